@@ -1,0 +1,1 @@
+"""ML workflows from one short YAML file, and Kubernetes operators in Python."""

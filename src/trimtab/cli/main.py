@@ -1,0 +1,52 @@
+"""The `trimtab` command: finds the subcommand, and turns errors into messages and exit codes."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from trimtab.errors import UserError
+
+# Command to the module that defines it. Only the one in use is imported, to keep start-up short.
+COMMANDS: dict[str, str] = {}
+
+WINDOWS = "trimtab needs Linux or macOS. On Windows, run it inside WSL: https://learn.microsoft.com/windows/wsl/install"
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"trimtab.cli.{COMMANDS[cmd_name]}"), cmd_name
+        )
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+def trimtab() -> None:
+    """ML workflows from one short YAML file, and Kubernetes operators in Python."""
+
+
+def main() -> None:
+    if sys.platform == "win32":
+        print(WINDOWS, file=sys.stderr)
+        sys.exit(2)
+    try:
+        sys.exit(trimtab.main(prog_name="trimtab", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
+    except UserError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        print(f"{place}{error.strerror or error}", file=sys.stderr)
+        sys.exit(1)

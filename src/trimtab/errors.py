@@ -1,0 +1,7 @@
+"""The errors that are shown to a user as a message, never as a traceback."""
+
+
+class UserError(Exception):
+    """Something the user can mend. The message says what is wrong, where, and what to do."""
+
+    exit_code = 2
