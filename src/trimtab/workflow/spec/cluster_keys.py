@@ -1,0 +1,112 @@
+"""Checks the keys that only a cluster uses, so that a file which passes here is not refused there."""
+
+import re
+from typing import Any
+
+from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
+from trimtab.workflow.spec.fields import Fields
+from trimtab.workflow.spec.model import Schedule
+from trimtab.workflow.spec.problems import quote, suggest
+
+NODE_LABEL = "trimtab.dev/node"
+LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
+LABEL_RULE = 'up to 63 letters, digits, "-", "_" or "."'
+OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
+QUANTITY = r"(?:\d+\.?\d*|\.\d+)(?:[KMGTPE]i|[mkMGTPE]|[eE]\d+)?"
+RESOURCES = {
+    "cpu": (QUANTITY, "a quantity such as 2 or 500m"),
+    "memory": (QUANTITY, "a quantity such as 512Mi or 4Gi"),
+    "disk": (QUANTITY, "a quantity such as 10Gi"),
+    "gpu": (r"\d{1,4}", "a whole number"),
+}
+OVERLAPS = ("skip", "allow", "replace")
+
+
+def read_node(fields: Fields, node: Node | None) -> dict[str, str]:
+    if not isinstance(node, Mapping):
+        name = fields.matching(node, '"node"', LABEL_VALUE, LABEL_RULE)
+        return {NODE_LABEL: name} if name else {}
+    selector = {}
+    for label, value in node.items.items():
+        key = Scalar(node.keys[label], label)
+        fields.matching(
+            key, "a node label", f"(?:{OBJECT_NAME}/)?{LABEL_VALUE}", "a name such as example.com/pool"
+        )
+        selector[label] = fields.matching(value, "a label's value", f"(?:{LABEL_VALUE})?", LABEL_RULE) or ""
+    return selector
+
+
+def read_image(fields: Fields, node: Node | None) -> str | None:
+    image = fields.matching(node, '"image"', r"\S+", "an image's name, such as python:3.12-slim")
+    if node and image and "$" not in image:
+        tag = image.rpartition("/")[2].partition(":")[2]
+        if tag in ("", "latest"):
+            fields.problems.warn(
+                node.place,
+                f"the cache cannot see {quote(image)} change. Give the image a fixed tag or a digest.",
+            )
+    return image
+
+
+def read_resources(fields: Fields, node: Node | None) -> dict[str, str]:
+    given = fields.mapping(node, '"resources"', RESOURCES).items
+    found = {key: fields.matching(given.get(key), f'"{key}"', *rule) for key, rule in RESOURCES.items()}
+    return {key: amount for key, amount in found.items() if amount}
+
+
+def read_pod(fields: Fields, node: Node) -> Any:
+    patch = fields.mapping(node, '"pod"')
+    for key, place in patch.keys.items():
+        if key in ("metadata", "spec"):
+            fields.mapping(patch.items[key], f'"{key}" in "pod"')
+        else:
+            parent = "metadata" if key in ("labels", "annotations") else "spec"
+            fix = suggest(key, ("metadata", "spec"), f'Put it under "{parent}".')
+            fields.error(place, f'"pod" patches a pod template, which has no key {quote(key)}.{fix}')
+    return _as_json(patch)
+
+
+def _as_json(node: Node) -> Any:
+    if isinstance(node, Mapping):
+        return {key: _as_json(value) for key, value in node.items.items()}
+    if isinstance(node, Sequence):
+        return [_as_json(item) for item in node.items]
+    if node.is_null:
+        return None
+    if node.plain and node.text.lower() in ("true", "false"):
+        return node.text.lower() == "true"
+    if node.plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,17})", node.text, re.ASCII):
+        return int(node.text)
+    # A pod has no fractions but quantities, which may be strings. Its only octal numbers are file modes.
+    return int(node.text, 8) if node.plain and re.fullmatch(r"0o?[0-7]{3}", node.text) else node.text
+
+
+def read_schedule(fields: Fields, node: Node) -> Schedule:
+    import datetime
+    import zoneinfo
+
+    import cronsim
+
+    given = fields.scalar_map(node, '"schedule"', ("cron", "timezone", "overlap", "keep"))
+    cron, zone = given.get("cron"), given.get("timezone")
+    if cron is None:
+        fields.error(node.place, '"schedule" needs "cron", such as cron: "30 2 * * *".')
+    else:
+        try:
+            if len(cron.text.split()) != 5:
+                raise cronsim.CronSimError("It needs five fields: minute, hour, day, month and weekday")
+            cronsim.CronSim(cron.text, datetime.datetime(2000, 1, 1))
+        except cronsim.CronSimError as error:
+            fields.error(cron.place, f"{quote(cron.text)} is not a cron expression. {error}.")
+    if zone and zone.text != "UTC" and zone.text not in (zones := zoneinfo.available_timezones()):
+        fix = suggest(zone.text, zones, "Use a name such as Europe/Paris.")
+        fields.error(zone.place, f"there is no time zone {quote(zone.text)}.{fix}")
+    return Schedule(
+        cron=cron.text if cron else "",
+        timezone=zone.text if zone else "UTC",
+        overlap=fields.matching(
+            given.get("overlap"), '"overlap"', "|".join(OVERLAPS), "skip, allow or replace"
+        )
+        or "skip",
+        keep=fields.count(given.get("keep"), '"keep"', 0, 100_000),
+    )

@@ -1,0 +1,153 @@
+"""Parses and evaluates `when`. Values are filled in after parsing, so they are never read as syntax."""
+
+import functools
+import operator
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from trimtab.workflow.spec import limits
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.values import BadValue, fill, mentions
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_TOKEN = re.compile(r"""[=!<>]=|[<>()]|"[^"]*"|'[^']*'|[^\s=!<>()"'&|]+|&&|\|\||\S""")
+_NUMBER = re.compile(
+    r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,9})?|inf|infinity|nan)", re.ASCII | re.IGNORECASE
+)
+_OTHER_SPELLINGS = {"=": "==", "&&": "and", "||": "or", "!": "not", "&": "and", "|": "or"}
+
+
+class Operand(NamedTuple):
+    text: str
+    quoted: bool
+
+
+class Comparison(NamedTuple):
+    left: Operand
+    symbol: str
+    right: Operand
+
+
+class Junction(NamedTuple):
+    word: str
+    terms: "tuple[Condition, ...]"
+
+
+Condition = Operand | Comparison | Junction
+
+
+class BadCondition(Exception):
+    pass
+
+
+@functools.lru_cache(maxsize=256)
+def parse(text: str) -> Condition:
+    tokens = _TOKEN.findall(text)[::-1]
+    condition = _junction(tokens, "or", 0)
+    if tokens:
+        raise _unexpected(tokens[-1], 'a comparison, "and" or "or"')
+    return condition
+
+
+def _junction(tokens: list[str], word: str, depth: int) -> Condition:
+    terms: list[Condition] = []
+    while not terms or _take(tokens, word):
+        terms.append(_junction(tokens, "and", depth) if word == "or" else _term(tokens, depth))
+    return terms[0] if len(terms) == 1 else Junction(word, tuple(terms))
+
+
+def _term(tokens: list[str], depth: int) -> Condition:
+    if depth > limits.NESTING:
+        raise BadCondition(f"it is nested deeper than the limit of {limits.NESTING} levels")
+    if _take(tokens, "not"):
+        return Junction("not", (_term(tokens, depth + 1),))
+    if _take(tokens, "("):
+        inner = _junction(tokens, "or", depth + 1)
+        if not _take(tokens, ")"):
+            raise _unexpected(tokens[-1] if tokens else None, '")"')
+        return inner
+    left = _operand(tokens)
+    if tokens and tokens[-1] in _OPERATORS:
+        return _comparison(left, tokens.pop(), _operand(tokens))
+    if not tokens and not mentions(left.text) and left.text.lower() not in ("true", "false"):
+        raise BadCondition(f"{quote(left.text)} is neither true nor false. Write a value as $name")
+    return left
+
+
+def _comparison(left: Operand, symbol: str, right: Operand) -> Comparison:
+    if not mentions(f"{left.text} {right.text}") and not (left.quoted or _NUMBER.fullmatch(left.text)):
+        raise BadCondition(f"{quote(left.text)} is plain text here. Write a value as ${{{left.text}}}")
+    return Comparison(left, symbol, right)
+
+
+def _operand(tokens: list[str]) -> Operand:
+    token = tokens.pop() if tokens else None
+    if token is None or token in ("and", "or", "not", "'", '"') or token[0] in "=!<>()&|":
+        raise _unexpected(token, "a value")
+    return Operand(token[1:-1], quoted=True) if token[0] in "'\"" else Operand(token, quoted=False)
+
+
+def _take(tokens: list[str], token: str) -> bool:
+    return bool(tokens) and tokens[-1] == token and bool(tokens.pop())
+
+
+def _unexpected(token: str | None, expected: str) -> BadCondition:
+    if token in _OTHER_SPELLINGS:
+        return BadCondition(f'write "{_OTHER_SPELLINGS[token]}" in place of "{token}"')
+    return BadCondition(f"expected {expected}, and found {quote(token) if token else 'the end'}")
+
+
+def comparisons(condition: Condition) -> list[Comparison]:
+    if isinstance(condition, Junction):
+        return [found for term in condition.terms for found in comparisons(term)]
+    return [condition] if isinstance(condition, Comparison) else []
+
+
+def is_state(operand: Operand) -> bool:
+    return operand.text.startswith("${") and operand.text.endswith(".state}")
+
+
+def holds(condition: Condition, values: Mapping[str, str]) -> bool:
+    """Evaluates from the left and stops early, so a state can guard a result that may be missing."""
+    if isinstance(condition, Junction):
+        outcomes = (holds(term, values) for term in condition.terms)
+        return (
+            not next(outcomes)
+            if condition.word == "not"
+            else {"and": all, "or": any}[condition.word](outcomes)
+        )
+    if isinstance(condition, Comparison):
+        return _compare(condition, values)
+    text = fill(condition.text, values)
+    if text.lower() not in ("true", "false"):
+        raise BadValue(f"{condition.text} is {quote(text)}, which is neither true nor false")
+    return text.lower() == "true"
+
+
+def _compare(comparison: Comparison, values: Mapping[str, str]) -> bool:
+    operands = (comparison.left, comparison.right)
+    left, right = (fill(operand.text, values) for operand in operands)
+    compare, ordering = _OPERATORS[comparison.symbol], comparison.symbol not in ("==", "!=")
+    if any(map(is_state, operands)) and [left, right][is_state(comparison.left)] == "succeeded":
+        # Otherwise a run would take another branch whenever the cache is warm.
+        left, right = ("succeeded" if state == "cached" else state for state in (left, right))
+    numbers = [Decimal(text) for text in (left.strip(), right.strip()) if _NUMBER.fullmatch(text)]
+    literal_text = any(operand.quoted and "$" not in operand.text for operand in operands)
+    if len(numbers) == 2 and (ordering or not literal_text):
+        return comparison.symbol == "!=" if any(number.is_nan() for number in numbers) else compare(*numbers)
+    if ordering and numbers:
+        raise BadValue(
+            f"cannot compare {quote(left)} {comparison.symbol} {quote(right)}: one is not a number"
+        )
+    if {left.lower(), right.lower()} <= {"true", "false"}:
+        return compare(left.lower(), right.lower())
+    return compare(left, right)

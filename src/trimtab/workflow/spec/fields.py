@@ -1,0 +1,95 @@
+"""Reads nodes as the kinds of value that keys take. A wrong one is reported, and reading goes on."""
+
+import re
+from collections.abc import Collection
+
+from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
+from trimtab.workflow.spec.problems import START, Problems, quote, suggest
+
+DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?(?:ms|[smhdw]) ?)+"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def parse_duration(text: str) -> float | None:
+    if not re.fullmatch(DURATION, text, re.ASCII):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(r"([\d.]+)(ms|\w)", text))
+
+
+def parse_count(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 30 else None
+
+
+def is_absent(node: Node | None) -> bool:
+    return node is None or (isinstance(node, Scalar) and node.is_null)
+
+
+class Fields:
+    def __init__(self, problems: Problems) -> None:
+        self.problems = problems
+        self.error = problems.error
+
+    def mapping(self, node: Node | None, what: str, keys: Collection[str] | None = None) -> Mapping:
+        """The map, or an empty one. Given `keys`, any other key is a mistake."""
+        if not isinstance(node, Mapping):
+            if node and not is_absent(node):
+                self.error(node.place, f'{what} must be a map, written as "name: value" lines.')
+            return Mapping(node.place if node else START, {}, {})
+        for key, place in node.keys.items():
+            if keys is not None and key not in keys:
+                self.error(place, f"{what} has no key {quote(key)}.{suggest(key, keys)}")
+        return node
+
+    def items(self, node: Node | None, what: str) -> list[Node]:
+        if isinstance(node, Sequence):
+            return node.items
+        if node and not is_absent(node):
+            example = node.text[:60] if isinstance(node, Scalar) and node.text.isprintable() else "a, b"
+            self.error(node.place, f"{what} must be a list. Write [{example}].")
+        return []
+
+    def scalar(self, node: Node | None, what: str) -> Scalar | None:
+        if node is None or isinstance(node, Scalar):
+            return node
+        kind = "a list" if isinstance(node, Sequence) else "a map"
+        self.error(node.place, f"{what} must be text, and YAML reads this as {kind}. Put quotes around it.")
+        return None
+
+    def scalars(self, node: Node | None, what: str) -> list[Scalar]:
+        found = (self.scalar(item, f"each item of {what}") for item in self.items(node, what))
+        return [scalar for scalar in found if scalar]
+
+    def scalar_map(
+        self, node: Node | None, what: str, keys: Collection[str] | None = None
+    ) -> dict[str, Scalar]:
+        items = self.mapping(node, what, keys).items
+        found = {key: self.scalar(value, f"{quote(key)} in {what}") for key, value in items.items()}
+        return {key: scalar for key, scalar in found.items() if scalar}
+
+    def matching(self, node: Node | None, what: str, pattern: str, expected: str) -> str | None:
+        scalar = self.scalar(node, what)
+        if scalar and not re.fullmatch(pattern, scalar.text, re.ASCII):
+            self._unexpected(scalar, what, expected)
+            return None
+        return scalar.text if scalar else None
+
+    def flag(self, node: Node | None, what: str, default: bool) -> bool:
+        text = self.matching(node, what, f"(?i){'|'.join(_FLAGS)}", "true or false")
+        return _FLAGS[text.lower()] if text else default
+
+    def count(self, node: Node | None, what: str, least: int, most: int) -> int | None:
+        if not (scalar := self.scalar(node, what)):
+            return None
+        count = parse_count(scalar.text)
+        if count is None or not least <= count <= most:
+            self._unexpected(scalar, what, f"a whole number from {least} to {most:,}")
+            return None
+        return count
+
+    def duration(self, node: Node | None, what: str) -> float | None:
+        text = self.matching(node, what, DURATION, "a duration with a unit, such as 90s or 1h30m")
+        return parse_duration(text) if text else None
+
+    def _unexpected(self, scalar: Scalar, what: str, expected: str) -> None:
+        self.error(scalar.place, f"{what} must be {expected}, not {quote(scalar.text)}.")

@@ -1,0 +1,15 @@
+"""How large a workflow may be. Each limit is far above real use, and stops a hang or a memory blow-up."""
+
+FILE_BYTES = 16 * 2**20
+NESTING = 64
+# Both are counted as if every alias were written out.
+EXPANDED_NODES = 2_000_000
+EXPANDED_CHARACTERS = 64 * 2**20
+INSTANCES = 100_000
+RETRIES = 1_000
+# A pod's termination message holds 4,096 bytes, and these results travel in it.
+STEERING_RESULT_BYTES = 3 * 1024
+RESULT_BYTES = 16 * 2**20
+# Linux refuses to start a program with a longer argument or variable.
+VARIABLE_BYTES = 128 * 1024 - 1
+REPORTED_PROBLEMS = 200

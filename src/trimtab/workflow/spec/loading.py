@@ -1,0 +1,158 @@
+"""Reads a workflow file, and reports all of its mistakes at once."""
+
+import os
+from collections.abc import Collection
+from collections.abc import Mapping as Values
+from pathlib import Path
+
+from trimtab.errors import UserError
+from trimtab.workflow.spec import cluster_keys, document, folder, graph, limits, matrix, roiergasias, settings
+from trimtab.workflow.spec.document import Mapping, Scalar
+from trimtab.workflow.spec.fields import Fields, is_absent
+from trimtab.workflow.spec.files import Files
+from trimtab.workflow.spec.model import Workflow
+from trimtab.workflow.spec.problems import Problems, quote, suggest
+from trimtab.workflow.spec.references import References
+from trimtab.workflow.spec.tasks import UNKNOWN, Draft, read_task
+from trimtab.workflow.spec.values import BadValue
+
+DEFAULT_FILE = "workflow.yaml"
+KEYS = ("name", "params", "tasks", "finally", "schedule", *settings.KEYS)
+
+
+def locate(path: Path) -> Path:
+    """The workflow file that the user means by `path`, which may be its folder."""
+    file = path / DEFAULT_FILE if path.is_dir() else path
+    if file.is_file():
+        return file
+    if file.name == DEFAULT_FILE and file.with_suffix(".yml").is_file():
+        return file.with_suffix(".yml")
+    nearby = [str(other) for other in file.parent.glob("*.y*ml")]
+    fix = suggest(
+        str(file),
+        nearby,
+        "Name a workflow file, or write one:\n\n  tasks:\n    hello:\n      run: echo Hello",
+    )
+    raise UserError(f"{file}: there is no such file.{fix}")
+
+
+def load(
+    file: Path,
+    params: Values[str, str] | None = None,
+    *,
+    only: Collection[str] = (),
+    to_run: bool = True,
+    check_folder: bool = True,
+) -> Workflow:
+    """The checked workflow. Unless it is `to_run`, required params may be left without a value."""
+    problems = Problems(str(file))
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(limits.FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{file}: cannot read it: {error.strerror}.") from None
+    root = document.read(document.decode(data, problems), problems)
+    if not isinstance(root, Mapping):
+        problems.fatal(root.place, 'a workflow must be a map that has "tasks:", with each task under it.')
+    fields = Fields(problems)
+    name = Path(os.path.abspath(file)).parent.name if file.stem == "workflow" else file.stem
+    name = os.fsencode(name or "workflow").decode(errors="replace")
+    files = None
+    if roiergasias.is_roiergasias(root):
+        workflow = Workflow(name=name, tasks=roiergasias.read_tasks(fields, root), roiergasias=True)
+        for param in params or ():
+            problems.error(
+                root.place, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable."
+            )
+    else:
+        workflow, files = _read_workflow(fields, root, name, params or {}, to_run)
+    for task in only:
+        if task not in workflow.tasks:
+            problems.error(
+                root.place, f"--only: there is no task {quote(task)}.{suggest(task, workflow.tasks)}"
+            )
+    if files and check_folder:
+        folder.check(file, workflow, files, workflow.select(only), problems)
+    problems.raise_errors()
+    return workflow
+
+
+def _read_workflow(
+    fields: Fields, root: Mapping, name: str, overrides: Values[str, str], to_run: bool
+) -> tuple[Workflow, Files]:
+    problems, given = fields.problems, root.items
+    # As in Compose files, keys that start with "x-" are a place to keep anchors.
+    fields.mapping(root, "a workflow", [*KEYS, *(key for key in given if key.startswith("x-"))])
+    own_name = fields.scalar(given.get("name"), '"name"')
+    if own_name and not (own_name.text.strip() and own_name.text.isprintable()):
+        problems.error(own_name.place, '"name" must be one line of text.')
+    params = _read_params(fields, root, overrides, to_run)
+    drafts = _read_tasks(fields, root, params)
+    for draft in drafts.values():
+        References(draft, drafts, params, problems).link()
+    files = Files(drafts, params, problems)
+    files.link()
+    workflow = Workflow(
+        name=own_name.text if own_name else name,
+        tasks=graph.order(drafts, problems),
+        params={param: value for param, value in params.items() if value != UNKNOWN},
+        schedule=cluster_keys.read_schedule(fields, given["schedule"]) if "schedule" in given else None,
+        warnings=problems.warnings(),
+    )
+    return workflow, files
+
+
+def _read_params(fields: Fields, root: Mapping, overrides: Values[str, str], to_run: bool) -> dict[str, str]:
+    mapping = fields.mapping(root.items.get("params"), '"params"')
+    defaults = fields.scalar_map(mapping, '"params"')
+    params = {}
+    for name, place in mapping.keys.items():
+        settings.check_value_name(fields, name, place, "a param")
+        default = defaults.get(name)
+        params[name] = overrides.get(name, default.text if default and not default.is_null else UNKNOWN)
+        if to_run and default and params[name] == UNKNOWN:
+            fields.error(place, f"param {quote(name)} is required. Give it with -p {name}=VALUE.")
+    for name in overrides:
+        if name not in params:
+            fix = suggest(name, params) or ' Add it under "params".'
+            fields.error(root.keys.get("params", root.place), f"-p: there is no param {quote(name)}.{fix}")
+    return params
+
+
+def _read_tasks(fields: Fields, root: Mapping, params: Values[str, str]) -> dict[str, Draft]:
+    defaults = settings.read_settings(fields, root, settings.Settings(), params)
+    tasks = root.items.get("tasks")
+    if is_absent(tasks) or (isinstance(tasks, Mapping) and not tasks.items):
+        fields.error(root.keys.get("tasks", root.place), 'the workflow has no tasks. Add one under "tasks:".')
+    drafts: dict[str, Draft] = {}
+    instances = 0
+    for section in ("tasks", "finally"):
+        mapping = fields.mapping(root.items.get(section), f'"{section}"')
+        for name, node in mapping.items.items():
+            if name in drafts:
+                fields.error(
+                    mapping.keys[name], f'{quote(name)} is under both "tasks" and "finally". Rename one.'
+                )
+                continue
+            draft = drafts[name] = read_task(fields, Scalar(mapping.keys[name], name), node, defaults, params)
+            draft.task.final = section == "finally"
+            instances += matrix.size(
+                {n: axis for n, axis in draft.task.matrix.items() if axis and not isinstance(axis, str)}
+            )
+            try:
+                matrix.check_size(instances)
+            except BadValue as error:
+                fields.problems.fatal(draft.place, f"{error}.")
+    _check_volumes(fields, drafts)
+    return drafts
+
+
+def _check_volumes(fields: Fields, drafts: dict[str, Draft]) -> None:
+    """Locally all tasks share one folder, so a path can lead to only one place."""
+    first: dict[str, tuple[str, str | None]] = {}
+    for name, draft in drafts.items():
+        for path, volume in draft.task.volumes.items():
+            other, local = first.setdefault(path, (name, volume.local))
+            if local != volume.local:
+                message = f'volume {quote(path)} has another "local" in task {quote(other)}. Give each its own path.'
+                fields.error(draft.settings.volume_places[path], message)

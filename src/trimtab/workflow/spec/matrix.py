@@ -1,0 +1,69 @@
+"""Turns a matrix into its instances."""
+
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+
+from trimtab.workflow.spec import limits
+from trimtab.workflow.spec.fields import parse_count
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.values import BadValue
+
+_PLAIN = re.compile(r'[^\s,=\[\]"]+')
+
+
+def text_of(value: msgspec.Raw) -> str:
+    """A JSON value as a task receives it: a string's content, and anything else as it was written."""
+    data = bytes(value)
+    return msgspec.json.decode(data, type=str) if data.startswith(b'"') else data.decode()
+
+
+def axis_from(text: str, source: str) -> tuple[str, ...]:
+    """The values in a count or a JSON list."""
+    if (count := parse_count(text.strip())) is not None:
+        check_size(count)
+        return tuple(map(str, range(count)))
+    try:
+        return distinct([text_of(item) for item in msgspec.json.decode(text, type=list[msgspec.Raw])])
+    except (msgspec.DecodeError, RecursionError):
+        raise BadValue(
+            f'{source} is {quote(text)}. A matrix needs a count, or a JSON list: ["a", "b"]'
+        ) from None
+
+
+def distinct(values: Sequence[str]) -> tuple[str, ...]:
+    seen: set[str] = set()
+    for value in values:
+        if value in seen:
+            raise BadValue(f"the matrix holds {quote(value)} twice. Each instance needs a value of its own")
+        seen.add(value)
+    return tuple(values)
+
+
+def check_size(instances: int) -> None:
+    if instances > limits.INSTANCES:
+        raise BadValue(f"this makes {instances:,} task instances, and a run's limit is {limits.INSTANCES:,}")
+
+
+def size(axes: Mapping[str, Sequence[str]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def combinations(axes: Mapping[str, Sequence[str]]) -> Iterator[dict[str, str]]:
+    return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+
+
+def instance_name(task: str, values: Mapping[str, str]) -> str:
+    if not values:
+        return task
+    return f"{task}[{','.join(f'{name}={_spell(value)}' for name, value in values.items())}]"
+
+
+def _spell(value: str) -> str:
+    """Quotes a value that could be mistaken for the name's own punctuation, so that names stay distinct."""
+    printable = value.isprintable()
+    return value if printable and _PLAIN.fullmatch(value) else json.dumps(value, ensure_ascii=not printable)

@@ -1,0 +1,105 @@
+"""A checked workflow. Text that may mention values (`$name`, `${task.result}`) is not filled in yet."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec import Struct
+
+DEFAULT_GRACE = 30.0  # as for a pod
+
+
+class File(Struct, frozen=True):
+    """An input or an output."""
+
+    path: str
+    url: str | None = None
+    made_by: tuple[str, ...] = ()
+
+
+class Volume(Struct, frozen=True):
+    claim: str | None = None
+    local: str | None = None
+    version: str | None = None
+
+
+class Step(Struct, frozen=True):
+    """A step of a Roiergasias task."""
+
+    kind: Literal["print", "environment", "execute"]
+    lines: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+
+
+class Task(Struct, kw_only=True, omit_defaults=True):
+    name: str
+    scripts: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    final: bool = False
+
+    needs: tuple[str, ...] = ()
+    # The needed tasks whose outputs and results it does not read.
+    follows: tuple[str, ...] = ()
+    # The needed tasks whose state `when` mentions.
+    tolerates: tuple[str, ...] = ()
+    # The values that its scripts, `env` and paths mention.
+    mentions: tuple[str, ...] = ()
+    # Shell variable to the `task.result` that was renamed to it.
+    renamed: dict[str, str] = {}
+    # Its own results that some `when`, `matrix` or `image` mentions.
+    steering: tuple[str, ...] = ()
+
+    inputs: tuple[File, ...] | None = None
+    outputs: tuple[File, ...] = ()
+    env: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    volumes: dict[str, Volume] = {}
+    # Name to its values, or to the `task.result` that will hold them.
+    matrix: dict[str, tuple[str, ...] | str] = {}
+    parallel: int | None = None
+    when: str | None = None
+    allow_failure: bool = False
+    approve: bool = False
+    cache: bool = True
+    retries: int = 0
+    timeout: float | None = None
+    grace: float = DEFAULT_GRACE
+
+    image: str | None = None
+    node: dict[str, str] = {}
+    resources: dict[str, str] = {}
+    # The workflow's patch, then the task's.
+    pod: tuple[Any, ...] = ()
+
+    @property
+    def gpus(self) -> int:
+        return int(self.resources.get("gpu", 0))
+
+
+class Schedule(Struct, frozen=True):
+    cron: str
+    timezone: str = "UTC"
+    overlap: str = "skip"
+    keep: int | None = None
+
+
+class Workflow(Struct, frozen=True, kw_only=True):
+    name: str
+    # Every task comes after those that it needs.
+    tasks: dict[str, Task]
+    params: dict[str, str] = {}
+    schedule: Schedule | None = None
+    roiergasias: bool = False
+    warnings: tuple[str, ...] = ()
+
+    def select(self, only: Iterable[str]) -> set[str]:
+        """The tasks that run for `--only`: those named, what they need, and the `finally` tasks that can."""
+        selected = set(only)
+        if not selected:
+            return set(self.tasks)
+        for task in reversed(self.tasks.values()):
+            if task.name in selected:
+                selected.update(task.needs)
+        for task in self.tasks.values():
+            if task.final and selected.issuperset(set(task.needs) - set(task.tolerates)):
+                selected.add(task.name)
+        return selected

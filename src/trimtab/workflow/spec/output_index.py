@@ -1,0 +1,93 @@
+"""Finds the outputs that an input is, lies in, holds or matches, without comparing every pair."""
+
+import bisect
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from trimtab.workflow.spec.paths import MAGIC, Location
+from trimtab.workflow.spec.tasks import UNKNOWN
+
+_WILD = re.compile(rf"[*?{UNKNOWN}]|\[[^/]*\]")
+
+
+class Match(NamedTuple):
+    task: str
+    # False when it depends on a value that is not known yet, or on what an output folder will hold.
+    certain: bool
+    # Whether the output is the input or holds it.
+    encloses: bool
+
+
+class OutputIndex:
+    """A tree of path segments. UNKNOWN in a segment stands for any text."""
+
+    __slots__ = ("_children", "_open", "_sorted", "_tasks")
+
+    def __init__(self) -> None:
+        self._children: dict[str, OutputIndex] = {}
+        self._open: list[str] = []
+        self._sorted: list[str] = []
+        self._tasks: set[str] = set()
+
+    def add(self, path: str, task: str) -> None:
+        node = self
+        for segment in path.split("/"):
+            if segment not in node._children:
+                node._children[segment] = OutputIndex()
+                if UNKNOWN in segment:
+                    node._open.append(segment)
+            node = node._children[segment]
+        node._tasks.add(task)
+
+    def matches(self, location: Location) -> set[Match]:
+        certain = UNKNOWN not in location.path
+        found = set(self._walk([] if location.path == "." else location.path.split("/"), False, certain))
+        if location.glob:
+            found.update(self._walk(location.glob.split("/"), True, certain))
+        return found
+
+    def _walk(self, segments: list[str], is_glob: bool, certain: bool) -> Iterator[Match]:
+        pending, seen = [(self, 0, certain, True)], set()
+        while pending:
+            step = node, at, certain, encloses = pending.pop()
+            if step in seen:
+                continue
+            seen.add(step)
+            below_any_depth = is_glob and at < len(segments) and "**" in segments[: at + 1]
+            exact = certain and not (below_any_depth and not encloses)
+            yield from (Match(task, exact, encloses and at > 0) for task in node._tasks)
+            if at == len(segments) or (is_glob and segments[at] == "**"):
+                pending += [(child, at, certain, False) for child in node._children.values()]
+                pending += [(node, at + 1, certain, encloses)] if at < len(segments) else []
+                continue
+            for name in node._names_like(segments[at], is_glob):
+                pending.append((node._children[name], at + 1, certain and UNKNOWN not in name, encloses))
+
+    def _names_like(self, segment: str, is_glob: bool) -> Iterator[str]:
+        wild = UNKNOWN in segment or (is_glob and MAGIC.search(segment) is not None)
+        if not wild:
+            yield from [segment] if segment in self._children else []
+            yield from (name for name in self._open if could_be(name, segment))
+            return
+        pieces = _WILD.split(segment) if is_glob else segment.split(UNKNOWN)
+        if len(self._sorted) != len(self._children):
+            self._sorted = sorted(self._children)
+        for position in range(bisect.bisect_left(self._sorted, pieces[0]), len(self._sorted)):
+            if not (name := self._sorted[position]).startswith(pieces[0]):
+                break
+            if fnmatchcase(name, segment.replace(UNKNOWN, "*")) if is_glob else could_be(segment, name):
+                yield name
+        yield from (name for name in self._open if _ends_agree(pieces, name.split(UNKNOWN)))
+
+
+def could_be(template: str, text: str) -> bool:
+    """Whether some values in place of each UNKNOWN would turn `template` into `text`."""
+    return fnmatchcase(text, MAGIC.sub(r"[\g<0>]", template).replace(UNKNOWN, "*"))
+
+
+def _ends_agree(one: list[str], other: list[str]) -> bool:
+    """Two patterns with wildcards share a match when their fixed beginnings and ends do not clash."""
+    starts = one[0].startswith(other[0]) or other[0].startswith(one[0])
+    return starts and (one[-1].endswith(other[-1]) or other[-1].endswith(one[-1]))

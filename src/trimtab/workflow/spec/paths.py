@@ -1,0 +1,125 @@
+"""Paths in the workflow's folder: filling them in, keeping them inside it, and telling when two overlap."""
+
+import glob
+import posixpath
+import re
+from collections.abc import Container, Iterator, Mapping
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from trimtab.workflow.spec.model import File
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.values import BadValue, fill
+
+STATE_FOLDER = ".trimtab"
+OUTPUT_SCHEMES = ("s3", "gs", "az", "file")
+INPUT_SCHEMES = (*OUTPUT_SCHEMES, "http", "https")
+MAGIC = re.compile(r"[*?[]")
+
+
+class Location(Struct, frozen=True, omit_defaults=True):
+    """An input or an output with its values filled in."""
+
+    path: str
+    # Set when the file's own text, and not a value in it, holds a wildcard.
+    glob: str | None = None
+    url: str | None = None
+    made_by: tuple[str, ...] = ()
+
+
+def locate_input(file: File, values: Mapping[str, str]) -> Location:
+    path = inside(fill(file.path, values), "input")
+    if file.url is not None:
+        return Location(writable(path, "input"), url=_url(fill(file.url, values), INPUT_SCHEMES))
+    pattern = posixpath.normpath(fill(file.path, values, glob.escape)) if MAGIC.search(file.path) else None
+    return Location(path, pattern, made_by=file.made_by)
+
+
+def locate_output(file: File, values: Mapping[str, str]) -> Location:
+    path = writable(inside(fill(file.path, values), "output"), "output")
+    return Location(path, url=None if file.url is None else _url(fill(file.url, values), OUTPUT_SCHEMES))
+
+
+def inside(text: str, what: str) -> str:
+    path = posixpath.normpath(text)
+    if not text:
+        raise BadValue(f"an {what} is empty")
+    if "://" in text:
+        name = posixpath.basename(path)
+        raise BadValue(f"{what} {quote(text)} is a URL. Give it a path too: {quote(f'{name}: {text}')}")
+    if path.startswith(("/", "../", "~/")) or path == "..":
+        raise BadValue(
+            f"{what} {quote(text)} is outside the workflow's folder. "
+            'Use a path inside it, "path: file://..." or a volume'
+        )
+    return path
+
+
+def writable(path: str, what: str) -> str:
+    if path.partition("/")[0].lower() in (".", ".git", STATE_FOLDER):
+        raise BadValue(f"{what} {quote(path)} would replace the folder or its history. Name a path inside it")
+    return path
+
+
+def _url(url: str, schemes: tuple[str, ...]) -> str:
+    scheme, _, rest = url.partition("://")
+    # NUL stands for a value that is not known yet.
+    if "\0" not in scheme and (scheme not in schemes or not rest):
+        raise BadValue(f"{quote(url)} must be a URL that starts with {', '.join(f'{s}://' for s in schemes)}")
+    return url
+
+
+def lineage(path: str) -> Iterator[str]:
+    """The path, then each folder that holds it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+
+
+def holder(path: str, roots: Container[str]) -> str | None:
+    """The one of `roots` that is `path` or holds it."""
+    return next((candidate for candidate in lineage(path) if candidate in roots), None)
+
+
+def names(location: Location, path: str, *, or_below: bool = False) -> bool:
+    """Whether the input names `path` or a folder that holds it; with `or_below`, or could name a path in it."""
+    if location.path == "." or f"{path}/".startswith(f"{location.path}/"):
+        return True
+    if or_below and location.path.startswith(f"{path}/"):
+        return True
+    return location.glob is not None and _matches(location.glob.split("/"), path.split("/"), or_below)
+
+
+def _matches(pattern: list[str], path: list[str], or_below: bool) -> bool:
+    if not pattern or not path:
+        return not pattern or or_below
+    # As in a shell, a wildcard does not match a leading dot.
+    visible = pattern[0].startswith(".") or not path[0].startswith(".")
+    if pattern[0] == "**":
+        return _matches(pattern[1:], path, or_below) or (visible and _matches(pattern, path[1:], or_below))
+    return visible and fnmatchcase(path[0], pattern[0]) and _matches(pattern[1:], path[1:], or_below)
+
+
+def fixed_prefix(location: Location) -> str:
+    """Text that every path which the input names begins with."""
+    return "" if location.path == "." else MAGIC.split(location.glob)[0] if location.glob else location.path
+
+
+class Claims:
+    """Who writes each path. No two may write one path, or one inside the other's."""
+
+    def __init__(self) -> None:
+        self._owners: dict[str, str] = {}
+        self._holds: dict[str, str] = {}
+
+    def add(self, path: str, owner: str) -> None:
+        if clash := holder(path, self._owners) or self._holds.get(path):
+            other = self._owners[clash]
+            if clash == path and other == owner:
+                return
+            overlap = "is also written" if clash == path else f"overlaps {quote(clash)}, which is written"
+            raise BadValue(f"{quote(path)} of {owner} {overlap} by {other}. Give each a path of its own")
+        self._owners[path] = owner
+        for folder in lineage(path.rpartition("/")[0]):
+            self._holds[folder] = path

@@ -1,0 +1,166 @@
+"""Checks every name that a task mentions, and ties it to the tasks that it names."""
+
+import re
+from collections.abc import Collection
+
+from trimtab.workflow.spec import condition, shell, values
+from trimtab.workflow.spec.document import Scalar
+from trimtab.workflow.spec.problems import Place, Problems, closest, quote, suggest
+from trimtab.workflow.spec.tasks import Draft
+
+_END_STATES = ("succeeded", "cached", "failed", "skipped", "cancelled")
+_COUNTED_WHEN_NAMED = re.compile(f"{values.RUN}|{values.ATTEMPT}|{values.SCHEDULED_TIME}|{values.UPSTREAM}")
+
+
+class References:
+    def __init__(
+        self, draft: Draft, drafts: dict[str, Draft], params: Collection[str], problems: Problems
+    ) -> None:
+        self._draft, self._task, self._drafts = draft, draft.task, drafts
+        self._params, self._problems = params, problems
+        self._mentions: dict[str, None] = {values.OUTCOME: None} if draft.task.final else {}
+
+    def link(self) -> None:
+        draft, task = self._draft, self._task
+        for need in draft.needs:
+            self._need(need.text, need.place, "needs")
+        for script in draft.scripts:
+            self._read_script(script)
+        for value in draft.settings.env.values():
+            self._mentions |= dict.fromkeys(self._read_text(value, also=values.PER_ATTEMPT))
+        for declared in (*draft.inputs, *draft.outputs):
+            for text in filter(None, (declared.path, declared.url)):
+                self._mentions |= dict.fromkeys(self._read_text(text))
+        for source in draft.axis_sources:
+            if (name := values.mentions(source.text)[0]) in task.matrix or name in values.BUILT_IN:
+                self._problems.error(
+                    source.place, "a matrix takes its values from a param or a task's result."
+                )
+        for text in filter(None, (*draft.axis_sources, draft.settings.image, draft.when)):
+            for name in self._read_text(text):
+                self._steer(name, in_condition=text is draft.when)
+        if draft.when:
+            self._check_condition(draft.when)
+        task.mentions = tuple(self._mentions)
+        self._rename_results()
+
+    def _need(self, name: str, place: Place, why: str) -> bool:
+        other = self._drafts.get(name)
+        if other is None:
+            self._problems.error(place, f"there is no task {quote(name)}.{suggest(name, self._drafts)}")
+        else:
+            self._draft.edges.setdefault(name, (place, why))
+        return other is not None
+
+    def _read_result(self, name: str, place: Place) -> bool:
+        task, _, result = name.partition(".")
+        found = self._need(task, place, f"mentions ${{{name}}} of")
+        if found and result != "state":
+            self._draft.reads.add(task)
+        return found
+
+    def _steer(self, name: str, in_condition: bool) -> None:
+        task, _, result = name.partition(".")
+        if result == "state" and in_condition:
+            self._task.tolerates += (task,)
+        elif result and result not in (source := self._drafts[task].task).steering:
+            source.steering += (result,)
+
+    def _is_value(self, name: str) -> bool:
+        return name in self._params or name in self._task.matrix
+
+    def _read_text(self, scalar: Scalar, also: Collection[str] = ()) -> list[str]:
+        """The known names in text that the engine fills in."""
+        known = []
+        for match in values.MENTION.finditer(scalar.text):
+            if match["dollar"]:
+                continue
+            name, place = values.name_in(match), self._problems.find(scalar.place, match[0])
+            if name is None:
+                self._problems.error(
+                    place, '"${" must open ${name} or ${task.result}. Write "$$" for a plain "$".'
+                )
+            elif "." in name:
+                known += [name] if self._read_result(name, place) else []
+            elif self._is_value(name) or name in (values.RUN, values.SCHEDULED_TIME, *also):
+                known.append(name)
+            elif name == values.OUTCOME and self._task.final:
+                known.append(name)
+            else:
+                self._problems.error(place, self._unknown(name))
+        return known
+
+    def _unknown(self, name: str) -> str:
+        if name == values.OUTCOME:
+            return f'${name} is set only for tasks under "finally".'
+        if name in values.PER_ATTEMPT:
+            return f'${name} can be used only in "run" and "env".'
+        if name in self._drafts:
+            return f"{quote(name)} is a task. Write its result in braces: ${{{name}.result}}."
+        fix = (
+            'Add it under "params", use it in "run" if it is a shell variable, or write "$$" for a plain "$".'
+        )
+        choices = [*self._params, *self._task.matrix]
+        return f"there is no param or matrix value {quote(name)}.{suggest(name, choices, fix)}"
+
+    def _read_script(self, script: Scalar) -> None:
+        self._mentions |= dict.fromkeys(_COUNTED_WHEN_NAMED.findall(script.text))
+        if shell.picks_interpreter(script.text):
+            return
+        for name, text, required in dict.fromkeys(shell.variables(script.text)):
+            if "." in name:
+                task = name.partition(".")[0]
+                # Other tools, Hydra among them, use this spelling too: in quotes it may be theirs.
+                ours = required or (task in self._drafts and task != self._task.name)
+                if ours and self._read_result(name, self._problems.find(script.place, text)):
+                    self._mentions[name] = None
+            elif self._is_value(name):
+                self._mentions[name] = None
+            elif required:
+                self._check_shell_variable(script, name, text)
+
+    def _check_shell_variable(self, script: Scalar, name: str, text: str) -> None:
+        """By custom the environment's variables are in capitals, so another that nothing sets is a slip."""
+        if name == values.OUTCOME and not self._task.final:
+            self._problems.error(self._problems.find(script.place, text), self._unknown(name))
+        if name.upper() == name or name in self._task.env or name in self._task.secrets:
+            return
+        if shell.may_set(script.text, name):
+            return
+        place = self._problems.find(script.place, text)
+        if name in self._drafts or closest(name, [*self._params, *self._task.matrix], cutoff=0.75):
+            self._problems.error(place, self._unknown(name))
+        else:
+            self._problems.warn(
+                place, f'nothing in the workflow sets ${name}. Add it under "params" or "env".'
+            )
+
+    def _check_condition(self, when: Scalar) -> None:
+        try:
+            parsed = condition.parse(when.text)
+        except condition.BadCondition as error:
+            self._problems.error(when.place, f'"when" cannot be read: {error}.')
+            self._task.when = None
+            return
+        for left, _, right in condition.comparisons(parsed):
+            for state, other in ((left, right), (right, left)):
+                is_state = condition.is_state(state) or values.mentions(state.text) == [values.OUTCOME]
+                if is_state and "$" not in other.text and other.text not in _END_STATES:
+                    fix = suggest(other.text, _END_STATES)
+                    self._problems.error(when.place, f"nothing ends in the state {quote(other.text)}.{fix}")
+
+    def _rename_results(self) -> None:
+        results = [name for name in self._mentions if "." in name]
+        # The number keeps `a-b.c` and `a_b.c` apart.
+        names = {
+            name: f"TRIMTAB_{n}_{re.sub('[^A-Za-z0-9]', '_', name)}" for n, name in enumerate(results, 1)
+        }
+        if names:
+            scripts = self._task.scripts
+            self._task.scripts = tuple(
+                s if shell.picks_interpreter(s) else shell.rename(s, names) for s in scripts
+            )
+            used = "\n".join(self._task.scripts)
+            self._task.renamed = {
+                variable: name for name, variable in names.items() if f"{variable}}}" in used
+            }

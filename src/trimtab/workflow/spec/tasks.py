@@ -1,0 +1,149 @@
+"""Reads one task's keys. What ties it to other tasks is checked later."""
+
+import re
+from collections.abc import Mapping as Values
+
+from msgspec import Struct
+
+from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
+from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
+from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
+from trimtab.workflow.spec.model import File, Task
+from trimtab.workflow.spec.problems import Place, quote
+from trimtab.workflow.spec.settings import Settings
+from trimtab.workflow.spec.values import BadValue
+
+KEYS = (
+    *("run", "needs", "inputs", "outputs", "matrix", "parallel", "when"),
+    *("allow_failure", "cache", "approve", "node", *settings.KEYS),
+)
+# Stands for a value that is not known while the file is checked. No real value can hold it.
+UNKNOWN = "\0"
+
+
+class Declared(Struct):
+    """An input or an output, as the file has it."""
+
+    path: Scalar
+    url: Scalar | None = None
+    made_by: dict[str, None] = {}
+
+    @property
+    def file(self) -> File:
+        return File(self.path.text, self.url.text if self.url else None, tuple(self.made_by))
+
+
+class Draft(Struct):
+    """A task, with the places that messages about it point to."""
+
+    task: Task
+    place: Place
+    settings: Settings
+    scripts: list[Scalar]
+    inputs: list[Declared]
+    outputs: list[Declared]
+    needs: list[Scalar]
+    when: Scalar | None
+    axis_sources: list[Scalar]
+    # Each task that it needs, to where and why.
+    edges: dict[str, tuple[Place, str]] = {}
+    reads: set[str] = set()
+
+
+def read_task(
+    fields: Fields, name: Scalar, node: Node, defaults: Settings, params: Values[str, str]
+) -> Draft:
+    what = f"task {quote(name.text)}"
+    if not re.fullmatch(values.TASK_NAME, name.text):
+        fix = re.sub(r"[^\w-]+", "-", name.text).strip("-") or "task"
+        fields.error(name.place, f'{what} must be named with letters, digits, "-" and "_". Try {quote(fix)}.')
+    mapping = fields.mapping(node, what, KEYS) if isinstance(node, Mapping) else Mapping(node.place, {}, {})
+    given = mapping.items
+    own = settings.read_settings(fields, mapping, defaults, params)
+    scripts = _read_scripts(fields, given.get("run"), name)
+    inputs = _read_files(fields, given.get("inputs"), '"inputs"')
+    outputs = _read_files(fields, given.get("outputs"), '"outputs"')
+    axes, sources = _read_matrix(fields, given.get("matrix"), params)
+    when = fields.scalar(given.get("when"), '"when"')
+    if "parallel" in given and "matrix" not in given:
+        fields.error(
+            mapping.keys["parallel"], '"parallel" caps a matrix, and this task has none. Use -j for the run.'
+        )
+    for variable in own.secrets.keys() & {*own.env, *axes, *params}:
+        fields.error(name.place, f"{what} has {quote(variable)} both as a secret and as a value. Rename one.")
+    task = Task(
+        name=name.text,
+        scripts=tuple(script.text for script in scripts),
+        inputs=None if is_absent(given.get("inputs")) else tuple(declared.file for declared in inputs),
+        outputs=tuple(declared.file for declared in outputs),
+        env={variable: value.text for variable, value in own.env.items()},
+        secrets=own.secrets,
+        volumes=own.volumes,
+        matrix=axes,
+        parallel=fields.count(given.get("parallel"), '"parallel"', 1, limits.INSTANCES),
+        when=when.text if when else None,
+        allow_failure=fields.flag(given.get("allow_failure"), '"allow_failure"', default=False),
+        approve=fields.flag(given.get("approve"), '"approve"', default=False),
+        cache=fields.flag(given.get("cache"), '"cache"', default=True),
+        retries=own.retries,
+        timeout=own.timeout,
+        grace=own.grace,
+        image=own.image.text if own.image else None,
+        node=cluster_keys.read_node(fields, given.get("node")),
+        resources=own.resources,
+        pod=own.pod,
+    )
+    needs = fields.scalars(given.get("needs"), '"needs"')
+    return Draft(task, name.place, own, scripts, inputs, outputs, needs, when, sources)
+
+
+def _read_scripts(fields: Fields, node: Node | None, name: Scalar) -> list[Scalar]:
+    if isinstance(node, Sequence) and node.items:
+        return fields.scalars(node, '"run"')
+    if is_absent(node) or isinstance(node, Sequence):
+        fields.error(
+            name.place, f'task {quote(name.text)} has nothing to run. Add "run: <command>" under it.'
+        )
+        return []
+    script = fields.scalar(node, '"run"')
+    return [script] if script else []
+
+
+def _read_files(fields: Fields, node: Node | None, what: str) -> list[Declared]:
+    files = []
+    for item in [node] if isinstance(node, Mapping) else fields.items(node, what):
+        if isinstance(item, Mapping):
+            urls = fields.scalar_map(item, what)
+            files += [Declared(Scalar(item.keys[path], path), url) for path, url in urls.items()]
+        elif path := fields.scalar(item, f"each item of {what}"):
+            files.append(Declared(path))
+    return files
+
+
+def _read_matrix(
+    fields: Fields, node: Node | None, params: Values[str, str]
+) -> tuple[dict[str, tuple[str, ...] | str], list[Scalar]]:
+    mapping = fields.mapping(node, '"matrix"')
+    axes: dict[str, tuple[str, ...] | str] = {}
+    sources = []
+    for name, value in mapping.items.items():
+        settings.check_value_name(fields, name, mapping.keys[name], "a matrix value")
+        if name in params:
+            fields.error(mapping.keys[name], f"{quote(name)} is both a param and a matrix value. Rename one.")
+        axes[name] = UNKNOWN
+        mention = values.MENTION.fullmatch(value.text) if isinstance(value, Scalar) else None
+        source = values.name_in(mention) if mention else None
+        try:
+            if isinstance(value, Sequence):
+                axes[name] = matrix.distinct([item.text for item in fields.scalars(value, quote(name))])
+            elif isinstance(value, Scalar) and parse_count(value.text) is not None:
+                axes[name] = matrix.axis_from(value.text, name)
+            elif isinstance(value, Scalar) and source:
+                sources.append(value)
+                known = params.get(source, UNKNOWN) != UNKNOWN
+                axes[name] = matrix.axis_from(params[source], f"param {quote(source)}") if known else source
+            else:
+                raise BadValue(f"matrix value {quote(name)} must be a list, a count or ${{task.result}}")
+        except BadValue as error:
+            fields.error(value.place, f"{error}.")
+    return axes, sources

@@ -1,0 +1,56 @@
+"""Finds and fills in `$name`, `${name}` and `${task.result}`. What is filled in is never read again."""
+
+import re
+from collections.abc import Callable, Mapping
+
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+TASK_NAME = r"\w[\w-]*"
+RESULT = rf"{TASK_NAME}\.\w[\w./@-]*"
+MENTION = re.compile(rf"\$(?:(?P<dollar>\$)|(?P<bare>{NAME})|\{{(?P<braced>{NAME}|{RESULT})\}}|\{{)")
+
+RUN = "TRIMTAB_RUN"
+SCHEDULED_TIME = "TRIMTAB_SCHEDULED_TIME"
+OUTCOME = "TRIMTAB_OUTCOME"
+ATTEMPT = "TRIMTAB_ATTEMPT"
+CHECKPOINT = "TRIMTAB_CHECKPOINT"
+RESULTS = "TRIMTAB_RESULTS"
+UPSTREAM = "TRIMTAB_UPSTREAM"
+# These are known only once an attempt starts, so they cannot shape the graph.
+PER_ATTEMPT = (ATTEMPT, CHECKPOINT, RESULTS, UPSTREAM)
+BUILT_IN = (RUN, SCHEDULED_TIME, OUTCOME, *PER_ATTEMPT)
+
+_RESERVED = re.compile(
+    "PATH|HOME|USER|LOGNAME|SHELL|PWD|OLDPWD|IFS|ENV|CDPATH|TMPDIR|TERM|LANG|TZ|HOSTNAME|E?UID|PPID|GROUPS"
+    "|S?RANDOM|SECONDS|LINENO|SHLVL|SHELLOPTS|OPTIND|OPTARG|GLOBIGNORE|PS[0-4]|_|CUDA_VISIBLE_DEVICES"
+    "|(?:TRIMTAB_|BASH|LD_|DYLD_|LC_|PYTHON[A-Z]).*"
+)
+
+
+class BadValue(Exception):
+    """A value that is missing, or that does not suit the place where it is used."""
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a variable of this name would change how the shell or its programs behave."""
+    return _RESERVED.fullmatch(name) is not None
+
+
+def name_in(mention: re.Match[str]) -> str | None:
+    return mention["bare"] or mention["braced"]
+
+
+def mentions(text: str) -> list[str]:
+    return [name for match in MENTION.finditer(text) if (name := name_in(match))] if "$" in text else []
+
+
+def fill(text: str, values: Mapping[str, str], escape: Callable[[str], str] = str) -> str:
+    def replace(match: re.Match[str]) -> str:
+        name = name_in(match)
+        if name is None:
+            return "$" if match["dollar"] else match[0]
+        try:
+            return escape(values[name])
+        except KeyError:
+            raise BadValue(f"${{{name}}} has no value") from None
+
+    return MENTION.sub(replace, text) if "$" in text else text
