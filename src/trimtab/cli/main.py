@@ -9,7 +9,13 @@ import click
 from trimtab.errors import UserError
 
 # Command to the module that defines it. Only the one in use is imported, to keep start-up short.
-COMMANDS: dict[str, str] = {}
+COMMANDS = {
+    "run": "run",
+    **dict.fromkeys(("validate", "graph", "schema"), "check"),
+    **dict.fromkeys(("runs", "status", "logs", "outputs"), "history"),
+    **dict.fromkeys(("cancel", "approve", "gc"), "control"),
+    **dict.fromkeys(("completion", "version"), "about"),
+}
 
 WINDOWS = "trimtab needs Linux or macOS. On Windows, run it inside WSL: https://learn.microsoft.com/windows/wsl/install"
 
@@ -28,6 +34,7 @@ class LazyGroup(click.Group):
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="trimtab", message="trimtab %(version)s")
 def trimtab() -> None:
     """ML workflows from one short YAML file, and Kubernetes operators in Python."""
 
@@ -46,6 +53,9 @@ def main() -> None:
     except UserError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         print(f"{place}{error.strerror or error}", file=sys.stderr)

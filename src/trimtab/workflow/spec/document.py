@@ -163,8 +163,8 @@ class _Composer:
         if self._nodes > limits.EXPANDED_NODES or self._characters > limits.EXPANDED_CHARACTERS:
             self._problems.fatal(
                 place,
-                f"with its aliases written out, the file is over the limit of {limits.EXPANDED_NODES:,} values "
-                f"or {limits.EXPANDED_CHARACTERS // 2**20} MiB.",
+                f"with its aliases written out, the file is over the limit of {limits.EXPANDED_NODES:,} "
+                f"values or {limits.EXPANDED_CHARACTERS // 2**20} MiB.",
             )
 
     def _mapping(self, place: Place, depth: int) -> Mapping:

@@ -1,5 +1,7 @@
 """Puts tasks in order, and reports the cycles that prevent it."""
 
+from itertools import pairwise
+
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.problems import Problems, quote
 from trimtab.workflow.spec.tasks import Draft
@@ -47,7 +49,7 @@ def _finish(draft: Draft) -> Task:
 
 
 def _report_cycle(drafts: dict[str, Draft], cycle: list[str], problems: Problems) -> None:
-    links = [(name, *drafts[name].edges[need], need) for name, need in zip(cycle, cycle[1:20], strict=False)]
+    links = [(name, *drafts[name].edges[need], need) for name, need in pairwise(cycle[:20])]
     reasons = "; ".join(f"{name} {why} {need} (line {place.line})" for name, place, why, need in links)
     shown = cycle if len(cycle) <= 20 else [*cycle[:19], "...", cycle[-1]]
     problems.error(links[0][1], f"tasks form a cycle: {' -> '.join(shown)}. Remove one link: {reasons}.")

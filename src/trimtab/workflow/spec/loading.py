@@ -154,5 +154,5 @@ def _check_volumes(fields: Fields, drafts: dict[str, Draft]) -> None:
         for path, volume in draft.task.volumes.items():
             other, local = first.setdefault(path, (name, volume.local))
             if local != volume.local:
-                message = f'volume {quote(path)} has another "local" in task {quote(other)}. Give each its own path.'
-                fields.error(draft.settings.volume_places[path], message)
+                message = f'volume {quote(path)} has another "local" in task {quote(other)}.'
+                fields.error(draft.settings.volume_places[path], f"{message} Give each its own path.")

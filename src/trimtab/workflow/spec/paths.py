@@ -83,7 +83,7 @@ def holder(path: str, roots: Container[str]) -> str | None:
 
 
 def names(location: Location, path: str, *, or_below: bool = False) -> bool:
-    """Whether the input names `path` or a folder that holds it; with `or_below`, or could name a path in it."""
+    """Whether the input names `path` or a folder that holds it. `or_below` adds any path inside it."""
     if location.path == "." or f"{path}/".startswith(f"{location.path}/"):
         return True
     if or_below and location.path.startswith(f"{path}/"):

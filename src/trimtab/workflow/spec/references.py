@@ -71,7 +71,7 @@ class References:
 
     def _read_text(self, scalar: Scalar, also: Collection[str] = ()) -> list[str]:
         """The known names in text that the engine fills in."""
-        known = []
+        known, outcome = [], [values.OUTCOME] if self._task.final else []
         for match in values.MENTION.finditer(scalar.text):
             if match["dollar"]:
                 continue
@@ -82,9 +82,7 @@ class References:
                 )
             elif "." in name:
                 known += [name] if self._read_result(name, place) else []
-            elif self._is_value(name) or name in (values.RUN, values.SCHEDULED_TIME, *also):
-                known.append(name)
-            elif name == values.OUTCOME and self._task.final:
+            elif self._is_value(name) or name in (values.RUN, values.SCHEDULED_TIME, *outcome, *also):
                 known.append(name)
             else:
                 self._problems.error(place, self._unknown(name))

@@ -1,0 +1,39 @@
+# Each target sets up what it needs in $(VENV).
+VENV ?= .venv
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+RAIN := examples/workflows/rain
+IN_VENV := PATH="$$(cd "$(VENV)" && pwd)/bin:$$PATH"
+INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint format
+
+demo: $(VENV)/.demo
+	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
+
+test: lint
+	$(IN_VENV) pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(IN_VENV) ruff check
+	$(IN_VENV) ruff format --check
+	$(IN_VENV) mypy
+	$(IN_VENV) lint-imports
+
+format: $(VENV)/.dev
+	$(IN_VENV) ruff format
+	$(IN_VENV) ruff check --fix
+
+$(VENV)/.created:
+	@test -n "$(PYTHON)" || { echo "trimtab needs Python 3.11 or later. Name one: make PYTHON=/path/to/python" >&2; exit 1; }
+	$(PYTHON) -m venv "$(VENV)"
+	@touch $@
+
+$(VENV)/.demo: $(VENV)/.created pyproject.toml $(RAIN)/requirements.txt
+	$(INSTALL) --editable . --requirement $(RAIN)/requirements.txt
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.created pyproject.toml
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) --editable . --group dev
+	@touch $@

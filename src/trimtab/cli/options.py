@@ -1,0 +1,95 @@
+"""Arguments and options that several workflow commands share, and their shell completions."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from trimtab.errors import UserError
+from trimtab.workflow.spec.model import Workflow
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def _parse_params(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for pair in () if context.resilient_parsing else given:
+        if "=" not in pair:
+            raise click.BadParameter(f"write it as name=value, not {pair!r}.")
+        if pair.encode(errors="replace").decode() != pair:
+            raise click.BadParameter(f"{pair!a} is not UTF-8 text.")
+    return {name: value for name, _, value in (pair.partition("=") for pair in given)}
+
+
+def _completing(
+    choices: Callable[[dict[str, Any]], list[str]],
+) -> Callable[[click.Context, object, str], list[str]]:
+    def complete(context: click.Context, _: object, typed: str) -> list[str]:
+        with contextlib.suppress(UserError, OSError):
+            return [choice for choice in choices(context.params) if choice.startswith(typed)]
+        return []
+
+    return complete
+
+
+def _workflow(given: dict[str, Any]) -> Workflow:
+    from trimtab.workflow.spec import loading
+
+    return loading.load(loading.locate(_path(given, "file")), to_run=False, check_folder=False)
+
+
+def _path(given: dict[str, Any], name: str) -> Path:
+    return given[name] if isinstance(given.get(name), Path) else Path()
+
+
+def _runs(given: dict[str, Any]) -> list[str]:
+    from trimtab.workflow.local import history
+    from trimtab.workflow.local.state import StateFolder
+
+    return [summary.run for summary in history.summaries(StateFolder(_path(given, "folder")))]
+
+
+def _tasks_of_run(given: dict[str, Any]) -> list[str]:
+    from trimtab.workflow.local import history
+    from trimtab.workflow.local.state import StateFolder
+
+    return list(history.find(StateFolder(_path(given, "folder")), given.get("run")).board().tasks)
+
+
+complete_task = _completing(lambda given: list(_workflow(given).tasks))
+complete_run = _completing(_runs)
+
+params = click.option(
+    "-p",
+    "--param",
+    "params",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parse_params,
+    shell_complete=_completing(lambda given: [f"{name}=" for name in _workflow(given).params]),
+    help="Set a param. May be repeated.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
+run = click.argument("run", required=False, shell_complete=complete_run)
+task = click.argument("task", required=False, shell_complete=_completing(_tasks_of_run))
+folder = click.option(
+    "-C",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The workflow's folder, if it is not this one.",
+)
+
+
+def file(command: Command) -> Command:
+    """FILE, which Roiergasias users give as `-f FILE`."""
+    command = click.option("-f", "--file", "file_flag", type=PATH, help="The same as FILE.")(command)
+    return click.argument("file", type=PATH, required=False)(command)
+
+
+def chosen_file(argument: Path | None, flag: Path | None) -> Path | None:
+    if argument and flag:
+        raise click.UsageError("Name the file once: as FILE or with -f.")
+    return argument or flag

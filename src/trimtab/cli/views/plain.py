@@ -1,0 +1,118 @@
+"""Shows a run as plain lines: tasks' output on stdout, and progress on stderr."""
+
+import contextlib
+import os
+import select
+import sys
+import termios
+import threading
+from collections.abc import Collection
+
+from trimtab.cli.views import text
+from trimtab.cli.views.lines import Lines
+from trimtab.workflow.board import Board
+from trimtab.workflow.records import Record
+
+STDOUT, STDERR = 1, 2
+
+
+class PlainView:
+    shows_progress_lines = True
+
+    def __init__(self, output: int, *, raw: bool, debug: bool, folder_flag: str) -> None:
+        """`output` is the descriptor for tasks' output. If `raw`, that is passed on with no prefix."""
+        self._output, self._raw, self._debug, self._folder_flag = output, raw, debug, folder_flag
+        self.lock = threading.RLock()
+        self.run = ""
+        self.board = Board()
+        self.lines: dict[str, Lines] = {}
+        self.asking: str | None = None
+        self._said: set[str] = set()
+
+    def write(self, descriptor: int, data: bytes) -> None:
+        # A closed pipe or terminal must not stop the run. The logs have it all.
+        with self.lock, contextlib.suppress(OSError):
+            while data:
+                try:
+                    data = data[os.write(descriptor, data) :]
+                except BlockingIOError:
+                    select.select([], [descriptor], [])
+
+    def say(self, line: str) -> None:
+        self.write(STDERR, f"{text.safe(line)}\n".encode())
+
+    def began(self, run: str, board: Board) -> None:
+        self.run, self.board = run, board
+        self.say(f"Run {run}")
+
+    def changed(self, records: list[Record]) -> None:
+        for record in records:
+            if lines := self.lines.pop(record.name, None) if record.state != "running" else None:
+                self.write(self._output, lines.flush())
+            if record.state == "waiting":
+                self.notice(
+                    f"{record.task}: waiting for: trimtab approve {self._folder_flag}{self.run} {record.task}"
+                )
+            elif record.state == "pending" and record.reason:
+                self.say(f"{record.name}: attempt {record.attempts} failed: {record.reason}. Retrying")
+            elif record.state not in ("pending", "running"):
+                self.ended(record, ran=lines is not None)
+
+    def ended(self, record: Record, ran: bool) -> None:
+        line = f"{record.name}: {record.state}"
+        if record.state == "succeeded" and not record.reason:
+            line += f" in {text.duration(record.seconds)}" if ran else " earlier in this run"
+        detail = record.reason or text.results(record)
+        self.say(f"{line}: {detail}" if detail else line)
+
+    def tick(self, waiting: Collection[str]) -> tuple[str, bool] | None:
+        if self.asking not in waiting:
+            self.ask(next(iter(waiting)) if waiting and _can_ask() else None)
+        if self.asking is None or not select.select([sys.stdin], [], [], 0)[0] or not _can_ask():
+            return None
+        answer = (self.asking, os.read(sys.stdin.fileno(), 1024).strip().lower())
+        self.asking = None
+        # A stray Enter is no answer, and the question comes again.
+        approved = {b"y": True, b"yes": True, b"n": False, b"no": False}.get(answer[1])
+        return None if approved is None else (answer[0], approved)
+
+    def ask(self, task: str | None) -> None:
+        if self.asking:
+            self.write(STDERR, b"\n")
+        self.asking = task
+        if task:
+            # What was typed before the question is not its answer.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+            self.write(STDERR, f"Run {task}? [y/n] ".encode())
+
+    def notice(self, line: str) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self.say(line)
+
+    def launching(self, name: str, attempt: int, miss: str | None) -> None:
+        self.lines[name] = Lines(f"{name} | ", show_progress=self.shows_progress_lines)
+        line = f"{name}: running" + (f", attempt {attempt}" if attempt > 1 else "")
+        self.say(line if self._raw or attempt > 1 else f"{line} (not cached: {miss})")
+
+    def command(self, name: str, script: str) -> None:
+        for line in script.splitlines() if self._debug else ():
+            self.say(f"{name}: + {line}")
+
+    def output(self, name: str, data: bytes) -> None:
+        self.write(self._output, data if self._raw else self.lines[name].feed(data))
+
+    def transferred(self, name: str, label: str, done: int, total: int) -> None:
+        """Only a terminal shows progress bars."""
+
+    def close(self) -> None:
+        self.ask(None)
+
+
+def _can_ask() -> bool:
+    """A job in the background would be stopped for reading the terminal."""
+    try:
+        return os.isatty(0) and os.isatty(STDERR) and os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        # The terminal is not the controlling one, so job control does not apply.
+        return True

@@ -1,0 +1,97 @@
+"""Describes a run that has ended, or as it stands: a table, its failures, or one JSON document."""
+
+import contextlib
+import os
+import time
+from collections import Counter
+
+import click
+import msgspec
+
+from trimtab.cli.views import text
+from trimtab.cli.views.lines import Lines
+from trimtab.workflow.board import Board
+from trimtab.workflow.local.history import RunFolder, Summary
+from trimtab.workflow.records import Record
+
+_MOST_ROWS = 60
+_MOST_FAILURES = 5
+_LAST_LINES = 15
+
+
+def print_json(document: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(document), indent=2))
+
+
+def document(run: str | None, state: str, board: Board) -> dict[str, object]:
+    tasks = {
+        record.name: {
+            "state": record.state,
+            "attempts": record.attempts,
+            "exit_code": record.exit_code,
+            "seconds": record.seconds,
+            "results": record.results,
+            "reason": record.reason,
+            "not_cached": record.miss,
+        }
+        for record in board.records()
+    }
+    return {"run": run, "state": state, "tasks": tasks}
+
+
+def headline(summary: Summary, board: Board) -> str:
+    took = "" if summary.seconds is None else f" in {text.duration(summary.seconds)}"
+    state = click.style(summary.state, fg=text.COLOURS[summary.state], bold=True)
+    return f"{summary.run} {state}{took}: {text.counts(board.counts) or 'no task began'}"
+
+
+def table(board: Board, *, fold: bool) -> str:
+    """With `fold`, a large run shows each matrix as one row, and only its last rows."""
+    fold = fold and board.counts.total() > _MOST_ROWS
+    rows = []
+    for task, instances in board.tasks.items():
+        if fold and len(instances) > 1:
+            states = Counter[str](record.state for record in instances.values())
+            rows.append([f"{task}[...]", "", "", "", text.counts(states)])
+        else:
+            rows += map(_row, instances.values())
+    if fold and len(rows) > _MOST_ROWS:
+        rows = [["...", "", "", "", '"trimtab status" lists them all'], *rows[-_MOST_ROWS:]]
+    return text.table(("TASK", "STATE", "TIME", "RESULTS", "NOTE"), rows)
+
+
+def _row(record: Record) -> list[str]:
+    seconds = time.time() - record.started if record.state == "running" and record.started else record.seconds
+    notes = [record.reason or record.miss, f"{record.attempts} attempts" if record.attempts > 1 else None]
+    took = text.duration(seconds) if seconds else ""
+    return [record.name, record.state, took, text.results(record), "; ".join(filter(None, notes))]
+
+
+def failures(folder: RunFolder, failed: list[Record]) -> str:
+    blocks = []
+    for record in failed[:_MOST_FAILURES]:
+        heading = f"{click.style(record.name, bold=True)} failed: {text.safe(record.reason or '')}"
+        blocks.append("\n".join([heading, *(f"  | {line}" for line in _last_lines(folder, record))]))
+    if len(failed) > _MOST_FAILURES:
+        blocks.append(f"{len(failed) - _MOST_FAILURES:,} more failed.")
+    return "\n\n".join(blocks)
+
+
+def _last_lines(folder: RunFolder, record: Record) -> list[str]:
+    with contextlib.suppress(OSError), folder.log(record.name, record.attempts).open("rb") as log:
+        log.seek(max(0, os.fstat(log.fileno()).st_size - 2**15))
+        lines = Lines("")
+        tail = click.unstyle((lines.feed(log.read()) + lines.flush()).decode(errors="replace"))
+        return [text.shorten(line.expandtabs(), 400) for line in tail.split("\n")[:-1][-_LAST_LINES:]]
+    return []
+
+
+def forecast(board: Board) -> str:
+    def row(record: Record) -> list[str]:
+        action = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}.get(
+            record.state
+        )
+        why = record.reason or (None if action else record.miss)
+        return [record.name, action or ("run" if record.miss else "may run"), why or ""]
+
+    return text.table(("TASK", "PLAN", "WHY"), [row(record) for record in board.records()])

@@ -1,0 +1,34 @@
+"""A run's latest record of each task instance, as built from the planner's changes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from trimtab.errors import UserError
+from trimtab.workflow.records import Record
+from trimtab.workflow.spec.problems import quote, suggest
+
+
+class Board:
+    def __init__(self) -> None:
+        self.tasks: dict[str, dict[str, Record]] = {}
+        self.counts: Counter[str] = Counter()
+
+    def update(self, records: Iterable[Record]) -> None:
+        for record in records:
+            instances = self.tasks.setdefault(record.task, {})
+            # A matrix that was not known at the start stood under its task's name.
+            if old := instances.get(record.name) or (record.matrix and instances.pop(record.task, None)):
+                self.counts[old.state] -= 1
+            instances[record.name] = record
+            self.counts[record.state] += 1
+
+    def records(self) -> Iterator[Record]:
+        return (record for instances in self.tasks.values() for record in instances.values())
+
+    def named(self, name: str | None) -> list[Record]:
+        """The instances of a task, or one instance, or all."""
+        found = [record for record in self.records() if name in (None, record.task, record.name)]
+        if name is not None and not found:
+            choices = [record.name for record in self.records()] if "[" in name else self.tasks
+            raise UserError(f"this run has no task {quote(name)}.{suggest(name, choices)}")
+        return found

@@ -1,0 +1,1 @@
+"""Runs workflows on this machine, and keeps their history."""

@@ -1,0 +1,152 @@
+"""Follows the planner: starts each part in a thread, records what ends, and obeys signals and requests."""
+
+import contextlib
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct, field
+
+from trimtab.workflow.board import Board
+from trimtab.workflow.local.gpus import Gpus
+from trimtab.workflow.local.history import RunFolder
+from trimtab.workflow.local.leftovers import Leftovers
+from trimtab.workflow.local.observer import Observer
+from trimtab.workflow.local.watchdog import Watchdog
+from trimtab.workflow.local.worker import Reporter, Worker
+from trimtab.workflow.part import Part
+from trimtab.workflow.planner import Planner
+from trimtab.workflow.records import Outcome
+from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.inputs import Unread
+from trimtab.workflow.runner.key import listed
+from trimtab.workflow.runner.site import Stop
+
+_TICK = 0.1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Executor(Struct, kw_only=True):
+    planner: Planner
+    run: RunFolder
+    worker: Worker
+    observer: Observer
+    gpus: Gpus
+    leftovers: Leftovers
+    watchdog: Callable[[], Watchdog]
+    jobs: int
+    # The tasks that run even if the cache has them.
+    forced: frozenset[str]
+
+    board: Board = field(default_factory=Board)
+    _events: "queue.SimpleQueue[Callable[[], None]]" = field(default_factory=queue.SimpleQueue)
+    _running: dict[str, Stop] = {}
+    _unread: dict[str, Unread] = {}
+    _journal_failed: bool = False
+
+    def execute(self) -> None:
+        self._publish()
+        next_tick = 0.0
+        with self._signals():
+            while self.planner.state == "running":
+                self._start_ready()
+                with contextlib.suppress(queue.Empty):
+                    self._events.get(timeout=_TICK)()
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + _TICK
+                    self._listen()
+            self._publish()
+
+    @contextlib.contextmanager
+    def _signals(self) -> Iterator[None]:
+        def handle(number: int, _: object) -> None:
+            self._events.put(lambda: self._cancel(insist=number == signal.SIGINT))
+
+        # Under nohup a hang-up is ignored, and must stay so.
+        numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+        before = {number: signal.signal(number, handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _cancel(self, insist: bool) -> None:
+        stopping = any(stop.asked for stop in self._running.values())
+        for stop in self._running.values():
+            stop.asked, stop.forced = True, stop.forced or (stopping and insist)
+        if not stopping:
+            again = " Press Ctrl-C again to kill them." if insist else ""
+            self.observer.notice(
+                f"Cancelling. Tasks get their grace period.{again}" if self._running else "Cancelling."
+            )
+            self.planner.cancel()
+
+    def _listen(self) -> None:
+        self._publish()
+        if answer := self.observer.tick(self.planner.waiting):
+            self.planner.answer(*answer)
+        for request in self.run.take_requests():
+            if request == ["cancel"]:
+                self._cancel(insist=False)
+            elif request[:1] == ["approve"]:
+                for task in request[1:]:
+                    self.planner.answer(task, approved=True)
+
+    def _publish(self) -> None:
+        """Outcomes reach the journal here, before anything that needs them starts."""
+        if not (changes := self.planner.changes()):
+            return
+        try:
+            self.run.record(changes)
+        except OSError as error:
+            if not self._journal_failed:
+                self.observer.notice(f"warning: this run's history has gaps: {error.strerror}.")
+            self._journal_failed = True
+        self.board.update(changes)
+        self.observer.changed(changes)
+
+    def _start_ready(self) -> None:
+        # Before a retry's "running" replaces the record that says why the last attempt failed.
+        self._publish()
+        while len(self._running) < self.jobs and (
+            part := self.planner.take(time.time(), self.gpus.available)
+        ):
+            self._publish()
+            self._start(part)
+        if self.planner.state != "running":
+            self._events.put(self._publish)
+
+    def _start(self, part: Part) -> None:
+        task, granted = part.task, self.gpus.lend(part.task.gpus)
+        reporter = Reporter(part, self.run, self.observer, self.watchdog)
+        if task.name not in self._unread:
+            self._unread[task.name] = Unread(self.planner.groups[task.name].claimed.union(task.volumes))
+        attempt = Attempt(
+            part=part,
+            listener=reporter,
+            stop=self._running.setdefault(part.name, Stop()),
+            unread=self._unread[task.name] if task.matrix else self._unread.pop(task.name),
+            use_cache=task.name not in self.forced,
+            granted=granted,
+        )
+        leftovers = self.leftovers.reached_by(part)
+        self.leftovers.claim(part)
+        if self.worker.snapshot is None and (strangers := self.leftovers.strangers(part)):
+            reporter.notice(f"warning: its inputs match {listed(strangers)}, which no run here wrote")
+
+        def finish(outcome: Outcome) -> None:
+            del self._running[part.name]
+            self.gpus.take_back(task.gpus, granted)
+            self.planner.finish(part, outcome, time.time())
+
+        def work() -> None:
+            outcome = Outcome(state="failed", reason="trimtab has a bug: please report the trace above")
+            try:
+                outcome = self.worker.run(attempt, reporter, leftovers)
+            finally:
+                self._events.put(lambda: finish(outcome))
+
+        threading.Thread(target=work, daemon=True).start()

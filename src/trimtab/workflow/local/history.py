@@ -1,0 +1,178 @@
+"""Each run's folder: what was asked, a journal of what happened, logs, and requests from other processes."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from trimtab.errors import UserError
+from trimtab.workflow.board import Board
+from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.records import DONE, UNFINISHED, Record, RunState
+from trimtab.workflow.spec.problems import quote, suggest
+from trimtab.workflow.store.disk import write_whole
+from trimtab.workflow.store.ledger import LineFile
+
+CRASHED = "trimtab ended before the run did"
+_RESTART = b'"start"\n'
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    run: str
+    workflow: str
+    file: str
+    started: float
+    state: RunState = "running"
+    seconds: float | None = None
+    # The params given with -p, and then all of them.
+    given: dict[str, str] = {}
+    params: dict[str, str] = {}
+    only: list[str] = []
+    isolate: bool = False
+    store: str | None = None
+    counts: dict[str, int] = {}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.name
+        self.checkpoints, self.logs = path / "checkpoints", path / "logs"
+        self._requests = path / "requests"
+        self._journal = LineFile(path / "journal.jsonl")
+
+    def summary(self) -> Summary:
+        summary = self._read_summary()
+        if summary.state == "running" and not self.is_live():
+            # It may have ended since it was read.
+            summary = self._read_summary()
+            summary.state = "failed" if summary.state == "running" else summary.state
+        return summary
+
+    def _read_summary(self) -> Summary:
+        try:
+            return msgspec.json.decode((self.path / "run.json").read_bytes(), type=Summary)
+        except (OSError, msgspec.DecodeError):
+            raise UserError(
+                f"{self.path / 'run.json'} is missing or damaged, so this run cannot be read."
+            ) from None
+
+    def save(self, summary: Summary) -> None:
+        write_whole(f"{self.path}/run.json", [msgspec.json.encode(summary)])
+
+    def is_live(self) -> bool:
+        try:
+            with (self.path / "lock").open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, FileNotFoundError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    @contextlib.contextmanager
+    def live(self) -> Iterator[None]:
+        self._requests.mkdir(parents=True, exist_ok=True)
+        self.take_requests()
+        with (self.path / "lock").open("a") as file, contextlib.closing(self._journal):
+            fcntl.flock(file, fcntl.LOCK_EX)
+            self._journal.append(_RESTART)
+            yield
+
+    def record(self, records: Iterable[Record]) -> None:
+        self._journal.append(_encoder.encode_lines(records))
+
+    def _events(self) -> Iterator[Record | None]:
+        """None marks a start or a resume."""
+        for line in self._journal.lines():
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                yield None if line == _RESTART else _decoder.decode(line)
+
+    def board(self) -> Board:
+        live, board = self.is_live(), Board()
+        for record in self._events():
+            board = board if record else Board()
+            board.update([record] if record else [])
+        for record in () if live else board.records():
+            if record.state in UNFINISHED:
+                record.state, record.reason = "failed" if record.state == "running" else "cancelled", CRASHED
+        return board
+
+    def earlier(self) -> dict[str, Record]:
+        """Each instance's last success that no failure followed, or else its last record."""
+        found: dict[str, Record] = {}
+        for record in filter(None, self._events()):
+            known = found.get(record.name)
+            if known and known.state in DONE and record.state not in (*DONE, "failed"):
+                known.attempts = max(known.attempts, record.attempts * (record.state == "cancelled"))
+            else:
+                found[record.name] = record
+        return found
+
+    def log(self, instance: str, attempt: int) -> Path:
+        readable = re.sub(r"[^\w=.-]+", "_", instance, flags=re.ASCII)[:80]
+        return self.logs / f"{readable}.{hashlib.sha256(instance.encode()).hexdigest()[:8]}.{attempt}.log"
+
+    def request(self, *words: str) -> None:
+        write_whole(f"{self._requests}/{time.time_ns()}-{os.getpid()}", [" ".join(words).encode()])
+
+    def take_requests(self) -> list[list[str]]:
+        requests = []
+        for file in sorted(self._requests.glob("[0-9]*")):
+            requests.append(file.read_text(encoding="utf-8").split())
+            file.unlink()
+        return requests
+
+
+_encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Record)
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def new_run(state: StateFolder, workflow: str) -> RunFolder:
+    stem = re.sub(r"[^a-z0-9]+", "-", workflow.lower())[:40].strip("-") or "run"
+    while True:
+        # No vowels, so no words.
+        suffix = "".join("bcdfghjklmnpqrstvwxz23456789"[byte % 28] for byte in os.urandom(5))
+        if not (path := state.runs / f"{stem}-{suffix}").exists():
+            return RunFolder(path)
+
+
+def names(state: StateFolder) -> list[str]:
+    return os.listdir(state.runs) if state.runs.is_dir() else []
+
+
+def summaries(state: StateFolder) -> list[Summary]:
+    """Newest first. A run that crashed before it could be described is left out."""
+    found = []
+    for name in names(state):
+        with contextlib.suppress(UserError):
+            found.append(RunFolder(state.runs / name).summary())
+    return sorted(found, key=lambda summary: summary.started, reverse=True)
+
+
+def find(state: StateFolder, name: str | None) -> RunFolder:
+    """The run of that name, or else the one that is running, or else the newest."""
+    if name is None:
+        if not (known := summaries(state)):
+            raise UserError(f"there are no runs in {state.root}. Start one, or name another folder with -C.")
+        name = next((summary for summary in known if summary.state == "running"), known[0]).run
+    elif name not in names(state):
+        fix = suggest(name, names(state), 'See "trimtab runs".')
+        raise UserError(f"there is no run {quote(name)} in {state.root}.{fix}")
+    return RunFolder(state.runs / name)
+
+
+def find_task(state: StateFolder, run: str | None, task: str | None) -> tuple[RunFolder, str | None]:
+    """A lone word that names no run may name a task of the latest one."""
+    if run is not None and task is None and run not in names(state):
+        latest = find(state, None)
+        # A word that looks like a run's name is more likely a mistyped run.
+        if run in latest.board().tasks or not re.fullmatch(r"[a-z0-9-]+-[a-z0-9]{5}", run):
+            return latest, run
+    return find(state, run), task

@@ -1,0 +1,67 @@
+"""Reads a run's logs: from its folder, from the store, or from the run that a cached task came from."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from trimtab.workflow.local.history import RunFolder
+from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.records import UNFINISHED, Record
+from trimtab.workflow.store.backend import CHUNK
+
+
+class Logs:
+    def __init__(self, state: StateFolder, run: RunFolder) -> None:
+        self._state, self._run = state, run
+        self._store_url = run.summary().store
+        self._offsets: dict[tuple[str, int], int] = {}
+        self._listings: dict[str, dict[str, list[str]]] = {}
+
+    def read(self, task: str | None, follow: bool) -> Iterator[tuple[Record, int, bytes]]:
+        """Each chunk with its instance and attempt. An empty chunk marks the end of a log."""
+        ended: set[str] = set()
+        while True:
+            more = follow and self._run.is_live()
+            records = self._run.board().named(task)
+            for record in records:
+                if record.name not in ended:
+                    last = not more or record.state not in UNFINISHED
+                    ended.update([record.name] if last else [])
+                    yield from self._read_instance(record, last)
+            if not more or (task and all(record.name in ended for record in records)):
+                return
+            time.sleep(0.2)
+
+    def _read_instance(self, record: Record, last: bool) -> Iterator[tuple[Record, int, bytes]]:
+        if record.cached_from:
+            yield from (
+                (record, 0, chunk) for chunk in self._elsewhere(record.cached_from, record.name, None)
+            )
+        for attempt in range(1, record.attempts + 1):
+            try:
+                with self._run.log(record.name, attempt).open("rb") as log:
+                    log.seek(self._offsets.get((record.name, attempt), 0))
+                    while chunk := log.read(CHUNK):
+                        yield record, attempt, chunk
+                    self._offsets[record.name, attempt] = log.tell()
+            except FileNotFoundError:
+                if last and self._store_url and not self._run.logs.is_dir():
+                    yield from (
+                        (record, attempt, c) for c in self._elsewhere(self._run.name, record.name, attempt)
+                    )
+        if last:
+            yield record, record.attempts, b""
+
+    def _elsewhere(self, run: str, instance: str, attempt: int | None) -> Iterator[bytes]:
+        """One attempt's log, by default the last's."""
+        folder = RunFolder(self._state.runs / os.path.basename(run))
+        store = self._state.store(None if folder.logs.is_dir() else self._store_url)
+        if run not in self._listings:
+            listing = self._listings[run] = {}
+            top = str(folder.logs) if folder.logs.is_dir() else store.log_name(folder.name, "").rstrip("/")
+            for item in store.backend.list(top):
+                listing.setdefault(os.path.basename(item.name).rsplit(".", 2)[0], []).append(item.name)
+        names = self._listings[run].get(folder.log(instance, 0).name.rsplit(".", 2)[0], [])
+        by_attempt = {int(name.rsplit(".", 2)[1]): name for name in names}
+        if name := by_attempt.get(attempt or max(by_attempt, default=0)):
+            yield from store.backend.read(name)

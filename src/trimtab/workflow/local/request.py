@@ -1,0 +1,93 @@
+"""What the user asked to run, checked and joined with the run that it resumes. It writes nothing."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from trimtab.errors import UserError
+from trimtab.workflow.local import history
+from trimtab.workflow.local.history import RunFolder, Summary
+from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.runner.site import Site
+from trimtab.workflow.runner.sources import Sources
+from trimtab.workflow.spec import loading
+from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.urls import Urls
+
+LATEST = ""
+
+
+class Options(Struct, kw_only=True):
+    file: Path | None = None
+    params: dict[str, str] = {}
+    only: tuple[str, ...] = ()
+    jobs: int | None = None
+    no_cache: bool = False
+    isolate: bool = False
+    # A run's name, or LATEST.
+    resume: str | None = None
+    store: str | None = None
+
+
+class Request:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        # With a run's name the file may go unnamed, since the run knows it.
+        named = options.file or Path()
+        self.file = named if options.resume and named.is_dir() else loading.locate(named)
+        self.state = StateFolder(self.file if self.file.is_dir() else self.file.parent)
+        self.resumed = self._find_resumed()
+        before = self.resumed.summary() if self.resumed else Summary(run="", workflow="", file="", started=0)
+        if self.file.is_dir():
+            self.file = loading.locate(self.file / before.file)
+        elif self.resumed and before.file != self.file.name:
+            raise UserError(f"{before.run} is a run of {before.file}, not of {self.file.name}.")
+        self.params = before.given | options.params
+        self.only = list(options.only or before.only)
+        self.isolate = options.isolate or before.isolate
+        self.store_url = options.store or before.store
+        self.started = before.started or None
+        self.workflow: Workflow = loading.load(self.file, self.params, only=self.only)
+        selected = self.workflow.select(self.only)
+        self.tasks: list[Task] = [task for task in self.workflow.tasks.values() if task.name in selected]
+        self.forced = frozenset((options.only or selected) if options.no_cache else ())
+
+    def _find_resumed(self) -> RunFolder | None:
+        if self.options.resume is None:
+            return None
+        if self.options.resume != LATEST:
+            return history.find(self.state, self.options.resume)
+        runs = (summary.run for summary in history.summaries(self.state) if summary.file == self.file.name)
+        return next((RunFolder(self.state.runs / run) for run in runs), None)
+
+    def secrets(self) -> dict[str, str]:
+        wanted = {name: task.name for task in self.tasks for name in task.secrets}
+        problem = '{}: task "{}" has the secret {}, which is not set. Export it before the run.'
+        if missing := [
+            problem.format(self.file, task, n) for n, task in wanted.items() if n not in os.environ
+        ]:
+            raise UserError("\n".join(missing))
+        return {name: os.environ[name] for name in wanted}
+
+    def site(self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool) -> Site:
+        state = self.state
+        hidden = {name for task in self.workflow.tasks.values() for name in task.secrets}
+        hidden |= {name for name in os.environ if name.startswith("TRIMTAB_")} - {"TRIMTAB_STORE"}
+        return Site(
+            root=str(state.root),
+            store=store,
+            sources=Sources(str(state.root)),
+            urls=Urls(Ledger(state.transfers, writable=writable)),
+            digests=Ledger(state.digests, writable=writable),
+            keys=Ledger(state.ledger_of(self.file.name, "keys"), writable=writable),
+            scratch=str(state.scratch),
+            replaced=str(state.replaced / run.name),
+            checkpoints=str(run.checkpoints),
+            platform=f"{os.uname().sysname} {os.uname().machine}",
+            environment={name: value for name, value in os.environ.items() if name not in hidden},
+            secrets=dict(secrets),
+        )

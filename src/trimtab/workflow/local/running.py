@@ -1,0 +1,163 @@
+"""Sets a local run up, executes it, and records how it ended."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from trimtab.errors import UserError
+from trimtab.workflow.board import Board
+from trimtab.workflow.local import history, volumes
+from trimtab.workflow.local.executor import Executor
+from trimtab.workflow.local.gpus import Gpus
+from trimtab.workflow.local.history import RunFolder, Summary
+from trimtab.workflow.local.leftovers import Leftovers
+from trimtab.workflow.local.observer import Observer
+from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.local.watchdog import Watchdog
+from trimtab.workflow.local.worker import Worker
+from trimtab.workflow.planner import Planner
+from trimtab.workflow.runner.site import Site
+from trimtab.workflow.spec import values
+from trimtab.workflow.store import disk
+from trimtab.workflow.store.backend import unmetered
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.tree import Tree
+
+
+class Finished(NamedTuple):
+    folder: RunFolder
+    summary: Summary
+    board: Board
+
+
+def run(request: Request, observer: Observer) -> Finished:
+    secrets = request.secrets()
+    gpus = Gpus(request.tasks, observer.notice)
+    mounts = volumes.targets(request.state.root, request.tasks, Ledger(request.state.links, writable=False))
+    if request.store_url:
+        request.state.store(request.store_url).check(create=True)
+    state = _create_state(request)
+    store = state.store(request.store_url)
+    with contextlib.ExitStack() as stack:
+        lock = stack.enter_context(state.lock(lambda: observer.notice(_waiting_for(state))))
+        if not request.store_url:
+            store.check(create=True)
+        disk.remove(state.scratch)
+        state.scratch.mkdir()
+        stack.callback(_remove_quietly, state.scratch)
+        stack.enter_context(
+            volumes.mounted(state.root, {} if request.isolate else mounts, Ledger(state.links))
+        )
+        folder = request.resumed or history.new_run(state, request.workflow.name)
+        summary = _describe(request, folder)
+        site = request.site(folder, store, secrets, writable=True)
+        planner = Planner(
+            request.workflow, folder.name, history.timestamp(summary.started), request.only, folder.earlier()
+        )
+        written = Ledger(state.ledger_of(request.file.name, "outputs"))
+        leftovers = Leftovers(request.workflow, planner.groups, written, state.root)
+        snapshot = (
+            _snapshot(site, lambda p: p in mounts or leftovers.is_output(p)) if request.isolate else None
+        )
+        executor = Executor(
+            planner=planner,
+            run=folder,
+            worker=Worker(
+                home=site,
+                volumes=mounts,
+                snapshot=snapshot,
+                is_output=leftovers.is_output,
+                shares_logs=bool(request.store_url),
+            ),
+            observer=observer,
+            gpus=gpus,
+            leftovers=leftovers,
+            watchdog=stack.enter_context(_watchdog(state, lock)),
+            # Tasks often wait on a network or a GPU, so a small machine still runs a few at once.
+            jobs=request.options.jobs or max(4, os.cpu_count() or 1),
+            forced=request.forced,
+        )
+        stack.enter_context(folder.live())
+        folder.save(summary)
+        observer.began(folder.name, executor.board)
+        began = time.monotonic()
+        executor.execute()
+        summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
+        summary.counts = dict(+executor.board.counts)
+        try:
+            folder.save(summary)
+        except OSError as error:
+            observer.notice(f"warning: the history does not say that this run ended: {error.strerror}.")
+        return Finished(folder, summary, executor.board)
+
+
+def _describe(request: Request, folder: RunFolder) -> Summary:
+    return Summary(
+        run=folder.name,
+        workflow=request.workflow.name,
+        file=request.file.name,
+        started=request.started or time.time(),
+        given=request.params,
+        params=request.workflow.params,
+        only=request.only,
+        isolate=request.isolate,
+        store=request.store_url,
+    )
+
+
+def _create_state(request: Request) -> StateFolder:
+    try:
+        request.state.create()
+    except UserError:
+        if not request.workflow.roiergasias:
+            raise
+        import atexit
+        import tempfile
+
+        # Such files are often mounted read-only, and their engine kept no history.
+        request.state = StateFolder(request.state.root, Path(tempfile.mkdtemp(prefix="trimtab-")))
+        atexit.register(_remove_quietly, request.state.path)
+    return request.state
+
+
+def _waiting_for(state: StateFolder) -> str:
+    live = next(
+        (summary.run for summary in history.summaries(state) if summary.state == "running"), "another run"
+    )
+    return f"Waiting for {live} to end, since it uses this folder."
+
+
+def _remove_quietly(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        disk.remove(path)
+
+
+def _snapshot(site: Site, leave_out: Callable[[str], bool]) -> Tree:
+    from trimtab.workflow.store import snapshot
+
+    tree = snapshot.take(Scanner(site.root, site.digests), leave_out)
+    site.store.save_files(site.root, "", tree, unmetered)
+    return tree
+
+
+@contextlib.contextmanager
+def _watchdog(state: StateFolder, folder_lock: int) -> Iterator[Callable[[], Watchdog]]:
+    """It starts with the first task that has to run. If trimtab fails, it is left to do its work."""
+    started: list[Watchdog] = []
+    starting = threading.Lock()
+
+    def get() -> Watchdog:
+        with starting:
+            if not started:
+                started.append(Watchdog(values.RESULTS, f"{state.scratch}/", folder_lock))
+        return started[0]
+
+    yield get
+    for watchdog in started:
+        watchdog.close()

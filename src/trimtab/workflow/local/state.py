@@ -1,0 +1,57 @@
+"""The `.trimtab` folder: its layout, and the lock that lets one run at a time change it."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from trimtab.errors import UserError
+from trimtab.workflow.spec import paths, values
+from trimtab.workflow.store import formats
+from trimtab.workflow.store.disk import Disk, write_whole
+from trimtab.workflow.store.store import Store
+
+FORMAT = 1
+
+
+class StateFolder:
+    def __init__(self, root: Path, path: Path | None = None) -> None:
+        self.root = Path(os.path.abspath(root))
+        self.path = path or self.root / paths.STATE_FOLDER
+        self.runs, self.scratch = self.path / "runs", self.path / "tmp"
+        self.replaced, self.ledgers = self.path / "replaced", self.path / "ledgers"
+        self.digests, self.transfers = self.ledgers / "digests.jsonl", self.ledgers / "transfers.jsonl"
+        self.links = self.ledgers / "links.jsonl"
+        formats.check(Disk(), str(self.path), str(self.path), FORMAT, create=False)
+
+    def ledger_of(self, file: str, what: str) -> Path:
+        """A ledger that is not shared with the folder's other workflow files."""
+        return self.ledgers / f"{what}-{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}.jsonl"
+
+    def store(self, url: str | None) -> Store:
+        return Store.at(url) if url else Store(Disk(), f"{self.path}/store", f"{paths.STATE_FOLDER}/store")
+
+    def create(self) -> None:
+        try:
+            if not (self.path / ".gitignore").exists():
+                write_whole(f"{self.path}/.gitignore", [b"*\n"])
+            formats.check(Disk(), str(self.path), str(self.path), FORMAT, create=True)
+        except OSError as error:
+            raise UserError(f"cannot keep history in {self.path}: {error.strerror}.") from None
+
+    @contextlib.contextmanager
+    def lock(self, busy: Callable[[], None]) -> Iterator[int]:
+        """Calls `busy` before it waits for another holder. The kernel frees the lock of one that dies."""
+        if os.environ.get(values.RESULTS, "").startswith(f"{self.scratch}/"):
+            raise UserError(
+                f"a task of a run in {self.root} would wait for that run forever. Use another folder."
+            )
+        with (self.path / "lock").open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                busy()
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield file.fileno()

@@ -1,0 +1,120 @@
+"""Runs parts in the workflow's folder, or each in a fresh one, and keeps their logs."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec import Struct, field
+
+from trimtab.workflow.local import volumes
+from trimtab.workflow.local.history import RunFolder
+from trimtab.workflow.local.observer import Observer
+from trimtab.workflow.local.watchdog import Watchdog
+from trimtab.workflow.part import Part
+from trimtab.workflow.records import Outcome
+from trimtab.workflow.runner import fresh, inputs
+from trimtab.workflow.runner.attempt import FAILURES, Attempt, failure
+from trimtab.workflow.runner.site import Site
+from trimtab.workflow.spec import paths
+from trimtab.workflow.store import disk
+from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.store.tree import Tree
+
+
+class Reporter:
+    """Hears one attempt, writes its log, and tells the observer."""
+
+    def __init__(
+        self, part: Part, run: RunFolder, observer: Observer, watchdog: Callable[[], Watchdog]
+    ) -> None:
+        self._part, self._run, self._observer, self._watchdog = part, run, observer, watchdog
+        self._sessions: list[int] = []
+        self._log: BinaryIO | None = None
+        self._log_is_full = False
+
+    def launching(self, miss: str | None) -> None:
+        self._watchdog()
+        self._observer.launching(self._part.name, self._part.attempt, miss)
+
+    def spawned(self, process: int, command: str) -> None:
+        self._sessions.append(process)
+        self._watchdog().tell(process)
+        self._observer.command(self._part.name, command)
+
+    def output(self, data: bytes) -> None:
+        try:
+            if self._log is None and not self._log_is_full:
+                self._run.logs.mkdir(exist_ok=True)
+                self._log = self._run.log(self._part.name, self._part.attempt).open("wb", buffering=0)
+            if self._log and not self._log_is_full:
+                self._log.write(data)
+        except OSError as error:
+            self._log_is_full = True
+            self.notice(f"warning: its log ends here: {error.strerror}")
+        self._observer.output(self._part.name, data)
+
+    def notice(self, text: str) -> None:
+        self._observer.notice(f"{self._part.name}: {text}")
+
+    def transferred(self, label: str, done: int, total: int) -> None:
+        self._observer.transferred(self._part.name, label, done, total)
+
+    def close(self) -> Path | None:
+        """The log, if there was any output."""
+        for session in self._sessions:
+            self._watchdog().tell(-session)
+        if self._log is None:
+            return None
+        self._log.close()
+        return Path(self._log.name)
+
+
+class Worker(Struct, kw_only=True):
+    home: Site
+    volumes: Mapping[str, str]
+    # Set for --isolate, with the test for a path that a task of this workflow writes.
+    snapshot: Tree | None
+    is_output: Callable[[str], bool]
+    shares_logs: bool
+    clearing: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(self, attempt: Attempt, reporter: Reporter, leftovers: Collection[str]) -> Outcome:
+        try:
+            with self.clearing if leftovers else contextlib.nullcontext():
+                for path in leftovers:
+                    attempt.workspace(self.home).clear(path)
+            return attempt.run(self.home, self.home) if self.snapshot is None else self._isolated(attempt)
+        except FAILURES as error:
+            return failure(error, self.home)
+        finally:
+            if (log := reporter.close()) and self.shares_logs:
+                self._share(attempt, log)
+
+    def _isolated(self, attempt: Attempt) -> Outcome:
+        part, home = attempt.part, attempt.workspace(self.home)
+        brought: Tree = {}
+        for location in part.inputs:
+            if not location.url and not paths.holder(location.path, part.task.volumes):
+                found = inputs.in_folder(home.scanner, location, attempt.unread)
+                brought |= {
+                    p: entry for p, entry in found.items() if not (location.made_by and self.is_output(p))
+                }
+        home.store.save_files(home.root, "", brought, home.scanner.meter)
+        root = f"{self.home.scratch}/{os.urandom(8).hex()}"
+        try:
+            site = fresh.lay_out(attempt, self.home, root, self.snapshot or {}, brought)
+            volumes.link(root, {path: self.volumes[path] for path in part.task.volumes})
+            return attempt.run(site, self.home)
+        finally:
+            disk.remove(root)
+
+    def _share(self, attempt: Attempt, log: Path) -> None:
+        store = self.home.store
+        try:
+            name = store.log_name(attempt.part.run, log.name)
+            store.backend.write(name, log.stat().st_size, disk.read_chunks(str(log)))
+        except (StoreError, OSError) as error:
+            attempt.listener.notice(f"warning: its log is not in the store: {error}")

@@ -1,0 +1,48 @@
+"""What became of a task instance. These shapes are stored, so fields may be added but never changed."""
+
+from typing import Literal
+
+from msgspec import Raw, Struct
+
+State = Literal["pending", "waiting", "running", "succeeded", "cached", "failed", "skipped", "cancelled"]
+RunState = Literal["running", "succeeded", "failed", "cancelled"]
+DONE = ("succeeded", "cached")
+UNFINISHED = ("pending", "waiting", "running")
+
+# Each value is JSON as the task wrote it, so that 1.10 stays 1.10.
+Results = dict[str, Raw]
+
+
+class Artifact(Struct, frozen=True, omit_defaults=True):
+    """An output in the store. With a mode, `digest` names a file's content; without, a manifest."""
+
+    digest: str
+    size: int
+    mode: int | None = None
+
+
+class Outcome(Struct, kw_only=True, omit_defaults=True):
+    state: State
+    exit_code: int | None = None
+    seconds: float = 0.0
+    results: Results = {}
+    outputs: dict[str, Artifact] = {}
+    # Why it failed, was skipped or was cancelled.
+    reason: str | None = None
+    # Why it was not found in the cache.
+    miss: str | None = None
+    # Its entry in the cache, and the run that made that entry.
+    key: str | None = None
+    cached_from: str | None = None
+    # While this stays the same, a resumed run keeps the outcome.
+    fingerprint: str | None = None
+    # Stands for this outcome in the keys of the tasks that follow: the key, or else something unique.
+    stamp: str | None = None
+
+
+class Record(Outcome, kw_only=True, omit_defaults=True):
+    name: str
+    task: str
+    matrix: dict[str, str] = {}
+    attempts: int = 0
+    started: float | None = None

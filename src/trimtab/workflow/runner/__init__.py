@@ -1,0 +1,1 @@
+"""Runs one part: fetch, look in the cache, run, store."""

@@ -1,0 +1,103 @@
+"""Turns a part's scripts, or its Roiergasias steps, into commands and their environment."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from trimtab.workflow.part import Part
+from trimtab.workflow.runner.site import Listener, Site
+from trimtab.workflow.spec import limits, shell, values
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.values import BadValue
+
+
+class Command(NamedTuple):
+    words: list[str]
+    environment: Mapping[str, str]
+    # None is the caller's own.
+    folder: str | None
+    shown: str
+    last: bool = False
+
+
+def variables(part: Part, per_attempt: Mapping[str, str]) -> dict[str, str]:
+    """What the task is given on top of the environment that it inherits, its secrets apart."""
+    known = {
+        values.RUN: part.run,
+        values.SCHEDULED_TIME: part.scheduled_time,
+        values.ATTEMPT: str(part.attempt),
+        **per_attempt,
+        **part.values,
+    }
+    given = {name: value for name, value in known.items() if "." not in name}
+    given |= {variable: known[name] for variable, name in part.task.renamed.items()}
+    return given | {name: values.fill(text, known) for name, text in part.task.env.items()}
+
+
+def environment(part: Part, site: Site, given: Mapping[str, str]) -> dict[str, str]:
+    for name, value in given.items():
+        shown = part.task.renamed.get(name, name)
+        if "\0" in value:
+            raise BadValue(f"{shown} holds a NUL character, which a variable cannot")
+        if len(value) > 2**14 and len(f"{name}={value}".encode()) > limits.VARIABLE_BYTES:
+            raise BadValue(
+                f"{shown} is too large for a variable (128 KiB). Read results from ${values.UPSTREAM}"
+            )
+    return {**site.environment, **{name: site.secrets[name] for name in part.task.secrets}, **given}
+
+
+def scripts(part: Part, root: str, environment: dict[str, str], script_file: str) -> Iterator[Command]:
+    environment = {"PYTHONUNBUFFERED": "1", **environment, "PWD": root}
+    bash = [_bash(), "-euo", "pipefail"]
+    for number, script in enumerate(part.task.scripts, 1):
+        own_interpreter = shell.picks_interpreter(script)
+        if own_interpreter or len(script) > limits.VARIABLE_BYTES // 4:
+            with open(f"{script_file}{number}", "w", encoding="utf-8") as file:
+                file.write(script)
+            words = [*(_interpreter(script) if own_interpreter else bash), file.name]
+        else:
+            words = [*bash, "-c", script, part.task.name]
+        # Python looks for modules beside the script, and this one lies in a scratch folder.
+        search = ":".join(filter(None, (root, environment.get("PYTHONPATH"))))
+        is_python = own_interpreter and "python" in script.partition("\n")[0]
+        own = environment | {"PYTHONPATH": search} if is_python else environment
+        yield Command(words, own, root, script, last=number == len(part.task.scripts))
+
+
+@cache
+def _bash() -> str:
+    """Found on the runner's PATH, since a task may set its own."""
+    return shutil.which("bash") or "/bin/bash"
+
+
+def _interpreter(script: str) -> list[str]:
+    """Started directly, so that a folder mounted noexec works and every system splits the line alike."""
+    line = script.partition("\n")[0].removeprefix("#!")
+    try:
+        if words := shlex.split(line):
+            return words
+    except ValueError:
+        pass
+    raise BadValue(f'{quote(f"#!{line}")} must name an interpreter, as "#!/usr/bin/env python3" does')
+
+
+def steps(part: Part, environment: dict[str, str], listener: Listener) -> Iterator[Command]:
+    def look_up(mention: re.Match[str]) -> str:
+        if mention[1] not in environment:
+            listener.notice(f"warning: {mention[0]} is not set, so it is empty")
+        return environment.get(mention[1], "")
+
+    def fill(text: str) -> str:
+        return re.sub(r"\{\{env:([^{}]+)\}\}", look_up, text)
+
+    for step in part.task.steps:
+        environment |= {name: fill(text) for name, text in step.variables.items()}
+        for line in map(fill, step.lines):
+            if step.kind == "print":
+                listener.output(os.fsencode(f"{line}\n"))
+            elif words := [word for word in line.split(" ") if word]:
+                yield Command(words, environment, None, line)

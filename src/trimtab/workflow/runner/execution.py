@@ -1,0 +1,65 @@
+"""Runs a part's commands in turn, and says how they ended."""
+
+import errno
+import signal
+from collections.abc import Iterable
+
+from trimtab.workflow.records import Outcome
+from trimtab.workflow.runner.commands import Command
+from trimtab.workflow.runner.masking import Masker
+from trimtab.workflow.runner.processes import Processes, TimedOut
+from trimtab.workflow.runner.site import Listener, Stop, Stopped
+from trimtab.workflow.spec import values
+from trimtab.workflow.spec.model import Task
+from trimtab.workflow.spec.problems import quote
+
+
+def execute(
+    task: Task, commands: Iterable[Command], marker: str, masker: Masker, listener: Listener, stop: Stop
+) -> Outcome:
+    def pass_on(data: bytes) -> None:
+        if masked := masker.feed(data):
+            listener.output(masked)
+
+    processes = Processes(marker, task.timeout, task.grace, stop, pass_on)
+    try:
+        with processes:
+            for command in commands:
+                try:
+                    process = processes.start(
+                        command.words, command.folder, command.environment, command.last
+                    )
+                except OSError as error:
+                    return _not_started(command, error)
+                listener.spawned(process, command.shown)
+                if code := processes.wait():
+                    return Outcome(state="failed", exit_code=_as_shells_do(code), reason=_describe(code))
+        return Outcome(state="succeeded", exit_code=0)
+    except Stopped:
+        return Outcome(state="cancelled", exit_code=_as_shells_do(processes.exit_code))
+    except TimedOut:
+        reason = f"timed out after {task.timeout:g}s"
+        return Outcome(state="failed", exit_code=_as_shells_do(processes.exit_code), reason=reason)
+    finally:
+        if rest := masker.flush():
+            listener.output(rest)
+
+
+def _not_started(command: Command, error: OSError) -> Outcome:
+    if error.errno == errno.E2BIG:
+        reason = f"its variables are too large together. Read results from ${values.UPSTREAM}"
+    else:
+        reason = f"cannot start {quote(command.words[0])}: {error.strerror}"
+    return Outcome(state="failed", exit_code=127 if error.errno == errno.ENOENT else 126, reason=reason)
+
+
+def _as_shells_do(code: int | None) -> int | None:
+    return 128 - code if code and code < 0 else code
+
+
+def _describe(code: int) -> str:
+    names = {number.value: number.name for number in signal.Signals}
+    hint = ", which often means out of memory" if code in (-9, 137) else ""
+    if code < 0:
+        return f"killed by {names.get(-code, f'signal {-code}')}{hint}"
+    return f"exit code {code}" + (f" ({names[code - 128]}{hint})" if code - 128 in names else "")

@@ -1,0 +1,52 @@
+"""Lists the files that a part's inputs name, in a folder or among stored outputs."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from trimtab.workflow.records import Artifact
+from trimtab.workflow.spec import folder, paths
+from trimtab.workflow.spec.paths import Location
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tree import FOLDER, Tree, join
+
+_NEVER_READ = frozenset((paths.STATE_FOLDER, ".git", "__pycache__"))
+
+
+class Unread:
+    """The paths that do not count as a task's inputs, wherever they lie: its outputs and its volumes."""
+
+    def __init__(self, roots: Collection[str]) -> None:
+        self._roots = roots
+
+    def __call__(self, path: str) -> bool:
+        return not _NEVER_READ.isdisjoint(path.split("/")) or paths.holder(path, self._roots) is not None
+
+    @cached_property
+    def parents(self) -> set[str]:
+        return {parent for root in self._roots for parent in paths.lineage(root)}
+
+
+def in_folder(scanner: Scanner, location: Location, skip: Callable[[str], bool]) -> Tree:
+    tree: Tree = {}
+    for path in folder.find(Path(scanner.root), location):
+        top = "" if path == "." else path
+        # A file that is named outright counts even in .git, as .git/HEAD may.
+        if top not in tree and not (location.glob and skip(top)):
+            found = scanner.scan(top, follow=True, skip=None if skip(top) else skip)
+            tree |= {join(top, below): entry for below, entry in found.items()}
+    return tree
+
+
+def in_store(store: Store, location: Location, artifacts: Mapping[str, Artifact]) -> Tree:
+    tree: Tree = {}
+    for top, artifact in artifacts.items():
+        stored = store.tree_of(artifact)
+        exact = stored.get(location.path[len(top) + 1 :]) if location.path.startswith(f"{top}/") else None
+        if exact and exact.kind == "file":
+            tree[location.path] = exact
+            continue
+        tree |= {path: FOLDER for path in paths.lineage(top) if paths.names(location, path)}
+        tree |= {path: e for below, e in stored.items() if paths.names(location, path := join(top, below))}
+    return tree

@@ -1,0 +1,140 @@
+"""Works out a part's cache key from named parts, so that a miss can say which of them changed."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Mapping
+
+from trimtab.workflow.part import Part
+from trimtab.workflow.runner import inputs, sources
+from trimtab.workflow.runner.inputs import Unread
+from trimtab.workflow.runner.site import Site
+from trimtab.workflow.spec import paths, values
+from trimtab.workflow.spec.paths import Location
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.tree import Entry, Tree
+
+# An input with more files than this is one part of the key, not a part for each.
+_NAMED_FILES = 100
+
+
+class Key:
+    def __init__(
+        self,
+        part: Part,
+        site: Site,
+        scanner: Scanner,
+        unread: Unread,
+        variables: Mapping[str, str],
+        list_input: Callable[[Location], Tree] | None = None,
+    ) -> None:
+        self._part, self._scanner, self._unread = part, scanner, unread
+        self._list_input = list_input or (lambda location: inputs.in_folder(scanner, location, unread))
+        task = part.task
+        self.uncached = why_uncached(part)
+        self._files, declared = self._read_inputs(strict=True)
+        # Edited code may go on from a checkpoint. Other values or other data may not.
+        data = {label: content for label, content in self._files.items() if not label.endswith(sources.CODE)}
+        self.checkpoint = _digest([part.name, part.values, data])[:32]
+        search = sources.Search(site.root, variables, unread)
+        search.run(task.scripts, declared)
+        self.code = search.files
+        if self.uncached:
+            # Only a resume asks about such a task. Data that it names may be huge, or its own log.
+            self._named = {path for path in search.files - declared if path.endswith(sources.CODE)}
+        else:
+            self._named = (search.files | {p for p in site.sources.lock_files if not unread(p)}) - declared
+        self._files |= self._read_named()
+        needs = task.needs if self.uncached else task.follows
+        parts: dict[str, object] = {
+            "its script": [task.scripts, task.renamed, [(s.kind, s.lines, s.variables) for s in task.steps]],
+            "its list of outputs": sorted(output.path for output in part.outputs),
+            "the platform": site.platform,
+            **{f"pod patch {number}": patch for number, patch in enumerate(task.pod, 1)},
+            **{f"secret {name}": source for name, source in task.secrets.items()},
+            **{f"${name}": value for name, value in part.values.items()},
+            **{f"env {name}": text for name, text in task.env.items()},
+            **{f"volume {path}": volume.version for path, volume in task.volumes.items()},
+            **{f"task {name}": part.needs[name].digest for name in needs if name in part.needs},
+        }
+        if search.reads_upstream or values.UPSTREAM in task.mentions:
+            parts[f"${values.UPSTREAM}"] = hashlib.sha256(part.upstream).hexdigest()
+        self._parts = {label: _digest(value) for label, value in parts.items()}
+        self.fingerprint = self.digest = _digest([self._parts, self._files])
+        if values.ATTEMPT in task.mentions:
+            self._parts[f"${values.ATTEMPT}"] = _digest(part.attempt)
+            self.digest = _digest([self._parts, self._files])
+
+    def _read_inputs(self, strict: bool) -> tuple[dict[str, str], set[str]]:
+        files: dict[str, str] = {}
+        declared: set[str] = set()
+        for location in self._part.inputs:
+            if paths.holder(location.path, self._part.task.volumes):
+                continue
+            tree = self._list_input(location)
+            if strict and not tree and location.path not in self._part.optional:
+                verb = "matches nothing" if location.glob else "does not exist"
+                raise BadValue(f"input {quote(location.path)} {verb}")
+            declared.update(tree)
+            contents = {
+                path: _content(entry)
+                for path, entry in tree.items()
+                if entry.kind != "folder" or path not in self._unread.parents
+            }
+            files |= contents if len(contents) <= _NAMED_FILES else {f"{location.path}/": _digest(contents)}
+        return files, declared
+
+    def _read_named(self) -> dict[str, str]:
+        trees = {path: self._scanner.scan(path, follow=True) for path in self._named}
+        return {path: _content(tree[""]) for path, tree in trees.items() if tree}
+
+    def changed_since(self) -> list[str]:
+        """The files that are no longer as they were when the key was made."""
+        return _differences(self._files, self._read_inputs(strict=False)[0] | self._read_named())
+
+    def summary(self) -> dict[str, str]:
+        """Enough of each part to tell later whether it changed."""
+        files = {path: content[-12:] for path, content in self._files.items()}
+        return files | {label: digest[:12] for label, digest in self._parts.items()}
+
+    def explain_miss(self, last: Mapping[str, str] | None) -> str:
+        if last is None:
+            return "no earlier result"
+        changed = _differences(last, self.summary())
+        return f"{listed(changed)} changed" if changed else "its earlier result is not in this store"
+
+
+def why_uncached(part: Part) -> str | None:
+    task = part.task
+    if not task.cache:
+        return '"cache" is false'
+    if task.inputs is None:
+        return 'it declares no "inputs"'
+    if path := next((path for path, volume in task.volumes.items() if volume.version is None), None):
+        return f'volume {path} has no "version"'
+    if name := next((n for n in task.follows if n in part.needs and not part.needs[n].cached), None):
+        return f"it needs {name}, which is not cached"
+    return None
+
+
+def listed(labels: Collection[str]) -> str:
+    shown = [label if label.isprintable() else quote(label) for label in list(labels)[:3]]
+    shown += [f"{len(labels) - 3} more"] if len(labels) > 3 else []
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    return sorted(label for label in old.keys() | new.keys() if old.get(label) != new.get(label))
+
+
+def _content(entry: Entry) -> str:
+    """Of a file's mode only the exec bit counts, since the rest differs between checkouts."""
+    return f"{entry.kind} {entry.content}{'x' if entry.kind == 'file' and entry.mode & 0o100 else ''}"
+
+
+_encode = json.JSONEncoder(sort_keys=True).encode
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(_encode(value).encode()).hexdigest()

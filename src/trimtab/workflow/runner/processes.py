@@ -1,0 +1,145 @@
+"""Runs an attempt's commands, passes on their output, and leaves none of their processes behind."""
+
+import os
+import select
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
+
+from trimtab.workflow.runner.family import Family, has_members
+from trimtab.workflow.runner.site import Stop, Stopped
+from trimtab.workflow.spec import values
+
+_TICK = 0.05
+# A child such as `tee` may still be writing when its shell ends. One that lingers longer was left behind.
+_LINGER = 0.5
+_LEFTOVER_GRACE = 2.0
+
+
+class TimedOut(Exception):
+    pass
+
+
+class Processes:
+    """All commands share one pipe, so what an earlier one left running may serve a later one."""
+
+    def __init__(
+        self, marker: str, timeout: float | None, grace: float, stop: Stop, output: Callable[[bytes], None]
+    ) -> None:
+        """`marker` is the attempt's $TRIMTAB_RESULTS, by which a process that left its session is known."""
+        self._grace, self._stop, self._output = grace, stop, output
+        self._deadline = time.monotonic() + (timeout or float("inf"))
+        self._sessions: list[int] = []
+        self._family = Family(self._sessions, values.RESULTS, marker)
+        self._leader: subprocess.Popen[bytes] | None = None
+        self._reader, writer = os.pipe()
+        self._writer: int | None = writer
+        self._poll = select.poll()
+        self._poll.register(self._reader, select.POLLIN)
+        self._open = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        try:
+            self._close_writer()
+            if error and self._sessions:
+                self._end_all(self._grace)
+            elif not self._wait(self._all_ended, _LINGER):
+                self._end_all(min(self._grace, _LEFTOVER_GRACE))
+        finally:
+            os.close(self._reader)
+
+    @property
+    def exit_code(self) -> int | None:
+        """The last command's. It is negative for a signal."""
+        return self._leader.returncode if self._leader else None
+
+    def start(
+        self, command: Sequence[str], folder: str | None, environment: Mapping[str, str], last: bool
+    ) -> int:
+        self._interrupt()
+        # A number that no process holds any more may be given to a stranger.
+        self._sessions[:] = filter(has_members, self._sessions)
+        self._leader = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=self._writer,
+            stderr=self._writer,
+            start_new_session=True,
+        )
+        self._sessions.append(self._leader.pid)
+        if last:
+            self._close_writer()
+        return self._leader.pid
+
+    def wait(self) -> int:
+        assert self._leader
+        while not self._wait(self._leader_ended, _TICK):
+            self._interrupt()
+        self._drain()
+        return self._leader.returncode
+
+    def _interrupt(self) -> None:
+        if self._stop.asked:
+            raise Stopped
+        if time.monotonic() > self._deadline:
+            raise TimedOut
+
+    def _close_writer(self) -> None:
+        if self._writer is not None:
+            os.close(self._writer)
+            self._writer = None
+
+    def _leader_ended(self) -> bool:
+        return self._leader is None or self._leader.poll() is not None
+
+    def _all_ended(self) -> bool:
+        return not self._open and not any(map(has_members, self._sessions))
+
+    def _wait(self, until: Callable[[], bool], seconds: float) -> bool:
+        """Passes on output until the condition holds or the time is up."""
+        end, pause = time.monotonic() + seconds, 0.0001
+        while not until():
+            left = end - time.monotonic()
+            if left <= 0:
+                return False
+            if self._open and self._writer is None:
+                # The pipe closes when the command ends, so there is no need to look often.
+                self._read(min(left, _TICK))
+                continue
+            if self._open:
+                self._read(min(pause, left))
+            else:
+                time.sleep(min(pause, left))
+            pause = min(pause * 2, _TICK)
+        return True
+
+    def _read(self, seconds: float) -> bool:
+        if not self._poll.poll(seconds * 1000):
+            return False
+        if data := os.read(self._reader, 2**16):
+            self._output(data)
+        self._open = bool(data)
+        return self._open
+
+    def _drain(self) -> None:
+        """Reads what is in the pipe, but does not keep up with a writer that never stops."""
+        for _ in range(32):
+            if not (self._open and self._read(0)):
+                break
+
+    def _end_all(self, grace: float) -> None:
+        self._family.terminate()
+        end = time.monotonic() + grace
+        while time.monotonic() < end and not self._stop.forced:
+            if self._leader_ended() and not self._family.members():
+                break
+            self._wait(lambda: False, _TICK)
+        self._family.kill()
+        self._wait(self._leader_ended, 5)
+        self._drain()

@@ -1,0 +1,81 @@
+"""Resolves what a task instance mentions, from the run's values and the tasks that have ended."""
+
+import contextlib
+from collections.abc import Mapping
+
+import msgspec
+
+from trimtab.workflow.group import Group
+from trimtab.workflow.part import Part
+from trimtab.workflow.records import Record, State
+from trimtab.workflow.spec import paths, values
+from trimtab.workflow.spec.values import BadValue
+
+
+class Scope(dict[str, str]):
+    """Starts as the instance's matrix values, and gains each value that is looked up."""
+
+    def __init__(
+        self, matrix: Mapping[str, str], run: Mapping[str, str], groups: Mapping[str, Group]
+    ) -> None:
+        super().__init__(matrix)
+        self._run, self._groups = run, groups
+
+    def __missing__(self, name: str) -> str:
+        task, _, result = name.partition(".")
+        if not result:
+            value = self._run[name]
+        elif result == "state":
+            value = self._groups[task].state if task in self._groups else "skipped"
+        else:
+            value = self._groups[task].result(result)
+        self[name] = value
+        return value
+
+    def part(self, group: Group, record: Record) -> Part:
+        task = group.task
+        mentioned = dict(self) | {
+            name: self[name] for name in task.mentions if name not in values.PER_ATTEMPT
+        }
+        for name in values.mentions(task.when or ""):
+            # A condition may stop early, before a value that is missing.
+            with contextlib.suppress(BadValue, KeyError):
+                mentioned[name] = self[name]
+        for name, value in mentioned.items():
+            if name.endswith(".state") and value == "cached":
+                mentioned[name] = _as_tasks_see("cached")
+        needs = [self._groups[name] for name in task.needs if name in self._groups]
+        group.upstream = group.upstream or _upstream(needs)
+        part = Part(
+            run=self._run[values.RUN],
+            scheduled_time=self._run[values.SCHEDULED_TIME],
+            name=record.name,
+            task=task,
+            attempt=record.attempts + 1,
+            values=mentioned,
+            inputs=tuple(paths.locate_input(file, mentioned) for file in task.inputs or ()),
+            outputs=tuple(paths.locate_output(file, mentioned) for file in task.outputs),
+            needs={need.task.name: need.stamp for need in needs},
+            upstream=msgspec.Raw(group.upstream),
+            approved=group.approved,
+        )
+        for location in part.inputs:
+            for maker in map(self._groups.get, location.made_by):
+                part.artifacts |= maker.outputs_for(location) if maker else {}
+                part.optional += () if maker and maker.made_everything else (location.path,)
+        return part
+
+
+def _as_tasks_see(state: State) -> State:
+    """A task that could tell these apart would do something else whenever the cache is warm."""
+    return "succeeded" if state == "cached" else state
+
+
+def _upstream(needs: list[Group]) -> bytes:
+    return msgspec.json.encode(
+        {
+            name: {"task": r.task, "state": _as_tasks_see(r.state), "matrix": r.matrix, "results": r.results}
+            for need in needs
+            for name, r in need.records.items()
+        }
+    )

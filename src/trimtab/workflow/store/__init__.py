@@ -1,0 +1,1 @@
+"""Artifacts, the cache and logs, kept by content in a folder or a bucket."""

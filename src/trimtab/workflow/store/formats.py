@@ -1,0 +1,28 @@
+"""Marks a place with the version of its format, and refuses one that a later release wrote."""
+
+import msgspec
+
+from trimtab.workflow.store.backend import Backend, StoreError
+
+MARKER = "trimtab.json"
+
+
+class Marker(msgspec.Struct):
+    format: int
+
+
+def check(backend: Backend, folder: str, label: str, version: int, *, create: bool) -> None:
+    name = f"{folder}/{MARKER}" if folder else MARKER
+    try:
+        found = msgspec.json.decode(b"".join(backend.read(name)), type=Marker).format
+    except FileNotFoundError:
+        if create:
+            data = msgspec.json.encode(Marker(version))
+            backend.write(name, len(data), [data])
+        return
+    except msgspec.DecodeError:
+        raise StoreError(f"{label}/{MARKER} is damaged. Delete that file, and run again.") from None
+    if found > version:
+        raise StoreError(
+            f"{label} has format {found}, and this trimtab reads up to {version}. Upgrade trimtab."
+        )

@@ -1,0 +1,73 @@
+"""Reads what a folder holds, hashing only the files that changed since they were last hashed."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable
+
+from trimtab.workflow.store import disk
+from trimtab.workflow.store.backend import CHUNK, Meter, StoreError, unmetered
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.tree import Entry, Tree, join
+
+
+class Scanner:
+    def __init__(self, root: str, digests: Ledger, meter: Meter = unmetered) -> None:
+        self.root, self.meter, self._digests = root, meter, digests
+
+    def scan(self, top: str, *, follow: bool = False, skip: Callable[[str], bool] | None = None) -> Tree:
+        """The tree at `top`, empty if there is none. With `follow`, a link counts as what it leads to."""
+        tree: Tree = {}
+        pending: list[tuple[str, tuple[tuple[int, int], ...]]] = [("", ())]
+        while pending:
+            below, above = pending.pop()
+            path = join(top, below)
+            full = f"{self.root}/{path}"
+            try:
+                status = os.lstat(full)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            if follow and stat.S_ISLNK(status.st_mode) and os.path.exists(full):
+                target = os.stat(full)
+                status = status if (target.st_dev, target.st_ino) in above else target
+            mode = status.st_mode & 0o777
+            if stat.S_ISREG(status.st_mode):
+                tree[below] = Entry("file", mode, status.st_size, self._digest(path, status))
+            elif stat.S_ISLNK(status.st_mode):
+                tree[below] = Entry("link", content=os.readlink(full))
+            elif stat.S_ISDIR(status.st_mode):
+                tree[below] = Entry("folder", mode)
+                above = (*above, (status.st_dev, status.st_ino))
+                names = (name for name in os.listdir(full) if not (skip and skip(join(path, name))))
+                pending += [(join(below, name), above) for name in names]
+            elif not below:
+                raise StoreError(f"{path} is a pipe, a socket or a device. Name a file or a folder.")
+        return tree
+
+    def _digest(self, path: str, status: os.stat_result) -> str:
+        known = self._digests.items.get(path)
+        if known and known[0] == disk.signature(status):
+            digest: str = known[1]
+            return digest
+        settled = _settle(status)
+        hasher = hashlib.sha256()
+        for chunk in self.meter(path, status.st_size, disk.read_chunks(f"{self.root}/{path}")):
+            hasher.update(chunk)
+        if settled:
+            self._digests.set(path, [disk.signature(status), hasher.hexdigest()])
+        return hasher.hexdigest()
+
+    def wrote(self, path: str, entry: Entry) -> None:
+        """Saves hashing a large file whose content was checked as it was written."""
+        if entry.size > CHUNK and _settle(status := os.stat(f"{self.root}/{path}")):
+            self._digests.set(path, [disk.signature(status), entry.content])
+
+
+def _settle(status: os.stat_result) -> bool:
+    """Whether any later edit will show in the signature. It waits if hashing again would take longer."""
+    wait = disk.unsettled(status)
+    if 0 < wait < min(status.st_size / 2**28, 2.0):
+        time.sleep(wait)
+        return True
+    return not wait

@@ -1,0 +1,133 @@
+"""The store's layout: blobs by digest, cache entries by key, and logs by run."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+
+import msgspec
+
+from trimtab.workflow.records import Artifact, Results
+from trimtab.workflow.store import formats, tree
+from trimtab.workflow.store.backend import Backend, Meter, StoreError, open_url
+from trimtab.workflow.store.disk import read_chunks
+from trimtab.workflow.store.tree import Damaged, Entry, Tree
+
+FORMAT = 1
+
+
+class CacheEntry(msgspec.Struct):
+    run: str
+    outputs: dict[str, Artifact]
+    results: Results
+
+
+class Store:
+    def __init__(self, backend: Backend, top: str, label: str) -> None:
+        self.backend, self.top, self.label = backend, top, label
+        self._manifest = functools.lru_cache(maxsize=16)(self._read_manifest)
+
+    @classmethod
+    def at(cls, url: str) -> "Store":
+        return cls(*open_url(url), url.rstrip("/"))
+
+    def check(self, *, create: bool) -> None:
+        """Fails now, before anything has run, if the store cannot be used."""
+        try:
+            formats.check(self.backend, self.top, self.label, FORMAT, create=create)
+        except OSError as error:
+            raise StoreError(f"cannot use the store {self.label}: {error.strerror}.") from None
+
+    def blob_name(self, digest: str) -> str:
+        if not tree.DIGEST.fullmatch(digest):
+            raise Damaged("the store names a file by something that is not a digest.")
+        return tree.join(self.top, f"blobs/{digest[:2]}/{digest}")
+
+    def entry_name(self, key: str) -> str:
+        return tree.join(self.top, f"cache/{key}.json")
+
+    def log_name(self, run: str, file: str) -> str:
+        return tree.join(self.top, f"logs/{run}/{file}")
+
+    def holds(self, digest: str, size: int) -> bool:
+        item = self.backend.stat(self.blob_name(digest))
+        return item is not None and item.size == size
+
+    def read(self, digest: str) -> Iterator[bytes]:
+        """The blob's chunks. If they are not what `digest` says, this raises after the last one."""
+        name = self.blob_name(digest)
+        try:
+            if not (yield from _hashing(self.backend.read(name), digest)):
+                # Otherwise it would count as held, and never be written again.
+                self.backend.delete(name)
+                raise Damaged(f"{self.label} held a damaged copy.")
+        except FileNotFoundError:
+            raise Damaged(f"{self.label} no longer holds it.") from None
+
+    def save(self, folder: str, top: str, entries: Tree, meter: Meter) -> Artifact:
+        """The manifest goes last, so one that is held vouches for its files."""
+        self.save_files(folder, top, entries, meter)
+        artifact, manifest = tree.describe(entries)
+        if manifest:
+            self.backend.write(self.blob_name(artifact.digest), len(manifest), [manifest])
+        return artifact
+
+    def save_files(self, folder: str, top: str, entries: Tree, meter: Meter) -> None:
+        def save_file(path: str, entry: Entry) -> None:
+            def chunks() -> Iterator[bytes]:
+                if not (yield from _hashing(read_chunks(os.path.join(folder, path)), entry.content)):
+                    raise StoreError(f"{path} changed while it was being stored.")
+
+            if not self.holds(entry.content, entry.size):
+                self.backend.write(
+                    self.blob_name(entry.content), entry.size, meter(path, entry.size, chunks())
+                )
+
+        self.each(
+            save_file, [(tree.join(top, p), entry) for p, entry in entries.items() if entry.kind == "file"]
+        )
+
+    def each(self, transfer: Callable[[str, Entry], None], files: Collection[tuple[str, Entry]]) -> None:
+        each_file(transfer, files, at_once=self.backend.remote)
+
+    def tree_of(self, artifact: Artifact) -> Tree:
+        if artifact.mode is None:
+            return self._manifest(artifact.digest)
+        return {"": Entry("file", artifact.mode & 0o777, artifact.size, artifact.digest)}
+
+    def _read_manifest(self, digest: str) -> Tree:
+        return tree.parse(b"".join(self.read(digest)))
+
+    def look_up(self, key: str) -> CacheEntry | None:
+        try:
+            return msgspec.json.decode(b"".join(self.backend.read(self.entry_name(key))), type=CacheEntry)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def remember(self, key: str, entry: CacheEntry) -> None:
+        data = msgspec.json.encode(entry)
+        self.backend.write(self.entry_name(key), len(data), [data])
+
+
+def each_file(
+    transfer: Callable[[str, Entry], None], files: Collection[tuple[str, Entry]], at_once: bool
+) -> None:
+    """Small files cross a network several at a time, since each one mostly waits."""
+    small = dict(file for file in files if file[1].size < 2**21) if at_once and len(files) > 1 else {}
+    if small:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(transfer, small, small.values()))
+    for path, entry in files:
+        if path not in small:
+            transfer(path, entry)
+
+
+def _hashing(chunks: Iterable[bytes], digest: str) -> Generator[bytes, None, bool]:
+    """Passes the chunks on, and returns whether they had that digest."""
+    hasher = hashlib.sha256()
+    for chunk in chunks:
+        hasher.update(chunk)
+        yield chunk
+    return hasher.hexdigest() == digest

@@ -1,0 +1,60 @@
+"""A file or a folder as a list of entries, and the manifest that stores that list."""
+
+import hashlib
+import json
+import re
+from typing import Literal, NamedTuple
+
+from trimtab.workflow.records import Artifact
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.store.backend import StoreError
+
+DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class Entry(NamedTuple):
+    kind: Literal["file", "folder", "link"]
+    mode: int = 0
+    size: int = 0
+    # A file's digest, or a link's target.
+    content: str = ""
+
+
+# By path from its top, which is "". Every folder has an entry.
+Tree = dict[str, Entry]
+FOLDER = Entry("folder", 0o755)
+
+
+class Damaged(StoreError):
+    """The store has lost something, or holds something other than it should."""
+
+
+def join(top: str, path: str) -> str:
+    return f"{top}/{path}" if top and path else top or path
+
+
+def describe(tree: Tree) -> tuple[Artifact, bytes | None]:
+    """The tree's artifact, and its manifest. A single file needs none."""
+    if (top := tree[""]).kind == "file":
+        return Artifact(top.content, top.size, top.mode), None
+    # The standard library's JSON, unlike msgspec, keeps names that are not UTF-8.
+    manifest = json.dumps([[path, *tree[path]] for path in sorted(tree)], separators=(",", ":")).encode()
+    return Artifact(
+        hashlib.sha256(manifest).hexdigest(), sum(entry.size for entry in tree.values())
+    ), manifest
+
+
+def parse(manifest: bytes) -> Tree:
+    try:
+        tree = {
+            path: Entry(kind, mode & 0o777, size + 0, text + "")
+            for path, kind, mode, size, text in json.loads(manifest)
+        }
+        tree[""]
+        for path in filter(None, tree):
+            parent = tree.get(path.rpartition("/")[0])
+            if not {"", ".", ".."}.isdisjoint(path.split("/")) or not parent or parent.kind != "folder":
+                raise Damaged(f"the entry {quote(path)} would land outside its folder, and is refused.")
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise Damaged("a manifest in the store cannot be read.") from None
+    return tree

@@ -1,0 +1,137 @@
+"""Fetches URL inputs and publishes URL outputs, skipping a transfer when both ends are as it left them."""
+
+import hashlib
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.store import disk
+from trimtab.workflow.store.backend import Item, StoreError, open_url
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import each_file
+from trimtab.workflow.store.tree import Entry, Tree, describe, join
+from trimtab.workflow.store.workspace import Workspace
+
+
+class Remote(NamedTuple):
+    """What is at a URL. Items go by their path below it, which is "" for a single file."""
+
+    items: dict[str, Item]
+    read: Callable[[str], Iterator[bytes]]
+
+    @property
+    def version(self) -> str | None:
+        versions = sorted((path, item.version or "") for path, item in self.items.items())
+        return _hash(versions) if versions and all(version for _, version in versions) else None
+
+
+class Urls:
+    def __init__(self, transfers: Ledger) -> None:
+        self._transfers = transfers
+        self._locks: dict[str, threading.Lock] = {}
+        self._sources: dict[str, str] = {}
+        self._fetched: set[str] = set()
+
+    def is_current(self, scanner: Scanner, path: str, url: str) -> bool:
+        return self._unchanged(f"fetch {path}", url, _inspect(url), scanner.scan(path))
+
+    def fetch(self, workspace: Workspace, path: str, url: str) -> None:
+        """Each path is fetched once in a run, so that it does not change under a task that is reading it."""
+        with self._locks.setdefault(path, threading.Lock()):
+            if self._sources.setdefault(path, url) != url:
+                raise StoreError(f"{quote(path)} is fetched from two URLs. Give each a path of its own.")
+            if path not in self._fetched:
+                self._fetch(workspace, path, url)
+                self._fetched.add(path)
+
+    def _fetch(self, workspace: Workspace, path: str, url: str) -> None:
+        full, remote, scanner = workspace.full_path(path), _inspect(url), workspace.scanner
+        if not remote.items:
+            raise StoreError(f"cannot fetch {url}: there is nothing at that URL.")
+        if self._unchanged(f"fetch {path}", url, remote, scanner.scan(path)):
+            return
+        staged = f"{workspace.scratch}/{os.urandom(8).hex()}"
+
+        def download(below: str, entry: Entry) -> None:
+            chunks = scanner.meter(join(path, below), entry.size, remote.read(remote.items[below].name))
+            mode = os.stat(remote.items[below].name).st_mode & 0o777 if url.startswith("file:") else None
+            disk.write_whole(join(staged, below), chunks, mode)
+
+        def disposable(found: Tree) -> bool:
+            last = self._transfers.items.get(f"fetch {path}")
+            if last and last[1] == _content(found):
+                return True
+            return _content(
+                Scanner(os.path.dirname(staged), Ledger()).scan(os.path.basename(staged))
+            ) == _content(found)
+
+        try:
+            each_file(
+                download,
+                [(below, Entry("file", size=item.size)) for below, item in remote.items.items()],
+                True,
+            )
+            workspace.clear(path, disposable)
+            os.makedirs(os.path.dirname(full), exist_ok=True)
+            shutil.move(staged, full)
+        finally:
+            disk.remove(staged)
+        self._transfers.set(f"fetch {path}", [_hash((url, remote.version)), _content(scanner.scan(path))])
+
+    def publish(self, scanner: Scanner, path: str, url: str) -> None:
+        """Links are published as what they lead to. Nothing at the URL is deleted."""
+        tree = scanner.scan(path, follow=True)
+        if url.endswith("/") and tree and tree[""].kind == "file":
+            url += os.path.basename(path)
+        label = f"publish {path}"
+        if label in self._transfers.items and self._unchanged(label, url, _inspect(url), tree):
+            return
+        backend, top = open_url(url)
+
+        def upload(below: str, entry: Entry) -> None:
+            source = join(path, below)
+            chunks = scanner.meter(source, entry.size, disk.read_chunks(f"{scanner.root}/{source}"))
+            if backend.remote:
+                backend.write(join(top, below), entry.size, chunks)
+            else:
+                disk.write_whole(join(top, below), chunks, entry.mode)
+
+        each_file(upload, [(below, e) for below, e in tree.items() if e.kind == "file"], backend.remote)
+        try:
+            self._transfers.set(label, [_hash((url, _inspect(url).version)), _content(tree)])
+        except StoreError:
+            # Credentials that may write and not read are enough to publish.
+            self._transfers.set(label, None)
+
+    def _unchanged(self, label: str, url: str, remote: Remote, found: Tree) -> bool:
+        last = self._transfers.items.get(label)
+        return bool(remote.version and found) and last == [_hash((url, remote.version)), _content(found)]
+
+
+def _inspect(url: str) -> Remote:
+    if url.startswith(("http://", "https://")):
+        from trimtab.workflow.store import web
+
+        return Remote({"": web.stat(url)}, web.read)
+    backend, top = open_url(url)
+    if not url.endswith("/") and (item := backend.stat(top)):
+        return Remote({"": item}, backend.read)
+    # Some tools mark a folder with an empty object of its name.
+    items = {item.name[len(top) :].lstrip("/"): item for item in backend.list(top) if item.name != top}
+    folders = {path[:end] for path in items for end, letter in enumerate(path) if letter == "/"}
+    for path in items:
+        if ".." in path.split("/"):
+            raise StoreError(f"{quote(path)} at {url} would land outside its folder, and is refused.")
+    return Remote({path: item for path, item in items.items() if path not in folders}, backend.read)
+
+
+def _content(tree: Tree) -> str:
+    return describe(tree)[0].digest if tree else ""
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
