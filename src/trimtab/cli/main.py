@@ -43,6 +43,9 @@ def main() -> None:
     if sys.platform == "win32":
         print(WINDOWS, file=sys.stderr)
         sys.exit(2)
+    if sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
+        # A workflow is UTF-8, and its names and values must reach tasks as such in any locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     try:
         sys.exit(trimtab.main(prog_name="trimtab", standalone_mode=False))
     except click.ClickException as error:

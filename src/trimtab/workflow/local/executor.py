@@ -143,10 +143,14 @@ class Executor(Struct, kw_only=True):
             self.planner.finish(part, outcome, time.time())
 
         def work() -> None:
-            outcome = Outcome(state="failed", reason="trimtab has a bug: please report the trace above")
             try:
                 outcome = self.worker.run(attempt, reporter, leftovers)
-            finally:
-                self._events.put(lambda: finish(outcome))
+            except Exception:
+                import traceback
+
+                # The other tasks' work should not be lost to it.
+                traceback.print_exc()
+                outcome = Outcome(state="failed", reason="trimtab has a bug: please report the trace above")
+            self._events.put(lambda: finish(outcome))
 
         threading.Thread(target=work, daemon=True).start()

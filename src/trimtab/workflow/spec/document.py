@@ -83,8 +83,14 @@ def _end_of(text: str) -> Place:
 def _hint(error: yaml.MarkedYAMLError, place: Place, lines: list[str]) -> str:
     line = lines[place.line - 1] if place.line <= len(lines) else ""
     indent = line[: len(line) - len(line.lstrip())]
+    if "nesting" in (error.problem or ""):
+        return f" The limit is {limits.NESTING} levels."
     if indent.strip(" "):
         return " Indent with plain spaces, not tabs or no-break spaces."
+    if any(":\xa0" in near for near in lines[max(0, place.line - 2) : place.line]):
+        return ' A no-break space follows a ":" here or on the line above. Type a plain space.'
+    if line.startswith("```"):
+        return " Remove the ``` lines, which are Markdown."
     if "flow" in (error.context or "") and "${" in line:
         return ' Inside [...] or {...}, put quotes around text that holds "${".'
     if "mapping values" in (error.problem or ""):

@@ -1,6 +1,7 @@
 """Reads a workflow file, and reports all of its mistakes at once."""
 
 import os
+import re
 from collections.abc import Collection
 from collections.abc import Mapping as Values
 from pathlib import Path
@@ -84,7 +85,7 @@ def _read_workflow(
     # As in Compose files, keys that start with "x-" are a place to keep anchors.
     fields.mapping(root, "a workflow", [*KEYS, *(key for key in given if key.startswith("x-"))])
     own_name = fields.scalar(given.get("name"), '"name"')
-    if own_name and not (own_name.text.strip() and own_name.text.isprintable()):
+    if own_name and re.search(r"[\x00-\x1f]", own_name.text.strip()):
         problems.error(own_name.place, '"name" must be one line of text.')
     params = _read_params(fields, root, overrides, to_run)
     drafts = _read_tasks(fields, root, params)
@@ -93,7 +94,7 @@ def _read_workflow(
     files = Files(drafts, params, problems)
     files.link()
     workflow = Workflow(
-        name=own_name.text if own_name else name,
+        name=(own_name and own_name.text.strip()) or name,
         tasks=graph.order(drafts, problems),
         params={param: value for param, value in params.items() if value != UNKNOWN},
         schedule=cluster_keys.read_schedule(fields, given["schedule"]) if "schedule" in given else None,

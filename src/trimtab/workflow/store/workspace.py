@@ -60,7 +60,8 @@ class Workspace:
         self.full_path(path)
         try:
             wanted = self.store.tree_of(artifact)
-            self._remove(path, found, wanted)
+            if found:
+                self._remove(path, found, wanted)
             self.write(path, wanted, found)
         except Damaged as error:
             raise Damaged(f"cannot restore {path}: {error}") from None

@@ -1,0 +1,140 @@
+import subprocess
+import sys
+
+import pytest
+from support.project import eventually
+
+TWO = """
+    name: two
+    params: {p: 1}
+    tasks:
+      make: {run: echo "making $p"; echo $p > out, inputs: [], outputs: [out]}
+      end: {matrix: {n: 2}, run: echo "using $n", inputs: [out], when: $p > 0}
+"""
+
+
+def test_history_is_read_by_run_and_by_task_from_any_folder(project, tmp_path):
+    project.workflow(TWO)
+    first, second = (project.run("-p", f"p={p}").json for p in (1, 2))
+    runs = project.trimtab("runs", "--json", "-C", project.root, cwd=tmp_path).json["runs"]
+    assert [(run["run"], run["params"]) for run in runs] == [
+        (second["run"], {"p": "2"}),
+        (first["run"], {"p": "1"}),
+    ]
+    assert first["run"] in project.trimtab("runs").out
+    assert project.trimtab("status", "--json").json == second
+    assert "end[n=1]  succeeded" in project.trimtab("status", first["run"]).out
+    assert project.trimtab("logs", "make").out == "making 2\n"
+    assert project.trimtab("logs", first["run"], "end").out == "end[n=0] | using 0\nend[n=1] | using 1\n"
+    assert project.trimtab("logs", "end[n=1]").out == "using 1\n"
+    assert project.trimtab("outputs", "--json").json["outputs"][0]["path"] == "out"
+    assert "old/out" in project.trimtab("outputs", first["run"], "--to", "old").out
+    assert (project.read("old/out"), project.read("out")) == ("1\n", "2\n")
+
+
+def test_a_cached_task_shows_the_log_of_the_run_that_made_it(project):
+    project.workflow(TWO)
+    first = project.run().json["run"]
+    project.run()
+    logs = project.trimtab("logs", "make")
+    assert logs.out == "making 1\n" and first in logs.err
+
+
+def test_logs_can_be_followed(project):
+    project.workflow(
+        "tasks: {t: {run: 'echo one; echo > ready; until [ -e go ]; do sleep .02; done; echo two'}}"
+    )
+    run = project.start("run")
+    project.wait_for("ready")
+    logs = project.start("logs", "-f")
+    eventually(lambda: logs.so_far().out == "t | one\n")
+    (project / "go").touch()
+    run.finish()
+    assert logs.finish().out == "t | one\nt | two\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["status", "two-zzzzz"], 'no run "two-zzzzz"'),
+        (["status", "../.."], "no run"),
+        (["logs", "mak"], 'Did you mean "make"?'),
+        (["approve"], "not running"),
+        (["run", "--resume", "nothing"], 'no run "nothing"'),
+        (["run", "-p", "p"], "name=value"),
+        (["run", "-j", "0"], "range"),
+        (["gc", "--older-than", "3"], "with a unit"),
+        (["status", "-C", "/"], "no runs"),
+    ],
+)
+def test_a_wrong_word_is_bad_input(project, words, message):
+    project.workflow(TWO)
+    project.run()
+    assert message in project.trimtab(*words, code=2).err
+
+
+def test_gc_keeps_what_kept_runs_need_and_frees_the_rest(project):
+    project.workflow(TWO)
+    runs = [project.run("-p", f"p={p}").json["run"] for p in (1, 2, 1)]
+    assert "Removed 0 runs" in project.trimtab("gc").out + project.trimtab("gc", "--older-than", "1h").out
+    assert runs[1] in project.trimtab("gc", "--keep", "1", "--dry-run").out
+    assert len(project.trimtab("runs", "--json").json["runs"]) == 3
+    project.trimtab("gc", "--keep", "1")
+    assert [run["run"] for run in project.trimtab("runs", "--json").json["runs"]] == runs[2:]
+    assert [blob.read_text() for blob in project.root.glob(".trimtab/store/blobs/*/*")] == ["1\n"]
+    (project / "out").unlink()
+    assert set(project.run().states.values()) == {"cached"}
+    assert set(project.run("-p", "p=2").states.values()) == {"succeeded"}
+
+
+def test_graph(project):
+    project.workflow(TWO)
+    assert project.trimtab("graph").out == "make\nend[n] <- make  (when $p > 0)\n"
+    assert (
+        project.trimtab("graph", "--mermaid").out
+        == 'flowchart LR\n  t0["make"]\n  t1["end[n]"]\n  t0 -.-> t1\n'
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("sta", "status"), ("run --only ma", "make"), ("run -p ''", "p="), ("status tw", "two-")],
+)
+def test_bash_completes_commands_tasks_params_and_runs(project, typed, offered):
+    project.workflow(TWO)
+    project.run()
+    script = f"""
+        eval "$(trimtab completion bash)"
+        COMP_WORDS=(trimtab {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+        _trimtab_completion trimtab; echo "${{COMPREPLY[@]}}"
+    """
+    out = subprocess.check_output(
+        ["bash", "-c", script], cwd=project.root, env=project.environment, text=True
+    )
+    assert out.startswith(offered)
+
+
+def test_version(project):
+    assert project.trimtab("version").out == project.trimtab("--version").out != ""
+
+
+def test_windows_is_pointed_to_wsl():
+    script = "import sys; from trimtab.cli.main import main; sys.platform = 'win32'; main()"
+    result = subprocess.run([sys.executable, "-c", script, "run"], capture_output=True, text=True)
+    assert result.returncode == 2 and "WSL" in result.stderr
+
+
+def test_a_local_run_loads_nothing_heavy(project):
+    project.workflow(TWO)
+    project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
+    loaded = {line.rpartition("|")[2].strip() for line in project.run().err.splitlines()}
+    assert "trimtab.workflow.planner" in loaded
+    assert not loaded & {
+        "aiohttp",
+        "asyncio",
+        "pydantic",
+        "rich",
+        "obstore",
+        "trimtab.kube",
+        "trimtab.operator",
+    }

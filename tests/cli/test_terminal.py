@@ -1,0 +1,96 @@
+import contextlib
+import os
+import pty
+import subprocess
+import threading
+
+import pyte
+import pytest
+from support.project import TRIMTAB, eventually
+
+
+class Terminal:
+    """trimtab on a pseudo-terminal, and the screen that a user would see."""
+
+    def __init__(self, project, *words):
+        self._master, slave = pty.openpty()
+        self._screen = pyte.Screen(120, 50)
+        self._lock = threading.Lock()
+        self.process = subprocess.Popen(
+            [*TRIMTAB, *words],
+            cwd=project.root,
+            env=project.environment | {"TERM": "xterm", "COLUMNS": "120", "LINES": "50"},
+            preexec_fn=lambda: os.login_tty(slave),
+            pass_fds=[slave],
+        )
+        os.close(slave)
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        stream = pyte.ByteStream(self._screen)
+        with contextlib.suppress(OSError):
+            while data := os.read(self._master, 65536):
+                with self._lock:
+                    stream.feed(data)
+
+    @property
+    def text(self):
+        with self._lock:
+            return "\n".join(" ".join(line.split()) for line in self._screen.display)
+
+    def expect(self, words):
+        eventually(lambda: words in self.text)
+
+    def type(self, keys):
+        os.write(self._master, keys)
+
+    def finish(self, code):
+        assert self.process.wait(60) == code, self.text
+        self._reader.join(60)
+        os.close(self._master)
+        assert not self._screen.cursor.hidden
+        return self.text
+
+
+def test_a_live_view_gives_way_to_a_closing_table(project):
+    project.workflow(r"""
+        tasks:
+          train:
+            run: |
+              printf '[bold]plain\033[2J\n10%%\r50%%'
+              until [ -e go ]; do sleep .02; done
+              echo 'accuracy=0.9' > "$TRIMTAB_RESULTS"
+          after: {needs: [train], run: "true"}
+    """)
+    terminal = Terminal(project, "run")
+    terminal.expect("s 50%")
+    assert "after pending" in terminal.text and "1 running, 1 pending" in terminal.text
+    (project / "go").touch()
+    text = terminal.finish(0)
+    assert "Run my-proj" in text and "train | [bold]plain" in text and "pending" not in text
+    assert "TASK STATE TIME RESULTS" in text and "s accuracy=0.9" in text
+
+
+@pytest.mark.parametrize(
+    ("keys", "code", "state"),
+    [(b"yes\n", 0, "succeeded"), (b"n\n", 0, "skipped"), (b"\x03", 130, "cancelled")],
+)
+def test_approval_is_asked_at_the_terminal(project, keys, code, state):
+    project.workflow("tasks: {ship: {approve: true, run: touch shipped}}")
+    terminal = Terminal(project, "run")
+    terminal.expect("Run ship? [y/n]")
+    terminal.type(keys)
+    assert f"ship {state}" in terminal.finish(code)
+    assert (project / "shipped").exists() == (state == "succeeded")
+
+
+def test_a_long_transfer_has_a_progress_bar_and_can_be_interrupted(project):
+    with (project / "huge").open("wb") as sparse:
+        sparse.truncate(500 * 10**9)
+    project.workflow("tasks: {t: {run: 'true', inputs: [huge]}}")
+    terminal = Terminal(project, "run")
+    terminal.expect("of 500.0 GB huge")
+    terminal.type(b"\x03")
+    assert "t cancelled" in terminal.finish(130)
+    (project / "huge").unlink()

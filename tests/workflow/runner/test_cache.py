@@ -1,0 +1,216 @@
+import os
+
+import pytest
+
+WORKFLOW = """
+    params: {trees: 1, unused: 1}
+    tasks:
+      train:
+        env: {MODE: fast}
+        run: python scripts/train.py "$trees" --config=conf.ini > out/model; echo ran >> trace
+        inputs: [data]
+        outputs: [out/model]
+"""
+
+
+@pytest.fixture
+def trained(project):
+    project.workflow(WORKFLOW)
+    project.write(
+        "scripts/train.py",
+        "from lib import (\n  model,  # (it)\n)\nprint(model.deep.A, open('data/x').read())",
+    )
+    project.write("scripts/lib/__init__.py", "")
+    project.write("scripts/lib/model.py", "from . import deep")
+    project.write("scripts/lib/deep.py", "A = 1")
+    project.write("scripts/unused.py", "A = 1")
+    for path in ("data/x", "conf.ini", "requirements.txt", "uv.lock"):
+        project.write(path, "1")
+    project.run()
+    return project
+
+
+def edit_keeping_size_and_mtime(file, old, new):
+    before = file.stat()
+    file.write_text(file.read_text().replace(old, new))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert file.stat().st_size == before.st_size
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "reason", "model"),
+    [
+        ("data/x", "1", "2", "data/x changed", "1 2"),
+        ("scripts/lib/deep.py", "1", "2", "scripts/lib/deep.py changed", "2 1"),
+        ("scripts/train.py", "(it)", "(is)", "scripts/train.py changed", "1 1"),
+        ("conf.ini", "1", "2", "conf.ini changed", "1 1"),
+        ("requirements.txt", "1", "2", "requirements.txt changed", "1 1"),
+        ("uv.lock", "1", "2", "uv.lock changed", "1 1"),
+        ("workflow.yaml", "fast", "slow", "env MODE changed", "1 1"),
+        ("workflow.yaml", "echo ran", "echo run", "its script changed", "1 1"),
+        ("workflow.yaml", "trees: 1", "trees: 2", "$trees changed", "1 1"),
+    ],
+)
+def test_an_edit_is_a_miss_with_its_reason(trained, path, old, new, reason, model):
+    assert trained.run().states == {"train": "cached"}
+    edit_keeping_size_and_mtime(trained / path, old, new)
+    task = trained.run().tasks["train"]
+    assert (task["state"], task["not_cached"], trained.read("out/model")) == (
+        "succeeded",
+        reason,
+        f"{model}\n",
+    )
+
+
+def test_what_does_not_matter_is_a_hit(trained):
+    for path in ("data/x", "scripts/train.py", "workflow.yaml", "out/model"):
+        (trained / path).touch()
+    trained.write("scripts/unused.py", "A = 2")
+    trained.workflow(WORKFLOW.replace("train:", "renamed:\n        retries: 2"))
+    assert trained.run("-p", "unused=2").states == {"renamed": "cached"}
+    assert trained.read("trace") == "ran\n"
+
+
+def test_a_new_file_in_an_input_folder_is_a_miss_and_going_back_is_a_hit(trained):
+    new = trained.write("data/new", "")
+    assert trained.run().tasks["train"]["not_cached"] == "data/new changed"
+    new.unlink()
+    assert trained.run().states == {"train": "cached"}
+
+
+def test_a_deleted_output_is_restored(trained):
+    (trained / "out/model").unlink()
+    assert trained.run().states == {"train": "cached"} and trained.read("out/model") == "1 1\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-cache"], ["--isolate", "--no-cache"]])
+def test_an_edited_output_is_replaced_and_the_edit_is_kept(trained, flags):
+    edit_keeping_size_and_mtime(trained / "out/model", "1 1", "9 9")
+    result = trained.run(*flags)
+    kept = result.err.partition("They are kept in ")[2].partition("\n")[0]
+    assert (trained.read("out/model"), trained.read(kept)) == ("1 1\n", "9 9\n")
+
+
+@pytest.mark.parametrize(
+    ("script", "path"),
+    [
+        ("python -m pkg.main", "pkg/main.py"),
+        ("python -m pkg", "pkg/__main__.py"),
+        ("python -c 'import os, mod'", "mod.py"),
+        ("cd sub && python job.py", "sub/job.py"),
+        ("bash outer.sh", "inner.py"),
+        ("cat 'my notes.txt'", "my notes.txt"),
+        ("cat conf/$size.yaml", "conf/big.yaml"),
+        ("cat conf/*.yaml", "conf/big.yaml"),
+        ("cat < mod.py", "mod.py"),
+        ("PYTHONPATH=libs python -c 'import far'", "libs/far.py"),
+        ("python hack.py", "libs/far.py"),
+    ],
+)
+def test_files_that_a_script_reaches_count(project, script, path):
+    project.write("outer.sh", "python inner.py")
+    project.write("hack.py", "import sys\nsys.path.insert(0, 'libs')\nimport far")
+    project.write(path, "# 1")
+    project.workflow(f"params: {{size: big}}\ntasks:\n  t:\n    inputs: []\n    run: |\n      {script}")
+    project.run()
+    project.write(path, "# 2")
+    assert project.run().tasks["t"]["not_cached"] == f"{path} changed"
+
+
+@pytest.mark.parametrize(
+    ("task", "code", "reason"),
+    [
+        ("run: 'true'", 0, 'it declares no "inputs"'),
+        ("run: 'true', inputs: [], cache: false", 0, '"cache" is false'),
+        ("run: 'true', inputs: [], needs: [fetch]", 0, "it needs fetch, which is not cached"),
+        ("run: echo $TRIMTAB_RUN, inputs: []", 0, "$TRIMTAB_RUN changed"),
+        ("run: touch o; false, inputs: [], outputs: [o]", 1, "no earlier result"),
+        ("run: \"trap 'exit 0' TERM; sleep 60 & wait\", inputs: [], timeout: 300ms", 1, "no earlier result"),
+    ],
+)
+def test_these_are_never_cached(project, task, code, reason):
+    project.workflow(f"tasks: {{fetch: {{run: 'true'}}, t: {{{task}}}}}")
+    project.run(code=code)
+    assert project.run(code=code).tasks["t"]["not_cached"] == reason
+
+
+def test_same_bytes_from_upstream_spare_downstream_but_a_bare_need_does_not(project):
+    project.workflow("""
+        params: {seed: 1}
+        tasks:
+          a: {run: ': $seed; echo same > a; echo r=1 > "$TRIMTAB_RESULTS"', inputs: [], outputs: [a]}
+          by-file: {run: "true", inputs: [a]}
+          by-result: {run: 'echo ${a.r}', inputs: []}
+          by-need: {run: ":", inputs: [], needs: [a]}
+    """)
+    project.run()
+    result = project.run("-p", "seed=2")
+    assert list(result.states.values()) == ["succeeded", "cached", "cached", "succeeded"]
+    assert result.tasks["by-need"]["not_cached"] == "task a changed"
+
+
+def test_reading_upstream_from_python_puts_it_in_the_key(project):
+    project.write("pick.py", "import os; print(open(os.environ['TRIMTAB_UPSTREAM']).read())")
+    project.workflow("""
+        params: {score: 1}
+        tasks:
+          a: {run: 'touch a; echo r=$score > "$TRIMTAB_RESULTS"', inputs: [], outputs: [a]}
+          pick: {run: python pick.py, inputs: [a]}
+    """)
+    project.run()
+    assert project.run("-p", "score=2").tasks["pick"]["not_cached"] == "$TRIMTAB_UPSTREAM changed"
+
+
+def test_an_input_that_changes_under_a_task_is_not_cached_under_its_old_content(project):
+    project.write("in", "old")
+    project.workflow("tasks: {t: {run: echo new > in; cp in out, inputs: [in], outputs: [out]}}")
+    assert "in changed while it ran" in project.run().err
+    project.write("in", "old")
+    assert project.run().states == {"t": "succeeded"}
+
+
+def test_a_task_may_write_inside_the_folder_that_it_reads(project):
+    project.write("data/raw", "1")
+    project.workflow(
+        "tasks: {t: {matrix: {n: 2}, run: cp data/raw data/out/$n, inputs: [data], outputs: [data/out/$n]}}"
+    )
+    project.run()
+    assert set(project.run().states.values()) == {"cached"}
+
+
+def test_an_edit_behind_a_linked_input_is_seen(project, tmp_path):
+    (tmp_path / "far").write_text("1")
+    (project / "in").symlink_to(tmp_path / "far")
+    project.workflow("tasks: {t: {run: cat in, inputs: [in]}}")
+    project.run()
+    edit_keeping_size_and_mtime(tmp_path / "far", "1", "2")
+    assert project.trimtab("run", "--isolate").out == "t | 2\n"
+
+
+def test_a_dry_run_foresees_the_run_and_writes_nothing(project):
+    project.workflow("""
+        params: {p: 1}
+        tasks:
+          a: {run: mkdir -p d/e; echo 1 > d/e/x, inputs: [], outputs: [d]}
+          b: {run: cat d/e/* > b, inputs: [d/*/x], outputs: [b]}
+          c: {run: echo $p > c, inputs: [b, d], outputs: [c]}
+          e: {run: cat c, inputs: [c]}
+          never: {run: x, needs: [e], when: $p == 0}
+    """)
+    assert project.run("--dry-run").tasks["a"]["not_cached"] == "no earlier result"
+    assert os.listdir(project.root) == ["workflow.yaml"]
+    project.run()
+    os.rename(project / "d", project / "moved")
+    project.write("b", "edited")
+    before = {path: path.stat().st_mtime_ns for path in project.root.rglob("*")}
+    assert list(project.run("--dry-run").states.values()) == ["cached"] * 4 + ["skipped"]
+    rows = [
+        line.split(maxsplit=1)[1] for line in project.trimtab("run", "--dry-run", "-pp=2").out.splitlines()
+    ]
+    assert [" ".join(row.split()) for row in rows[1:5]] == [
+        "cached",
+        "cached",
+        "run $p changed",
+        "may run after c",
+    ]
+    assert before == {path: path.stat().st_mtime_ns for path in project.root.rglob("*")}

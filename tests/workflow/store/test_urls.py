@@ -1,0 +1,62 @@
+import functools
+import http.server
+import threading
+
+import pytest
+
+
+@pytest.fixture
+def web(other_project):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/short":
+                return super().do_GET()
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
+            return self.wfile.write(b"only this")
+
+    handler = functools.partial(Handler, directory=other_project.root)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.parametrize("scheme", ["http", "file"])
+def test_a_fetched_input_follows_its_source_and_a_local_edit_is_kept(project, other_project, web, scheme):
+    base = web if scheme == "http" else f"file://{other_project.root}"
+    project.workflow(f"tasks: {{t: {{run: cat data/raw, inputs: [{{data/raw: '{base}/é.csv'}}]}}}}")
+    for content, state in (("1", "succeeded"), ("1", "cached"), ("2", "succeeded")):
+        other_project.write("é.csv", content)
+        assert project.run().states == {"t": state} and project.read("data/raw") == content
+    assert not (project / ".trimtab/replaced").exists()
+    project.write("data/raw", "mine")
+    assert project.run().states == {"t": "cached"} and project.read("data/raw") == "2"
+    assert [path.read_text() for path in project.root.glob(".trimtab/replaced/*/data/raw")] == ["mine"]
+
+
+@pytest.mark.parametrize(("path", "words"), [("absent?token=t0ps3cret", "404"), ("short", "91 bytes short")])
+def test_a_failed_download_fails_the_task_and_leaves_no_part(project, web, path, words):
+    project.workflow(f"tasks: {{t: {{run: cat raw, inputs: [{{raw: '{web}/{path}'}}]}}}}")
+    reason = project.run(code=1).tasks["t"]["reason"]
+    assert words in reason and "t0ps3cret" not in reason and not (project / "raw").exists()
+
+
+def test_a_folder_may_be_the_store_and_the_place_to_publish(project, other_project, tmp_path):
+    for checkout, state in ((project, "succeeded"), (other_project, "cached")):
+        checkout.workflow(
+            f"tasks: {{t: {{run: echo 1 > o, inputs: [], outputs: [{{o: 'file://{checkout.root}/pub/o'}}]}}}}"
+        )
+        assert checkout.run("--store", f"file://{tmp_path}/store").states == {"t": state}
+        assert checkout.read("pub/o") == "1\n"
+
+
+def test_a_failed_upload_fails_the_task_and_does_not_cost_the_work(project):
+    blocker = project.write("pub", "a file where a folder should be")
+    project.workflow(
+        f"tasks: {{t: {{run: echo 1 > o, inputs: [], outputs: [{{o: 'file://{project.root}/pub/o'}}]}}}}"
+    )
+    assert "pub" in project.run(code=1).tasks["t"]["reason"]
+    blocker.unlink()
+    assert project.run().states == {"t": "cached"} and project.read("pub/o") == "1\n"
