@@ -6,7 +6,7 @@ RAIN := examples/workflows/rain
 IN_VENV := PATH="$$(cd "$(VENV)" && pwd)/bin:$$PATH"
 INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format benchmark-workflows
 
 demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
@@ -23,6 +23,12 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(IN_VENV) ruff format
 	$(IN_VENV) ruff check --fix
+
+# The peers get an environment of their own, so that their packages do not slow trimtab's start.
+benchmark-workflows: $(VENV)/.dev
+	$(PYTHON) -m venv "$(VENV)/peers"
+	"$(VENV)/peers/bin/pip" install --quiet --requirement benchmarks/workflows/requirements.txt
+	$(IN_VENV):"$$(cd "$(VENV)" && pwd)/peers/bin" python benchmarks/workflows/chain.py $(ARGS)
 
 $(VENV)/.created:
 	@test -n "$(PYTHON)" || { echo "trimtab needs Python 3.11 or later. Name one: make PYTHON=/path/to/python" >&2; exit 1; }

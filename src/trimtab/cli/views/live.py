@@ -35,7 +35,7 @@ class Transfer(NamedTuple):
 
 
 class LiveView(PlainView):
-    shows_progress_lines = False
+    is_only_record = False
 
     def __init__(self, output: int, *, raw: bool, debug: bool, folder_flag: str) -> None:
         super().__init__(output, raw=raw, debug=debug, folder_flag=folder_flag)

@@ -17,7 +17,8 @@ STDOUT, STDERR = 1, 2
 
 
 class PlainView:
-    shows_progress_lines = True
+    # No table shows what is running, or how far it has come.
+    is_only_record = True
 
     def __init__(self, output: int, *, raw: bool, debug: bool, folder_flag: str) -> None:
         """`output` is the descriptor for tasks' output. If `raw`, that is passed on with no prefix."""
@@ -91,9 +92,11 @@ class PlainView:
             self.say(line)
 
     def launching(self, name: str, attempt: int, miss: str | None) -> None:
-        self.lines[name] = Lines(f"{name} | ", show_progress=self.shows_progress_lines)
-        line = f"{name}: running" + (f", attempt {attempt}" if attempt > 1 else "")
-        self.say(line if self._raw or attempt > 1 else f"{line} (not cached: {miss})")
+        self.lines[name] = Lines(f"{name} | ", show_progress=self.is_only_record)
+        if attempt > 1:
+            self.say(f"{name}: running, attempt {attempt}")
+        elif self.is_only_record:
+            self.say(f"{name}: running" + ("" if self._raw else f" (not cached: {miss})"))
 
     def command(self, name: str, script: str) -> None:
         for line in script.splitlines() if self._debug else ():

@@ -62,7 +62,8 @@ def table(board: Board, *, fold: bool) -> str:
 
 def _row(record: Record) -> list[str]:
     seconds = time.time() - record.started if record.state == "running" and record.started else record.seconds
-    notes = [record.reason or record.miss, f"{record.attempts} attempts" if record.attempts > 1 else None]
+    miss = record.miss and f"not cached: {record.miss}"
+    notes = [record.reason or miss, f"{record.attempts} attempts" if record.attempts > 1 else None]
     took = text.duration(seconds) if seconds else ""
     return [record.name, record.state, took, text.results(record), "; ".join(filter(None, notes))]
 

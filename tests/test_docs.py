@@ -1,0 +1,29 @@
+import re
+
+import pytest
+from support.project import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/workflows/*.md"))]
+EXAMPLES = [
+    pytest.param(example, id=f"{page.name}-{number}")
+    for page in PAGES
+    for number, example in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL))
+    if re.search(r"^tasks?:", example, re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_the_manual_s_workflows_run(project, example):
+    project.workflow(example)
+    if "s3://" in example:
+        assert "is valid" in project.trimtab("validate").out
+    else:
+        assert project.run().json["state"] == "succeeded"
+
+
+def test_every_link_between_pages_leads_somewhere():
+    pages = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md"), *REPOSITORY.glob("examples/**/*.md")]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    ]
+    assert len(links) > 10 and [link for page, link in links if not (page.parent / link).exists()] == []
