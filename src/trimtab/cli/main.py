@@ -9,7 +9,7 @@ import click
 from trimtab.errors import UserError
 
 # Command to the module that defines it. Only the one in use is imported, to keep start-up short.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {"operator": "operator", "cluster": "cluster"}
 
 WINDOWS = "trimtab needs Linux or macOS. On Windows, run it inside WSL: https://learn.microsoft.com/windows/wsl/install"
 
