@@ -1,0 +1,57 @@
+"""Names of kinds, and the URL paths that discovery gives them."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from trimtab.errors import UserError
+
+_KIND = re.compile(r"(?:([a-z0-9.-]+)/)?(v[0-9][a-z0-9]*)/([A-Za-z][A-Za-z0-9]*)")
+
+
+def split_kind(kind: str) -> tuple[str, str, str]:
+    """`apps/v1/Deployment` as its group, version and bare kind."""
+    if not (match := _KIND.fullmatch(kind)):
+        raise UserError(
+            f'"{kind}" is not a kind. Write it with its API version: "v1/ConfigMap", "apps/v1/Deployment".'
+        )
+    return match[1] or "", match[2], match[3]
+
+
+def api_path(group: str, version: str) -> str:
+    return f"/apis/{group}/{version}" if group else f"/api/{version}"
+
+
+def guess_plural(bare_kind: str) -> str:
+    """The convention that nearly every kind follows, for when there is no server to ask."""
+    word = bare_kind.lower()
+    if word == "endpoints":
+        return word
+    if word.endswith(("s", "x", "z", "ch", "sh")):
+        return f"{word}es"
+    return f"{word[:-1]}ies" if re.search("[^aeiou]y$", word) else f"{word}s"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Where the server keeps one kind."""
+
+    group: str
+    version: str
+    plural: str
+    namespaced: bool
+
+    def path(self, namespace: str, name: str = "", subresource: str = "") -> str:
+        path = api_path(self.group, self.version)
+        if namespace:
+            path += f"/namespaces/{_segment(namespace)}"
+        path += f"/{self.plural}"
+        if name:
+            path += f"/{_segment(name)}"
+        return f"{path}/{_segment(subresource)}" if subresource else path
+
+
+def _segment(name: str) -> str:
+    if name in (".", "..") or "/" in name or "%" in name:
+        raise UserError(f'"{name}" cannot be the name of an object.')
+    return quote(name, safe=":")

@@ -1,0 +1,204 @@
+"""Finds the cluster and the user: in kubeconfig files, or in a pod's service account."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+import msgspec
+import yaml
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import without_nulls
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class Cluster(msgspec.Struct, rename="kebab"):
+    server: str = ""
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    extensions: list[dict[str, Any]] = []
+
+
+class Plugin(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] = []
+    env: list[dict[str, str]] = []
+    install_hint: str = ""
+    provide_cluster_info: bool = False
+    interactive_mode: str = "IfAvailable"
+
+
+class User(msgspec.Struct, rename="kebab"):
+    token: str = ""
+    token_file: str = msgspec.field(default="", name="tokenFile")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    username: str = ""
+    password: str = ""
+    exec: Plugin | None = None
+    auth_provider: dict[str, Any] | None = None
+    as_user: str = msgspec.field(default="", name="as")
+    as_groups: list[str] = []
+
+
+class _Context(msgspec.Struct):
+    cluster: str = ""
+    user: str = ""
+    namespace: str = ""
+
+
+class _Named(msgspec.Struct):
+    name: str
+    cluster: Cluster = msgspec.field(default_factory=Cluster)
+    user: User = msgspec.field(default_factory=User)
+    context: _Context = msgspec.field(default_factory=_Context)
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: str = ""
+    clusters: list[_Named] = []
+    users: list[_Named] = []
+    contexts: list[_Named] = []
+
+
+@dataclass(frozen=True, repr=False)  # No repr: it would show credentials.
+class Connection:
+    cluster: Cluster
+    user: User
+    namespace: str
+    source: str  # Where it was read, for messages.
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Reads scalars as typed, so that a context may be called `no` or `1.30`."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def in_pod() -> bool:
+    return "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def find_connection(
+    kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
+) -> Connection:
+    """Looks where kubectl does: the given file, `KUBECONFIG`, `~/.kube/config`, then the pod."""
+    if kubeconfig is not None:
+        paths = [Path(kubeconfig).expanduser()]
+    else:
+        listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
+        paths = [Path(entry).expanduser() for entry in listed.split(os.pathsep) if entry]
+    if files := {path: _read(path) for path in paths if path.exists()}:
+        return _choose(files, context)
+    if kubeconfig is None and context is None and in_pod():
+        return _service_account()
+    raise UserError(
+        f"No kubeconfig at {', '.join(map(str, paths))}. Set KUBECONFIG or pass --kubeconfig; "
+        "`trimtab cluster up` starts a cluster to try things on."
+    )
+
+
+def _service_account() -> Connection:
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    server = (
+        f"https://{f'[{host}]' if ':' in host else host}:{os.environ.get('KUBERNETES_SERVICE_PORT', 443)}"
+    )
+    if not (SERVICE_ACCOUNT / "token").exists():
+        raise UserError(
+            f"{SERVICE_ACCOUNT}: this pod has no token. Set automountServiceAccountToken to true."
+        )
+    return Connection(
+        Cluster(server=server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
+        User(token_file=str(SERVICE_ACCOUNT / "token")),
+        (SERVICE_ACCOUNT / "namespace").read_text().strip(),
+        str(SERVICE_ACCOUNT),
+    )
+
+
+def _read(path: Path) -> _File:
+    try:
+        file = msgspec.convert(without_nulls(_parse(path.read_bytes()) or {}), _File, strict=False)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        # Only the position: PyYAML's own message quotes the line, which may hold a token.
+        place = f":{mark.line + 1}:{mark.column + 1}" if (mark := error.problem_mark) else ""
+        raise UserError(f"{path}{place}: not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path}: not a kubeconfig: it is not UTF-8 or UTF-16 text") from None
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path}: not a kubeconfig: {error}") from None
+    _anchor_paths(file, path.absolute().parent)
+    return file
+
+
+def _parse(content: bytes) -> Any:
+    try:
+        return msgspec.json.decode(content)  # JSON may be indented with tabs, which YAML forbids.
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        documents: Iterator[Any] = yaml.load_all(content, _TextLoader)
+        return next(filter(None, documents), None)
+
+
+def _anchor_paths(file: _File, folder: Path) -> None:
+    def anchored(path: str) -> str:
+        return path and str(folder / path)
+
+    for entry in file.clusters:
+        entry.cluster.certificate_authority = anchored(entry.cluster.certificate_authority)
+    for user in (entry.user for entry in file.users):
+        user.token_file = anchored(user.token_file)
+        user.client_certificate = anchored(user.client_certificate)
+        user.client_key = anchored(user.client_key)
+        if user.exec and os.sep in user.exec.command:  # A bare name is looked up on PATH.
+            user.exec.command = anchored(user.exec.command)
+
+
+def _choose(files: dict[Path, _File], context: str | None) -> Connection:
+    source = os.pathsep.join(map(str, files))
+
+    def first(section: str, name: str) -> _Named:
+        entries: list[_Named] = [entry for file in files.values() for entry in getattr(file, f"{section}s")]
+        for entry in entries:
+            if entry.name == name:
+                return entry
+        known = ", ".join(entry.name for entry in entries) or "none"
+        raise UserError(f'{source}: no {section} is named "{name}". It has: {known}.')
+
+    name = context or next((file.current_context for file in files.values() if file.current_context), "")
+    if not name:
+        raise UserError(f"{source}: no current-context. Pass --context, or run `kubectl config use-context`.")
+    chosen = first("context", name).context
+    cluster = first("cluster", chosen.cluster).cluster
+    user = first("user", chosen.user).user if chosen.user else User()
+    if not (server := _server_url(cluster.server)):
+        raise UserError(f'{source}: cluster "{chosen.cluster}" needs a `server` such as https://host:6443.')
+    cluster.server = server
+    if user.auth_provider:
+        raise UserError(
+            f'{source}: user "{chosen.user}" has an `auth-provider`. Use an `exec` plugin instead.'
+        )
+    return Connection(cluster, user, chosen.namespace or "default", source)
+
+
+def _server_url(server: str) -> str | None:
+    url = (server if "://" in server else f"https://{server}").strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        usable = server and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return None
+    return url if usable else None

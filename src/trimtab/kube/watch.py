@@ -1,0 +1,125 @@
+"""Follows one kind for ever: lists it, watches from there, and lists again when the thread is lost."""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import aclosing
+from typing import Protocol
+
+import aiohttp
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError, UnknownKindError
+from trimtab.kube.kinds import Endpoint
+from trimtab.kube.objects import Object, decode
+
+# Bookmarks are not promised, so the heartbeat is the server ending each watch when we ask it to.
+# A stream that is silent for longer was dropped on the way.
+WATCH_SECONDS = 45
+SILENCE_MARGIN_SECONDS = 10
+LONGEST_PAUSE_SECONDS = 5.0  # Bounds how long a mended permission or a new CRD goes unnoticed.
+
+log = logging.getLogger("trimtab")
+
+
+class Observer(Protocol):
+    def listing(self, endpoint: Endpoint) -> None:
+        """A list begins. Whatever it does not hold was deleted."""
+
+    def listed(self, version: str) -> None: ...
+
+    def changed(self, obj: Object) -> None: ...
+
+    def deleted(self, obj: Object) -> None: ...
+
+    def absent(self, error: UnknownKindError) -> None:
+        """The cluster does not serve this kind, for now."""
+
+    def health(self, problem: UserError | None) -> None:
+        """The latest attempt failed, or a watch is open."""
+
+
+class Watch:
+    def __init__(
+        self, client: Client, kind: str, observer: Observer, namespace: str | None = None, labels: str = ""
+    ) -> None:
+        self._client = client
+        self._kind = kind
+        self._observer = observer
+        self._namespace = namespace
+        self._labels = labels
+        self._version: str | None = None  # None: the next step is to list.
+
+    async def run(self) -> None:
+        setbacks = 0
+        while True:
+            began = time.monotonic()
+            try:
+                if self._version is None:
+                    self._version = await self._list()
+                await self._watch(self._version)
+            except UnknownKindError as error:
+                self._observer.absent(error)
+            except ValueError as error:
+                log.warning("An answer about %s was not JSON (%s); listing again", self._kind, error)
+                self._version = None
+            except UserError as error:
+                code = error.code if isinstance(error, ApiError) else None
+                # 404: the CRD went. 410: our version is too old. 504: it is too new, after a restore.
+                if code in (404, 410, 504):
+                    self._version = None
+                if code != 410:
+                    self._observer.health(error)
+            # Whatever ends at once, even with no error, must not become a busy loop.
+            setbacks = setbacks + 1 if time.monotonic() - began < 2 * LONGEST_PAUSE_SECONDS else 0
+            if setbacks:
+                pause = min(0.05 * 2 ** min(setbacks, 10), LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(pause * random.uniform(0.7, 1))
+
+    async def _list(self) -> str:
+        endpoint = await self._client._discover(self._kind)
+        self._observer.listing(endpoint)
+        version = None
+        async with aclosing(self._client._pages(self._kind, self._namespace, self._labels)) as pages:
+            async for first, items, page_version in pages:
+                if first and version is not None:
+                    self._observer.listing(endpoint)
+                version = page_version
+                for item in items:
+                    self._observer.changed(item)
+        self._observer.listed(version or "")
+        return version or ""
+
+    async def _watch(self, version: str) -> None:
+        query = {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(WATCH_SECONDS),
+            "labelSelector": self._labels,
+        }
+        timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=WATCH_SECONDS + SILENCE_MARGIN_SECONDS)
+        response = await self._client._send(
+            "watch", self._kind, self._namespace, None, query, timeout=timeout
+        )
+        self._observer.health(None)
+        async with aclosing(self._client._lines(response)) as batches:
+            async for batch in batches:
+                for line in batch:
+                    if line:
+                        self._deliver(decode(line))
+
+    def _deliver(self, event: Object) -> None:
+        change, obj = event.get("type"), event.get("object")
+        if not isinstance(obj, dict):
+            raise ValueError("it holds no object")
+        if change == "ERROR":
+            self._version = None  # Asking again from the same version would meet the same error.
+            raise ApiError(obj.get("code", 500), obj.get("reason", ""), obj.get("message", ""))
+        if change == "DELETED":
+            self._observer.deleted(obj)
+        elif change != "BOOKMARK":
+            self._observer.changed(obj)
+        self._version = obj["metadata"]["resourceVersion"]
