@@ -1,1 +1,55 @@
 """ML workflows from one short YAML file, and Kubernetes operators in Python."""
+
+import importlib
+
+TYPE_CHECKING = False  # Type checkers read it as true, and `typing` is slow to import.
+
+if TYPE_CHECKING:
+    from trimtab.kube.client import Client
+    from trimtab.kube.errors import ApiError
+    from trimtab.operator.context import Context
+    from trimtab.operator.declaration import Operator
+    from trimtab.operator.desired import Child, Condition, Desired, Edit, Effect, Event, PermanentError
+    from trimtab.operator.model import Immutable, ListKey, Model, Rule
+    from trimtab.operator.resource import Resource
+
+__all__ = [
+    "ApiError",
+    "Child",
+    "Client",
+    "Condition",
+    "Context",
+    "Desired",
+    "Edit",
+    "Effect",
+    "Event",
+    "Immutable",
+    "ListKey",
+    "Model",
+    "Operator",
+    "PermanentError",
+    "Resource",
+    "Rule",
+]
+
+# Loaded on first use, so that a local workflow run does not wait for aiohttp and pydantic.
+_HOMES = {
+    "kube.client": ["Client"],
+    "kube.errors": ["ApiError"],
+    "operator.context": ["Context"],
+    "operator.declaration": ["Operator"],
+    "operator.desired": ["Child", "Condition", "Desired", "Edit", "Effect", "Event", "PermanentError"],
+    "operator.model": ["Immutable", "ListKey", "Model", "Rule"],
+    "operator.resource": ["Resource"],
+}
+
+if not TYPE_CHECKING:  # Hidden, so that type checkers still report a misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"trimtab.{home}"), name)
+        raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

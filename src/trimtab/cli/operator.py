@@ -1,0 +1,107 @@
+"""`trimtab operator`: run an operator, or print its manifests."""
+
+import re
+import sys
+
+import click
+
+from trimtab.errors import UserError
+
+POD_ADDRESS = ("", 8080)
+
+
+@click.group()
+def operator() -> None:
+    """Run and ship Kubernetes operators.
+
+    APP is a Python file or a module, with `:name` if it holds several operators.
+    """
+
+
+def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[str, int] | None:
+    if value is None:
+        return None
+    host, colon, port = value.rpartition(":")
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise click.BadParameter("write PORT for loopback, HOST:PORT, or :PORT for every address.")
+    return host.strip("[]") if colon else "127.0.0.1", int(port)
+
+
+def _namespace(_: click.Context, __: click.Parameter, value: str | None) -> str:
+    # An empty one, as from an unset variable, must not come to mean every namespace.
+    if value is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
+        raise click.BadParameter(f'"{value}" is not the name of a namespace.')
+    return value or ""
+
+
+@operator.command()
+@click.argument("app")
+@click.option(
+    "--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then the pod's account."
+)
+@click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
+@click.option(
+    "-n", "--namespace", metavar="NAME", callback=_namespace, help="Serve one namespace. Default: all."
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    default=32,
+    show_default=True,
+    help="Reconciles at once, per kind.",
+)
+@click.option(
+    "--leader-elect/--no-leader-elect",
+    default=None,
+    help="Act only while holding a Lease. Default: in a pod.",
+)
+@click.option(
+    "--listen",
+    metavar="[HOST:]PORT",
+    callback=_address,
+    help="Serve probes and metrics. Default: :8080 in a pod.",
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), help="Default: json in a pod, else text.")
+@click.option("-v", "--verbose", is_flag=True, help="Log each write and effect.")
+def run(
+    app: str,
+    kubeconfig: str | None,
+    context: str | None,
+    namespace: str,
+    workers: int,
+    leader_elect: bool | None,
+    listen: tuple[str, int] | None,
+    log_format: str | None,
+    verbose: bool,
+) -> None:
+    """Install APP's CRDs where permitted, and reconcile until stopped."""
+    from trimtab.kube.kubeconfig import in_pod
+    from trimtab.operator import logs
+    from trimtab.operator.loading import load_operator
+    from trimtab.operator.process import run_process
+    from trimtab.operator.runtime import Settings
+
+    loaded = load_operator(app)
+    logs.configure(as_json=log_format == "json" if log_format else in_pod(), verbose=verbose)
+    settings = Settings(
+        kubeconfig=kubeconfig,
+        context=context,
+        namespace=namespace,
+        workers=workers,
+        leader_elect=in_pod() if leader_elect is None else leader_elect,
+        listen=listen or (POD_ADDRESS if in_pod() else None),
+    )
+    sys.exit(run_process(loaded, settings))
+
+
+@operator.command()
+@click.argument("app")
+@click.option("--crds", is_flag=True, help="Print only the CustomResourceDefinitions.")
+def manifests(app: str, crds: bool) -> None:
+    """Print APP's manifests as YAML."""
+    from trimtab.operator.loading import load_operator
+    from trimtab.operator.printing import to_yaml
+
+    if not crds:
+        raise UserError("Say which manifests to print: --crds.")
+    click.echo(to_yaml(resource.__crd__ for resource in load_operator(app)._resources.values()), nl=False)

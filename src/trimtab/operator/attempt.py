@@ -1,0 +1,166 @@
+"""One pass over one parent: decide, plan, commit, and report how it went on the parent itself."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import UnreachableError
+from trimtab.kube.objects import Object
+from trimtab.operator import ownership
+from trimtab.operator.commit import Commit, StaleError
+from trimtab.operator.context import Context
+from trimtab.operator.deciding import call, check_status, decide
+from trimtab.operator.desired import Edit, Effect, Event, PermanentError
+from trimtab.operator.family import Family
+from trimtab.operator.model import to_wire
+from trimtab.operator.planning import Plan, make_plan
+from trimtab.operator.resource import describe_invalid
+from trimtab.operator.status import conditions_after, failure_conditions, next_status
+
+log = logging.getLogger("trimtab")
+
+
+class Result(NamedTuple):
+    outcome: Literal["success", "stale", "error", "permanent"]
+    wake_in: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """What spares a parent's next pass some repetition. Losing it costs a write, and nothing else."""
+
+    events: tuple[Event, ...] = ()
+    edits: frozenset[str] = frozenset()
+
+
+NOTHING = Memory()
+
+
+class EffectError(Exception):
+    """Its cause is what the effect raised."""
+
+
+class Attempt:
+    def __init__(
+        self, family: Family, client: Client, memory: Memory, check_leading: Callable[[], None]
+    ) -> None:
+        self.memory = memory
+        self.commit = Commit(family, client)
+        self._family = family
+        self._context = Context(family, datetime.now(UTC), client)
+        self._check_leading = check_leading
+
+    async def run(self) -> Result:
+        try:
+            desired = await decide(self._family, self._context)
+            return await self._carry_out(make_plan(self._family, desired, self.memory.edits))
+        except StaleError:
+            return Result("stale")
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return await self._report(error)  # The author's code awaited something that was cancelled.
+        except (Exception, SystemExit) as error:
+            return await self._report(error)
+
+    async def _carry_out(self, plan: Plan) -> Result:
+        family, commit, desired = self._family, self.commit, plan.desired
+        if plan.finalizer and not family.leaving:
+            await commit.set_finalizer(True)
+        await commit.write(plan.targets)
+        edits = frozenset(
+            ownership.digest(t.manifest)
+            for t in plan.targets
+            if isinstance(t.options, Edit) and not t.waiting
+        )
+        if edits != self.memory.edits:
+            self.memory = Memory(self.memory.events, edits)
+        added = await self._run_effects(desired.effects) if desired.effects else {}
+        for child in plan.prune:
+            if not child.deleting:
+                await commit.delete(child)
+        strays = any(family.cache.stores[c.kind].get(c.key) for c in plan.prune if not family.can_own(c.key))
+        if not plan.finalizer and not strays:
+            await commit.set_finalizer(False)
+        if self._reports_status():
+            fields = None if desired.status is None else to_wire(desired.status)
+            if status := next_status(
+                family, self._context.now, conditions_after(family, plan), fields, added
+            ):
+                await commit.set_status(status)
+        await self._record(desired.events, worthwhile=bool(commit.written or desired.effects))
+        if desired.wake is None:
+            return Result("success")
+        due = desired.wake if isinstance(desired.wake, datetime) else self._context.now + desired.wake
+        return Result("success", max((due - datetime.now(UTC)).total_seconds(), 0))
+
+    async def _run_effects(self, effects: Sequence[Effect]) -> Object:
+        added: Object = {}
+        self._context._acting = True
+        for effect in effects:
+            self._check_leading()
+            log.debug("Running: %s", effect.description)
+            try:
+                result = await call(effect.run)
+            except PermanentError:
+                raise
+            except Exception as error:
+                raise EffectError(effect.description) from error
+            if isinstance(result, BaseModel) and self._family.reconciler.resource:
+                check_status(self._family, result, f'The effect "{effect.description}"')
+                given = result.model_dump(by_alias=True, exclude_unset=True)
+                added.update({key: value for key, value in to_wire(result).items() if key in given})
+        return added
+
+    def _reports_status(self) -> bool:
+        family = self._family
+        released = family.leaving and family.reconciler.finalizer not in family.finalizers
+        return family.reconciler.resource is not None and not released
+
+    async def _record(self, events: Sequence[Event], *, worthwhile: bool) -> None:
+        """A reconcile returns its events again and again. Each is recorded when it is new."""
+        if tuple(events) != self.memory.events:
+            if worthwhile or self._family.reconciler.resource is None:
+                known = set(self.memory.events)
+                await self.commit.record_events([event for event in events if event not in known])
+            self.memory = Memory(tuple(events), self.memory.edits)
+
+    async def _report(self, error: BaseException) -> Result:
+        permanent = isinstance(error, PermanentError)
+        reason, message = _describe(error)
+        expected = isinstance(error, (UserError, PermanentError, ValidationError))
+        log.error("%s", message, exc_info=None if expected else error)
+        if isinstance(error, UnreachableError):
+            return Result("error")
+        status = None
+        try:
+            if self._reports_status():
+                conditions = failure_conditions(self._family, reason, message, permanent=permanent)
+                if status := next_status(self._family, self._context.now, conditions, None, {}):
+                    await self.commit.set_status(status)
+        except StaleError:
+            return Result("error")
+        except UserError as second:
+            log.error("Could not write that to the status: %s", second)
+            permanent = False
+        await self._record([Event(reason, message, warning=True)], worthwhile=status is not None)
+        return Result("permanent" if permanent else "error")
+
+
+def _describe(error: BaseException) -> tuple[str, str]:
+    if isinstance(error, PermanentError):
+        return error.reason, str(error)
+    if isinstance(error, EffectError) and error.__cause__:
+        return "EffectFailed", f"{error}: {_describe(error.__cause__)[1]}"
+    if isinstance(error, ValidationError):
+        return "ReconcileError", f"Invalid {error.title}: {describe_invalid(error)}"
+    return "ReconcileError", str(error) if isinstance(
+        error, UserError
+    ) else f"{type(error).__name__}: {error}"

@@ -1,0 +1,183 @@
+"""Carries out a plan. Every write that the toolkit makes for a parent is made here."""
+
+import logging
+from collections.abc import Sequence
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError
+from trimtab.kube.objects import Object
+from trimtab.operator import ownership
+from trimtab.operator.desired import Child, Event
+from trimtab.operator.family import Family
+from trimtab.operator.planning import Target, not_ours
+from trimtab.operator.redaction import redact
+from trimtab.operator.store import Entry, Key
+
+log = logging.getLogger("trimtab")
+
+
+class StaleError(Exception):
+    """The cache was behind the cluster and has caught up. Decide again."""
+
+
+class Commit:
+    def __init__(self, family: Family, client: Client) -> None:
+        self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
+        self._family = family
+        self._client = client
+        self._stores = family.cache.stores
+        self._parent_version = family.entry.version
+
+    async def set_finalizer(self, present: bool) -> None:
+        family = self._family
+        ours, (namespace, name) = family.reconciler.finalizer, family.entry.key
+        if present == (ours in family.finalizers):
+            return
+        finalizers = [*family.finalizers, ours] if present else [f for f in family.finalizers if f != ours]
+        # The whole list is replaced, so the version guards the finalizers of others.
+        patch = {"metadata": {"finalizers": finalizers, "resourceVersion": self._parent_version}}
+        try:
+            answer = await self._client.patch(family.entry.kind, name, patch, namespace)
+        except ApiError as error:
+            raise await self._explained(error, family.entry) from None
+        family.parent["metadata"]["finalizers"] = finalizers
+        if family.entry.deleting and not finalizers:
+            self._record_gone(family.entry)
+        else:
+            self._parent_version = self._record(family.entry.kind, answer)
+
+    async def write(self, targets: Sequence[Target]) -> None:
+        """In order. One that the server refuses does not hold up the rest, and is raised at the end."""
+        refusals = []
+        for target in targets:
+            try:
+                if target.action == "create":
+                    await self._create(target)
+                elif target.action and target.live:
+                    await self._update(target, target.live)
+            except ApiError as error:
+                refusals.append(ApiError(error.code, error.reason, f"{target}: {error}"))
+        if refusals:
+            raise refusals[0]
+
+    async def delete(self, entry: Entry) -> None:
+        try:
+            lingering = await self._client.delete(entry.kind, entry.key[1], entry.key[0], uid=entry.uid)
+        except ApiError as error:
+            raise await self._explained(error, entry) from None
+        log.debug("Deleted %s", entry)
+        if lingering:
+            self._record(entry.kind, lingering)
+        else:
+            self._record_gone(entry)
+
+    async def set_status(self, status: Object) -> None:
+        parent, entry = self._family.parent, self._family.entry
+        # With a version, a status worked out from an old one can never replace a newer.
+        metadata = {"name": entry.key[1], "namespace": entry.key[0], "resourceVersion": self._parent_version}
+        body = {
+            "apiVersion": parent["apiVersion"],
+            "kind": parent["kind"],
+            "metadata": metadata,
+            "status": status,
+        }
+        try:
+            answer = await self._client.apply(body, subresource="status")
+        except ApiError as error:
+            raise await self._explained(error, entry) from None
+        self._parent_version = self._record(entry.kind, answer)
+
+    async def record_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            try:
+                message = redact(event.message)
+                await self._client.record_event(
+                    self._family.parent, event.reason, message, warning=event.warning
+                )
+            except UserError as error:  # Not worth doing the work again for.
+                log.warning("Could not record the event %s: %s", event.reason, error)
+
+    async def _create(self, target: Target) -> None:
+        try:
+            answer = await self._client.apply(
+                _with(target.manifest, resourceVersion=ownership.ONLY_IF_ABSENT)
+            )
+        except ApiError as error:
+            # An object in the way can fail validation, on an immutable field, before it conflicts.
+            if error.code in (409, 422) and (live := await self._fetch(target.kind, target.key)):
+                raise await self._in_the_way(target, live) from None
+            if error.code == 409:
+                raise StaleError from None
+            raise
+        log.debug("Created %s", target)
+        self._record(target.kind, answer)
+
+    async def _in_the_way(self, target: Target, live: Object) -> Exception:
+        operator = self._family.reconciler.operator
+        if ownership.parent_of(live, operator) != self._family.reference:
+            return ApiError(409, "AlreadyExists", str(not_ours(target)).removeprefix(f"{target} "))
+        if live["metadata"].get("labels", {}).get(ownership.OPERATOR) != operator:  # Somebody took it off.
+            patch = {"metadata": {"uid": live["metadata"]["uid"], "labels": {ownership.OPERATOR: operator}}}
+            live = await self._client.patch(target.kind, target.key[1], patch, target.key[0])
+        self._stores[target.kind].absorb(live)
+        return StaleError()
+
+    async def _update(self, target: Target, live: Entry) -> None:
+        family = self._family
+        editing = target.action == "edit"
+        manager = ownership.edit_manager(family.reconciler.operator, family.reference) if editing else None
+        try:
+            # With the uid, it cannot bring back what was deleted, nor touch what took its name.
+            answer = await self._client.apply(_with(target.manifest, uid=live.uid), field_manager=manager)
+        except ApiError as error:
+            problem = await self._explained(error, live)
+            replaceable = isinstance(target.options, Child) and target.options.replace
+            if problem is not error or error.code != 422 or not replaceable:
+                raise problem from None
+            await self._replace(target, live)
+        else:
+            log.debug("Updated %s", target)
+            self._record(target.kind, answer)
+
+    async def _replace(self, target: Target, live: Entry) -> None:
+        # The server validates before it looks for the name. So the old one goes only for a valid new one.
+        try:
+            await self._client.create(target.manifest, dry_run=True)
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+        await self.delete(live)
+        if self._stores[target.kind].get(target.key) is None:  # Otherwise its going wakes the parent.
+            await self._create(target)
+
+    async def _explained(self, error: ApiError, entry: Entry) -> Exception:
+        """A StaleError if the refusal came of our not knowing the object's latest state."""
+        if error.code not in (404, 409, 422):
+            return error
+        live = await self._fetch(entry.kind, entry.key)
+        same = live is not None and live["metadata"]["uid"] == entry.uid
+        if same and error.code != 409:
+            return error
+        if not same:
+            self._stores[entry.kind].bury(entry)
+        if live:
+            self._stores[entry.kind].absorb(live)
+        return StaleError()
+
+    async def _fetch(self, kind: str, key: Key) -> Object | None:
+        return await self._client.get(kind, key[1], key[0])
+
+    def _record(self, kind: str, answer: Object) -> str:
+        version: str = answer["metadata"]["resourceVersion"]
+        self.written.add((answer["metadata"]["uid"], version))
+        self._stores[kind].absorb(answer)
+        return version
+
+    def _record_gone(self, entry: Entry) -> None:
+        self.written.add((entry.uid, ""))
+        self._stores[entry.kind].bury(entry)
+
+
+def _with(manifest: Object, **metadata: str) -> Object:
+    return {**manifest, "metadata": {**manifest["metadata"], **metadata}}

@@ -1,0 +1,151 @@
+"""Decides when each parent of one kind is reconciled, and runs the workers that do it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.operator import logs, redaction
+from trimtab.operator.attempt import NOTHING, Attempt, Memory, Result
+from trimtab.operator.cache import Cache
+from trimtab.operator.declaration import Reconciler
+from trimtab.operator.family import Family
+from trimtab.operator.queue import WorkQueue
+from trimtab.operator.reads import Reads
+from trimtab.operator.store import Entry, Key, Store
+
+log = logging.getLogger("trimtab")
+
+
+class Controller:
+    def __init__(
+        self, reconciler: Reconciler, cache: Cache, client: Client, check_leading: Callable[[], None]
+    ) -> None:
+        self.reconciler = reconciler
+        self.queue: WorkQueue[Key] = WorkQueue()
+        self.on_result: Callable[[Result, float], None] | None = None
+        self.draining = False
+        self._cache = cache
+        self._client = client
+        self._check_leading = check_leading
+        self._parents = cache.stores[reconciler.kind]
+        self._reads = Reads()
+        self._memories: dict[Key, Memory] = {}
+        # What changed during a parent's pass. A watch can report our own write before its answer does.
+        self._heard: dict[Key, set[tuple[str, str]]] = {}
+        self._synced = asyncio.Event()
+        kinds = {reconciler.kind, *reconciler.owns, *reconciler.reads, *reconciler.edits}
+        self._stores = [cache.stores[kind] for kind in kinds]
+        self._missing: set[str] = set()
+        self._parents.on_change.append(self._parent_changed)
+        for store in self._stores:
+            store.on_change.append(self._related_changed)
+            store.on_state.append(self._state_changed)
+
+    async def work(self) -> None:
+        await self._synced.wait()
+        while True:
+            key = await self.queue.take()
+            if self.draining:
+                self.queue.done(key)
+                return
+            began = time.perf_counter()
+            result = await self._reconcile(key)
+            self.queue.done(key, again_in=result.wake_in, failed=result.outcome in ("error", "stale"))
+            if self.on_result:
+                self.on_result(result, time.perf_counter() - began)
+            await asyncio.sleep(0)  # Passes that write nothing never wait, and would starve the watches.
+
+    def retry_failed(self) -> None:
+        for key in list(self.queue.failures):
+            self.queue.add(key)
+
+    async def _reconcile(self, key: Key) -> Result:
+        self._reads.forget(key)
+        logs.subject.set((self.reconciler.kind, *key))
+        redaction.handled.set(set())
+        try:
+            entry = self._parents.get(key) or await self._deselected(key)
+        except UserError as error:
+            log.error("%s", error)
+            return Result("error")
+        memory = self._memories.pop(key, NOTHING)
+        if entry is None:
+            return Result("success")
+        attempt = Attempt(
+            Family(self.reconciler, self._cache, self._reads, entry),
+            self._client,
+            memory,
+            self._check_leading,
+        )
+        heard = self._heard[key] = set()
+        result = await attempt.run()
+        del self._heard[key]
+        if attempt.memory != NOTHING:
+            self._memories[key] = attempt.memory
+        # A parent that is gone gets one more turn, which forgets it.
+        if not heard <= attempt.commit.written or (entry.uid, "") in heard:
+            self.queue.add(key)
+        return result
+
+    async def _deselected(self, key: Key) -> Entry | None:
+        """To a watch, losing the label looks like being deleted. But then no garbage collector comes."""
+        if not self.reconciler.selective or self._parents.missing:
+            return None
+        live = await self._client.get(self.reconciler.kind, key[1], key[0])
+        if live is None or self.reconciler.selects(live["metadata"]):  # If chosen, the watch will bring it.
+            return None
+        return Entry.of(self.reconciler.kind, live, self.reconciler.operator)
+
+    def _wake(self, key: Key, entry: Entry, gone: bool) -> None:
+        if (heard := self._heard.get(key)) is not None:
+            heard.add((entry.uid, "" if gone else entry.version))
+        else:
+            self.queue.add(key)
+
+    def _parent_changed(self, old: Entry | None, new: Entry | None) -> None:
+        if old and new and self.reconciler.resource and _only_status_differs(old, new):
+            return  # A status is a reconcile's output. Waking for it would let two writers fight for ever.
+        entry = new or old
+        if entry and any(self._concerns(version) for version in (new, old) if version):
+            self._wake(entry.key, entry, gone=new is None)
+
+    def _concerns(self, entry: Entry) -> bool:
+        """The store may hold other objects of the kind, for reconcilers that read or own it."""
+        if not self.reconciler.selective:
+            return True
+        metadata = entry.metadata()
+        marks = {"labels": metadata.labels, "annotations": metadata.annotations}
+        return self.reconciler.selects(marks) or self.reconciler.finalizer in metadata.finalizers
+
+    def _related_changed(self, old: Entry | None, new: Entry | None) -> None:
+        for entry in (old, new):
+            if entry is None:
+                continue
+            for reader in self._reads.readers_of(entry):
+                self.queue.add(reader)
+            title, _, place = entry.parent.partition("/")
+            if title == self.reconciler.title:
+                namespace, _, name = place.partition("/")
+                self._wake((namespace, name), new or entry, gone=new is None)
+
+    def _state_changed(self, _: Store) -> None:
+        missing = {store.kind for store in self._stores if store.missing}
+        if missing != self._missing:
+            self._missing = missing
+            for entry in self._parents.all():
+                if self._concerns(entry):
+                    self.queue.add(entry.key)
+        if all(store.synced for store in self._stores):
+            self._synced.set()
+
+
+def _only_status_differs(old: Entry, new: Entry) -> bool:
+    """And it still describes the current spec. One that was wiped is written again."""
+    metadata = new.metadata()
+    return (
+        old.metadata() == metadata
+        and new.read().get("status", {}).get("observedGeneration") == metadata.generation
+    )

@@ -1,0 +1,55 @@
+"""Calls the author's functions: a coroutine on the event loop, and a plain `def` in a thread."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.operator.context import Context
+from trimtab.operator.desired import Desired, Edit
+from trimtab.operator.family import Family
+from trimtab.operator.redaction import notice
+from trimtab.operator.resource import from_object, models_of
+
+
+async def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*arguments)
+    result = await asyncio.to_thread(function, *arguments)
+    return await result if inspect.isawaitable(result) else result  # As from `lambda: coroutine()`.
+
+
+async def decide(family: Family, context: Context) -> Desired:
+    """Runs the reconcile, or the cleanup of a parent that is leaving, and checks what it returned."""
+    reconciler = family.reconciler
+    function = reconciler.function
+    if family.leaving:
+        if reconciler.cleanup is None or reconciler.finalizer not in family.finalizers:
+            return Desired()
+        function = reconciler.cleanup
+    fresh = notice(family.entry.read())  # The author may change it.
+    desired = await call(
+        function, from_object(reconciler.resource, fresh) if reconciler.resource else fresh, context
+    )
+    name = getattr(function, "__name__", "the function")
+    if desired is None and family.leaving:
+        return Desired()
+    if not isinstance(desired, Desired):  # A forgotten `return` must not prune every child.
+        raise UserError(f"{name}() returned {type(desired).__name__}, and must return a Desired.")
+    if family.leaving and not all(isinstance(child, Edit) for child in desired.children):
+        raise UserError(f"{name}() returned children, but their parent is going. Return effects or edits.")
+    if desired.status is not None or desired.conditions:
+        check_status(family, desired.status, f"{name}()")
+    return desired
+
+
+def check_status(family: Family, status: object, source: str) -> None:
+    resource = family.reconciler.resource
+    if resource is None:
+        raise UserError(
+            f"{source} returned a status or conditions, but the status of {family.reconciler.kind} "
+            "is not this operator's. Report with events."
+        )
+    if status is not None and not isinstance(status, model := models_of(resource)[1]):
+        raise UserError(f"{source} returned {type(status).__name__} as the status, not {model.__name__}.")

@@ -1,0 +1,136 @@
+"""What a reconcile returns: descriptions of what should be, which do nothing by themselves."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object
+
+_IDENTIFIER = re.compile(r"[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?")
+
+
+def _check_reason(reason: str) -> None:
+    if not _IDENTIFIER.fullmatch(reason):
+        raise UserError(
+            f'The reason "{reason}" must be one word, such as "NotFound". Prose goes in the message.'
+        )
+
+
+class PermanentError(Exception):
+    """Trying again will not help. The object is left alone until it, a child or something it read changes."""
+
+    def __init__(self, message: str, *, reason: str = "Failed") -> None:
+        _check_reason(reason)
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True, slots=True)
+class Child:
+    """A child with options. One that needs none can be returned bare."""
+
+    manifest: Any
+    _: KW_ONLY
+    once: bool = False
+    """Created if it is missing, and never changed."""
+    replace: bool = False
+    """Deleted and created again when an immutable field changes."""
+    keep: bool = False
+    """Never deleted: neither with its parent, nor when it is no longer returned."""
+    after: Sequence[str] = ()
+    """Not written until these other children, named as `Deployment/db`, are up to date and ready."""
+    optional: bool = False
+    """Left out while the cluster does not have its kind."""
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Some fields of an object that somebody else owns. It is never created or deleted."""
+
+    manifest: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """A call to the world outside, run at least once. `run` may return a status, to add its fields."""
+
+    description: str
+    run: Callable[[], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.run):
+            raise UserError(
+                f'The effect "{self.description}" needs a function, not its result: use `lambda: ...`.'
+            )
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    type: str
+    status: bool | None
+    """None is `Unknown`."""
+    reason: str
+    message: str = ""
+
+    def __post_init__(self) -> None:
+        _check_reason(self.reason)
+
+    def _to_wire(self) -> Object:
+        status = "Unknown" if self.status is None else str(bool(self.status))
+        return {"type": self.type, "status": status, "reason": self.reason, "message": self.message}
+
+    @classmethod
+    def _from_wire(cls, entry: Object) -> Self:
+        reason = entry.get("reason", "")
+        status = {"True": True, "False": False}.get(entry["status"])
+        return cls(
+            entry["type"],
+            status,
+            reason if _IDENTIFIER.fullmatch(reason) else "Unknown",
+            entry.get("message", ""),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    reason: str
+    message: str
+    _: KW_ONLY
+    warning: bool = False
+
+    def __post_init__(self) -> None:
+        _check_reason(self.reason)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Desired:
+    children: Sequence[Any] = ()
+    """Dicts, typed models, `Child` and `Edit`. Earlier children that are not here are deleted."""
+    status: BaseModel | None = None
+    """None leaves it as it is."""
+    conditions: Sequence[Condition] = ()
+    events: Sequence[Event] = ()
+    effects: Sequence[Effect] = ()
+    wake: timedelta | datetime | None = None
+    """When to reconcile again, even if nothing changes."""
+
+    def __post_init__(self) -> None:
+        for name, wanted in (
+            ("children", object),
+            ("conditions", Condition),
+            ("events", Event),
+            ("effects", Effect),
+        ):
+            items = getattr(self, name)
+            if not isinstance(items, (list, tuple)) or not all(isinstance(item, wanted) for item in items):
+                raise UserError(f"Desired.{name} must be a list of {name}.")
+        if not isinstance(self.status, BaseModel | None):
+            raise UserError(f"Desired.status must be the status model, not a {type(self.status).__name__}.")
+        naive = isinstance(self.wake, datetime) and self.wake.tzinfo is None
+        if naive or not isinstance(self.wake, timedelta | datetime | None):
+            raise UserError("Desired.wake must be a timedelta, or a datetime with a time zone.")

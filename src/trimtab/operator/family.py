@@ -1,0 +1,66 @@
+"""One parent, and the cache as it looks from there."""
+
+from dataclasses import dataclass, field
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object
+from trimtab.operator.cache import Cache
+from trimtab.operator.declaration import Reconciler
+from trimtab.operator.reads import Reads
+from trimtab.operator.store import Entry, Key
+
+
+@dataclass(slots=True)
+class Family:
+    reconciler: Reconciler
+    cache: Cache
+    reads: Reads
+    entry: Entry
+    parent: Object = field(init=False)
+    reference: str = field(init=False)  # As children name their parent.
+    leaving: bool = field(init=False)  # Being deleted, or no longer chosen by its label or annotation.
+
+    def __post_init__(self) -> None:
+        self.parent = self.entry.read()
+        self.reference = "/".join((self.reconciler.title, *self.entry.key))
+        self.leaving = self.entry.deleting or not self.reconciler.selects(self.parent["metadata"])
+
+    @property
+    def finalizers(self) -> list[str]:
+        return list(self.parent["metadata"].get("finalizers", ()))
+
+    def key_for(self, kind: str, name: str, namespace: str | None) -> Key:
+        """Where a related object is: by default, in the parent's namespace."""
+        endpoint = self.cache.stores[kind].endpoint
+        if endpoint and not endpoint.namespaced:
+            return "", name
+        namespace = namespace or self.entry.key[0]
+        if endpoint and not namespace:
+            raise UserError(f'{kind} "{name}" needs a namespace, since its parent has none.')
+        self.check_watched(namespace)
+        return namespace, name
+
+    def check_watched(self, namespace: str) -> None:
+        if namespace and self.cache.namespace not in ("", namespace):
+            raise UserError(
+                f'The operator runs for the namespace "{self.cache.namespace}" and cannot see "{namespace}".'
+            )
+
+    def is_child(self, entry: Entry) -> bool:
+        """Not so for what an earlier parent of the same name left to the garbage collector."""
+        return entry.parent == self.reference and entry.controller in ("", self.entry.uid)
+
+    def children(self, kinds: list[str] | None = None) -> list[Entry]:
+        stores = [self.cache.stores[kind] for kind in kinds or self.reconciler.owns]
+        return [
+            entry for store in stores for entry in store.children_of(self.reference) if self.is_child(entry)
+        ]
+
+    def can_own(self, key: Key) -> bool:
+        """Whether the garbage collector would honour an owner reference from an object there."""
+        return self.entry.key[0] in ("", key[0])
+
+    def undeclared(self, kind: str, declaration: str) -> UserError:
+        return UserError(
+            f"{kind} is not declared. Add it to `{declaration}` of the reconciler of {self.reconciler.kind}."
+        )

@@ -1,0 +1,106 @@
+"""Installs an operator's CRDs where it may, and never an older one over a newer."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError, UnknownKindError
+from trimtab.kube.objects import Object
+from trimtab.operator.crd import CRD, DIGEST, REVISION
+from trimtab.operator.ownership import ONLY_IF_ABSENT
+from trimtab.operator.schema import BOUNDS, FREE_FORM
+
+log = logging.getLogger("trimtab")
+
+
+async def install_crd(client: Client, crd: Object) -> None:
+    name = crd["metadata"]["name"]
+    while True:
+        try:
+            live = await client.get(CRD, name)
+            if live and live["metadata"].get("annotations", {}).items() >= _marks(crd).items():
+                return
+            if live and (objection := _objection(live, crd)):
+                log.warning("Left the CRD %s as it is: %s", name, objection)
+                return
+            # With a version, the write fails if another operator got there since we looked.
+            version = live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT
+            await client.apply({**crd, "metadata": {**crd["metadata"], "resourceVersion": version}})
+        except ApiError as error:
+            if error.code == 409:
+                continue
+            if error.code != 403:
+                raise
+            log.info("May not install the CRD %s. `trimtab operator manifests --crds` prints it.", name)
+            return
+        log.info("Installed the CRD %s", name)
+        await _await_discovery(client, crd["spec"])
+        return
+
+
+def _marks(crd: Object) -> dict[str, str]:
+    return {key: crd["metadata"]["annotations"][key] for key in (REVISION, DIGEST)}
+
+
+async def _await_discovery(client: Client, spec: Object) -> None:
+    """Only spares the log a warning: the watch goes on looking anyway."""
+    for _ in range(100):
+        try:
+            await client._discover(f"{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['kind']}")
+        except UnknownKindError:
+            await asyncio.sleep(0.05)
+        else:
+            return
+
+
+def _objection(live: Object, ours: Object) -> str:
+    written = live["metadata"].get("annotations", {}).get(REVISION, "1")
+    theirs, mine = int(written) if written.isdecimal() else 1, int(_marks(ours)[REVISION])
+    if theirs > mine:
+        return f"it has revision {theirs}, and this operator has {mine}."
+    if theirs == mine and (loss := next(_version_losses(live["spec"], ours["spec"]), None)):
+        return (
+            f"it may be newer, since this operator's would {loss}. "
+            f"If that is meant, set revision={mine + 1} on the class."
+        )
+    return ""
+
+
+def _version_losses(live: Object, ours: Object) -> Iterator[str]:
+    versions = {version["name"]: version for version in ours["versions"]}
+    for old in live["versions"]:
+        if (new := versions.get(old["name"])) is None:
+            yield f"drop version {old['name']}"
+            continue
+        yield from (
+            f"drop /{name}" for name in old.get("subresources", {}) if name not in new["subresources"]
+        )
+        for part in ("spec", "status"):
+            before, after = (
+                v["schema"]["openAPIV3Schema"].get("properties", {}).get(part, {}) for v in (old, new)
+            )
+            yield from _losses(before, after, part)
+
+
+def _losses(old: Object, new: Object, path: str) -> Iterator[str]:
+    """What `old` stores or accepts and `new` does not."""
+    if old and (old.get("type") != new.get("type") or (old.get(FREE_FORM) and not new.get(FREE_FORM))):
+        yield f"change the type of {path}"
+    for name, field in old.get("properties", {}).items():
+        if name in new.get("properties", {}):
+            yield from _losses(field, new["properties"][name], f"{path}.{name}")
+        else:
+            yield f"drop {path}.{name}"
+    for inner in ("items", "additionalProperties"):
+        if isinstance(old.get(inner), dict):
+            yield from _losses(old[inner], new.get(inner, {}), f"{path}[*]")
+    yield from (
+        f"require {path}.{name}" for name in new.get("required", []) if name not in old.get("required", [])
+    )
+    if "enum" in new and ("enum" not in old or any(value not in new["enum"] for value in old["enum"])):
+        yield f"allow fewer values for {path}"
+    for bound in BOUNDS:
+        tighter = max if bound.startswith("min") else min
+        if bound in new and (bound not in old or tighter(old[bound], new[bound]) != old[bound]):
+            yield f"tighten the {bound} of {path}"

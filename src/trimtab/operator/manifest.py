@@ -1,0 +1,81 @@
+"""Turns whatever an author gives as an object into a plain dict that is ours to change."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object
+from trimtab.operator.ownership import is_secret
+from trimtab.operator.redaction import notice
+from trimtab.operator.resource import Resource, to_object
+
+_SET_BY_SERVER = {
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+}
+
+
+def _dump(value: Any) -> Any:
+    if isinstance(value, Resource):
+        return to_object(value)
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_dump).encode
+
+
+def as_manifest(value: Any, declared: Sequence[str] = ()) -> Object:
+    """A typed model that leaves out its kind gets the declared kind that has its class's name."""
+    try:
+        obj = msgspec.json.decode(_encode(value if isinstance(value, dict) else _dump(value)))
+    except TypeError as error:
+        raise UserError(f"An object must be a dict, or a model that dumps to one: {error}.") from None
+    if "api_version" in obj:
+        raise UserError(
+            f"{type(value).__name__} dumps snake_case keys. Pass a dict with Kubernetes' own names."
+        )
+    for kind in declared if not obj.get("apiVersion") else ():
+        if kind.endswith(f"/{type(value).__name__}"):
+            obj["apiVersion"], _, obj["kind"] = kind.rpartition("/")
+    metadata = obj["metadata"] if isinstance(obj.get("metadata"), dict) else {}
+    name = metadata.get("name")
+    for field, given in (
+        ("apiVersion", obj.get("apiVersion")),
+        ("kind", obj.get("kind")),
+        ("metadata.name", name),
+    ):
+        if not given or not isinstance(given, str):
+            raise UserError(f"The object {obj.get('kind') or '?'}/{name or '?'} has no {field}.")
+    for field in _SET_BY_SERVER.intersection(metadata):
+        del metadata[field]
+    if is_secret(obj):
+        _encode_string_data(obj)
+    return notice(obj)
+
+
+def _encode_string_data(secret: Object) -> None:
+    """The server never stores `stringData`, so each apply of it would count as a change."""
+    plain, data = secret.pop("stringData", None) or {}, secret.get("data") or {}
+    for key, value in (*plain.items(), *data.items()):
+        if not isinstance(value, str):  # The server's own message would quote it.
+            raise UserError(f'Secret/{secret["metadata"]["name"]}: the value of "{key}" must be a string.')
+    if plain or data:
+        secret["data"] = {key: "".join(value.split()) for key, value in data.items()}
+        secret["data"].update(
+            {key: base64.b64encode(value.encode()).decode() for key, value in plain.items()}
+        )

@@ -1,0 +1,92 @@
+"""The base class for specs and statuses, and the marks that add Kubernetes' own validation to a field."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler
+from pydantic.alias_generators import to_camel
+
+from trimtab.kube.objects import Object
+
+RULES = "x-kubernetes-validations"
+IMMUTABLE = "x-trimtab-immutable"  # Becomes rules when the CRD is built.
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A CEL expression that the API server enforces: `Annotated[int, Rule("self != 13", "is unlucky")]`."""
+
+    expression: str
+    message: str
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Object:
+        return _with_rules(handler(core), [self])
+
+
+@dataclass(frozen=True)
+class Immutable:
+    """The field cannot change once the object exists: `Annotated[str, Immutable()]`."""
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Object:
+        return {**handler(core), IMMUTABLE: True}
+
+
+class ListKey:
+    """These fields identify a list's items, which are then unique and merged one by one."""
+
+    def __init__(self, field: str, /, *more: str) -> None:
+        self._fields = [field, *more]
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Object:
+        return {**handler(core), "x-kubernetes-list-map-keys": self._fields}
+
+
+def _with_rules(schema: Object, rules: Sequence[Rule]) -> Object:
+    added = [{"rule": rule.expression, "message": rule.message} for rule in rules]
+    return {**schema, RULES: [*schema.get(RULES, []), *added]} if added else schema
+
+
+class Model(BaseModel):
+    """A pydantic model whose fields are snake_case in Python and camelCase in the cluster."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+    __rules__: ClassVar[Sequence[Rule]] = ()
+
+    def __init_subclass__(cls, *, rules: Sequence[Rule] = ()) -> None:
+        super().__init_subclass__()
+        cls.__rules__ = [*cls.__rules__, *rules]
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: GetJsonSchemaHandler) -> Object:
+        return _with_rules(handler(core), cls.__rules__)
+
+
+def to_wire(model: BaseModel) -> Object:
+    """A model as the cluster stores it. None is left out wherever leaving it out means None."""
+    data = model.model_dump(mode="json", by_alias=True)
+    _tidy(model, data)
+    return data
+
+
+def _tidy(value: Any, data: Any) -> None:
+    if isinstance(value, BaseModel) and isinstance(data, dict):
+        for name, field in type(value).__pydantic_fields__.items():
+            key, item = field.serialization_alias or name, getattr(value, name)
+            if item is None and field.default is None:
+                data.pop(key, None)
+            elif isinstance(data.get(key), (dict, list)):
+                _tidy(item, data[key])
+    elif isinstance(value, (set, frozenset)) and isinstance(data, list):
+        data.sort(key=str)  # A set's order differs between processes, which would look like a change.
+    elif isinstance(value, (list, tuple)) and isinstance(data, list):
+        for pair in zip(value, data, strict=False):
+            _tidy(*pair)
+    elif isinstance(value, dict) and isinstance(data, dict):
+        for pair in zip(value.values(), data.values(), strict=False):
+            _tidy(*pair)

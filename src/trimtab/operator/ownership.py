@@ -1,0 +1,77 @@
+"""The marks on a child that say whose it is and what was applied. They are a stored format."""
+
+import hashlib
+
+import msgspec
+
+from trimtab.kube.objects import Object
+
+OPERATOR = "trimtab.dev/operator"  # A label, by which children are watched.
+PARENT = "trimtab.dev/parent"  # `Kind.group/namespace/name`.
+APPLIED = "trimtab.dev/applied"  # `v1:<seal>:<digest>`.
+KEEP = "trimtab.dev/keep"
+
+# No stored object has this resourceVersion, and the server ignores the field when it creates.
+# So an apply that carries it creates or conflicts, and can never take over what exists.
+ONLY_IF_ABSENT = "1"
+
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+def seal(operator: str, obj: Object) -> str:
+    """Ties the marks to one object, since people and controllers copy labels and annotations to others."""
+    metadata = obj["metadata"]
+    place = f"{operator}/{obj['kind']}/{metadata.get('namespace', '')}/{metadata['name']}"
+    return hashlib.sha256(place.encode()).hexdigest()[:8]
+
+
+def digest(obj: Object) -> str:
+    return hashlib.sha256(_canonical(obj)).hexdigest()[:24]
+
+
+def is_secret(obj: Object) -> bool:
+    return bool(obj.get("kind") == "Secret" and obj.get("apiVersion") == "v1")
+
+
+def mark(child: Object, operator: str, parent: str, *, keep: bool) -> None:
+    metadata = child["metadata"]
+    metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR: operator}
+    annotations = {
+        key: value for key, value in (metadata.get("annotations") or {}).items() if key not in (APPLIED, KEEP)
+    }
+    metadata["annotations"] = annotations
+    annotations[PARENT] = parent
+    if keep:
+        annotations[KEEP] = "true"
+    # Whoever can read metadata could test guesses against a hash of a Secret's values, so only keys count.
+    hashed = {**child, "data": sorted(child.get("data") or ())} if is_secret(child) else child
+    annotations[APPLIED] = f"v1:{seal(operator, child)}:{digest(hashed)}"
+
+
+def parent_of(obj: Object, operator: str) -> str:
+    """The parent for which this operator made the object, or "" for a stranger's."""
+    annotations = obj["metadata"].get("annotations")
+    if not annotations or APPLIED not in annotations:
+        return ""
+    return (
+        str(annotations.get(PARENT, ""))
+        if annotations[APPLIED].startswith(f"v1:{seal(operator, obj)}:")
+        else ""
+    )
+
+
+def owner_reference(parent: Object) -> Object:
+    return {
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        "name": parent["metadata"]["name"],
+        "uid": parent["metadata"]["uid"],
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+
+
+def edit_manager(operator: str, parent: str) -> str:
+    """A field manager for each parent, so that two which edit one object leave each other's fields alone."""
+    name = f"{operator}/{parent}"
+    return name if len(name) <= 128 else f"{name[:111]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"

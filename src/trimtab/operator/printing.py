@@ -1,0 +1,28 @@
+"""Prints manifests as YAML that kubectl reads back unchanged."""
+
+import re
+from collections.abc import Iterable
+
+import yaml
+
+from trimtab.kube.objects import Object
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+# PyYAML quotes only what it would itself misread. kubectl also takes `y` for true and `1e-5` for a number.
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^[yYnN]$"), list("yYnN"))
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?(?:[0-9_.]+(?:[eE][-+]?[0-9_]+)?|0[oOxXbB][0-9a-fA-F_]+)$"),
+    list("-+0123456789."),
+)
+
+
+def to_yaml(manifests: Iterable[Object]) -> str:
+    return yaml.dump_all(
+        manifests, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=100
+    )

@@ -1,0 +1,39 @@
+"""Keeps the Secrets that a reconcile handles out of its logs, conditions and events."""
+
+import base64
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from trimtab.kube.objects import Object
+from trimtab.operator.ownership import is_secret
+
+SHORTEST = 4  # Hiding every "1" would ruin a message and protect nothing.
+HIDDEN = "[redacted]"
+
+# The encoded values of the current reconcile. Threads inherit it.
+handled: ContextVar[set[str]] = ContextVar("handled")
+
+
+def notice(obj: Object) -> Object:
+    if is_secret(obj) and (values := handled.get(None)) is not None and isinstance(obj.get("data"), dict):
+        values.update(str(value) for value in obj["data"].values())
+    return obj
+
+
+def redact(text: str) -> str:
+    forms = {form for value in tuple(handled.get(())) for form in _forms(value) if len(form) >= SHORTEST}
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, HIDDEN)
+    return text
+
+
+def _forms(encoded: str) -> Iterator[str]:
+    yield encoded
+    try:
+        raw = base64.b64decode(encoded)
+    except ValueError:
+        return
+    yield repr(raw)[2:-1]
+    for line in raw.decode(errors="replace").splitlines():
+        yield line.strip()
+        yield repr(line.strip())[1:-1]

@@ -1,0 +1,146 @@
+"""The base class of custom resources, and their passage to and from the cluster's JSON."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from trimtab.errors import UserError
+from trimtab.kube.kinds import guess_plural, split_kind
+from trimtab.kube.objects import Object
+from trimtab.operator.crd import Definition, build_crd
+from trimtab.operator.desired import Condition, PermanentError
+from trimtab.operator.model import to_wire
+
+SpecT = TypeVar("SpecT", bound=BaseModel)
+StatusT = TypeVar("StatusT", bound=BaseModel)
+
+
+class Resource(BaseModel, Generic[SpecT, StatusT]):
+    """Subclass `Resource[Spec, Status]` with a `group` and a `version` to define a kind."""
+
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    generation: int = 1
+    created: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    spec: SpecT
+    status: StatusT | None = None
+    conditions: list[Condition] = []
+
+    __definition__: ClassVar[Definition]
+    __crd__: ClassVar[Object]
+
+    def __init_subclass__(
+        cls,
+        *,
+        group: str = "",
+        version: str = "",
+        plural: str = "",
+        scope: Literal["Namespaced", "Cluster"] = "Namespaced",
+        short_names: Sequence[str] = (),
+        columns: Mapping[str, str] | None = None,
+        scale: Sequence[str] = (),
+        revision: int = 1,
+    ) -> None:
+        super().__init_subclass__()
+        cls.__definition__ = Definition(
+            kind=cls.__name__,
+            description=inspect.cleandoc(cls.__doc__ or ""),
+            group=group,
+            version=version,
+            plural=plural or guess_plural(cls.__name__),
+            scope=scope,
+            short_names=short_names,
+            columns=columns or {},
+            scale=scale,
+            revision=revision,
+        )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        if cls.__pydantic_generic_metadata__["origin"]:  # `Resource[Spec, Status]` itself.
+            return
+        if extra := sorted(cls.model_fields.keys() - Resource.model_fields.keys()):
+            raise UserError(f"{cls.__name__}.{extra[0]} belongs in the spec or the status.")
+        cls.__crd__ = build_crd(cls.__definition__, *models_of(cls))
+
+
+AnyResource: TypeAlias = Resource[Any, Any]
+KindName: TypeAlias = str | type[AnyResource]
+
+
+class InvalidSpecError(PermanentError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, reason="InvalidSpec")
+
+
+def models_of(cls: type[AnyResource]) -> tuple[type[BaseModel], type[BaseModel]]:
+    for base in cls.__mro__:
+        match getattr(base, "__pydantic_generic_metadata__", {}).get("args"):
+            case (type() as spec, type() as status) if issubclass(spec, BaseModel) and issubclass(
+                status, BaseModel
+            ):
+                return spec, status
+    raise UserError(
+        f"{cls.__name__} must subclass Resource[Spec, Status], where both are subclasses of Model."
+    )
+
+
+def kind_name(kind: KindName) -> str:
+    if isinstance(kind, str):
+        split_kind(kind)
+        return kind
+    if not hasattr(kind, "__crd__"):
+        raise UserError(
+            f'{kind!r} is not a kind. Give a Resource class, or a name such as "apps/v1/Deployment".'
+        )
+    definition = kind.__definition__
+    return f"{definition.group}/{definition.version}/{definition.kind}"
+
+
+R = TypeVar("R", bound=AnyResource)
+
+
+def from_object(cls: type[R], obj: Object) -> R:
+    metadata = obj["metadata"]
+    status = dict(obj.get("status") or {})
+    status.pop("observedGeneration", None)
+    conditions = [Condition._from_wire(entry) for entry in status.pop("conditions", None) or ()]
+    try:
+        return cls.model_validate(
+            {
+                "name": metadata["name"],
+                "namespace": metadata.get("namespace", ""),
+                "uid": metadata.get("uid", ""),
+                "generation": metadata.get("generation", 1),
+                "created": metadata.get("creationTimestamp"),
+                "labels": metadata.get("labels", {}),
+                "annotations": metadata.get("annotations", {}),
+                "spec": obj.get("spec", {}),
+                "status": status or None,
+                "conditions": conditions,
+            }
+        )
+    except ValidationError as error:
+        raise InvalidSpecError(describe_invalid(error)) from None
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """Each field and what is wrong with it, without the value, which may be secret."""
+    return "; ".join(f"{'.'.join(map(str, entry['loc']))}: {entry['msg']}" for entry in error.errors())
+
+
+def to_object(resource: AnyResource) -> Object:
+    """What one would apply: no status, and nothing that the server sets."""
+    api_version, _, kind = kind_name(type(resource)).rpartition("/")
+    metadata = {
+        key: value
+        for key in ("name", "namespace", "labels", "annotations")
+        if (value := getattr(resource, key))
+    }
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": to_wire(resource.spec)}

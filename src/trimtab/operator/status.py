@@ -1,0 +1,91 @@
+"""Works out a parent's next status, and whether it differs from the stored one. It does no I/O."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+
+from trimtab.kube.objects import Object, clipped, timestamp
+from trimtab.operator.desired import Child, Condition
+from trimtab.operator.drift import owns_more
+from trimtab.operator.family import Family
+from trimtab.operator.planning import Plan
+from trimtab.operator.readiness import Unready
+from trimtab.operator.redaction import redact
+
+_READY = Condition("Ready", True, "Reconciled")
+_NAMED_CHILDREN = 3  # More would make the message unreadable, and change it more often.
+
+
+def conditions_after(family: Family, plan: Plan) -> list[Condition]:
+    """The author's conditions, and unless Ready is among them, one that follows the children."""
+    conditions = list(plan.desired.conditions)
+    if any(condition.type == "Ready" for condition in conditions):
+        return conditions
+    if family.leaving:
+        return [Condition("Ready", False, "Deleting", "Cleanup has not finished."), *conditions]
+    problems: list[Unready] = []
+    for target in plan.targets:
+        if target.waiting:
+            problems.append(Unready(f"{target} {target.waiting}"))
+        elif isinstance(target.options, Child):
+            live = family.cache.stores[target.kind].get(target.key)
+            if state := live.unready if live else Unready("does not exist"):
+                problems.append(Unready(f"{target} {state.why}", state.failed))
+    if not problems:
+        return [_READY, *conditions]
+    problems.sort(key=lambda problem: not problem.failed)
+    message = "; ".join(problem.why for problem in problems[:_NAMED_CHILDREN])
+    more = "; and more" if len(problems) > _NAMED_CHILDREN else ""
+    return [
+        Condition("Ready", False, "ChildFailed" if problems[0].failed else "Waiting", message + more),
+        *conditions,
+    ]
+
+
+def next_status(
+    family: Family, now: datetime, conditions: Sequence[Condition], fields: Object | None, added: Object
+) -> Object | None:
+    """None if nothing would change. With `fields` None, those that we wrote before are kept."""
+    live: Object = family.parent.get("status") or {}
+    owned = _owned(family)
+    if fields is None:
+        fields = {key: value for key, value in live.items() if f"f:{key}" in owned}
+    generation = family.parent["metadata"].get("generation", 1)
+    before = {entry["type"]: entry for entry in live.get("conditions", ())}
+    written = {c.type: _on_wire(c, before.get(c.type), generation, now) for c in conditions}
+    status = {**fields, **added, "observedGeneration": generation}
+    same = all(live.get(key) == value for key, value in status.items() if key != "conditions")
+    status["conditions"] = list(written.values())
+    if (
+        same
+        and all(before.get(name) == entry for name, entry in written.items())
+        and not owns_more(status, owned)
+    ):
+        return None
+    return status
+
+
+def failure_conditions(family: Family, reason: str, message: str, *, permanent: bool) -> list[Condition]:
+    """The author's other conditions stay as they were. kstatus reads Stalled as a failure."""
+    ours = {
+        msgspec.json.decode(name[2:])["type"]
+        for name in _owned(family).get("f:conditions", ())
+        if name != "."
+    }
+    live = (family.parent.get("status") or {}).get("conditions", ())
+    kept = [Condition._from_wire(entry) for entry in live if entry["type"] in ours - {"Ready", "Stalled"}]
+    stalled = [Condition("Stalled", True, reason, message)] if permanent else []
+    return [Condition("Ready", False, reason, message), *stalled, *kept]
+
+
+def _owned(family: Family) -> Object:
+    fields: Object = family.entry.owned(family.reconciler.operator, "status").get("f:status", {})
+    return fields
+
+
+def _on_wire(condition: Condition, before: Object | None, generation: int, now: datetime) -> Object:
+    entry = condition._to_wire()
+    since = before.get("lastTransitionTime") if before and before["status"] == entry["status"] else None
+    entry["message"] = condition.message and clipped(redact(condition.message), 32768)
+    return {**entry, "lastTransitionTime": since or timestamp(now), "observedGeneration": generation}
