@@ -1,0 +1,107 @@
+"""Runs one reconcile with no cluster."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object, kind_of, timestamp
+from trimtab.operator import ownership
+from trimtab.operator.cache import Cache
+from trimtab.operator.context import Context
+from trimtab.operator.deciding import decide
+from trimtab.operator.declaration import Operator
+from trimtab.operator.desired import Desired
+from trimtab.operator.family import Family
+from trimtab.operator.manifest import as_manifest
+from trimtab.operator.model import to_wire
+from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.planning import make_plan
+from trimtab.operator.reads import Reads
+from trimtab.operator.resource import Resource
+from trimtab.operator.store import Entry
+
+
+@dataclass(frozen=True)
+class Outcome:
+    desired: Desired
+    """What the function returned. Its effects have not run."""
+    children: dict[str, Object]
+    """Each child and edit as it would be applied, by `Kind/name`."""
+    changes: list[str]
+    """Such as "create ConfigMap/a", with the verbs create, update, edit and delete."""
+
+
+def reconcile_once(
+    operator: Operator,
+    parent: Any,
+    *,
+    children: Sequence[Any] = (),
+    related: Sequence[Any] = (),
+    now: datetime | None = None,
+    deleting: bool = False,
+) -> Outcome:
+    """`children` and `related` are the parent's live children and what else exists. Errors are raised."""
+    work = _reconcile(operator, parent, children, related, now or datetime.now(UTC), deleting)
+    with ThreadPoolExecutor(1) as thread:  # The test may be inside an event loop.
+        return thread.submit(asyncio.run, work).result()
+
+
+async def _reconcile(
+    operator: Operator,
+    given: Any,
+    children: Sequence[Any],
+    related: Sequence[Any],
+    now: datetime,
+    deleting: bool,
+) -> Outcome:
+    cache = Cache(operator)
+    parent = _stored(operator, given, "default")
+    if (reconciler := operator._reconcilers.get(kind_of(parent))) is None:
+        raise UserError(f'The operator "{operator.name}" has no reconciler of {kind_of(parent)}.')
+    if reconciler.cleanup:
+        parent["metadata"]["finalizers"] = [reconciler.finalizer]
+    if deleting:
+        parent["metadata"]["deletionTimestamp"] = timestamp(now)
+    family = Family(reconciler, cache, Reads(), Entry.of(reconciler.kind, parent, operator.name))
+    namespace = family.entry.key[0] or "default"
+    existing = [parent, *(_stored(operator, obj, namespace) for obj in related)]
+    for child in (_stored(operator, obj, namespace) for obj in children):
+        if (
+            ownership.parent_of(child, operator.name) != family.reference
+        ):  # Else it came from an earlier Outcome.
+            ownership.mark(child, operator.name, family.reference, keep=False)
+        existing.append(child)
+    for kind, store in cache.stores.items():
+        store.listing(offline_endpoint(operator, kind))
+    for obj in existing:
+        if kind_of(obj) not in cache.stores:
+            raise family.undeclared(kind_of(obj), "reads` or `owns")
+        cache.stores[kind_of(obj)].changed(obj)
+    plan = make_plan(family, await decide(family, Context(family, now, None)))
+    changes = [f"{target.action} {target}" for target in plan.targets if target.action]
+    manifests = {str(target): target.manifest for target in plan.targets}
+    return Outcome(plan.desired, manifests, changes + [f"delete {entry}" for entry in plan.prune])
+
+
+def _stored(operator: Operator, given: Any, namespace: str) -> Object:
+    """The object with what a server would have added."""
+    obj = as_manifest(given)
+    metadata = obj["metadata"]
+    if offline_endpoint(operator, kind_of(obj)).namespaced:
+        metadata.setdefault("namespace", namespace)
+    place = f"{kind_of(obj)}/{metadata.get('namespace')}/{metadata['name']}"
+    metadata.update(uid=str(uuid.uuid5(uuid.NAMESPACE_URL, place)), resourceVersion="2")
+    if isinstance(given, Resource):
+        metadata.update(uid=given.uid or metadata["uid"], generation=given.generation)
+        if given.created:
+            metadata["creationTimestamp"] = timestamp(given.created)
+        obj["status"] = to_wire(given.status) if given.status else {}
+        obj["status"]["conditions"] = [condition._to_wire() for condition in given.conditions]
+    elif isinstance(given, dict):
+        metadata.update(given["metadata"])
+    return obj
