@@ -245,12 +245,12 @@ class Client:
             )
         except ApiError as error:
             if error.code == 403:
-                # An apply that would create is refused with no word of which verb is missing.
-                if verb == "patch" and str(error).rstrip().endswith("forbidden:"):
+                # An apply that would create needs that verb too.
+                if verb == "patch" and " cannot create resource " in str(error):
                     access = access._replace(verb="create", name="")
                 if self._on_forbidden:
                     self._on_forbidden(access)
-                raise ApiError(403, error.reason, f"Cannot {access}: {error}".rstrip(": ")) from None
+                raise ApiError(403, error.reason, f"Cannot {access}: {error}") from None
             raise
 
     async def _call(

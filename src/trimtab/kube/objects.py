@@ -1,6 +1,7 @@
 """Kubernetes objects as plain data, and decoding that one bad object cannot break."""
 
 import json
+import math
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,9 +17,13 @@ def decode(content: bytes | msgspec.Raw) -> Object:
     try:
         return _decode(content)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        # Broken characters are replaced, as Go's decoder does.
-        lenient = json.loads(bytes(content).decode(errors="replace"))
+        # Broken characters are replaced, as Go's decoder does, and numbers out of range become text.
+        lenient = json.loads(bytes(content).decode(errors="replace"), parse_float=_finite)
         return _decode(json.dumps(lenient, ensure_ascii=False).encode(errors="replace"))
+
+
+def _finite(number: str) -> float | str:
+    return float(number) if math.isfinite(float(number)) else number
 
 
 def kind_of(obj: Object) -> str:

@@ -1,0 +1,1 @@
+from kube.fixtures import proxy  # noqa: F401

@@ -1,0 +1,152 @@
+import asyncio
+import ssl
+
+import pytest
+from aiohttp import web
+from kube.faults import refusal
+from kube.samples import CONFIG_MAP, config_map, manifest, pod_spec
+
+from trimtab import ApiError, Client
+from trimtab.errors import UserError
+from trimtab.kube import client as client_module
+from trimtab.kube import transport
+from trimtab.kube.certificates import issue
+from trimtab.kube.selectors import Selector
+
+
+def using(proxy, work):
+    async def run():
+        async with Client(proxy.kubeconfig) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+def refuse_first(proxy, method, *answers):
+    remaining = list(answers)
+
+    async def intercept(request):
+        return (
+            remaining.pop(0)
+            if remaining and request.method == method and "configmaps" in request.path
+            else None
+        )
+
+    proxy.intercept = intercept
+
+
+def test_a_misspelt_kind_gets_a_suggestion(proxy):
+    with pytest.raises(ApiError, match='Did you mean "apps/v1/Deployment"'):
+        using(proxy, lambda client: client.get("apps/v1/Deployments", "a"))
+
+
+@pytest.mark.parametrize("name", ["", "..", "../secrets/a"])
+def test_a_name_cannot_address_anything_else(proxy, name):
+    with pytest.raises(UserError, match="name"):
+        using(proxy, lambda client: client.delete(CONFIG_MAP, name))
+    assert not proxy.writes()
+
+
+def test_a_list_starts_over_when_its_token_expires(cluster, proxy, monkeypatch):
+    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    for name in "abcde":
+        cluster.apply(config_map(name, labels={"paged": "yes"}))
+    offer = {
+        "kind": "Status",
+        "code": 410,
+        "reason": "Expired",
+        "message": "old",
+        "metadata": {"continue": "poison"},
+    }
+    refuse_first(proxy, "GET", None, web.json_response(offer, status=410))
+    found = using(proxy, lambda client: client.list(CONFIG_MAP, cluster.namespace, labels="paged"))
+    assert [(obj["apiVersion"], obj["kind"], obj["metadata"]["name"]) for obj in found] == [
+        ("v1", "ConfigMap", n) for n in "abcde"
+    ]
+    assert ["continue" in path for path in proxy.lists("configmaps")][:4] == [False, True, False, True]
+
+
+def test_429_and_5xx_are_retried_after_the_pause_that_they_ask_for(cluster, proxy, monkeypatch):
+    pauses = []
+
+    class Recording:
+        @staticmethod
+        async def sleep(seconds):
+            pauses.append(seconds)
+
+    monkeypatch.setattr(transport, "asyncio", Recording)
+    refuse_first(
+        proxy, "PATCH", refusal(429, "TooManyRequests", {"Retry-After": "7"}), refusal(503, "Unavailable")
+    )
+    using(proxy, lambda client: client.apply(config_map("a")))
+    assert cluster.get(CONFIG_MAP, "a")
+    assert (len(pauses), pauses[0]) == (2, 7)
+
+
+def test_a_create_that_may_have_happened_is_not_sent_again(proxy):
+    refuse_first(proxy, "POST", web.Response(status=502, text="<h1>Bad Gateway</h1>"))
+    with pytest.raises(ApiError, match="HTTP 502"):
+        using(proxy, lambda client: client.create(config_map("a")))
+    assert len(proxy.writes()) == 1
+
+
+def test_a_dry_run_stores_and_deletes_nothing(cluster, proxy):
+    cluster.apply(config_map("a"))
+    assert using(proxy, lambda client: client.apply(config_map("a", "two"), dry_run=True))["data"] == {
+        "value": "two"
+    }
+    using(proxy, lambda client: client.delete(CONFIG_MAP, "a", dry_run=True))
+    assert cluster.get(CONFIG_MAP, "a")["data"] == {"value": "one"}
+
+
+def test_an_event_is_clipped_to_what_the_server_takes(cluster, proxy):
+    about = cluster.apply(config_map("a"))
+    using(proxy, lambda client: client.record_event(about, "Long", "é" * 2000, warning=True))
+    [event] = cluster.events("a")
+    assert (event["type"], event["message"][-4:]) == ("Warning", "é...")
+
+
+def test_logs_come_through_the_api_server_a_line_at_a_time(cluster, proxy, tmp_path):
+    pair = issue("node", issue("ca"), ["127.0.0.1"])
+    (tmp_path / "node.pem").write_bytes(pair.certificate_pem + pair.key_pem)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "node.pem")
+
+    async def log_port(request):
+        return web.Response(text=f"{request.path}\n{'é' * 200_000}\nno newline")
+
+    async def read(client):
+        runner = web.ServerRunner(web.Server(log_port))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        status = {
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": runner.addresses[0][1]}},
+        }
+        await client.create(manifest("v1/Node", cluster.namespace, status=status))
+        await client.create(manifest("v1/Pod", "a", spec={**pod_spec(), "nodeName": cluster.namespace}))
+        try:
+            return [line async for line in client.logs("a", container="main", follow=True)]
+        finally:
+            await client.delete("v1/Node", cluster.namespace)
+            await runner.cleanup()
+
+    assert using(proxy, read) == [f"/containerLogs/{cluster.namespace}/a/main", "é" * 200_000, "no newline"]
+
+
+def test_selectors_match_as_the_server_does(cluster):
+    for name, labels in {"a": {}, "b": {"app": "db"}, "c": {"app": "web", "x.io/tier": ""}}.items():
+        cluster.apply(config_map(name, labels=labels))
+    everything = cluster.list(CONFIG_MAP)
+    for text in (
+        "app",
+        "!app",
+        "app=db",
+        "app == db",
+        "app!=db",
+        "app in (db, web),!x.io/tier",
+        "app notin (db)",
+        "x.io/tier=",
+    ):
+        here = [obj for obj in everything if Selector.parse(text).matches(obj["metadata"].get("labels", {}))]
+        assert here == cluster.list(CONFIG_MAP, labels=text), text

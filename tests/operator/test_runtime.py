@@ -1,0 +1,134 @@
+import asyncio
+import threading
+
+import pytest
+from kube.faults import edited_kubeconfig
+from kube.samples import (
+    Gadget,
+    account,
+    config_map,
+    copy_value,
+    gadget,
+    manifest,
+    operator_of,
+    pod_spec,
+    run_with,
+    wait_reason,
+    wait_value,
+)
+
+from trimtab import Desired, Effect
+from trimtab.operator.lease import LEASE, LostLeaseError, Timing
+from trimtab.operator.rbac import role_rules
+
+QUICK = Timing(duration=5, deadline=3, retry=0.2)
+
+
+def holder(cluster):
+    lease = cluster.get(LEASE, f"gadgets.{cluster.namespace}")
+    return lease and lease["spec"]
+
+
+def test_a_leader_cut_off_from_its_lease_stops_writing_before_its_successor_starts(cluster, proxy, tmp_path):
+    acts, blocked, succeeded = [], threading.Event(), threading.Event()
+
+    async def cut_off(request):
+        return await asyncio.Future() if "leases" in request.path else None
+
+    async def as_leader(parent, context):
+        if parent.spec.value == "two":
+            blocked.set()
+            succeeded.wait(
+                60
+            )  # Blocks its event loop, so that nothing but the check before a write can stop it.
+        return Desired(
+            children=[config_map("a", f"old-{parent.spec.value}")],
+            effects=[Effect("act", lambda: acts.append(parent.spec.value))],
+        )
+
+    direct = edited_kubeconfig(cluster.kubeconfig, tmp_path / "direct", namespace=cluster.namespace)
+    with run_with(
+        cluster, operator_of(as_leader), proxy.kubeconfig, leader_elect=True, lease_timing=QUICK
+    ) as old:
+        cluster.apply(gadget())
+        cluster.wait(Gadget, "a")
+        with run_with(cluster, operator_of(), direct, leader_elect=True, lease_timing=QUICK):
+            cluster.apply(gadget(value="two"))
+            cluster.eventually(blocked.is_set)
+            proxy.intercept = cut_off
+            before = proxy.writes("/gadgets/"), proxy.writes("/configmaps/")
+            wait_value(cluster, "a", "two")
+            succeeded.set()
+            cluster.eventually(old._run.done)
+            with pytest.raises(LostLeaseError):
+                old.stop()
+    assert (proxy.writes("/gadgets/"), proxy.writes("/configmaps/")) == before
+    assert "two" not in acts
+
+
+def test_a_blocked_event_loop_does_not_cost_the_lease(cluster, proxy):
+    renewed = threading.Event()
+
+    async def reconcile(parent, context):
+        renewed.wait(60)
+        return copy_value(parent, context)
+
+    with run_with(
+        cluster, operator_of(reconcile), proxy.kubeconfig, leader_elect=True, lease_timing=Timing(retry=0.1)
+    ) as running:
+        cluster.apply(gadget())
+        cluster.eventually(lambda: running._runtime.busy)
+        count = len(proxy.writes("/leases/"))
+        cluster.eventually(lambda: len(proxy.writes("/leases/")) > count + 3, timeout=30)
+        renewed.set()
+        cluster.wait(Gadget, "a")
+
+
+def test_a_lease_expires_by_the_local_clock_and_not_by_its_timestamps(cluster, proxy):
+    future = {
+        "holderIdentity": "other",
+        "leaseDurationSeconds": 1,
+        "renewTime": "2999-01-01T00:00:00.000000Z",
+    }
+    cluster.apply(manifest(LEASE, f"gadgets.{cluster.namespace}", spec={**future, "leaseTransitions": 4}))
+    with run_with(
+        cluster, operator_of(), proxy.kubeconfig, leader_elect=True, lease_timing=Timing(retry=0.1)
+    ):
+        cluster.eventually(lambda: holder(cluster)["leaseTransitions"] == 5)
+    assert "holderIdentity" not in holder(cluster)
+
+
+@pytest.mark.parametrize("verb", ["list", "watch", "create", "patch"])
+def test_a_missing_permission_is_named_fails_readiness_and_recovers(cluster, tmp_path, verb):
+    cluster.run(operator_of()).stop()  # For the CRD.
+    rules = role_rules(operator_of())
+    fewer = [
+        {**rule, "verbs": [v for v in rule["verbs"] if v != verb or rule["resources"] != ["configmaps"]]}
+        for rule in rules
+    ]
+    config = edited_kubeconfig(
+        cluster.kubeconfig, tmp_path / "config", user={"token": account(cluster, "robot", fewer)()}
+    )
+    cluster.apply(gadget())
+    with run_with(cluster, operator_of(), config, wait=False) as running:
+        cluster.eventually(
+            lambda: f"{verb} configmaps in namespace {cluster.namespace}" in str(running._problems())
+        )
+        account(cluster, "robot", rules)
+        cluster.wait(Gadget, "a")
+        cluster.eventually(lambda: not running._problems())
+
+
+def test_a_refusal_by_policy_is_one_objects_trouble_and_not_the_operators(cluster):
+    cluster.patch(
+        "v1/Namespace",
+        cluster.namespace,
+        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
+    )
+    running = cluster.run(
+        operator_of(lambda *_: Desired(children=[manifest("v1/Pod", "p", spec=pod_spec())]), owns=["v1/Pod"])
+    )
+    cluster.apply(gadget())
+    assert "violates PodSecurity" in wait_reason(cluster, "ReconcileError")["message"]
+    cluster.eventually(lambda: not running._runtime._permissions._suspects)
+    assert running._problems() == []
