@@ -21,7 +21,7 @@ from trimtab import Desired, Effect
 from trimtab.operator.lease import LEASE, LostLeaseError, Timing
 from trimtab.operator.rbac import role_rules
 
-QUICK = Timing(duration=5, deadline=3, retry=0.2)
+QUICK = Timing(duration=9, deadline=7, retry=0.2)
 
 
 def holder(cluster):

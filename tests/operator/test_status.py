@@ -56,6 +56,21 @@ def test_a_failure_becomes_a_condition_and_an_event_and_prunes_nothing(cluster, 
     assert [condition.type for condition in cluster.wait(Gadget, "a").conditions] == ["Ready"]
 
 
+def test_a_def_that_exhausts_an_iterator_fails_and_does_not_hang(cluster):
+    cluster.run(operator_of(lambda *_: next(iter(()))))
+    cluster.apply(gadget())
+    assert "next() found nothing" in wait_reason(cluster, "ReconcileError")["message"]
+
+
+def test_a_status_field_that_the_installed_crd_drops_is_reported(cluster):
+    class NewerStatus(GadgetStatus):
+        novelty: str = "new"
+
+    cluster.run(operator_of(lambda *_: Desired(status=NewerStatus())))
+    cluster.apply(gadget())
+    assert "did not keep status.novelty" in wait_reason(cluster, "ReconcileError")["message"]
+
+
 def test_an_error_is_retried_and_a_permanent_one_is_not(cluster):
     passes = []
 

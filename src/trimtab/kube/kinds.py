@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from trimtab.errors import UserError
 
+_PLAIN_NAME = re.compile("[a-z0-9][a-z0-9.-]*")
 _KIND = re.compile(r"(?:([a-z0-9.-]+)/)?(v[0-9][a-z0-9]*)/([A-Za-z][A-Za-z0-9]*)")
 
 
@@ -52,6 +53,8 @@ class Endpoint:
 
 
 def _segment(name: str) -> str:
+    if _PLAIN_NAME.fullmatch(name):
+        return name
     if name in (".", "..") or "/" in name or "%" in name:
         raise UserError(f'"{name}" cannot be the name of an object.')
     return quote(name, safe=":")

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from urllib.parse import urlencode
 
 import aiohttp
@@ -16,7 +17,7 @@ from trimtab.kube.kubeconfig import Connection
 from trimtab.kube.proxies import proxy_for
 
 # The server gives up on a request after 60 s, and its answer says more than our timeout would.
-TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=65)
+TIMEOUT = aiohttp.ClientTimeout(total=65, sock_connect=10)
 RETRIES = 3  # Few, because the loops above retry for ever and should not hold a worker meanwhile.
 THROTTLED_RETRIES = 10  # As client-go.
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
@@ -25,6 +26,7 @@ NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 class Transport:
     def __init__(self, connection: Connection) -> None:
         self.server = connection.cluster.server
+        self._base = URL(self.server)
         self.answers: Counter[tuple[str, str]] = Counter()  # By method and status code.
         self._credentials = Credentials(connection)
         self._proxy = proxy_for(connection.cluster)
@@ -48,7 +50,13 @@ class Transport:
         before_attempt: Callable[[], None] | None = None,
     ) -> aiohttp.ClientResponse:
         """Returns a successful response with its body unread, or raises."""
-        url = URL(f"{self.server}{path}?{urlencode(query)}" if query else self.server + path, encoded=True)
+        url = URL.build(
+            scheme=self._base.scheme,
+            authority=self._base.raw_authority,
+            path=self._base.raw_path.rstrip("/") + path,
+            query_string=_query_string(*query.items()) if query else "",
+            encoded=True,
+        )
         attempt = 0
         reauthenticated = False
         while True:
@@ -115,6 +123,11 @@ class Transport:
                 headers={"User-Agent": "trimtab", "Accept": "application/json, */*"},
             )
         return self._session
+
+
+@lru_cache(maxsize=64)  # Nearly every write has the same one.
+def _query_string(*pairs: tuple[str, str]) -> str:
+    return urlencode(pairs)
 
 
 def _retries(method: str, code: int, invited: bool) -> int:

@@ -9,6 +9,7 @@ from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object
 from trimtab.operator import ownership
 from trimtab.operator.desired import Child, Event
+from trimtab.operator.drift import drifted
 from trimtab.operator.family import Family
 from trimtab.operator.planning import Target, not_ours
 from trimtab.operator.redaction import redact
@@ -74,19 +75,17 @@ class Commit:
 
     async def set_status(self, status: Object) -> None:
         parent, entry = self._family.parent, self._family.entry
-        # With a version, a status worked out from an old one can never replace a newer.
-        metadata = {"name": entry.key[1], "namespace": entry.key[0], "resourceVersion": self._parent_version}
-        body = {
-            "apiVersion": parent["apiVersion"],
-            "kind": parent["kind"],
-            "metadata": metadata,
-            "status": status,
-        }
+        # With the version, a status worked out from an old one can never replace a newer.
+        metadata = {**parent["metadata"], "resourceVersion": self._parent_version}
         try:
-            answer = await self._client.apply(body, subresource="status")
+            answer = await self._client._replace_status({**parent, "metadata": metadata, "status": status})
         except ApiError as error:
             raise await self._explained(error, entry) from None
         self._parent_version = self._record(entry.kind, answer)
+        parent["status"] = answer.get("status", {})
+        if lost := [key for key, value in status.items() if drifted(value, parent["status"].get(key), None)]:
+            message = f"The server did not keep status.{lost[0]}. Is the installed CRD out of date?"
+            raise UserError(message)
 
     async def record_events(self, events: Sequence[Event]) -> None:
         for event in events:

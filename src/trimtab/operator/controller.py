@@ -94,6 +94,8 @@ class Controller:
         """To a watch, losing the label looks like being deleted. But then no garbage collector comes."""
         if not self.reconciler.selective or self._parents.missing:
             return None
+        if key[0] and self._cache.namespace not in ("", key[0]):  # Another copy's, with a child that we see.
+            return None
         live = await self._client.get(self.reconciler.kind, key[1], key[0])
         if live is None or self.reconciler.selects(live["metadata"]):  # If chosen, the watch will bring it.
             return None

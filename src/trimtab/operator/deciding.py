@@ -16,8 +16,15 @@ from trimtab.operator.resource import from_object, models_of
 async def call(function: Callable[..., Any], *arguments: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*arguments)
-    result = await asyncio.to_thread(function, *arguments)
+    result = await asyncio.to_thread(_in_thread, function, *arguments)
     return await result if inspect.isawaitable(result) else result  # As from `lambda: coroutine()`.
+
+
+def _in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except StopIteration as error:  # A future cannot hold it, and its waiter would hang for ever.
+        raise RuntimeError("next() found nothing") from error
 
 
 async def decide(family: Family, context: Context) -> Desired:

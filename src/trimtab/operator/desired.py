@@ -107,6 +107,9 @@ class Event:
         _check_reason(self.reason)
 
 
+_LISTS = (("children", object), ("conditions", Condition), ("events", Event), ("effects", Effect))
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Desired:
     children: Sequence[Any] = ()
@@ -120,17 +123,14 @@ class Desired:
     """When to reconcile again, even if nothing changes."""
 
     def __post_init__(self) -> None:
-        for name, wanted in (
-            ("children", object),
-            ("conditions", Condition),
-            ("events", Event),
-            ("effects", Effect),
-        ):
+        for name, wanted in _LISTS:
             items = getattr(self, name)
-            if not isinstance(items, (list, tuple)) or not all(isinstance(item, wanted) for item in items):
+            if not isinstance(items, (list, tuple)) or (
+                items and not all(isinstance(i, wanted) for i in items)
+            ):
                 raise UserError(f"Desired.{name} must be a list of {name}.")
-        if not isinstance(self.status, BaseModel | None):
+        if self.status is not None and not isinstance(self.status, BaseModel):
             raise UserError(f"Desired.status must be the status model, not a {type(self.status).__name__}.")
         naive = isinstance(self.wake, datetime) and self.wake.tzinfo is None
-        if naive or not isinstance(self.wake, timedelta | datetime | None):
+        if naive or (self.wake is not None and not isinstance(self.wake, (timedelta, datetime))):
             raise UserError("Desired.wake must be a timedelta, or a datetime with a time zone.")

@@ -1,6 +1,7 @@
 """Runs an operator as this process's whole job: signals in, an exit code out."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -16,6 +17,10 @@ log = logging.getLogger("trimtab")
 
 def run_process(operator: Operator, settings: Settings) -> int:
     runtime = Runtime(operator, settings)
+    # Requests make many short-lived containers and few cycles. By default they would start a collection
+    # every 700, and each full one would walk all the imported modules again.
+    gc.freeze()
+    gc.set_threshold(20_000)
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
 

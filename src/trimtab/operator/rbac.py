@@ -27,7 +27,7 @@ def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
     if reconciler.owns:  # OpenShift asks for this of whoever sets blockOwnerDeletion.
         allow(reconciler.kind, "update", subresource="/finalizers")
     if reconciler.resource:
-        allow(reconciler.kind, "patch", subresource="/status")
+        allow(reconciler.kind, "update", subresource="/status")
     for kind in reconciler.owns:
         allow(kind, *_READ, "create", "patch", "delete")
     for kind in reconciler.edits:

@@ -7,7 +7,6 @@ import msgspec
 
 from trimtab.kube.objects import Object, clipped, timestamp
 from trimtab.operator.desired import Child, Condition
-from trimtab.operator.drift import owns_more
 from trimtab.operator.family import Family
 from trimtab.operator.planning import Plan
 from trimtab.operator.readiness import Unready
@@ -46,35 +45,27 @@ def conditions_after(family: Family, plan: Plan) -> list[Condition]:
 def next_status(
     family: Family, now: datetime, conditions: Sequence[Condition], fields: Object | None, added: Object
 ) -> Object | None:
-    """None if nothing would change. With `fields` None, those that we wrote before are kept."""
+    """The whole status, or None if it would not change. What others wrote stays.
+
+    With `fields` None, so do the fields that we wrote before.
+    """
     live: Object = family.parent.get("status") or {}
     owned = _owned(family)
-    if fields is None:
-        fields = {key: value for key, value in live.items() if f"f:{key}" in owned}
     generation = family.parent["metadata"].get("generation", 1)
     before = {entry["type"]: entry for entry in live.get("conditions", ())}
     written = {c.type: _on_wire(c, before.get(c.type), generation, now) for c in conditions}
-    status = {**fields, **added, "observedGeneration": generation}
-    same = all(live.get(key) == value for key, value in status.items() if key != "conditions")
-    status["conditions"] = list(written.values())
-    if (
-        same
-        and all(before.get(name) == entry for name, entry in written.items())
-        and not owns_more(status, owned)
-    ):
-        return None
-    return status
+    dropped = _our_conditions(owned) - written.keys()
+    kept = {key: value for key, value in live.items() if fields is None or f"f:{key}" not in owned}
+    status = {**kept, **(fields or {}), **added, "observedGeneration": generation}
+    status["conditions"] = [entry for name, entry in (before | written).items() if name not in dropped]
+    return None if status == live else status
 
 
 def failure_conditions(family: Family, reason: str, message: str, *, permanent: bool) -> list[Condition]:
     """The author's other conditions stay as they were. kstatus reads Stalled as a failure."""
-    ours = {
-        msgspec.json.decode(name[2:])["type"]
-        for name in _owned(family).get("f:conditions", ())
-        if name != "."
-    }
+    ours = _our_conditions(_owned(family)) - {"Ready", "Stalled"}
     live = (family.parent.get("status") or {}).get("conditions", ())
-    kept = [Condition._from_wire(entry) for entry in live if entry["type"] in ours - {"Ready", "Stalled"}]
+    kept = [Condition._from_wire(entry) for entry in live if entry["type"] in ours]
     stalled = [Condition("Stalled", True, reason, message)] if permanent else []
     return [Condition("Ready", False, reason, message), *stalled, *kept]
 
@@ -82,6 +73,11 @@ def failure_conditions(family: Family, reason: str, message: str, *, permanent: 
 def _owned(family: Family) -> Object:
     fields: Object = family.entry.owned(family.reconciler.operator, "status").get("f:status", {})
     return fields
+
+
+def _our_conditions(owned: Object) -> set[str]:
+    keys = (name for name in owned.get("f:conditions", ()) if name.startswith("k:"))
+    return {"Stalled", *(msgspec.json.decode(name[2:])["type"] for name in keys)}
 
 
 def _on_wire(condition: Condition, before: Object | None, generation: int, now: datetime) -> Object:

@@ -58,7 +58,8 @@ class Entry(msgspec.Struct, gc=False):
         managed = {
             f"{record['manager']}:{record.get('subresource', '')}": record.get("fieldsV1", {})
             for record in metadata.pop("managedFields", None) or ()
-            if record.get("operation") == "Apply" and record.get("manager", "").partition("/")[0] == operator
+            if record.get("manager", "").partition("/")[0] == operator
+            and (record.get("operation") == "Apply" or record.get("subresource") == "status")
         }
         entry = cls(
             kind,
