@@ -4,6 +4,7 @@ import threading
 import pytest
 from kube.faults import edited_kubeconfig
 from kube.samples import (
+    CONFIG_MAP,
     Gadget,
     account,
     config_map,
@@ -17,7 +18,7 @@ from kube.samples import (
     wait_value,
 )
 
-from trimtab import Desired, Effect
+from trimtab import Child, Desired, Effect, Model, Resource
 from trimtab.operator.lease import LEASE, LostLeaseError, Timing
 from trimtab.operator.rbac import role_rules
 
@@ -132,3 +133,22 @@ def test_a_refusal_by_policy_is_one_objects_trouble_and_not_the_operators(cluste
     assert "violates PodSecurity" in wait_reason(cluster, "ReconcileError")["message"]
     cluster.eventually(lambda: not running._runtime._permissions._suspects)
     assert running._problems() == []
+
+
+def test_reconcilers_share_a_watch_and_one_may_own_what_another_reconciles(cluster, proxy):
+    class Kit(Resource[Model, Model], group="tests.trimtab.dev", version="v1"):
+        pass
+
+    operator = operator_of()
+
+    @operator.reconciler(Kit, owns=[Gadget, CONFIG_MAP])
+    def assemble(*_):
+        return Desired(children=[gadget("part"), Child(config_map("manual"), after=["Gadget/part"])])
+
+    with run_with(cluster, operator, proxy.kubeconfig):
+        cluster.apply(Kit(name="kit", spec=Model()))
+        cluster.wait(Kit, "kit")
+        assert cluster.get(Gadget, "part").status.seen == "one"
+        assert cluster.get(CONFIG_MAP, "manual")
+    [listing] = proxy.lists("configmaps")
+    assert "labelSelector=trimtab.dev%2Foperator%3Dgadgets" in listing

@@ -68,7 +68,7 @@ def test_a_status_field_that_the_installed_crd_drops_is_reported(cluster):
 
     cluster.run(operator_of(lambda *_: Desired(status=NewerStatus())))
     cluster.apply(gadget())
-    assert "did not keep status.novelty" in wait_reason(cluster, "ReconcileError")["message"]
+    assert 'unknown field "status.novelty"' in wait_reason(cluster, "ReconcileError")["message"]
 
 
 def test_an_error_is_retried_and_a_permanent_one_is_not(cluster):

@@ -12,6 +12,7 @@ from kube.samples import (
 )
 
 from trimtab.testing.conda import fetch_programs
+from trimtab.testing.control_plane import PROGRAMS
 
 TUTORIAL = Path(__file__).parents[2] / "docs/operators/tutorial.md"
 
@@ -65,3 +66,12 @@ def test_the_tutorials_files_pass_their_own_tests(control_plane, tmp_path, monke
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
     )
     assert "3 passed" in done.stdout, done.stdout
+
+
+def test_programs_on_path_are_used_and_nothing_is_fetched(control_plane, tmp_path, monkeypatch):
+    for name in PROGRAMS:
+        (tmp_path / name).symlink_to(control_plane.program(name))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    assert control_plane.program("etcd") == tmp_path / "etcd"
+    assert not (tmp_path / "cache").exists()

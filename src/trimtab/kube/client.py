@@ -195,7 +195,8 @@ class Client:
     async def _replace_status(self, obj: Object) -> Object:
         """It costs the server a quarter less than applying a status does."""
         namespace, name = obj["metadata"].get("namespace"), obj["metadata"]["name"]
-        query = _writing(self._field_manager, dry_run=False)
+        # Strict, or an out-of-date CRD would drop a field with no error.
+        query = {"fieldManager": self._field_manager, "fieldValidation": "Strict"}
         return await self._call("update", kind_of(obj), namespace, name, query, obj, subresource="status")
 
     async def _discover(self, kind: str) -> Endpoint:

@@ -35,6 +35,8 @@ class Cache:
             selectors = {interest.selector for interest in listed}
             self.selectors[kind] = selectors.pop() if len(selectors) == 1 else ""
             self.stores[kind] = Store(kind, operator.name, _any_of(listed))
+        for kind, reconciler in operator._reconcilers.items():
+            self.stores[kind].expects_status = reconciler.resource is not None
 
 
 def _any_of(interests: list[_Interest]) -> Callable[[Mapping[str, Any]], bool]:

@@ -9,7 +9,6 @@ from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object
 from trimtab.operator import ownership
 from trimtab.operator.desired import Child, Event
-from trimtab.operator.drift import drifted
 from trimtab.operator.family import Family
 from trimtab.operator.planning import Target, not_ours
 from trimtab.operator.redaction import redact
@@ -82,10 +81,6 @@ class Commit:
         except ApiError as error:
             raise await self._explained(error, entry) from None
         self._parent_version = self._record(entry.kind, answer)
-        parent["status"] = answer.get("status", {})
-        if lost := [key for key, value in status.items() if drifted(value, parent["status"].get(key), None)]:
-            message = f"The server did not keep status.{lost[0]}. Is the installed CRD out of date?"
-            raise UserError(message)
 
     async def record_events(self, events: Sequence[Event]) -> None:
         for event in events:

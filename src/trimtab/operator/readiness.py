@@ -11,13 +11,14 @@ class Unready(NamedTuple):
     failed: bool = False
 
 
-def unready(obj: Object) -> Unready | None:
+def unready(obj: Object, *, expects_status: bool = False) -> Unready | None:
+    """Most kinds need no status to be ready. Our own resources always get one."""
     metadata, status = obj["metadata"], obj.get("status")
     if "deletionTimestamp" in metadata:
         return Unready("is being deleted")
     status = status if isinstance(status, dict) else {}
     generation = metadata.get("generation")
-    if generation and status.get("observedGeneration", generation) != generation:
+    if generation and status.get("observedGeneration", None if expects_status else generation) != generation:
         return Unready("has a change that its controller has not seen")
     if rule := _RULES.get((obj["apiVersion"], obj["kind"])):
         return rule(obj.get("spec", {}), status)

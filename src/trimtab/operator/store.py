@@ -52,7 +52,7 @@ class Entry(msgspec.Struct, gc=False):
     unready: Unready | None = None
 
     @classmethod
-    def of(cls, kind: str, obj: Object, operator: str) -> "Entry":
+    def of(cls, kind: str, obj: Object, operator: str, *, expects_status: bool = False) -> "Entry":
         """Takes `managedFields` out of the object."""
         metadata = obj["metadata"]
         managed = {
@@ -75,7 +75,7 @@ class Entry(msgspec.Struct, gc=False):
             entry.parent = parent
             entry.controller = next((owner["uid"] for owner in owners if owner.get("controller")), "")
             entry.keep = KEEP in metadata["annotations"]
-            entry.unready = unready(obj)
+            entry.unready = unready(obj, expects_status=expects_status)
         return entry
 
     def read(self) -> Object:
@@ -108,6 +108,7 @@ class Store:
         self.missing: UnknownKindError | None = None
         self.problem: UserError | None = None
         self.synced = False
+        self.expects_status = False  # True for a kind whose status this operator writes.
         self.on_change: list[Callable[[Entry | None, Entry | None], None]] = []
         self.on_state: list[Callable[[Store], None]] = []
         self._operator = operator
@@ -222,7 +223,8 @@ class Store:
         if metadata.get("uid") in self._buried:
             return
         wanted = self._wanted is None or self._wanted(metadata)
-        self._replace(key, Entry.of(self.kind, obj, self._operator) if wanted else None)
+        new = Entry.of(self.kind, obj, self._operator, expects_status=self.expects_status) if wanted else None
+        self._replace(key, new)
 
     def _replace(self, key: Key, new: Entry | None) -> None:
         old = self._entries.pop(key, None)

@@ -205,7 +205,7 @@ def _typed(kind: KindName, obj: Object) -> Any:
 
 
 def _is_ready(kind: KindName, obj: Object) -> bool:
-    return unready(obj) is None and (isinstance(kind, str) or "observedGeneration" in obj.get("status", {}))
+    return unready(obj, expects_status=not isinstance(kind, str)) is None
 
 
 def _shown(obj: Object | None) -> str:
