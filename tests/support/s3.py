@@ -12,6 +12,7 @@ import tempfile
 from obstore.store import S3Store
 
 from support.project import eventually
+from trimtab.testing.conda import fetch_programs
 
 KEYS = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummysecret"}
 
@@ -72,8 +73,6 @@ def names_in(bucket):
 def _find_weed():
     if found := shutil.which("weed"):
         return found
-    from trimtab.testing.conda import fetch_programs
-
     return str(fetch_programs(["seaweedfs"]) / "weed")
 
 
