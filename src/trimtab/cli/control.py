@@ -16,21 +16,34 @@ _KEPT_RUNS = 10
 @click.command()
 @options.run
 @options.folder
-def cancel(run: str | None, folder: Path) -> None:
+@options.cluster
+def cancel(run: str | None, folder: Path, target: options.Target | None) -> None:
     """Stop a run. Its tasks get their grace period, and "finally" runs."""
-    found = history.find(StateFolder(folder), run)
-    control.cancel(found)
-    click.echo(f"Cancelling {found.name}.")
+    if target:
+        from trimtab.cli import remote
+
+        run = remote.cancel(target, run)
+    else:
+        control.cancel(found := history.find(StateFolder(folder), run))
+        run = found.name
+    click.echo(f"Cancelling {run}.")
 
 
 @click.command()
 @options.run
 @options.task
 @options.folder
-def approve(run: str | None, task: str | None, folder: Path) -> None:
+@options.cluster
+def approve(run: str | None, task: str | None, folder: Path, target: options.Target | None) -> None:
     """Let a task that waits for approval start."""
-    found, task = history.find_task(StateFolder(folder), run, task)
-    click.echo(f"Approved {control.approve(found, task)} in {found.name}.")
+    if target:
+        from trimtab.cli import remote
+
+        run, task = remote.approve(target, run, task)
+    else:
+        found, task = history.find_task(StateFolder(folder), run, task)
+        run, task = found.name, control.approve(found, task)
+    click.echo(f"Approved {task} in {run}.")
 
 
 def _duration(_: click.Context, __: click.Parameter, given: str | None) -> float | None:

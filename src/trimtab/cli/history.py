@@ -7,8 +7,12 @@ from pathlib import Path
 import click
 
 from trimtab.cli import options
+from trimtab.cli.options import Target
 from trimtab.cli.views import report, text
 from trimtab.cli.views.lines import Lines
+from trimtab.errors import UserError
+from trimtab.workflow import naming
+from trimtab.workflow.board import Board
 from trimtab.workflow.local import history
 from trimtab.workflow.local.state import StateFolder
 
@@ -16,16 +20,22 @@ from trimtab.workflow.local.state import StateFolder
 @click.command()
 @options.folder
 @options.as_json
-def runs(folder: Path, as_json: bool) -> None:
+@options.cluster
+def runs(folder: Path, as_json: bool, target: Target | None) -> None:
     """List the runs, newest first."""
-    summaries = history.summaries(StateFolder(folder))
+    if target:
+        from trimtab.cli import remote
+
+        summaries = remote.summaries(target)
+    else:
+        summaries = history.summaries(StateFolder(folder))
     if as_json:
         listed = [
             {
                 "run": summary.run,
                 "workflow": summary.workflow,
                 "state": summary.state,
-                "started": history.timestamp(summary.started),
+                "started": naming.timestamp(summary.started),
                 "seconds": summary.seconds,
                 "params": summary.params,
             }
@@ -52,10 +62,12 @@ def runs(folder: Path, as_json: bool) -> None:
 @options.run
 @options.folder
 @options.as_json
-def status(run: str | None, folder: Path, as_json: bool) -> None:
+@options.cluster
+def status(run: str | None, folder: Path, as_json: bool, target: Target | None) -> None:
     """Show a run's tasks. RUN is the latest by default."""
-    found = history.find(StateFolder(folder), run)
-    summary, board = found.summary(), found.board()
+    summary, board, task = _read(folder, target, run, None)
+    if task:
+        raise UserError(f'there is no run "{task}". See "trimtab runs".')
     if as_json:
         report.print_json(report.document(summary.run, summary.state, board))
     else:
@@ -67,8 +79,14 @@ def status(run: str | None, folder: Path, as_json: bool) -> None:
 @options.task
 @options.folder
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the run or the task ends.")
-def logs(run: str | None, task: str | None, folder: Path, follow: bool) -> None:
+@options.cluster
+def logs(run: str | None, task: str | None, folder: Path, follow: bool, target: Target | None) -> None:
     """Print a run's output, or one task's."""
+    if target:
+        from trimtab.cli import remote
+
+        remote.logs(target, run, task, follow)
+        return
     from trimtab.workflow.local.logs import Logs
 
     state = StateFolder(folder)
@@ -84,10 +102,7 @@ def logs(run: str | None, task: str | None, folder: Path, follow: bool) -> None:
                 source = f"attempt {attempt}" if attempt else f"cached from {record.cached_from}"
                 click.echo(text.safe(f"{record.name}: {source}"), err=True)
         # One instance's log comes out byte for byte.
-        if record.name != task:
-            cutter = lines.setdefault(record.name, Lines(f"{record.name} | "))
-            chunk = cutter.feed(chunk) if chunk else lines.pop(record.name).flush()
-        sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.write(chunk if record.name == task else report.prefixed(lines, record.name, chunk))
         sys.stdout.buffer.flush()
 
 
@@ -99,21 +114,36 @@ def logs(run: str | None, task: str | None, folder: Path, follow: bool) -> None:
     "--to", type=click.Path(file_okay=False, path_type=Path), help="Copy the outputs into this folder."
 )
 @options.as_json
-def outputs(run: str | None, task: str | None, folder: Path, to: Path | None, as_json: bool) -> None:
+@options.cluster
+def outputs(
+    run: str | None, task: str | None, folder: Path, to: Path | None, as_json: bool, target: Target | None
+) -> None:
     """List a run's outputs, or copy them out of the store."""
-    state = StateFolder(folder)
-    found, task = history.find_task(state, run, task)
-    records = found.board().named(task)
+    summary, board, task = _read(folder, target, run, task)
+    records = board.named(task)
     if to:
         from trimtab.workflow.local.outputs import copy
 
-        copy(state, found, records, to, lambda notice: click.echo(text.safe(notice), err=True))
+        copy(
+            StateFolder(folder), summary, records, to, lambda notice: click.echo(text.safe(notice), err=True)
+        )
     made = [(record.name, path, artifact) for record in records for path, artifact in record.outputs.items()]
     if as_json:
         listed = [{"task": name, "path": path, "size": a.size, "digest": a.digest} for name, path, a in made]
-        report.print_json({"run": found.name, "outputs": listed})
+        report.print_json({"run": summary.run, "outputs": listed})
     elif made:
         rows = [[name, str((to or Path()) / path), text.size(artifact.size)] for name, path, artifact in made]
         click.echo(text.table(("TASK", "OUTPUT", "SIZE"), rows))
     else:
-        click.echo(text.safe(f"{task or found.name} has no outputs."), err=True)
+        click.echo(text.safe(f"{task or summary.run} has no outputs."), err=True)
+
+
+def _read(
+    folder: Path, target: Target | None, run: str | None, task: str | None
+) -> tuple[history.Summary, Board, str | None]:
+    if target:
+        from trimtab.cli import remote
+
+        return remote.read(target, run, task)
+    found, task = history.find_task(StateFolder(folder), run, task)
+    return found.summary(), found.board(), task

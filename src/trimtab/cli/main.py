@@ -14,6 +14,8 @@ COMMANDS = {
     **dict.fromkeys(("validate", "graph", "schema"), "check"),
     **dict.fromkeys(("runs", "status", "logs", "outputs"), "history"),
     **dict.fromkeys(("cancel", "approve", "gc"), "control"),
+    **dict.fromkeys(("split", "serve"), "serve"),
+    "install": "install",
     "operator": "operator",
     "cluster": "cluster",
     **dict.fromkeys(("completion", "version"), "about"),

@@ -2,10 +2,15 @@
 
 import re
 import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from trimtab.errors import UserError
+
+if TYPE_CHECKING:
+    from trimtab.operator.declaration import Operator
 
 POD_ADDRESS = ("", 8080)
 
@@ -34,37 +39,57 @@ def _namespace(_: click.Context, __: click.Parameter, value: str | None) -> str:
     return value or ""
 
 
+_RUNNING_OPTIONS = (
+    click.option(
+        "--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then the pod's account."
+    ),
+    click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
+    click.option(
+        "-n", "--namespace", metavar="NAME", callback=_namespace, help="Serve one namespace. Default: all."
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(min=1),
+        default=32,
+        show_default=True,
+        help="Reconciles at once, per kind.",
+    ),
+    click.option(
+        "--leader-elect/--no-leader-elect",
+        default=None,
+        help="Act only while holding a Lease. Default: in a pod.",
+    ),
+    click.option(
+        "--listen",
+        metavar="[HOST:]PORT",
+        callback=_address,
+        help="Serve probes and metrics. Default: :8080 in a pod.",
+    ),
+    click.option(
+        "--log-format", type=click.Choice(["text", "json"]), help="Default: json in a pod, else text."
+    ),
+    click.option("-v", "--verbose", is_flag=True, help="Log each write and effect."),
+)
+
+
+def running_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_RUNNING_OPTIONS):
+        command = option(command)
+    return command
+
+
 @operator.command()
 @click.argument("app")
-@click.option(
-    "--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, ~/.kube/config, then the pod's account."
-)
-@click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
-@click.option(
-    "-n", "--namespace", metavar="NAME", callback=_namespace, help="Serve one namespace. Default: all."
-)
-@click.option(
-    "--workers",
-    type=click.IntRange(min=1),
-    default=32,
-    show_default=True,
-    help="Reconciles at once, per kind.",
-)
-@click.option(
-    "--leader-elect/--no-leader-elect",
-    default=None,
-    help="Act only while holding a Lease. Default: in a pod.",
-)
-@click.option(
-    "--listen",
-    metavar="[HOST:]PORT",
-    callback=_address,
-    help="Serve probes and metrics. Default: :8080 in a pod.",
-)
-@click.option("--log-format", type=click.Choice(["text", "json"]), help="Default: json in a pod, else text.")
-@click.option("-v", "--verbose", is_flag=True, help="Log each write and effect.")
-def run(
-    app: str,
+@running_options
+def run(app: str, **settings: Any) -> None:
+    """Install APP's CRDs where permitted, and reconcile until stopped."""
+    from trimtab.operator.loading import load_operator
+
+    run_until_stopped(load_operator(app), **settings)
+
+
+def run_until_stopped(
+    loaded: "Operator",
     kubeconfig: str | None,
     context: str | None,
     namespace: str,
@@ -74,14 +99,11 @@ def run(
     log_format: str | None,
     verbose: bool,
 ) -> None:
-    """Install APP's CRDs where permitted, and reconcile until stopped."""
     from trimtab.kube.kubeconfig import in_pod
     from trimtab.operator import logs
-    from trimtab.operator.loading import load_operator
     from trimtab.operator.process import run_process
     from trimtab.operator.runtime import Settings
 
-    loaded = load_operator(app)
     logs.configure(as_json=log_format == "json" if log_format else in_pod(), verbose=verbose)
     settings = Settings(
         kubeconfig=kubeconfig,

@@ -1,9 +1,12 @@
 """Arguments and options that several workflow commands share, and their shell completions."""
 
 import contextlib
+import functools
+import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
@@ -87,6 +90,35 @@ def file(command: Command) -> Command:
     """FILE, which Roiergasias users give as `-f FILE`."""
     command = click.option("-f", "--file", "file_flag", type=PATH, help="The same as FILE.")(command)
     return click.argument("file", type=PATH, required=False)(command)
+
+
+class Target(NamedTuple):
+    """The cluster that a command is about."""
+
+    namespace: str | None
+    context: str | None
+
+    @property
+    def flags(self) -> str:
+        given = (("-n", self.namespace), ("--context", self.context))
+        return shlex.join(["--cluster", *(word for flag, value in given if value for word in (flag, value))])
+
+
+def cluster(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`--cluster`, `-n` and `--context`, which reach the command as `target`: None for this machine."""
+
+    @click.option("--cluster", "on_cluster", is_flag=True, help="On Kubernetes, not on this machine.")
+    @click.option("-n", "--namespace", metavar="NAME", help="With --cluster. Default: the kubeconfig's.")
+    @click.option("--context", metavar="NAME", help="With --cluster: the kubeconfig's context.")
+    @functools.wraps(command)
+    def wrapped(on_cluster: bool, namespace: str | None, context: str | None, **rest: Any) -> Any:
+        if (namespace or context) and not on_cluster:
+            raise click.UsageError("-n and --context need --cluster.")
+        if namespace is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+            raise click.UsageError(f"{namespace!r} is not the name of a namespace.")
+        return command(target=Target(namespace, context) if on_cluster else None, **rest)
+
+    return wrapped
 
 
 def chosen_file(argument: Path | None, flag: Path | None) -> Path | None:

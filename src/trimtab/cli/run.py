@@ -1,8 +1,10 @@
 """`trimtab run`."""
 
+import contextlib
 import os
 import shlex
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,14 @@ from trimtab.cli import options
 from trimtab.cli.views import report, text
 from trimtab.cli.views.plain import STDERR, STDOUT, PlainView
 from trimtab.errors import UserError
+from trimtab.workflow.board import Board
 from trimtab.workflow.local import running
+from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.request import LATEST, Options, Request
+from trimtab.workflow.records import Record
 from trimtab.workflow.spec.loading import DEFAULT_FILE
 
-EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130}
+EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 
 
 @click.command()
@@ -44,10 +49,26 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130}
 @click.option("--dry-run", is_flag=True, help="Say what would run and why, and change nothing.")
 @options.as_json
 @click.option("-d", "--debug", is_flag=True, help="Show each command as it starts.")
-def run(file_flag: Path | None, dry_run: bool, as_json: bool, debug: bool, **chosen: Any) -> int:
+@click.option("--detach", is_flag=True, help="With --cluster: print the run's name, and do not follow it.")
+@options.cluster
+def run(
+    file_flag: Path | None,
+    dry_run: bool,
+    as_json: bool,
+    debug: bool,
+    detach: bool,
+    target: options.Target | None,
+    **chosen: Any,
+) -> int:
     """Run a workflow. FILE is workflow.yaml by default."""
     asked = Options(**chosen)
     asked.file = options.chosen_file(asked.file, file_flag)
+    if detach and not target:
+        raise click.UsageError("--detach needs --cluster.")
+    if target and asked.resume is not None:
+        raise click.UsageError(
+            "A run on a cluster cannot be resumed. Run it again: what is cached is not redone."
+        )
     if asked.resume and not asked.file and os.path.exists(asked.resume):
         # In "--resume train.yaml" the word is the file.
         asked.file, asked.resume = Path(asked.resume), LATEST
@@ -59,6 +80,8 @@ def run(file_flag: Path | None, dry_run: bool, as_json: bool, debug: bool, **cho
             click.echo(warning, err=True)
         if asked.resume is not None and not request.resumed:
             click.echo("There is no run to resume, so this is a new one.", err=True)
+        if target:
+            return _submit(request, target, dry_run, detach, as_json)
         return _forecast(request, as_json) if dry_run else _execute(request, as_json, debug)
     except UserError as error:
         if as_json:
@@ -77,32 +100,66 @@ def _forecast(request: Request, as_json: bool) -> int:
     return 0
 
 
-def _execute(request: Request, as_json: bool, debug: bool) -> int:
-    raw = request.workflow.roiergasias
-    on_terminal = os.isatty(STDERR) and os.environ.get("TERM") != "dumb" and not raw
-    kind = PlainView
-    if on_terminal:
-        from trimtab.cli.views.live import LiveView
+def _view_for(request: Request) -> type[PlainView]:
+    if not os.isatty(STDERR) or os.environ.get("TERM") == "dumb" or request.workflow.roiergasias:
+        return PlainView
+    from trimtab.cli.views.live import LiveView
 
-        kind = LiveView
+    return LiveView
+
+
+def _execute(request: Request, as_json: bool, debug: bool) -> int:
     folder_flag = "" if request.file.parent == Path() else f"-C {shlex.quote(str(request.file.parent))} "
-    view = kind(STDERR if as_json else STDOUT, raw=raw, debug=debug, folder_flag=folder_flag)
-    try:
+    output, raw = STDERR if as_json else STDOUT, request.workflow.roiergasias
+    with contextlib.closing(
+        _view_for(request)(output, raw=raw, debug=debug, folder_flag=folder_flag)
+    ) as view:
         folder, summary, board = running.run(request, view)
-    finally:
-        view.close()
+    file = [] if request.file == Path(DEFAULT_FILE) else [str(request.file)]
+    resume = f"Resume with: {shlex.join(['trimtab', 'run', *file, '--resume', summary.run])}"
+    return _close(request, summary, board, folder.last_output, resume, as_json)
+
+
+def _submit(request: Request, target: options.Target, dry_run: bool, detach: bool, as_json: bool) -> int:
+    from trimtab.cli import remote
+
+    if dry_run:
+        remote.print_manifest(request, target)
+        return 0
+    summary, board, last = remote.run(request, target, detach, as_json, _view_for(request))
+    if detach:
+        if as_json:
+            report.print_json(report.document(summary.run, summary.state, board))
+        else:
+            click.echo(summary.run)
+        return 0
+    going = (
+        "It goes on. Follow it with: trimtab logs -f" if summary.state == "running" else "See: trimtab logs"
+    )
+    advice = f"{going} {target.flags} {summary.run}"
+    return _close(request, summary, board, lambda record: last.get(record.name, b""), advice, as_json)
+
+
+def _close(
+    request: Request,
+    summary: Summary,
+    board: Board,
+    last_output: Callable[[Record], bytes],
+    advice: str,
+    as_json: bool,
+) -> int:
+    on_terminal, tasks = _view_for(request) is not PlainView, request.workflow.tasks
     blocks = [report.table(board, fold=True)] if on_terminal else []
-    tasks = request.workflow.tasks
     if failed := [r for r in board.records() if r.state == "failed" and not tasks[r.task].allow_failure]:
-        blocks.append(report.failures(folder, failed))
+        blocks.append(report.failures(failed, last_output))
     closing = (
         "".join(f"\n{block}\n" for block in blocks) + "\n" * bool(blocks) + report.headline(summary, board)
     )
-    if summary.state != "succeeded":
-        file = [] if request.file == Path(DEFAULT_FILE) else [str(request.file)]
-        closing += f"\nResume with: {shlex.join(['trimtab', 'run', *file, '--resume', summary.run])}"
+    closing += "\n" if summary.state == "succeeded" else f"\n{advice}\n"
     coloured = on_terminal and not os.environ.get("NO_COLOR")
-    view.write(STDERR, os.fsencode(f"{closing if coloured else click.unstyle(closing)}\n"))
+    # A closed terminal must not change the exit code.
+    with contextlib.suppress(OSError):
+        click.echo(os.fsencode(closing if coloured else click.unstyle(closing)), nl=False, err=True)
     if as_json:
         report.print_json(report.document(summary.run, summary.state, board))
     return EXIT_CODES[summary.state]

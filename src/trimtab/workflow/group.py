@@ -47,6 +47,10 @@ class Group:
         return bool(self.records) and all(record.state in DONE for record in self.records.values())
 
     @cached_property
+    def spilled(self) -> bool:
+        return any(record.spilled for record in self.records.values())
+
+    @cached_property
     def stamp(self) -> Stamp:
         records = self.records.values()
         digest = hashlib.sha256(" ".join(record.stamp or record.state for record in records).encode())

@@ -36,7 +36,7 @@ class Planner:
         self.groups = {name: Group(task) for name, task in workflow.tasks.items() if name in selected}
         # The tasks that wait for approval.
         self.waiting: dict[str, None] = {}
-        self._values = {**workflow.params, values.RUN: run, values.SCHEDULED_TIME: scheduled_time}
+        self.values = {**workflow.params, values.RUN: run, values.SCHEDULED_TIME: scheduled_time}
         self._earlier = earlier or {}
         self._changes: dict[str, Record] = {}
         self._claims = paths.Claims()
@@ -140,8 +140,8 @@ class Planner:
     def _outcome(self) -> RunState:
         return "cancelled" if self._cancelled else "failed" if self._failed else "succeeded"
 
-    def _scope(self, matrix_values: Mapping[str, str]) -> Scope:
-        return Scope(matrix_values, self._values, self.groups)
+    def scope(self, matrix_values: Mapping[str, str]) -> Scope:
+        return Scope(matrix_values, self.values, self.groups)
 
     def _put(self, group: Group, record: Record) -> None:
         group.records[record.name] = self._changes[record.name] = record
@@ -164,7 +164,7 @@ class Planner:
                 self._open(self._opening.popleft())
                 continue
             self._in_finally, self._stopping = True, False
-            self._values[values.OUTCOME] = self._outcome()
+            self.values[values.OUTCOME] = self._outcome()
             for group in self.groups.values():
                 if group.task.final:
                     self._unfinished += 1
@@ -202,11 +202,11 @@ class Planner:
 
     def _holds(self, group: Group, matrix_values: Mapping[str, str]) -> bool:
         when = group.task.when
-        return when is None or condition.holds(condition.parse(when), self._scope(matrix_values))
+        return when is None or condition.holds(condition.parse(when), self.scope(matrix_values))
 
     def _expand(self, group: Group) -> bool:
         """Lists the instances of a matrix that was not known at the start. Says whether there are any."""
-        scope = self._scope({})
+        scope = self.scope({})
         axes = {
             name: matrix.axis_from(scope[axis], f"${{{axis}}}") if isinstance(axis, str) else axis
             for name, axis in group.task.matrix.items()
@@ -227,7 +227,7 @@ class Planner:
             if check_condition and not self._holds(group, record.matrix):
                 return self._end(group, record, "skipped", f'"when" is false: {group.task.when}')
             for file in group.task.outputs:
-                path = paths.locate_output(file, self._scope(record.matrix)).path
+                path = paths.locate_output(file, self.scope(record.matrix)).path
                 self._claims.add(path, record.name)
                 group.claimed.add(path)
         except BadValue as error:
@@ -260,7 +260,7 @@ class Planner:
     def _start(self, group: Group, record: Record, now: float) -> Part | None:
         group.ready = group.ready or None
         try:
-            part = self._scope(record.matrix).part(group, record)
+            part = self.scope(record.matrix).part(group, record)
         except BadValue as error:
             self._end(group, record, "failed", str(error))
             self._settle()

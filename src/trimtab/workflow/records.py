@@ -38,6 +38,8 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
     fingerprint: str | None = None
     # Stands for this outcome in the keys of the tasks that follow: the key, or else something unique.
     stamp: str | None = None
+    # Set when it was too large for a pod's termination message: the digest of all of it in the store.
+    spilled: str | None = None
 
 
 class Record(Outcome, kw_only=True, omit_defaults=True):

@@ -9,6 +9,7 @@ from trimtab.workflow.group import Group
 from trimtab.workflow.part import Part
 from trimtab.workflow.records import Record, State
 from trimtab.workflow.spec import paths, values
+from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.values import BadValue
 
 
@@ -34,36 +35,38 @@ class Scope(dict[str, str]):
 
     def part(self, group: Group, record: Record) -> Part:
         task = group.task
-        mentioned = dict(self) | {
-            name: self[name] for name in task.mentions if name not in values.PER_ATTEMPT
-        }
-        for name in values.mentions(task.when or ""):
-            # A condition may stop early, before a value that is missing.
-            with contextlib.suppress(BadValue, KeyError):
-                mentioned[name] = self[name]
-        for name, value in mentioned.items():
-            if name.endswith(".state") and value == "cached":
-                mentioned[name] = _as_tasks_see("cached")
-        needs = [self._groups[name] for name in task.needs if name in self._groups]
-        group.upstream = group.upstream or _upstream(needs)
         part = Part(
             run=self._run[values.RUN],
             scheduled_time=self._run[values.SCHEDULED_TIME],
             name=record.name,
             task=task,
             attempt=record.attempts + 1,
-            values=mentioned,
-            inputs=tuple(paths.locate_input(file, mentioned) for file in task.inputs or ()),
-            outputs=tuple(paths.locate_output(file, mentioned) for file in task.outputs),
-            needs={need.task.name: need.stamp for need in needs},
-            upstream=msgspec.Raw(group.upstream),
             approved=group.approved,
         )
+        needs = [self._groups[name] for name in task.needs if name in self._groups]
+        if any(need.spilled for need in needs):
+            # Only the runner can read those outcomes, so it resolves the rest.
+            return part
+        part.values = self._mentioned(task)
+        part.inputs = tuple(paths.locate_input(file, part.values) for file in task.inputs or ())
+        part.outputs = tuple(paths.locate_output(file, part.values) for file in task.outputs)
+        part.needs = {need.task.name: need.stamp for need in needs}
+        group.upstream = group.upstream or _upstream(needs)
+        part.upstream = msgspec.Raw(group.upstream)
         for location in part.inputs:
             for maker in map(self._groups.get, location.made_by):
                 part.artifacts |= maker.outputs_for(location) if maker else {}
                 part.optional += () if maker and maker.made_everything else (location.path,)
         return part
+
+    def _mentioned(self, task: Task) -> dict[str, str]:
+        found = dict(self) | {name: self[name] for name in task.mentions if name not in values.PER_ATTEMPT}
+        for name in values.mentions(task.when or ""):
+            # A condition may stop early, before a value that is missing.
+            with contextlib.suppress(BadValue, KeyError):
+                found[name] = self[name]
+        cached = [name for name, value in found.items() if name.endswith(".state") and value == "cached"]
+        return found | dict.fromkeys(cached, _as_tasks_see("cached"))
 
 
 def _as_tasks_see(state: State) -> State:

@@ -22,7 +22,7 @@ class PlainView:
 
     def __init__(self, output: int, *, raw: bool, debug: bool, folder_flag: str) -> None:
         """`output` is the descriptor for tasks' output. If `raw`, that is passed on with no prefix."""
-        self._output, self._raw, self._debug, self._folder_flag = output, raw, debug, folder_flag
+        self.output_descriptor, self.raw, self._debug, self._folder_flag = output, raw, debug, folder_flag
         self.lock = threading.RLock()
         self.run = ""
         self.board = Board()
@@ -49,7 +49,7 @@ class PlainView:
     def changed(self, records: list[Record]) -> None:
         for record in records:
             if lines := self.lines.pop(record.name, None) if record.state != "running" else None:
-                self.write(self._output, lines.flush())
+                self.write(self.output_descriptor, lines.flush())
             if record.state == "waiting":
                 self.notice(
                     f"{record.task}: waiting for: trimtab approve {self._folder_flag}{self.run} {record.task}"
@@ -96,14 +96,14 @@ class PlainView:
         if attempt > 1:
             self.say(f"{name}: running, attempt {attempt}")
         elif self.is_only_record:
-            self.say(f"{name}: running" + ("" if self._raw else f" (not cached: {miss})"))
+            self.say(f"{name}: running" + ("" if self.raw else f" (not cached: {miss})"))
 
     def command(self, name: str, script: str) -> None:
         for line in script.splitlines() if self._debug else ():
             self.say(f"{name}: + {line}")
 
     def output(self, name: str, data: bytes) -> None:
-        self.write(self._output, data if self._raw else self.lines[name].feed(data))
+        self.write(self.output_descriptor, data if self.raw else self.lines[name].feed(data))
 
     def transferred(self, name: str, label: str, done: int, total: int) -> None:
         """Only a terminal shows progress bars."""

@@ -1,9 +1,8 @@
 """Describes a run that has ended, or as it stands: a table, its failures, or one JSON document."""
 
-import contextlib
-import os
 import time
 from collections import Counter
+from collections.abc import Callable
 
 import click
 import msgspec
@@ -11,7 +10,7 @@ import msgspec
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
 from trimtab.workflow.board import Board
-from trimtab.workflow.local.history import RunFolder, Summary
+from trimtab.workflow.local.history import Summary
 from trimtab.workflow.records import Record
 
 _MOST_ROWS = 60
@@ -68,23 +67,25 @@ def _row(record: Record) -> list[str]:
     return [record.name, record.state, took, text.results(record), "; ".join(filter(None, notes))]
 
 
-def failures(folder: RunFolder, failed: list[Record]) -> str:
+def failures(failed: list[Record], last_output: Callable[[Record], bytes]) -> str:
     blocks = []
     for record in failed[:_MOST_FAILURES]:
         heading = f"{click.style(record.name, bold=True)} failed: {text.safe(record.reason or '')}"
-        blocks.append("\n".join([heading, *(f"  | {line}" for line in _last_lines(folder, record))]))
+        cutter = Lines("")
+        tail = click.unstyle((cutter.feed(last_output(record)) + cutter.flush()).decode(errors="replace"))
+        lines = [
+            f"  | {text.shorten(line.expandtabs(), 400)}" for line in tail.split("\n")[:-1][-_LAST_LINES:]
+        ]
+        blocks.append("\n".join([heading, *lines]))
     if len(failed) > _MOST_FAILURES:
         blocks.append(f"{len(failed) - _MOST_FAILURES:,} more failed.")
     return "\n\n".join(blocks)
 
 
-def _last_lines(folder: RunFolder, record: Record) -> list[str]:
-    with contextlib.suppress(OSError), folder.log(record.name, record.attempts).open("rb") as log:
-        log.seek(max(0, os.fstat(log.fileno()).st_size - 2**15))
-        lines = Lines("")
-        tail = click.unstyle((lines.feed(log.read()) + lines.flush()).decode(errors="replace"))
-        return [text.shorten(line.expandtabs(), 400) for line in tail.split("\n")[:-1][-_LAST_LINES:]]
-    return []
+def prefixed(lines: dict[str, Lines], name: str, chunk: bytes) -> bytes:
+    """Whole lines of one of several logs. An empty chunk ends that log."""
+    cutter = lines.setdefault(name, Lines(f"{name} | "))
+    return cutter.feed(chunk) if chunk else lines.pop(name).flush()
 
 
 def forecast(board: Board) -> str:

@@ -12,17 +12,9 @@ def cancel(run: RunFolder) -> None:
 def approve(run: RunFolder, name: str | None) -> str:
     """Approves the named task, or the only one that waits. Returns its name."""
     _require_live(run)
-    records = run.board().named(name)
-    waiting = sorted({record.task for record in records if record.state == "waiting"})
-    if not waiting:
-        why = f"{name} is {records[0].state}, not waiting" if name else f"no task of {run.name} is waiting"
-        raise UserError(f"{why} for approval.")
-    if len(waiting) > 1:
-        raise UserError(f"several tasks are waiting. Name one: {', '.join(waiting)}.")
-    if name not in (None, waiting[0]):
-        raise UserError(f'approval is for all instances of a task. Name "{waiting[0]}".')
-    run.request("approve", waiting[0])
-    return waiting[0]
+    task = run.board().waiting_task(name)
+    run.request("approve", task)
+    return task
 
 
 def _require_live(run: RunFolder) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from msgspec import structs
 
+from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.local import history
 from trimtab.workflow.local.leftovers import Leftovers
@@ -41,7 +42,7 @@ def forecast(request: Request) -> Board:
     planner = Planner(
         workflow,
         folder.name,
-        history.timestamp(request.started or time.time()),
+        naming.timestamp(request.started or time.time()),
         request.only,
         folder.earlier(),
     )

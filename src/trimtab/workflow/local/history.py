@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import re
 import time
@@ -12,12 +11,14 @@ from pathlib import Path
 import msgspec
 
 from trimtab.errors import UserError
+from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.records import DONE, UNFINISHED, Record, RunState
 from trimtab.workflow.spec.problems import quote, suggest
 from trimtab.workflow.store.disk import write_whole
 from trimtab.workflow.store.ledger import LineFile
+from trimtab.workflow.store.store import file_stem
 
 CRASHED = "trimtab ended before the run did"
 _RESTART = b'"start"\n'
@@ -113,8 +114,13 @@ class RunFolder:
         return found
 
     def log(self, instance: str, attempt: int) -> Path:
-        readable = re.sub(r"[^\w=.-]+", "_", instance, flags=re.ASCII)[:80]
-        return self.logs / f"{readable}.{hashlib.sha256(instance.encode()).hexdigest()[:8]}.{attempt}.log"
+        return self.logs / f"{file_stem(instance)}.{attempt}.log"
+
+    def last_output(self, record: Record) -> bytes:
+        with contextlib.suppress(OSError), self.log(record.name, record.attempts).open("rb") as log:
+            log.seek(max(0, os.fstat(log.fileno()).st_size - 2**15))
+            return log.read()
+        return b""
 
     def request(self, *words: str) -> None:
         write_whole(f"{self._requests}/{time.time_ns()}-{os.getpid()}", [" ".join(words).encode()])
@@ -130,17 +136,10 @@ class RunFolder:
 _encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Record)
 
 
-def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
 def new_run(state: StateFolder, workflow: str) -> RunFolder:
-    stem = re.sub(r"[^a-z0-9]+", "-", workflow.lower())[:40].strip("-") or "run"
-    while True:
-        # No vowels, so no words.
-        suffix = "".join("bcdfghjklmnpqrstvwxz23456789"[byte % 28] for byte in os.urandom(5))
-        if not (path := state.runs / f"{stem}-{suffix}").exists():
-            return RunFolder(path)
+    while (path := state.runs / naming.new_run(workflow)).exists():
+        pass
+    return RunFolder(path)
 
 
 def names(state: StateFolder) -> list[str]:

@@ -8,6 +8,7 @@ from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.records import UNFINISHED, Record
 from trimtab.workflow.store.backend import CHUNK
+from trimtab.workflow.store.store import file_stem, index_logs
 
 
 class Logs:
@@ -15,7 +16,7 @@ class Logs:
         self._state, self._run = state, run
         self._store_url = run.summary().store
         self._offsets: dict[tuple[str, int], int] = {}
-        self._listings: dict[str, dict[str, list[str]]] = {}
+        self._listings: dict[str, dict[str, dict[int, str]]] = {}
 
     def read(self, task: str | None, follow: bool) -> Iterator[tuple[Record, int, bytes]]:
         """Each chunk with its instance and attempt. An empty chunk marks the end of a log."""
@@ -57,11 +58,8 @@ class Logs:
         folder = RunFolder(self._state.runs / os.path.basename(run))
         store = self._state.store(None if folder.logs.is_dir() else self._store_url)
         if run not in self._listings:
-            listing = self._listings[run] = {}
-            top = str(folder.logs) if folder.logs.is_dir() else store.log_name(folder.name, "").rstrip("/")
-            for item in store.backend.list(top):
-                listing.setdefault(os.path.basename(item.name).rsplit(".", 2)[0], []).append(item.name)
-        names = self._listings[run].get(folder.log(instance, 0).name.rsplit(".", 2)[0], [])
-        by_attempt = {int(name.rsplit(".", 2)[1]): name for name in names}
+            here = index_logs(store.backend.list(str(folder.logs))) if folder.logs.is_dir() else None
+            self._listings[run] = here or store.logs_of(folder.name)
+        by_attempt = self._listings[run].get(file_stem(instance), {})
         if name := by_attempt.get(attempt or max(by_attempt, default=0)):
             yield from store.backend.read(name)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trimtab.errors import UserError
+from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.local import history, volumes
 from trimtab.workflow.local.executor import Executor
@@ -58,7 +59,7 @@ def run(request: Request, observer: Observer) -> Finished:
         summary = _describe(request, folder)
         site = request.site(folder, store, secrets, writable=True)
         planner = Planner(
-            request.workflow, folder.name, history.timestamp(summary.started), request.only, folder.earlier()
+            request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
         )
         written = Ledger(state.ledger_of(request.file.name, "outputs"))
         leftovers = Leftovers(request.workflow, planner.groups, written, state.root)

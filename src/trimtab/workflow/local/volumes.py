@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from trimtab.errors import UserError
+from trimtab.workflow.runner.fresh import link_volumes
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.store.ledger import Ledger
@@ -30,13 +31,6 @@ def targets(root: Path, tasks: Iterable[Task], links: Ledger) -> dict[str, str]:
     return found
 
 
-def link(root: str | Path, volumes: Mapping[str, str]) -> None:
-    for path, target in volumes.items():
-        if not os.path.lexists(place := Path(root, path)):
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(target)
-
-
 @contextlib.contextmanager
 def mounted(root: Path, volumes: Mapping[str, str], links: Ledger) -> Iterator[None]:
     _unlink(root, links)
@@ -44,7 +38,7 @@ def mounted(root: Path, volumes: Mapping[str, str], links: Ledger) -> Iterator[N
         for path, target in volumes.items():
             if not os.path.lexists(root / path):
                 links.set(path, target)
-        link(root, volumes)
+        link_volumes(root, volumes)
         yield
     finally:
         _unlink(root, links)

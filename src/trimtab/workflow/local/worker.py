@@ -9,7 +9,6 @@ from typing import BinaryIO
 
 from msgspec import Struct, field
 
-from trimtab.workflow.local import volumes
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.observer import Observer
 from trimtab.workflow.local.watchdog import Watchdog
@@ -106,7 +105,7 @@ class Worker(Struct, kw_only=True):
         root = f"{self.home.scratch}/{os.urandom(8).hex()}"
         try:
             site = fresh.lay_out(attempt, self.home, root, self.snapshot or {}, brought)
-            volumes.link(root, {path: self.volumes[path] for path in part.task.volumes})
+            fresh.link_volumes(root, {path: self.volumes[path] for path in part.task.volumes})
             return attempt.run(site, self.home)
         finally:
             disk.remove(root)

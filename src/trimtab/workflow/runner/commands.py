@@ -14,6 +14,9 @@ from trimtab.workflow.spec import limits, shell, values
 from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.spec.values import BadValue
 
+# For a system with no bash on PATH. A pod adds the one that its runtime brings.
+SPARE_BASH = ["/bin/bash"]
+
 
 class Command(NamedTuple):
     words: list[str]
@@ -71,7 +74,7 @@ def scripts(part: Part, root: str, environment: dict[str, str], script_file: str
 @cache
 def _bash() -> str:
     """Found on the runner's PATH, since a task may set its own."""
-    return shutil.which("bash") or "/bin/bash"
+    return shutil.which("bash") or SPARE_BASH[-1]
 
 
 def _interpreter(script: str) -> list[str]:

@@ -1,5 +1,9 @@
 """Lays out a fresh folder for one part: the snapshot, its inputs, and nothing else."""
 
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
 from msgspec import structs
 
 from trimtab.workflow.runner import inputs
@@ -24,3 +28,10 @@ def lay_out(attempt: Attempt, base: Site, root: str, snapshot: Tree, brought: Tr
     writable = {p: e._replace(mode=e.mode | 0o700) for p, e in tree.items() if e.kind == "folder"}
     attempt.workspace(site).write("", tree | writable | {"": FOLDER}, {})
     return site
+
+
+def link_volumes(root: str | Path, volumes: Mapping[str, str]) -> None:
+    for path, target in volumes.items():
+        if not os.path.lexists(place := Path(root, path)):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(target)

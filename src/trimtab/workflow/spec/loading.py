@@ -46,13 +46,29 @@ def load(
     check_folder: bool = True,
 ) -> Workflow:
     """The checked workflow. Unless it is `to_run`, required params may be left without a value."""
-    problems = Problems(str(file))
+    return parse(read(file), file, params, only=only, to_run=to_run, check_folder=check_folder)
+
+
+def read(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            data = stream.read(limits.FILE_BYTES + 1)
+            return document.decode(stream.read(limits.FILE_BYTES + 1), Problems(str(file)))
     except OSError as error:
         raise UserError(f"{file}: cannot read it: {error.strerror}.") from None
-    root = document.read(document.decode(data, problems), problems)
+
+
+def parse(
+    text: str,
+    file: Path,
+    params: Values[str, str] | None = None,
+    *,
+    only: Collection[str] = (),
+    to_run: bool = True,
+    check_folder: bool = False,
+) -> Workflow:
+    """`file` names it in messages, and is not read."""
+    problems = Problems(str(file))
+    root = document.read(text, problems)
     if not isinstance(root, Mapping):
         problems.fatal(root.place, 'a workflow must be a map that has "tasks:", with each task under it.')
     fields = Fields(problems)

@@ -3,17 +3,20 @@
 import functools
 import hashlib
 import os
+import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from typing import TypeVar
 
 import msgspec
 
-from trimtab.workflow.records import Artifact, Results
+from trimtab.workflow.records import Artifact, Outcome, Record, Results
 from trimtab.workflow.store import formats, tree
-from trimtab.workflow.store.backend import Backend, Meter, StoreError, open_url
+from trimtab.workflow.store.backend import Backend, Item, Meter, StoreError, open_url
 from trimtab.workflow.store.disk import read_chunks
 from trimtab.workflow.store.tree import Damaged, Entry, Tree
 
 FORMAT = 1
+T = TypeVar("T")
 
 
 class CacheEntry(msgspec.Struct):
@@ -48,6 +51,9 @@ class Store:
 
     def log_name(self, run: str, file: str) -> str:
         return tree.join(self.top, f"logs/{run}/{file}")
+
+    def logs_of(self, run: str) -> dict[str, dict[int, str]]:
+        return index_logs(self.backend.list(self.log_name(run, "").rstrip("/")))
 
     def holds(self, digest: str, size: int) -> bool:
         item = self.backend.stat(self.blob_name(digest))
@@ -99,14 +105,50 @@ class Store:
         return tree.parse(b"".join(self.read(digest)))
 
     def look_up(self, key: str) -> CacheEntry | None:
+        return self.get(self.entry_name(key), CacheEntry)
+
+    def remember(self, key: str, entry: CacheEntry) -> None:
+        self.put(self.entry_name(key), entry)
+
+    def get(self, name: str, shape: type[T]) -> T | None:
         try:
-            return msgspec.json.decode(b"".join(self.backend.read(self.entry_name(key))), type=CacheEntry)
+            return msgspec.json.decode(b"".join(self.backend.read(name)), type=shape)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def remember(self, key: str, entry: CacheEntry) -> None:
-        data = msgspec.json.encode(entry)
-        self.backend.write(self.entry_name(key), len(data), [data])
+    def put(self, name: str, value: object) -> None:
+        data = msgspec.json.encode(value)
+        self.backend.write(name, len(data), [data])
+
+    def all_whole(self, records: list[Record]) -> list[Record]:
+        """The records with all of their results and outputs."""
+        if not any(record.spilled for record in records):
+            return records
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(self._whole, records))
+
+    def _whole(self, record: Record) -> Record:
+        if not record.spilled:
+            return record
+        outcome = msgspec.json.decode(b"".join(self.read(record.spilled)), type=Outcome)
+        return msgspec.structs.replace(record, results=outcome.results, outputs=outcome.outputs, spilled=None)
+
+
+def file_stem(instance: str) -> str:
+    """Names an instance's files: readable, safe anywhere, and distinct."""
+    readable = re.sub(r"[^\w=.-]+", "_", instance, flags=re.ASCII)[:80]
+    return f"{readable}.{hashlib.sha256(instance.encode()).hexdigest()[:8]}"
+
+
+def index_logs(items: Iterable[Item]) -> dict[str, dict[int, str]]:
+    """The logs' names, by `file_stem` and number."""
+    index: dict[str, dict[int, str]] = {}
+    for item in items:
+        if found := re.search(r"([^/]+)\.(\d+)\.log$", item.name):
+            index.setdefault(found[1], {})[int(found[2])] = item.name
+    return index
 
 
 def each_file(

@@ -1,0 +1,40 @@
+"""`trimtab serve` and `split`: the workflow operator, and what it would make."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from trimtab.cli import operator, options
+
+
+@click.command()
+@click.option(
+    "--runner-image", required=True, metavar="IMAGE", help="trimtab's image, from which pods take the runner."
+)
+@operator.running_options
+def serve(runner_image: str, **settings: Any) -> None:
+    """Run the workflow operator, in a pod or on a laptop."""
+    from trimtab.workflow.cluster.operator import build
+
+    operator.run_until_stopped(build(runner_image), **settings)
+
+
+@click.command()
+@options.file
+@options.params
+@click.option("--runner-image", default="trimtab", metavar="IMAGE", help="trimtab's image.")
+@click.option("-d", "--debug", is_flag=True, help="Also list the parts.")
+def split(
+    file: Path | None, file_flag: Path | None, params: dict[str, str], runner_image: str, debug: bool
+) -> None:
+    """Print the ConfigMap and Job of each part. It needs no cluster."""
+    from trimtab.operator.printing import to_yaml
+    from trimtab.workflow.cluster import preview
+    from trimtab.workflow.spec import loading
+
+    path = loading.locate(options.chosen_file(file, file_flag) or Path())
+    for name, manifests in preview.parts(path, params, runner_image):
+        if debug or not manifests:
+            click.echo(name if manifests else f"{name}: left out, since it depends on a result", err=True)
+        click.echo(to_yaml(manifests), nl=False)

@@ -1,0 +1,1 @@
+"""The workflow operator, and submitting to it."""

@@ -1,0 +1,166 @@
+"""Reads and steers a cluster's runs, for the command line."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from msgspec import structs
+
+from trimtab import ApiError, Client
+from trimtab.errors import UserError
+from trimtab.operator.resource import from_object
+from trimtab.workflow.board import Board
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.journal import Reader
+from trimtab.workflow.cluster.manifests import MAIN
+from trimtab.workflow.cluster.replay import Replay
+from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow
+from trimtab.workflow.cluster.stepping import CONFIG_MAP, POD
+from trimtab.workflow.local.history import Summary
+from trimtab.workflow.records import UNFINISHED, Record, RunState
+from trimtab.workflow.spec.problems import quote, suggest
+from trimtab.workflow.store.store import Store, file_stem
+
+_STATES: dict[str, RunState] = {"Succeeded": "succeeded", "Failed": "failed", "Cancelled": "cancelled"}
+
+
+async def require_operator(client: Client) -> None:
+    try:
+        await client.get(KIND, "any")
+    except UserError as error:
+        if "CRD" not in str(error):
+            raise
+        raise UserError("This cluster has no workflow operator. Run: trimtab install --image IMAGE") from None
+
+
+async def runs(client: Client) -> list[Workflow]:
+    """Newest first."""
+    found = await client.list(KIND, client.namespace)
+    # Creation times are whole seconds.
+    found.sort(
+        key=lambda run: (run["metadata"]["creationTimestamp"], int(run["metadata"]["resourceVersion"]))
+    )
+    return [from_object(Workflow, run) for run in reversed(found)]
+
+
+async def find(client: Client, name: str | None) -> Workflow:
+    if name and "/" not in name and (found := await client.get(KIND, name)):
+        return from_object(Workflow, found)
+    known = await runs(client)
+    if name or not known:
+        fix = suggest(name, [run.name for run in known], 'See "trimtab runs --cluster".') if name else ""
+        what = f"is no run {quote(name)}" if name else "are no runs"
+        raise UserError(f"there {what} in the namespace {client.namespace}.{fix}")
+    return known[0]
+
+
+def summary(run: Workflow) -> Summary:
+    status, started = run.status, run.created.timestamp() if run.created else 0.0
+    return Summary(
+        run=run.name,
+        workflow=run.name.rpartition("-")[0] or run.name,
+        file="",
+        started=started,
+        state=_STATES.get(status.phase, "running") if status else "running",
+        seconds=status.finished_at.timestamp() - started if status and status.finished_at else None,
+        params=run.spec.params,
+        store=run.spec.store,
+        counts=status.counts if status else {},
+    )
+
+
+class ClusterRun:
+    """Replays the run's journal, as the operator does."""
+
+    def __init__(
+        self, client: Client, run: Workflow, on_change: Callable[[list[Record]], None] | None = None
+    ) -> None:
+        self._client, self.run, self._journal = client, run, Reader()
+        self.replay = Replay(run, on_change)
+
+    @property
+    def ended(self) -> bool:
+        return self.run.status is not None and self.run.status.phase in ENDED
+
+    async def refresh(self) -> None:
+        found = await self._client.get(KIND, self.run.name)
+        if found is None or found["metadata"]["uid"] != self.run.uid:
+            raise UserError(f"{self.run.name} was deleted.")
+        self.run = from_object(Workflow, found)
+
+    async def catch_up(self) -> None:
+        while True:
+            page = await self._client.get(CONFIG_MAP, names.journal(self.run.name, self._journal.page))
+            for entry in self._journal.read(page):
+                self.replay.apply(entry)
+            if not self._journal.page_is_full:
+                return
+            self._journal.turn()
+
+    def board(self) -> Board:
+        """With what only the status knows: which parts have not started, and why."""
+        status, board = self.run.status, Board()
+        listed = {task.name: task for task in status.tasks} if status else {}
+        records = []
+        for record in self.replay.board.records():
+            if self.ended and record.state in UNFINISHED:
+                record = structs.replace(record, state="cancelled", reason=status and status.message)
+            elif (
+                record.state == "running" and record.name in listed and listed[record.name].state == "pending"
+            ):
+                record = structs.replace(record, state="pending", reason=listed[record.name].reason)
+            records.append(record)
+        if self.run.spec.store and any(record.spilled for record in records):
+            records = Store.at(self.run.spec.store).all_whole(records)
+        board.update(records)
+        return board
+
+    async def change(self, **spec: object) -> None:
+        if self.ended:
+            raise UserError(f"{self.run.name} is not running: it ended as {summary(self.run).state}.")
+        await self._client.patch(KIND, self.run.name, {"spec": spec})
+
+    async def approve(self, task: str) -> None:
+        # A merge patch would replace the list, and could undo somebody else's approval.
+        await self._client.patch(
+            KIND, self.run.name, [{"op": "add", "path": "/spec/approved/-", "value": task}]
+        )
+
+    async def pods(self) -> list[dict[str, Any]]:
+        """Those whose task has started, oldest first."""
+        pods = await self._client.list(POD, self.run.namespace, labels=f"{names.RUN}={self.run.uid}")
+        return sorted(filter(_has_started, pods), key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+    async def pod_log(self, pod: dict[str, Any], follow: bool) -> AsyncIterator[bytes]:
+        # The pod may be gone, or its node out of reach.
+        with contextlib.suppress(ApiError):
+            async for line in self._client.logs(pod["metadata"]["name"], container=MAIN, follow=follow):
+                yield f"{line}\n".encode()
+
+    async def logs(self, records: list[Record]) -> AsyncIterator[tuple[Record, bytes]]:
+        """Each launch's log: from the store, or else from its pod."""
+        store = Store.at(self.run.spec.store) if self.run.spec.store else None
+        listings: dict[str, dict[str, dict[int, str]]] = {}
+        pods: dict[str, dict[int, dict[str, Any]]] = {}
+        for pod in await self.pods():
+            notes = pod["metadata"]["annotations"]
+            pods.setdefault(notes[names.INSTANCE], {})[int(notes[names.LAUNCH])] = pod
+        for record in records:
+            run = record.cached_from or self.run.name
+            if run not in listings:
+                listings[run] = store.logs_of(run) if store else {}
+            stored, live = listings[run].get(file_stem(record.name), {}), pods.get(record.name, {})
+            launches = sorted(stored)[-1:] if record.cached_from else sorted({*stored, *live})
+            for launch in launches:
+                if store and launch in stored:
+                    for chunk in store.backend.read(stored[launch]):
+                        yield record, chunk
+                else:
+                    async for chunk in self.pod_log(live[launch], follow=False):
+                        yield record, chunk
+                yield record, b""
+
+
+def _has_started(pod: dict[str, Any]) -> bool:
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return any(status["name"] == MAIN and "waiting" not in status.get("state", {}) for status in statuses)

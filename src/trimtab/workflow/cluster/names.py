@@ -1,0 +1,34 @@
+"""Names and labels of a run's objects: valid for any text, distinct, and the same every time."""
+
+import hashlib
+import re
+
+WORKFLOW, TASK = "trimtab.dev/workflow", "trimtab.dev/task"
+RUN, PART = "trimtab.dev/run", "trimtab.dev/part"
+INSTANCE, LAUNCH = "trimtab.dev/instance", "trimtab.dev/launch"
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+
+
+def _unique(*words: str) -> str:
+    """At most 56 characters. Of a long first word the start is kept, so that the others still show."""
+    slugs = [re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-") for word in words]
+    rest = "-".join(slugs[1:])
+    readable = f"{slugs[0][: max(20, 42 - len(rest))].strip('-')}-{rest}"[:43].strip("-") or "x"
+    return f"{readable}-{hashlib.sha256(chr(0).join(words).encode()).hexdigest()[:12]}"
+
+
+def label(text: str) -> str:
+    return text if _LABEL_VALUE.fullmatch(text) else _unique(text)
+
+
+def part(run: str, instance: str, launch: int) -> str:
+    return f"{_unique(run, instance)}-{launch}"
+
+
+# The "." is in no task's name, so these differ from every part's.
+def journal(run: str, page: int) -> str:
+    return f"{_unique(run, '.journal')}-{page}"
+
+
+def needs(run: str, task: str, piece: int) -> str:
+    return f"{_unique(run, f'.needs {task}')}-{piece}"

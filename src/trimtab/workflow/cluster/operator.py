@@ -1,0 +1,120 @@
+"""The workflow operator. It reads no Secret and no store."""
+
+import asyncio
+import contextlib
+from collections import OrderedDict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from trimtab import ApiError, Context, Desired, Effect, Operator
+from trimtab.errors import UserError
+from trimtab.workflow.cluster import names, reporting, verdict
+from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow, WorkflowStatus
+from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB, POD, Memory, Step, existing
+
+NAME = "workflows"
+# A deleted run says no goodbye, so its memory goes when it has been idle this long. It can be rebuilt.
+_IDLE_SECONDS = 600
+# A quota's refusal shows only in events. Most pods start sooner than this, and cost no request.
+_FIRST_INQUIRY, _NEXT_INQUIRY = 3.0, 10.0
+
+
+def build(runner_image: str) -> Operator:
+    operator = Operator(NAME)
+    memories: OrderedDict[str, tuple[Memory, float]] = OrderedDict()
+
+    @operator.reconciler(
+        Workflow,
+        owns=[CONFIG_MAP, JOB],
+        reads=[(POD, names.RUN)],
+        permissions={"events": ["list"], "workflows.trimtab.dev": ["delete"]},
+    )
+    async def reconcile(run: Workflow, context: Context) -> Desired:
+        now = context.now.timestamp()
+        while memories and next(iter(memories.values()))[1] < now - _IDLE_SECONDS:
+            memories.popitem(last=False)
+        memory = memories.pop(run.uid, (None,))[0]
+        if run.status and run.status.phase in ENDED:
+            return _after_the_end(run, run.status, context)
+        try:
+            memory = memory or await _remember(run, runner_image)
+        except UserError as error:
+            return _after_the_end(run, _failure(str(error), context), context)
+        memories[run.uid] = (memory, now)
+        memory.catch_up(context)
+        if memory.journal.count < (run.status.recorded if run.status else 0):
+            return _lost_journal(run, context)
+        step = Step(run, memory, context)
+        step.take()
+        if await _inquire(step, memory, context):
+            # The cache has moved on meanwhile.
+            step = Step(run, memory, context)
+            step.take()
+        if step.silent:
+            step.wake.append(max(memory.next_inquiry, _first_due(step)))
+        status = reporting.status(memory.replay, step.verdicts, memory.journal.count, context.now)
+        if status.phase in ENDED:
+            del memories[run.uid]
+            step.wake += [now] if run.spec.ttl_seconds_after_finished is not None else []
+        elif step.entries and run.status:
+            # The next pass follows at once, and will know better.
+            status = run.status
+        wake = datetime.fromtimestamp(min(step.wake), UTC) if step.wake else None
+        return reporting.desired(status, step.children, wake)
+
+    return operator
+
+
+async def _remember(run: Workflow, runner_image: str) -> Memory:
+    # A large file takes seconds to check, which must not keep the lease from being renewed.
+    large = len(run.spec.workflow) > 2**15
+    return await asyncio.to_thread(Memory, run, runner_image) if large else Memory(run, runner_image)
+
+
+def _failure(message: str, context: Context) -> WorkflowStatus:
+    return WorkflowStatus(
+        phase="Failed", message=message[:20_000], finished_at=context.now.replace(microsecond=0)
+    )
+
+
+def _lost_journal(run: Workflow, context: Context) -> Desired:
+    message = "Some of this run's journal was deleted. It stops here, so that no finished task runs again."
+    kept = [existing(CONFIG_MAP, child["metadata"]["name"]) for child in context.children(CONFIG_MAP)]
+    return reporting.desired(_failure(message, context), kept, None)
+
+
+def _after_the_end(run: Workflow, status: WorkflowStatus, context: Context) -> Desired:
+    kept = [
+        existing(kind, child["metadata"]["name"])
+        for kind in (CONFIG_MAP, JOB)
+        for child in context.children(kind)
+    ]
+    ttl = run.spec.ttl_seconds_after_finished
+    expiry = None if ttl is None or not status.finished_at else status.finished_at + timedelta(seconds=ttl)
+    if expiry is None or expiry > context.now:
+        return reporting.desired(status, kept, expiry)
+    delete = Effect("delete the expired run", lambda: context.client.delete(KIND, run.name, uid=run.uid))
+    return reporting.desired(status, kept, None, [delete])
+
+
+def _created(subject: dict[str, Any]) -> float:
+    return verdict.seconds(subject["metadata"]["creationTimestamp"])
+
+
+def _first_due(step: Step) -> float:
+    return min(map(_created, step.silent)) + _FIRST_INQUIRY
+
+
+async def _inquire(step: Step, memory: Memory, context: Context) -> bool:
+    """Asks the events why the oldest silent Job or pod does not start. Says whether it asked."""
+    now = context.now.timestamp()
+    if not step.silent or now < max(memory.next_inquiry, _first_due(step)):
+        return False
+    memory.next_inquiry, memory.complaints = now + _NEXT_INQUIRY, {}
+    subject = min(step.silent, key=_created)["metadata"]
+    with contextlib.suppress(ApiError):
+        fields = f"involvedObject.uid={subject['uid']},type=Warning"
+        if events := await context.client.list("v1/Event", subject["namespace"], fields=fields):
+            latest = max(events, key=lambda event: event.get("lastTimestamp") or "")
+            memory.complaints[subject["uid"]] = latest.get("message", "")
+    return True

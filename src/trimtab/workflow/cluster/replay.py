@@ -1,0 +1,126 @@
+"""A run's state as it follows from its spec and its journal, and from nothing else. It does no I/O."""
+
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from trimtab.errors import UserError
+from trimtab.workflow import naming
+from trimtab.workflow.board import Board
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.journal import Entry
+from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.part import Part
+from trimtab.workflow.planner import Planner, backoff
+from trimtab.workflow.records import Record
+from trimtab.workflow.spec import loading, model
+
+# The Jobs of this many ended parts are left to look at. All of a large sweep's would burden the cluster.
+KEPT_PARTS = 30
+
+
+class Launch(Struct):
+    """A part that should have a Job."""
+
+    part: Part
+    number: int
+    job: str
+    not_before: float = 0.0
+    disruptions: int = 0
+    stopping: bool = False
+
+
+class Replay:
+    def __init__(
+        self,
+        run: Workflow,
+        on_change: Callable[[list[Record]], None] | None = None,
+        workflow: model.Workflow | None = None,
+    ) -> None:
+        """`workflow` stands in for the spec's."""
+        spec = run.spec
+        self.name, self._parallelism, self._on_change = run.name, spec.parallelism, on_change
+        if workflow is None:
+            text = spec.workflow.removeprefix("\ufeff")
+            workflow = loading.parse(text, Path("spec.workflow"), spec.params, only=spec.only)
+            check_for_cluster(workflow, spec.only, has_store=spec.store is not None)
+        self.workflow = workflow
+        created = naming.timestamp(run.created.timestamp() if run.created else 0)
+        self.planner = Planner(self.workflow, run.name, created, spec.only)
+        self.board = Board()
+        self.launches: dict[str, Launch] = {}
+        self.recent: deque[Launch] = deque(maxlen=KEPT_PARTS)
+        self.failed: dict[str, Record] = {}
+        self.cancelled = False
+        self._last: dict[str, tuple[int, float]] = {}
+        self._advance()
+
+    def apply(self, entry: Entry) -> None:
+        if entry.cancelled:
+            self.cancelled = True
+            self.planner.cancel()
+            for launch in self.launches.values():
+                launch.stopping = True
+        elif task := entry.approved or entry.declined:
+            self.planner.answer(task, approved=not entry.declined)
+        elif entry.instance:
+            self._end(entry.instance, entry)
+        self._advance()
+
+    def _end(self, instance: str, entry: Entry) -> None:
+        # Another release may have taken parts in another order.
+        while instance not in self.launches and self._take():
+            pass
+        if (launch := self.launches.get(instance)) is None:
+            return
+        if entry.outcome is None:
+            launch.number, launch.disruptions = launch.number + 1, launch.disruptions + 1
+            launch.job = names.part(self.name, instance, launch.number)
+            return
+        del self.launches[instance]
+        if entry.outcome.state == "failed":
+            self._last[instance] = (launch.number, entry.at)
+        if entry.outcome.state != "cancelled":
+            self.recent.append(launch)
+        self.planner.groups[launch.part.task.name].records[instance].started = entry.started
+        self.planner.finish(launch.part, entry.outcome, 0)
+
+    def _advance(self) -> None:
+        self._publish()
+        while len(self.launches) < self._parallelism and self._take():
+            pass
+        self._publish()
+
+    def _take(self) -> bool:
+        # A retry is taken at once and waits as a launch, so that no clock decides the order.
+        if part := self.planner.take(float("inf")):
+            self.planner.groups[part.task.name].records[part.name].started = None
+            number, failed_at = self._last.pop(part.name, (0, 0.0))
+            launch = self.launches[part.name] = Launch(
+                part, number + 1, names.part(self.name, part.name, number + 1)
+            )
+            launch.not_before = failed_at + backoff(part.attempt - 1) if part.is_retry else 0.0
+        return part is not None
+
+    def _publish(self) -> None:
+        if changes := self.planner.changes():
+            self.board.update(changes)
+            self.failed |= {record.name: record for record in changes if record.state == "failed"}
+            if self._on_change:
+                self._on_change(changes)
+
+
+def check_for_cluster(workflow: model.Workflow, only: list[str], has_store: bool) -> None:
+    selected, problems = workflow.select(only), []
+    tasks = [task for task in workflow.tasks.values() if task.name in selected]
+    if not has_store and (task := next((task for task in tasks if task.outputs), None)):
+        problems.append(
+            f'task "{task.name}" has outputs, and on a cluster those need a store. '
+            "Give --store s3://bucket/prefix, or spec.store."
+        )
+    unclaimed = {path for task in tasks for path, volume in task.volumes.items() if not volume.claim}
+    problems += [f'volume "{path}" needs a "claim" on a cluster.' for path in sorted(unclaimed)]
+    if problems:
+        raise UserError("\n".join(problems))

@@ -1,0 +1,76 @@
+"""The `Workflow` resource."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from trimtab import Immutable, Model, Resource, Rule
+
+KIND = "trimtab.dev/v1alpha1/Workflow"
+Phase = Literal["Pending", "Running", "Succeeded", "Failed", "Cancelled"]
+ENDED = ("Succeeded", "Failed", "Cancelled")
+
+
+class ShippedFolder(Model):
+    snapshot: str | None = None
+    """The digest of the manifest of the folder's snapshot."""
+    inputs: str | None = None
+    """The digest of the manifest of the inputs that no task makes."""
+    blobs: str | None = None
+    """With no store: the blobs of both, as a base64 zip archive."""
+
+
+class WorkflowSpec(Model):
+    workflow: Annotated[str, Immutable()]
+    """The workflow file."""
+    params: Annotated[dict[str, str], Immutable()] = Field(default={})
+    """Values for its params."""
+    only: Annotated[list[str], Immutable()] = Field(default=[])
+    """Run only these tasks and what they need."""
+    no_cache: Annotated[bool, Immutable()] = False
+    """Run tasks even if they are cached. With `only`, just those."""
+    parallelism: Annotated[int, Immutable()] = Field(default=100, ge=1, le=1000)
+    """The most tasks that have a Job at once."""
+    store: Annotated[str | None, Immutable()] = Field(default=None, pattern="^(s3|gs|az|file)://.+")
+    """Where outputs, the cache and logs go. Pods take its keys from the Secret trimtab-store."""
+    folder: Annotated[ShippedFolder | None, Immutable()] = None
+    """The workflow's folder, as `trimtab run --cluster` shipped it."""
+    approved: list[str] = Field(default=[])
+    """The tasks that may start when they come to wait for approval."""
+    declined: list[str] = Field(default=[])
+    """The tasks that are skipped instead."""
+    cancel: Annotated[bool, Rule("self || !oldSelf", "cannot be taken back")] = False
+    """Stops the run. Tasks get their grace period, and `finally` runs."""
+    ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=2**31 - 1)
+    """Delete the run this long after it ends."""
+
+
+class TaskStatus(Model):
+    name: str
+    state: str
+    reason: str | None = None
+    job: str | None = None
+
+
+class WorkflowStatus(Model):
+    phase: Phase = "Pending"
+    progress: str = ""
+    """Task instances that have ended, of those known so far."""
+    message: str | None = None
+    counts: dict[str, int] = Field(default={})
+    """Task instances by state."""
+    tasks: list[TaskStatus] = Field(default=[])
+    """All instances of a small run; of a large one, some that are running, stuck or failed."""
+    recorded: int = 0
+    """The length of the run's journal, which is kept in ConfigMaps."""
+    finished_at: datetime | None = None
+
+
+class Workflow(
+    Resource[WorkflowSpec, WorkflowStatus],
+    group="trimtab.dev",
+    version="v1alpha1",
+    columns={"Phase": "status.phase", "Progress": "status.progress"},
+):
+    """One run of a trimtab workflow."""

@@ -1,0 +1,128 @@
+"""Turns a workflow and its folder into a `Workflow` manifest, putting the folder where pods can fetch it."""
+
+import base64
+import collections
+import io
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.workflow import naming
+from trimtab.workflow.cluster.replay import check_for_cluster
+from trimtab.workflow.cluster.resource import KIND
+from trimtab.workflow.local.leftovers import Leftovers
+from trimtab.workflow.local.request import Request
+from trimtab.workflow.runner import inputs
+from trimtab.workflow.spec import loading, matrix, paths, values
+from trimtab.workflow.spec.model import File, Task
+from trimtab.workflow.spec.paths import Location
+from trimtab.workflow.store import snapshot
+from trimtab.workflow.store.backend import unmetered
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tree import FOLDER, Tree
+
+# With no store the folder travels in the Workflow, and in each part's ConfigMap.
+INLINE_BYTES = 100_000
+_LARGEST_SPEC = 10**6
+
+
+def manifest(request: Request, namespace: str, *, ship: bool = True) -> dict[str, Any]:
+    """Without `ship`, nothing is written to the store."""
+    options, text = request.options, loading.read(request.file)
+    check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
+    if len(text.encode()) > _LARGEST_SPEC:
+        raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
+    # Whoever can write to a store is trusted by all who read it.
+    url = options.store and f"{options.store.rstrip('/')}/{namespace}"
+    spec = {
+        "workflow": text,
+        "params": request.params,
+        "only": request.only,
+        "noCache": options.no_cache,
+        "parallelism": options.jobs and min(options.jobs, 1000),
+        "store": url,
+        "folder": _ship(request, url) if ship else None,
+    }
+    api_version, _, kind = KIND.rpartition("/")
+    return {
+        "apiVersion": api_version,
+        "kind": kind,
+        "metadata": {"name": naming.new_run(request.workflow.name), "namespace": namespace},
+        "spec": {key: value for key, value in spec.items() if value},
+    }
+
+
+def _ship(request: Request, url: str | None) -> dict[str, str]:
+    store = Store.at(url) if url else None
+    if store:
+        store.check(create=True)
+    trees = _gather(request)
+    if store:
+        return _save(store, request.state.root, trees)
+    sizes = {path: entry.size for tree in trees.values() for path, entry in tree.items()}
+    too_large = UserError(
+        f"the folder is too large to ship with no store (the limit is {INLINE_BYTES // 1000} kB "
+        f"compressed; the largest file is {max(sizes, key=sizes.__getitem__)}). "
+        'Give --store, or list files in ".trimtabignore".'
+    )
+    if sum(sizes.values()) > 100 * INLINE_BYTES:
+        raise too_large
+    packed = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
+        shipped = _save(Store.at(f"file://{scratch}"), request.state.root, trees)
+        for blob in sorted(Path(scratch).glob("blobs/*/*")):
+            # With no date, the same folder gives the same manifest.
+            archive.writestr(zipfile.ZipInfo(blob.name), blob.read_bytes(), zipfile.ZIP_DEFLATED)
+    if packed.tell() > INLINE_BYTES:
+        raise too_large
+    return shipped | {"blobs": base64.b64encode(packed.getvalue()).decode()}
+
+
+def _save(store: Store, root: Path, trees: dict[str, Tree]) -> dict[str, str]:
+    return {
+        name: store.save(str(root), "", tree, unmetered).digest
+        for name, tree in trees.items()
+        if len(tree) > 1
+    }
+
+
+def _gather(request: Request) -> dict[str, Tree]:
+    state = request.state
+    scanner = Scanner(os.fspath(state.root), Ledger(state.digests, writable=False))
+    written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
+    is_output = Leftovers(request.workflow, {}, written, state.root).is_output
+    volumes = {path for task in request.tasks for path in task.volumes}
+    brought: Tree = {}
+    for location in {found for task in request.tasks for found in _locations(task, request.workflow.params)}:
+        if not paths.holder(location.path, volumes):
+            found = inputs.in_folder(scanner, location, inputs.Unread(volumes))
+            brought |= {
+                path: entry for path, entry in found.items() if not (location.made_by and is_output(path))
+            }
+    parents = {parent: FOLDER for path in brought for parent in paths.lineage(path.rpartition("/")[0])}
+    return {
+        "snapshot": snapshot.take(scanner, lambda path: path in volumes or is_output(path)),
+        "inputs": {"": FOLDER} | parents | brought,
+    }
+
+
+def _locations(task: Task, params: dict[str, str]) -> Iterator[Location]:
+    """A value that only the run will know stands as "*", so all that it could name is shipped."""
+    for file in task.inputs or ():
+        named = values.mentions(file.path)
+        axes = {
+            name: axis for name, axis in task.matrix.items() if name in named and not isinstance(axis, str)
+        }
+        known = {*params, *axes}
+        marks = {name: f"${{{name}}}" if name in known else "*" for name in named}
+        template = values.fill(file.path.replace("$$", "$$$$"), marks)
+        for combination in matrix.combinations(axes) if not file.url else ():
+            yield paths.locate_input(
+                File(template, made_by=file.made_by), collections.ChainMap(combination, params)
+            )

@@ -1,0 +1,1 @@
+"""Runs one part inside its pod. It needs nothing of the API server."""

@@ -1,0 +1,34 @@
+"""Process 1 of a task's container. It passes TERM on to the runner, and reaps orphans."""
+
+import contextlib
+import os
+import signal
+import sys
+
+_STOP = (signal.SIGTERM, signal.SIGINT)
+
+
+def main(base: str, message_file: str) -> int:
+    # Held until the runner can answer with an outcome.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
+    runner = os.fork()
+    if not runner:
+        from trimtab.workflow.pod.running import run
+
+        return run(base, message_file)
+
+    def pass_on(number: int, _: object) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(runner, number)
+
+    for number in _STOP:
+        signal.signal(number, pass_on)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP)
+    while (ended := os.wait())[0] != runner:
+        pass
+    code = os.waitstatus_to_exitcode(ended[1])
+    return 128 - code if code < 0 else code
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,41 @@
+"""Separates the task's environment, which is the image's, from the runner's own."""
+
+import os
+import pwd
+from pathlib import Path
+
+from trimtab.workflow.pod import order
+
+_HIDDEN = "TRIMTAB_HIDDEN_"
+
+
+def for_task(base: str) -> dict[str, str]:
+    # Python may have changed its own copy, as it does LC_CTYPE.
+    pairs = (
+        os.fsdecode(pair).partition("=") for pair in Path("/proc/self/environ").read_bytes().split(b"\0")
+    )
+    given = {name: value for name, equals, value in pairs if equals}
+    added = {*given.get("TRIMTAB_ADDED", "").split(), "_", "SHLVL", "OLDPWD"}
+    own = {
+        name: value for name, value in given.items() if name not in added and not name.startswith("TRIMTAB_")
+    }
+    own |= {name.removeprefix(_HIDDEN): value for name, value in given.items() if name.startswith(_HIDDEN)}
+    # Under an unknown user, or a read-only root, tools still need somewhere to write.
+    for name, usual in (("HOME", "/"), ("TMPDIR", "/tmp")):
+        if not os.access(own.get(name, usual), os.W_OK):
+            own[name] = f"{base}/{order.WORK}/{name.lower()}"
+            os.makedirs(own[name], exist_ok=True)
+    try:
+        pwd.getpwuid(os.getuid())
+    except KeyError:
+        own.setdefault("USER", "trimtab")
+    return own
+
+
+def load_credentials(base: str) -> None:
+    """The store's keys go to the runner alone. A key named *_FILE or *_CREDENTIALS may name another key."""
+    folder = Path(base, order.CREDENTIALS)
+    for file in folder.glob("[A-Z]*"):
+        value = file.read_text(encoding="utf-8").strip()
+        names_key = file.name.endswith(("_FILE", "_CREDENTIALS")) and "/" not in value
+        os.environ[file.name] = str(folder / value) if names_key else value

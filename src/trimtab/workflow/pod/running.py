@@ -1,0 +1,179 @@
+"""Reads the order, lays out a fresh folder, runs the attempt, and reports it in the termination message."""
+
+import base64
+import contextlib
+import io
+import os
+import signal
+import sys
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from trimtab.errors import UserError
+from trimtab.workflow.group import Group
+from trimtab.workflow.part import Part
+from trimtab.workflow.pod import environment, message, order
+from trimtab.workflow.pod.order import Need, Order
+from trimtab.workflow.records import DONE, Artifact, Outcome
+from trimtab.workflow.runner import commands, fresh, inputs
+from trimtab.workflow.runner.attempt import FAILURES, Attempt, failure
+from trimtab.workflow.runner.site import Site, Stop
+from trimtab.workflow.runner.sources import Sources
+from trimtab.workflow.scope import Scope
+from trimtab.workflow.spec import values
+from trimtab.workflow.spec.model import Task
+from trimtab.workflow.store import disk, formats
+from trimtab.workflow.store.backend import unmetered
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import Store, file_stem
+from trimtab.workflow.store.tree import Tree, join
+from trimtab.workflow.store.urls import Urls
+
+
+class Console:
+    """The container's log is the task's output. A copy is kept for the store."""
+
+    def __init__(self, log: Path | None) -> None:
+        self.log = log
+
+    def output(self, data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+        if self.log:
+            with contextlib.suppress(OSError), self.log.open("ab") as file:
+                file.write(data)
+
+    def notice(self, text: str) -> None:
+        self.output(os.fsencode(f"trimtab: {text}\n"))
+
+    def launching(self, miss: str | None) -> None:
+        """The outcome carries the reason."""
+
+    def spawned(self, process: int, command: str) -> None:
+        """The container's end takes every process with it."""
+
+    def transferred(self, label: str, done: int, total: int) -> None:
+        """A log has no place for progress bars."""
+
+
+def run(base: str, message_file: str) -> int:
+    stop = Stop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(stop, "asked", True))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        outcome, report = _Pod(base, stop).run()
+    except (UserError, OSError) as error:
+        outcome = Outcome(state="failed", reason=str(error)[:600])
+        report = msgspec.json.encode(outcome)
+    Path(message_file).write_bytes(report)
+    return 0 if outcome.state in DONE else outcome.exit_code or (143 if outcome.state == "cancelled" else 1)
+
+
+class _Pod:
+    def __init__(self, base: str, stop: Stop) -> None:
+        data = Path(base, order.PART, order.ORDER_FILE).read_bytes()
+        if (found := msgspec.json.decode(data, type=formats.Marker).format) > order.FORMAT:
+            raise UserError(f"its part has format {found}, which the runner's image is too old to read")
+        self._base, self._stop, self._work = base, stop, f"{base}/{order.WORK}"
+        self._order = given = msgspec.json.decode(data, type=Order)
+        inherited = environment.for_task(base)
+        environment.load_credentials(base)
+        commands.SPARE_BASH.append(f"{base}/{order.RUNTIME}/bin/bash")
+        self._store = Store.at(given.store or f"file://{self._work}/store")
+        self._console = Console(Path(self._work, "log") if given.store else None)
+        os.makedirs(f"{self._work}/scratch", exist_ok=True)
+        self._site = Site(
+            root=self._work,
+            store=self._store,
+            sources=Sources(self._work),
+            urls=Urls(Ledger()),
+            digests=Ledger(),
+            keys=Ledger(),
+            scratch=f"{self._work}/scratch",
+            replaced=f"{self._work}/replaced",
+            checkpoints=f"{self._work}/checkpoints",
+            platform=given.image,
+            secrets={name: inherited.pop(name, "") for name in given.task.secrets},
+            environment=inherited,
+        )
+        stem = file_stem(given.record.name)
+        self._checkpoint = join(self._store.top, f"checkpoints/{given.uid}/{stem}.json")
+        self._last_key = join(self._store.top, f"keys/{file_stem(given.workflow)}/{stem}.json")
+        self._log = self._store.log_name(given.values[values.RUN], f"{stem}.{given.launch}.log")
+
+    def run(self) -> tuple[Outcome, bytes]:
+        given = self._order
+        try:
+            outcome = self._attempt()
+            store = self._store if given.store else None
+            report = message.encode(outcome, given.message_bytes, given.task.steering, store)
+        except FAILURES as error:
+            outcome = failure(error, self._site)
+            report = message.encode(outcome, given.message_bytes, (), None)
+        if given.store:
+            try:
+                self._leave_traces(outcome)
+            except (UserError, OSError) as error:
+                self._console.notice(f"warning: its checkpoint or log is not in the store: {error}")
+        return outcome, report
+
+    def _attempt(self) -> Outcome:
+        given, store = self._order, self._store
+        store.check(create=True)
+        if given.folder.blobs:
+            self._unpack(given.folder.blobs)
+        part = self._part()
+        unread = inputs.Unread({*(output.path for output in part.outputs), *part.task.volumes})
+        attempt = Attempt(
+            part=part, listener=self._console, stop=self._stop, unread=unread, use_cache=given.use_cache
+        )
+        brought: Tree = {}
+        for location in part.inputs if given.folder.inputs else ():
+            if not location.url:
+                brought |= inputs.in_store(store, location, {"": Artifact(given.folder.inputs or "", 0)})
+        snapshot = store.tree_of(Artifact(given.folder.snapshot, 0)) if given.folder.snapshot else {}
+        site = fresh.lay_out(attempt, self._site, f"{self._work}/folder", snapshot, brought)
+        os.chdir(site.root)
+        mounts = {path: f"{self._base}/{order.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
+        fresh.link_volumes(site.root, mounts)
+        if given.launch > 1 and (saved := store.get(self._checkpoint, Artifact)):
+            attempt.workspace(self._site).restore("checkpoints", saved)
+        if part.task.inputs is not None:
+            site.keys.set(part.name, store.get(self._last_key, dict[str, str]))
+        return attempt.run(site, site)
+
+    def _unpack(self, blobs: str) -> None:
+        import zipfile
+
+        with zipfile.ZipFile(io.BytesIO(base64.b64decode(blobs))) as archive:
+            for digest in archive.namelist():
+                disk.write_whole(self._store.blob_name(digest), [archive.read(digest)])
+
+    def _part(self) -> Part:
+        given, needs = self._order, self._order.needs
+        if given.needs_files:
+            packed = b"".join(Path(self._base, order.PART, name).read_bytes() for name in given.needs_files)
+            needs = msgspec.json.decode(zlib.decompress(packed), type=list[Need])
+        groups = {}
+        for need in needs:
+            group = groups[need.task] = Group(Task(name=need.task, matrix={"": ()} if need.is_matrix else {}))
+            group.records = {record.name: record for record in self._store.all_whole(need.records)}
+        own = Group(given.task)
+        own.approved = True
+        return Scope(given.record.matrix, given.values, groups).part(own, given.record)
+
+    def _leave_traces(self, outcome: Outcome) -> None:
+        store = self._store
+        if outcome.state in DONE and self._order.launch > 1:
+            store.backend.delete(self._checkpoint)
+        elif outcome.state not in DONE and len(tree := Scanner(self._work, Ledger()).scan("checkpoints")) > 2:
+            store.put(self._checkpoint, store.save(self._work, "checkpoints", tree, unmetered))
+        if (log := self._console.log) and log.exists():
+            store.backend.write(self._log, log.stat().st_size, disk.read_chunks(str(log)))
+        if outcome.key:
+            with contextlib.suppress(UnicodeError):
+                store.put(self._last_key, self._site.keys.items[self._order.record.name])
