@@ -1,0 +1,14 @@
+"""Writes the chart's files that follow from the operator's code. `make chart` runs it."""
+
+from pathlib import Path
+
+from trimtab.operator.printing import to_yaml
+from trimtab.workflow.cluster import installation
+from trimtab.workflow.cluster.operator import build
+
+CHART = Path(__file__).parent / "trimtab"
+HEADER = "# Written by `make chart`. Do not edit.\n"
+
+operator = {"name": build(installation.NAME).name, "rules": installation.rules()}
+(CHART / "operator.yaml").write_text(HEADER + to_yaml([operator]))
+(CHART / "crds/crds.yaml").write_text(HEADER + to_yaml(installation.crds()))

@@ -1,0 +1,3 @@
+{{- define "trimtab.labels" -}}
+{app.kubernetes.io/name: trimtab, app.kubernetes.io/component: operator}
+{{- end }}
