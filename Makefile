@@ -6,13 +6,16 @@ RAIN := examples/workflows/rain
 IN_VENV := PATH="$$(cd "$(VENV)" && pwd)/bin:$$PATH"
 INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint format benchmark-workflows
+.PHONY: demo test test-cluster lint format chart benchmark-workflows
 
 demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
 
 test: lint
-	$(IN_VENV) pytest -n 2 $(ARGS)
+	$(IN_VENV) pytest -n 2 --ignore tests/lab $(ARGS)
+
+test-cluster: $(VENV)/.dev
+	$(IN_VENV) pytest tests/lab --timeout 900 --maxfail 2 --durations 10 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(IN_VENV) ruff check
@@ -23,6 +26,9 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(IN_VENV) ruff format
 	$(IN_VENV) ruff check --fix
+
+chart: $(VENV)/.dev
+	$(IN_VENV) python charts/generate.py
 
 # The peers get an environment of their own, so that their packages do not slow trimtab's start.
 benchmark-workflows: $(VENV)/.dev

@@ -1,6 +1,8 @@
 name: rain
+image: $image
 params:
   trees: 200
+  image: rain:1
 tasks:
   process:
     node: node1

@@ -1,0 +1,72 @@
+"""The rain example, split across two nodes, with its code and data travelling through S3."""
+
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from obstore.store import S3Store
+from support.project import REPOSITORY, Project
+
+NODES = {"process": "node1", "train": "node2", "evaluate": "node2"}
+
+
+def copy_example(project):
+    litter = shutil.ignore_patterns("build", ".trimtab", "__pycache__")
+    shutil.copytree(REPOSITORY / "examples/workflows/rain", project.root, ignore=litter, dirs_exist_ok=True)
+
+
+@pytest.fixture(scope="module")
+def local_results(tmp_path_factory):
+    with Project(tmp_path_factory.mktemp("local") / "rain") as project:
+        copy_example(project)
+        results = project.run().tasks["evaluate"]["results"]
+    assert float(results["accuracy"]) > float(results["baseline"])
+    return results
+
+
+def by_task(cluster, kind, run):
+    found = cluster.list(kind, labels=f"trimtab.dev/workflow={run},trimtab.dev/task")
+    tasks = [each["metadata"]["labels"]["trimtab.dev/task"] for each in found]
+    assert sorted(tasks) == sorted(NODES), kind
+    return dict(zip(tasks, found, strict=True))
+
+
+def test_rain_runs_split_across_nodes_and_scores_as_it_does_locally(
+    project, cluster, site, store, run_on_cluster, local_results
+):
+    copy_example(project)
+    flags = ["--store", store, "-p", f"image={site.rain_image}"]
+    result = run_on_cluster(*flags)
+    assert result.states == dict.fromkeys(NODES, "succeeded")
+    assert result.tasks["evaluate"]["results"] == local_results
+    assert "Trained 200 trees" in result.err
+
+    run = result.json["run"]
+    by_task(cluster, "v1/ConfigMap", run)
+    jobs, pods = by_task(cluster, "batch/v1/Job", run), by_task(cluster, "v1/Pod", run)
+    nodes = {task: cluster.get("v1/Node", pod["spec"]["nodeName"]) for task, pod in pods.items()}
+    assert {task: node["metadata"]["labels"]["trimtab.dev/node"] for task, node in nodes.items()} == NODES
+    for earlier, later in (("process", "train"), ("train", "evaluate")):
+        started = pods[earlier]["status"]["containerStatuses"][0]["state"]["terminated"]["startedAt"]
+        assert started < jobs[later]["metadata"]["creationTimestamp"]
+
+    again = run_on_cluster(*flags)
+    assert again.states == dict.fromkeys(NODES, "cached")
+    assert again.tasks["evaluate"]["results"] == local_results
+    assert len(cluster.list("v1/Pod")) == len(NODES)
+
+
+def test_rain_takes_its_raw_data_from_a_bucket(project, site, store, run_on_cluster, local_results):
+    copy_example(project)
+    url = urlsplit(f"{store}-raw/weather.csv")
+    keys = {name.lower(): value for name, value in site.keys.items() if "METADATA" not in name}
+    S3Store(url.netloc, client_options={"allow_http": True}, **keys).put(
+        url.path.lstrip("/"), (project / "data/weather.csv").read_bytes()
+    )
+    shutil.rmtree(project / "data")
+    fetched = f'inputs: [{{data/weather.csv: "{url.geturl()}"}}]'
+    project.workflow(project.read("workflow.yaml").replace("inputs: [data/weather.csv]", fetched))
+
+    result = run_on_cluster("--store", store, "-p", f"image={site.rain_image}")
+    assert result.states == dict.fromkeys(NODES, "succeeded")
+    assert result.tasks["evaluate"]["results"] == local_results
