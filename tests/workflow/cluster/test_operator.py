@@ -1,0 +1,261 @@
+"""The operator on a real control plane, with simulated nodes whose pods the tests end by hand."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+from support.stand_in import end
+
+from trimtab.workflow.cluster import names, stepping, verdict
+from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.resource import KIND, Workflow, WorkflowSpec
+
+CHAIN = "tasks: {a: {run: x}, b: {run: x, needs: [a]}}"
+JOB, POD = "batch/v1/Job", "v1/Pod"
+
+
+def submit(cluster, text, name="run", **spec):
+    cluster.apply(Workflow(name=name, spec=WorkflowSpec(workflow=text, **spec)))
+
+
+def running(cluster, task, launch=1):
+    def find():
+        for pod in cluster.list(POD, labels=f"trimtab.dev/task={task}"):
+            if (
+                pod["metadata"]["annotations"][names.LAUNCH] == str(launch)
+                and pod["status"]["phase"] == "Running"
+            ):
+                return pod
+        return None
+
+    return cluster.eventually(find)
+
+
+def reach(cluster, phase, name="run", **options):
+    return cluster.wait(Workflow, name, lambda run: run.status.phase == phase, **options).status
+
+
+def says(cluster, words):
+    return cluster.wait(Workflow, "run", lambda run: words in (run.status.message or "")).status
+
+
+@pytest.fixture
+def nodes(cluster, operator):
+    cluster.simulate_nodes()
+
+
+def test_kubectl_applies_waits_for_lists_and_deletes_a_bare_manifest(cluster, control_plane, operator):
+    def kubectl(*words, **options):
+        command = [
+            control_plane.program("kubectl"),
+            "--kubeconfig",
+            cluster.kubeconfig,
+            "-n",
+            cluster.namespace,
+        ]
+        return subprocess.check_output([*command, "--cache-dir=", *words], text=True, **options)
+
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    cluster.patch(
+        "v1/Namespace",
+        cluster.namespace,
+        {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}},
+    )
+    manifest = {"apiVersion": "trimtab.dev/v1alpha1", "kind": "Workflow", "metadata": {"name": "run"}}
+    kubectl("apply", "-f-", input=json.dumps(manifest | {"spec": {"workflow": CHAIN}}))
+    kubectl("wait", "--for=condition=Complete", "workflow/run", "--timeout=60s")
+    assert re.search(r"Succeeded +2/2", kubectl("get", "workflows"))
+    assert len(cluster.list(JOB, labels="trimtab.dev/workflow=run")) == 2
+    cluster.delete(Workflow, "run")
+    cluster.eventually(lambda: not cluster.list(POD) and not cluster.list("v1/ConfigMap", labels=names.RUN))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("tasks: {t: {run: x, input: []}}", 'spec.workflow:1:21: task "t" has no key "input"'),
+        ("tasks: {t: {run: x, outputs: [o]}}", "need a store"),
+        ("tasks: {t: {run: x, pod: {spec: {dnsPolicy: Sometimes}}}}", "dnsPolicy"),
+        ("tasks: {t: {run: x, pod: {spec: {tolerashuns: []}}}}", "tolerashuns"),
+    ],
+)
+def test_a_bad_file_fails_the_run_before_any_pod_starts(cluster, operator, text, words):
+    submit(cluster, text)
+    assert words in reach(cluster, "Failed").message and not cluster.list(JOB)
+
+
+def test_a_recorded_task_never_runs_again_whatever_a_restart_finds(cluster):
+    cluster.simulate_nodes()
+    with cluster.run(build("trimtab:test")):
+        submit(cluster, CHAIN)
+        end(cluster, running(cluster, "a"))
+        running(cluster, "b")
+    # This leaves b as an operator would that was killed between its ConfigMap and its Job.
+    for job in cluster.list(JOB):
+        cluster.delete(JOB, job["metadata"]["name"])
+    cluster.eventually(lambda: not cluster.list(POD))
+    cluster.run(build("trimtab:test"))
+    end(cluster, running(cluster, "b"))
+    reach(cluster, "Succeeded")
+    assert not cluster.list(JOB, labels="trimtab.dev/task=a")
+
+
+def test_a_run_whose_journal_was_deleted_stops(cluster):
+    cluster.simulate_nodes()
+    with cluster.run(build("trimtab:test")):
+        submit(cluster, CHAIN)
+        end(cluster, running(cluster, "a"))
+        cluster.wait(Workflow, "run", lambda run: run.status.recorded)
+    cluster.delete("v1/ConfigMap", names.journal("run", 0))
+    cluster.run(build("trimtab:test"))
+    assert "journal" in reach(cluster, "Failed").message
+
+
+def disrupt(cluster, pod, how):
+    name = pod["metadata"]["name"]
+    if how == "deleted Job":
+        cluster.delete(JOB, pod["metadata"]["labels"][names.PART])
+    elif how == "deleted pod":
+        cluster.delete(POD, name)
+    else:
+        end(cluster, pod, 137, conditions=[{"type": "DisruptionTarget", "status": "True", "reason": how}])
+
+
+def test_disruptions_spend_no_retry_and_exit_1_spends_one(cluster, nodes):
+    submit(cluster, "tasks: {t: {run: x, retries: 1}}")
+    hows = ["deleted pod", "deleted Job", "EvictionByEvictionAPI", "PreemptionByScheduler"]
+    for launch, how in enumerate(hows, 1):
+        disrupt(cluster, running(cluster, "t", launch), how)
+    for launch in (5, 6):
+        end(cluster, running(cluster, "t", launch), 1)
+    assert reach(cluster, "Failed").message == "t: exit code 1"
+
+
+def test_disruptions_have_a_cap(cluster, nodes, monkeypatch):
+    monkeypatch.setattr(stepping, "MOST_DISRUPTIONS", 1)
+    submit(cluster, "tasks: {t: {run: x}}")
+    for launch in (1, 2):
+        disrupt(cluster, running(cluster, "t", launch), "TerminationByKubelet")
+    assert "away 2 times" in reach(cluster, "Failed").message
+
+
+def pod_of(cluster, task, launch=1):
+    return cluster.eventually(
+        lambda: [
+            p
+            for p in cluster.list(POD, labels=f"trimtab.dev/task={task}")
+            if p["metadata"]["annotations"][names.LAUNCH] == str(launch)
+        ]
+    )[0]
+
+
+def test_a_pod_on_a_lost_node_is_not_waited_for(cluster, operator, monkeypatch):
+    monkeypatch.setattr(verdict, "LOST_AFTER", 0)
+    submit(cluster, "tasks: {t: {run: x, pod: {spec: {nodeName: dead, terminationGracePeriodSeconds: 1}}}}")
+    name = pod_of(cluster, "t")["metadata"]["name"]
+    cluster.delete(POD, name)
+    pod_of(cluster, "t", 2)
+    assert cluster.get(POD, name)["metadata"]["deletionTimestamp"]
+
+
+def test_out_of_memory_is_named_with_the_limit(cluster, nodes):
+    submit(cluster, "tasks: {t: {run: x, resources: {memory: 64Mi}}}")
+    end(cluster, running(cluster, "t"), 137, reason="OOMKilled")
+    assert "out of memory: the limit is 64Mi" in reach(cluster, "Failed").message
+
+
+@pytest.mark.parametrize(
+    ("reason", "message"),
+    [("ImagePullBackOff", "not found"), ("CreateContainerConfigError", 'secret "hub" not found')],
+)
+def test_a_pod_that_cannot_start_says_why_and_fails_after_a_while(
+    cluster, operator, monkeypatch, reason, message
+):
+    submit(cluster, "tasks: {t: {run: x, pod: {spec: {nodeName: by-hand}}}}")
+    name = pod_of(cluster, "t")["metadata"]["name"]
+    container = {"name": "main", "image": "i", "imageID": "", "ready": False, "restartCount": 0}
+    waiting = container | {"state": {"waiting": {"reason": reason, "message": message}}}
+    cluster.patch(POD, name, {"status": {"containerStatuses": [waiting]}}, subresource="status")
+    assert says(cluster, message).phase == "Pending"
+    monkeypatch.setattr(verdict, "START_GRACE", 0)
+    cluster.patch(POD, name, {"metadata": {"annotations": {"look": "again"}}})
+    assert message in reach(cluster, "Failed").message
+    cluster.eventually(lambda: not cluster.list(JOB))
+
+
+def test_no_node_that_fits_shows_its_cause(cluster, nodes):
+    submit(cluster, "tasks: {t: {run: x, node: absent}}")
+    assert says(cluster, "selector").phase == "Pending"
+
+
+def test_a_full_quota_shows_its_cause(cluster, nodes):
+    quota = {
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "q"},
+        "spec": {"hard": {"pods": "0"}},
+    }
+    cluster.apply(quota)
+    cluster.wait("v1/ResourceQuota", "q", lambda found: found["status"]["used"])
+    submit(cluster, "tasks: {t: {run: x}}")
+    assert says(cluster, "exceeded quota").phase == "Pending"
+
+
+def test_a_sidecar_that_never_exits_neither_holds_the_run_nor_stays(cluster, nodes):
+    submit(cluster, "tasks: {t: {run: x, pod: {spec: {containers: [{name: proxy, image: p}]}}}}")
+    end(cluster, running(cluster, "t"), sidecar_runs=True)
+    reach(cluster, "Succeeded")
+    cluster.eventually(lambda: not cluster.list(POD))
+
+
+def test_a_finished_run_can_expire(cluster, operator):
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    submit(cluster, CHAIN, ttl_seconds_after_finished=1)
+    cluster.wait_gone(Workflow, "run")
+
+
+def test_awkward_names_give_valid_distinct_objects(cluster, operator):
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    text = f"tasks: {{{'t' * 70}a: {{run: x}}, {'t' * 70}b: {{run: x}}, É: {{run: x, matrix: {{m: [a/b, A/B, a-b]}}}}}}"
+    runs = ["r" * 69 + letter * 131 for letter in "ab"]
+    for name in runs:
+        submit(cluster, text, name)
+    for name in runs:
+        reach(cluster, "Succeeded", name)
+    assert len(cluster.list(JOB)) == 10
+    assert names.part("rain", "train[depth=4]", 1) == "rain-train-depth-4-55ca2537a823-1"
+
+
+def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator):
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    submit(cluster, "tasks: {t: {run: x, matrix: {i: 500}}, gather: {run: x, needs: [t]}}", parallelism=50)
+    assert reach(cluster, "Succeeded", timeout=240).progress == "501/501"
+    assert len(json.dumps(cluster.get(KIND, "run"))) < 10_000 and len(cluster.list(JOB)) <= 30
+    assert cluster.get("v1/ConfigMap", names.journal("run", 1))
+
+
+def test_split_prints_each_part_with_its_pod_patch(project, cluster):
+    project.workflow("""
+        pod: {metadata: {labels: {kueue.x-k8s.io/queue-name: q}}, spec: {tolerations: [{key: a, operator: Exists}]}}
+        tasks:
+          a:
+            run: echo "$(HOME)"
+            node: node1
+            resources: {cpu: 2, gpu: 1}
+            volumes: {data: {claim: images}}
+            pod: {spec: {tolerations: [{key: b, operator: Exists}], containers: [{name: main, imagePullPolicy: Never}]}}
+          b: {run: "echo ${a.x}", when: "${a.x} > 1", matrix: {n: 2}}
+          c: {run: x, matrix: {n: "${a.x}"}}
+    """)
+    result = project.trimtab("split")
+    objects = list(yaml.safe_load_all(result.out))
+    assert [found["kind"] for found in objects] == ["ConfigMap", "Job"] * 3 and "c: left out" in result.err
+    job = cluster.apply(objects[1])
+    pod = job["spec"]["template"]["spec"]
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "q" and "HOME" not in json.dumps(job)
+    assert [toleration["key"] for toleration in pod["tolerations"]] == ["a", "b"]
+    assert pod["nodeSelector"] == {"trimtab.dev/node": "node1"}
+    (main,) = pod["containers"]
+    assert (main["imagePullPolicy"], main["resources"]["limits"]) == ("Never", {"nvidia.com/gpu": "1"})
