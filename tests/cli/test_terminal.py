@@ -94,3 +94,17 @@ def test_a_long_transfer_has_a_progress_bar_and_can_be_interrupted(project):
     terminal.type(b"\x03")
     assert "t cancelled" in terminal.finish(130)
     (project / "huge").unlink()
+
+
+def test_the_question_stays_below_other_tasks_output(project):
+    project.workflow("""
+        tasks:
+          ship: {approve: true, run: "true"}
+          talk: {run: "until [ -e go ]; do sleep .02; done; echo chatter"}
+    """)
+    terminal = Terminal(project, "run")
+    terminal.expect("Run ship? [y/n]")
+    (project / "go").touch()
+    terminal.expect("\ntalk | chatter\nRun ship? [y/n]")
+    terminal.type(b"y\n")
+    terminal.finish(0)

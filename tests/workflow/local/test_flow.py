@@ -207,9 +207,9 @@ def test_a_glob_gives_this_sweep_s_outputs_only(project, flags):
         params: {count: null}
         tasks:
           make: {matrix: {n: $count}, run: echo $n > out/$n.txt, inputs: [], outputs: [out/$n.txt]}
-          sum: {run: cat out/*.txt > all, inputs: [out/*.txt], outputs: [all]}
+          sum: {run: cat out/*.txt > all || true, inputs: [out/*.txt], outputs: [all]}
     """)
-    for count, expected in ((4, "0 1 2 3"), (2, "0 1"), (3, "0 1 2")):
+    for count, expected in ((4, "0 1 2 3"), (2, "0 1"), (3, "0 1 2"), (0, "")):
         project.run("-p", f"count={count}", *flags)
         assert project.read("all").split() == expected.split()
     assert not (project / ".trimtab/replaced").exists()

@@ -87,7 +87,7 @@ def test_a_deleted_output_is_restored(trained):
 def test_an_edited_output_is_replaced_and_the_edit_is_kept(trained, flags):
     edit_keeping_size_and_mtime(trained / "out/model", "1 1", "9 9")
     result = trained.run(*flags)
-    kept = result.err.partition("They are kept in ")[2].partition("\n")[0]
+    kept = result.err.partition("It is kept in ")[2].partition("\n")[0]
     assert (trained.read("out/model"), trained.read(kept)) == ("1 1\n", "9 9\n")
 
 
@@ -102,6 +102,10 @@ def test_an_edited_output_is_replaced_and_the_edit_is_kept(trained, flags):
         ("cat 'my notes.txt'", "my notes.txt"),
         ("cat conf/$size.yaml", "conf/big.yaml"),
         ("cat conf/*.yaml", "conf/big.yaml"),
+        ("cat conf/{big,big}.yaml", "conf/big.yaml"),
+        ("for c in big; do cat conf/$c.yaml; done", "conf/big.yaml"),
+        ("D=deep/conf; cat $D/big.yaml", "deep/conf/big.yaml"),
+        ("python '../my projé/mod.py'", "mod.py"),
         ("cat < mod.py", "mod.py"),
         ("PYTHONPATH=libs python -c 'import far'", "libs/far.py"),
         ("python hack.py", "libs/far.py"),
@@ -167,6 +171,16 @@ def test_an_input_that_changes_under_a_task_is_not_cached_under_its_old_content(
     assert "in changed while it ran" in project.run().err
     project.write("in", "old")
     assert project.run().states == {"t": "succeeded"}
+
+
+def test_what_a_failed_script_left_is_not_hoarded_unless_it_was_edited(project):
+    project.workflow("tasks: {t: {run: mkdir o; echo part > o/x; false, outputs: [o]}}")
+    for _ in range(2):
+        project.run(code=1)
+    assert not (project / ".trimtab/replaced").exists()
+    project.write("o/x", "mine")
+    project.run(code=1)
+    assert [path.read_text() for path in project.root.glob(".trimtab/replaced/*/o/x")] == ["mine"]
 
 
 def test_a_task_may_write_inside_the_folder_that_it_reads(project):

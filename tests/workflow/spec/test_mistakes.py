@@ -142,3 +142,22 @@ def test_json_mode_prints_one_document_for_bad_input(project):
 def test_latest_is_a_warning(project):
     project.workflow("image: python:latest\ntasks: {t: {run: x}}")
     assert "workflow.yaml:1:8: warning" in project.trimtab("validate").err
+
+
+def test_slips_that_would_give_a_stale_result_are_warned_of(project):
+    file = project.workflow("""
+        params: {unused: 1, used: 1}
+        tasks:
+          train: {run: echo > model.txt, outputs: [model.txt], when: $used == 1}
+          racing: {run: cat ./model.txt}
+          declared: {run: cat model.txt, inputs: [model.txt]}
+          later: {run: cat model.txt, needs: [declared]}
+    """)
+    unused, racing = loading.load(file).warnings
+    assert "no task mentions $unused" in unused and 'task "racing" names "./model.txt"' in racing
+
+
+def test_another_engine_s_habits_get_a_hint(project):
+    message = refusal(project, "params: {lr: 1}\ntasks: {t: {cmd: x}, u: {run: 'echo ${params.lr}'}}")
+    assert 'Did you mean "run"?' in message and "as $lr" in message
+    assert "--only t" in project.trimtab("run", "t", code=2).err

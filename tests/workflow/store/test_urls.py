@@ -60,3 +60,13 @@ def test_a_failed_upload_fails_the_task_and_does_not_cost_the_work(project):
     assert "pub" in project.run(code=1).tasks["t"]["reason"]
     blocker.unlink()
     assert project.run().states == {"t": "cached"} and project.read("pub/o") == "1\n"
+
+
+def test_a_task_waits_for_the_one_that_publishes_what_it_fetches(project):
+    url = f"file://{project.root}/pub/o"
+    project.workflow(f"""
+        tasks:
+          user: {{run: cat got, inputs: [{{got: '{url}'}}]}}
+          maker: {{run: sleep .2; echo 1 > o, outputs: [{{o: '{url}'}}]}}
+    """)
+    assert project.trimtab("run").out == "user | 1\n"

@@ -60,9 +60,13 @@ class LiveView(PlainView):
         if self._held:
             shown = _CONTROL.sub(r"\1", self._held.decode(errors="replace"))
             self._held.clear()
+            # A question stays on the last line.
+            super().write(STDERR, b"\r\x1b[K" if self.asking else b"")
             with contextlib.suppress(OSError):
                 reset = "\x1b[0m" if "\x1b" in shown else ""
                 self._console.print(Segments([Segment(shown + reset)]), crop=False, end="")
+            if self.asking:
+                self.prompt()
 
     def changed(self, records: list[Record]) -> None:
         super().changed(records)

@@ -79,12 +79,15 @@ class PlainView:
 
     def ask(self, task: str | None) -> None:
         if self.asking:
-            self.write(STDERR, b"\n")
+            PlainView.write(self, STDERR, b"\n")
         self.asking = task
         if task:
             # What was typed before the question is not its answer.
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-            self.write(STDERR, f"Run {task}? [y/n] ".encode())
+            self.prompt()
+
+    def prompt(self) -> None:
+        PlainView.write(self, STDERR, f"Run {self.asking}? [y/n] ".encode())
 
     def notice(self, line: str) -> None:
         if line not in self._said:

@@ -14,7 +14,7 @@ from trimtab.workflow.board import Board
 from trimtab.workflow.local.history import RunFolder, Summary
 from trimtab.workflow.records import Record
 
-_MOST_ROWS = 60
+_MOST_ROWS = 30
 _MOST_FAILURES = 5
 _LAST_LINES = 15
 

@@ -96,9 +96,9 @@ class RunFolder:
         for record in self._events():
             board = board if record else Board()
             board.update([record] if record else [])
-        for record in () if live else board.records():
-            if record.state in UNFINISHED:
-                record.state, record.reason = "failed" if record.state == "running" else "cancelled", CRASHED
+        for record in [] if live else [record for record in board.records() if record.state in UNFINISHED]:
+            state = "failed" if record.state == "running" else "cancelled"
+            board.update([msgspec.structs.replace(record, state=state, reason=CRASHED)])
         return board
 
     def earlier(self) -> dict[str, Record]:

@@ -79,11 +79,13 @@ class Attempt(Struct, kw_only=True):
             return found
         self.listener.launching(found)
         for output in self.part.outputs:
-            # What this task left in a failed attempt is nobody's edit.
             work.clear(output.path, lambda _: self.part.is_retry)
             os.makedirs(os.path.dirname(f"{site.root}/{output.path}"), exist_ok=True)
         drop_stale_bytecode(site.root, key.code)
         outcome = self._execute(site, home, key)
+        # What a script wrote before it exited with 0 may be whole, and the only copy.
+        for output in self.part.outputs if outcome.exit_code != 0 else ():
+            work.scanner.mark_unfinished(output.path)
         outcome.miss = printable(found)
         return outcome
 

@@ -34,18 +34,22 @@ class Key:
         task = part.task
         self.uncached = why_uncached(part)
         self._files, declared = self._read_inputs(strict=True)
-        # Edited code may go on from a checkpoint. Other values or other data may not.
-        data = {label: content for label, content in self._files.items() if not label.endswith(sources.CODE)}
-        self.checkpoint = _digest([part.name, part.values, data])[:32]
         search = sources.Search(site.root, variables, unread)
         search.run(task.scripts, declared)
         self.code = search.files
         if self.uncached:
             # Only a resume asks about such a task. Data that it names may be huge, or its own log.
-            self._named = {path for path in search.files - declared if path.endswith(sources.CODE)}
+            self._named = {
+                path for path in search.files - declared if path.endswith(sources.CODE + sources.SETTINGS)
+            }
         else:
             self._named = (search.files | {p for p in site.sources.lock_files if not unread(p)}) - declared
-        self._files |= self._read_named()
+        named = self._read_named()
+        # Edited code may go on from a checkpoint. Other values, data or settings may not.
+        data = {label: content for label, content in self._files.items() if not label.endswith(sources.CODE)}
+        data |= {path: content for path, content in named.items() if path.endswith(sources.SETTINGS)}
+        self.checkpoint = _digest([part.name, part.values, data])[:32]
+        self._files |= named
         needs = task.needs if self.uncached else task.follows
         parts: dict[str, object] = {
             "its script": [task.scripts, task.renamed, [(s.kind, s.lines, s.variables) for s in task.steps]],

@@ -13,6 +13,8 @@ from trimtab.workflow.spec import values
 from trimtab.workflow.spec.paths import MAGIC
 
 CODE = (".py", ".sh", ".bash", ".ipynb", ".R", ".r", ".jl", ".js", ".sql")
+# Not JSON, in which tasks often write their own progress.
+SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
 _LOCK_FILE = re.compile(
     r"(?:uv|poetry|pdm|pixi|Pipfile|requirements[\w.-]*)\.lock|pylock[\w.-]*\.toml"
     r"|[\w.-]*(?:requirements|constraints)[\w.-]*\.(?:txt|in)|(?:environment|conda-lock)\.ya?ml"
@@ -21,6 +23,9 @@ _WORD = re.compile(r"""(?:"[^"\n]*"|'[^'\n]*'|\\.|[^\s;&|<>()`])+|>+\|?|[;&|\n]"
 _QUOTE = re.compile(r"""\\(.)|["']""")
 _PIECE = re.compile(r"""[^\s=,:;'"()\[\]{}|&<>@\\]+""")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^{}]*))?\})")
+_UNKNOWN = "\0"
+_OPEN = re.compile(r"\0|\{[^{}\s]*(?:,|\.\.)[^{}\s]*\}")
+_ASSIGNMENT = re.compile(r"(\w+)=([^$]+)")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
 _LARGEST_CODE = 2**22
 
@@ -39,7 +44,7 @@ class Search:
     """It errs on the side of too many files, since a rerun is better than a stale result."""
 
     def __init__(self, root: str, variables: Mapping[str, str], skip: Callable[[str], bool]) -> None:
-        self._root, self._variables, self._skip = root, variables, skip
+        self._root, self._variables, self._skip = root, dict(variables), skip
         self._folders = {".": None}
         self._roots = dict.fromkeys([".", "src", *filter(None, variables.get("PYTHONPATH", "").split(":"))])
         self._unread: list[str] = []
@@ -67,7 +72,7 @@ class Search:
 
     def _add(self, path: str) -> bool:
         if path not in self._tried:
-            inner = posixpath.normpath(path).removeprefix(f"{self._root}/")
+            inner = posixpath.normpath(posixpath.join(self._root, path)).removeprefix(f"{self._root}/")
             found = not inner.startswith(("/", "../")) and os.path.isfile(f"{self._root}/{inner}")
             self._tried[path] = found = found and not self._skip(inner)
             if found and inner not in self.files:
@@ -97,7 +102,10 @@ class Search:
     def _read_shell(self, script: str) -> None:
         previous, only_written = "", False
         for token in _WORD.findall(_COMMENT.sub("", script).replace("\\\n", " ")):
-            word = _VARIABLE.sub(self._expand, _QUOTE.sub(r"\1", token))
+            marked = _VARIABLE.sub(self._expand, _QUOTE.sub(r"\1", token))
+            word = marked.replace(_UNKNOWN, "")
+            if assigned := _ASSIGNMENT.fullmatch(marked):
+                self._variables[assigned[1]] = assigned[2]
             only_written = word in ("tee", "touch") or (only_written and token not in ";&|\n")
             if previous in ("cd", "pushd") and len(self._folders) < 16:
                 entered = [posixpath.normpath(posixpath.join(folder, word)) for folder in self._folders]
@@ -109,14 +117,19 @@ class Search:
                 self._roots |= dict.fromkeys(_PIECE.findall(word)[1:])
             # A file that is only written, such as a log, says nothing about the result.
             if not only_written and not previous.startswith(">"):
-                self._name(word, is_pattern=MAGIC.search(token) is not None and "'" not in token)
+                self._name("Makefile" if word == "make" else word)
+                wild = MAGIC.search(token) and "'" not in token
+                # What only the shell will know, such as a loop's variable, could be anything.
+                pattern = _OPEN.sub("*", marked if wild else glob.escape(marked))
+                if wild or (_OPEN.search(marked) and re.search(r"\w", _OPEN.sub("", marked))):
+                    self._match(pattern)
             previous = word if token[0] not in "\"'" else ""
 
     def _expand(self, variable: re.Match[str]) -> str:
         name = variable[1] or variable[2]
-        return "." if name == "PWD" else self._variables.get(name, variable[3] or "")
+        return "." if name == "PWD" else self._variables.get(name, variable[3] or _UNKNOWN)
 
-    def _name(self, word: str, is_pattern: bool) -> None:
+    def _name(self, word: str) -> None:
         if not word or len(word) > 4096 or word in ";&|\n":
             return
         # The last form is what is left of "$(dirname "$0")/lib.sh".
@@ -125,8 +138,11 @@ class Search:
             for path in (posixpath.join(folder, name) for name in names):
                 if self._add(path) and path.endswith(".py"):
                     self._roots[posixpath.dirname(posixpath.normpath(path)) or "."] = None
-            if is_pattern and word.strip("*") and not word.startswith("/"):
-                for path in glob.glob(posixpath.join(glob.escape(folder), word), root_dir=self._root):
+
+    def _match(self, pattern: str) -> None:
+        if pattern.strip("*") and len(pattern) <= 4096 and not pattern.startswith("/"):
+            for folder in self._folders:
+                for path in glob.glob(posixpath.join(glob.escape(folder), pattern), root_dir=self._root):
                     self._add(path)
 
 

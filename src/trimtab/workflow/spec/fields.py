@@ -8,6 +8,16 @@ from trimtab.workflow.spec.problems import START, Problems, quote, suggest
 
 DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?(?:ms|[smhdw]) ?)+"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+# Our keys, and what other engines call them.
+_ELSEWHERE = {
+    "tasks": ("stages", "steps", "jobs", "rules"),
+    "run": ("cmd", "command", "script", "shell"),
+    "inputs": ("deps",),
+    "outputs": ("outs",),
+    "needs": ("after", "depends", "depends_on", "dependencies"),
+    "when": ("if",),
+    "matrix": ("foreach",),
+}
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -25,6 +35,10 @@ def is_absent(node: Node | None) -> bool:
     return node is None or (isinstance(node, Scalar) and node.is_null)
 
 
+def _meant(key: str, keys: Collection[str]) -> str:
+    return next((ours for ours, others in _ELSEWHERE.items() if key in others and ours in keys), key)
+
+
 class Fields:
     def __init__(self, problems: Problems) -> None:
         self.problems = problems
@@ -38,7 +52,7 @@ class Fields:
             return Mapping(node.place if node else START, {}, {})
         for key, place in node.keys.items():
             if keys is not None and key not in keys:
-                self.error(place, f"{what} has no key {quote(key)}.{suggest(key, keys)}")
+                self.error(place, f"{what} has no key {quote(key)}.{suggest(_meant(key, keys), keys)}")
         return node
 
     def items(self, node: Node | None, what: str) -> list[Node]:

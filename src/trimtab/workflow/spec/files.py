@@ -1,5 +1,6 @@
 """Checks inputs and outputs across tasks, and orders the tasks by the files that they share."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -31,6 +32,9 @@ class Files:
         # Tasks with an output such as "$name", which could be anything.
         self._shapeless: set[str] = set()
         self._guesses: list[tuple[Draft, Declared, str]] = []
+        self._publishers: dict[str, str] = {}
+        self._url_links: list[tuple[Draft, Scalar, str]] = []
+        self.writers: dict[str, str] = {}
         self.outputs: dict[str, Place] = {}
         self.sources: list[Source] = []
 
@@ -46,6 +50,11 @@ class Files:
             for declared in draft.inputs:
                 if not declared.url:
                     self._link_input(draft, declared)
+        for draft, text, maker in self._url_links:
+            # A task that fetches what a later one publishes means the last run's.
+            if not graph.depends(self._drafts, maker, draft.task.name):
+                draft.edges.setdefault(maker, (text.place, f"fetches {quote(text.text)} from"))
+                draft.reads.add(maker)
         order = {name: position for position, name in enumerate(self._drafts)}
         # Of two guesses that exclude each other, the one that follows the file's order wins.
         for draft, declared, maker in sorted(
@@ -64,7 +73,8 @@ class Files:
         """Every form of the path that is known now, with the matrix values that give it."""
         file = declared.file
         named = mentions(f"{file.path} {file.url}")
-        axes = {n: v for n, v in draft.task.matrix.items() if not isinstance(v, str) and n in named}
+        # An empty axis counts as unknown, so that its task still stands between a glob and an earlier sweep.
+        axes = {n: v for n, v in draft.task.matrix.items() if v and not isinstance(v, str) and n in named}
         fixed = {name: self._params.get(name, UNKNOWN) for name in named}
         try:
             for combination in matrix.combinations(axes):
@@ -95,6 +105,9 @@ class Files:
                 self._shapeless.add(task.name)
                 continue
             self._index.add(location.path, task.name)
+            self.writers[location.path] = task.name
+            if url := location.url:
+                self._publishers[url + posixpath.basename(location.path) * url.endswith("/")] = task.name
             if UNKNOWN not in location.path:
                 self.outputs[location.path] = place
                 if not self._claim(
@@ -115,8 +128,16 @@ class Files:
         for _, location in self._locations(draft, declared, paths.locate_input):
             if UNKNOWN not in location.path:
                 self._claim(declared, location.path, f"the download of {quote(location.url or '')}")
+            self._follow_publishers(draft, declared.url, (location.url or "").rstrip("/"))
         if not set(mentions(declared.url.text)) - self._params.keys():
             self._urls[declared.path.text] = declared.url.text
+
+    def _follow_publishers(self, draft: Draft, text: Scalar, url: str) -> None:
+        exact = paths.holder(url, self._publishers)
+        for published in [exact] if exact else (p for p in self._publishers if p.startswith(f"{url}/")):
+            maker = self._publishers[published]
+            if not self._drafts[maker].task.final:
+                self._url_links.append((draft, text, maker))
 
     def _claim(self, declared: Declared, path: str, owner: str) -> bool:
         try:

@@ -7,7 +7,17 @@ from collections.abc import Mapping as Values
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.spec import cluster_keys, document, folder, graph, limits, matrix, roiergasias, settings
+from trimtab.workflow.spec import (
+    cluster_keys,
+    document,
+    folder,
+    graph,
+    limits,
+    matrix,
+    roiergasias,
+    settings,
+    slips,
+)
 from trimtab.workflow.spec.document import Mapping, Scalar
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.files import Files
@@ -15,7 +25,7 @@ from trimtab.workflow.spec.model import Workflow
 from trimtab.workflow.spec.problems import Problems, quote, suggest
 from trimtab.workflow.spec.references import References
 from trimtab.workflow.spec.tasks import UNKNOWN, Draft, read_task
-from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.spec.values import TASK_NAME, BadValue
 
 DEFAULT_FILE = "workflow.yaml"
 KEYS = ("name", "params", "tasks", "finally", "schedule", *settings.KEYS)
@@ -28,6 +38,8 @@ def locate(path: Path) -> Path:
         return file
     if file.name == DEFAULT_FILE and file.with_suffix(".yml").is_file():
         return file.with_suffix(".yml")
+    if re.fullmatch(TASK_NAME, str(path)) and os.path.isfile(DEFAULT_FILE):
+        raise UserError(f"{path}: there is no such file. For a task of that name: trimtab run --only {path}")
     nearby = [str(other) for other in file.parent.glob("*.y*ml")]
     fix = suggest(
         str(file),
@@ -93,6 +105,9 @@ def _read_workflow(
         References(draft, drafts, params, problems).link()
     files = Files(drafts, params, problems)
     files.link()
+    slips.unordered_outputs(drafts, files.writers, problems)
+    if isinstance(declared := given.get("params"), Mapping):
+        slips.unused_params(drafts, declared.keys, problems)
     workflow = Workflow(
         name=(own_name and own_name.text.strip()) or name,
         tasks=graph.order(drafts, problems),

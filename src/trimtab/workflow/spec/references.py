@@ -54,6 +54,9 @@ class References:
 
     def _read_result(self, name: str, place: Place) -> bool:
         task, _, result = name.partition(".")
+        if task not in self._drafts and self._is_value(result):
+            self._problems.error(place, f"there is no task {quote(task)}. Write the value as ${result}.")
+            return False
         found = self._need(task, place, f"mentions ${{{name}}} of")
         if found and result != "state":
             self._draft.reads.add(task)

@@ -58,6 +58,22 @@ class Scanner:
             self._digests.set(path, [disk.signature(status), hasher.hexdigest()])
         return hasher.hexdigest()
 
+    def mark_unfinished(self, top: str) -> None:
+        """Notes that what is at `top` was left by a task that failed, and is nobody's edit."""
+        self._digests.set(f"{top}/", self._outline(top))
+
+    def is_unfinished(self, top: str) -> bool:
+        return f"{top}/" in self._digests.items and self._digests.items[f"{top}/"] == self._outline(top)
+
+    def _outline(self, top: str) -> str | None:
+        full = f"{self.root}/{top}"
+        below = (f"{parent}/{name}" for parent, _, names in os.walk(full) for name in ("", *names))
+        try:
+            signatures = [disk.signature(os.lstat(path)) for path in sorted([full, *below])]
+        except OSError:
+            return None
+        return hashlib.sha256(" ".join(signatures).encode()).hexdigest()
+
     def wrote(self, path: str, entry: Entry) -> None:
         """Saves hashing a large file whose content was checked as it was written."""
         if entry.size > CHUNK and _settle(status := os.stat(f"{self.root}/{path}")):

@@ -99,6 +99,7 @@ class Workspace:
     def _remove(self, top: str, found: Tree, wanted: Tree) -> None:
         artifact, manifest = describe(found)
         all_held = manifest is not None and self.store.holds(artifact.digest, len(manifest))
+        all_held = all_held or self.scanner.is_unfinished(top)
         for path in sorted(found):
             if found[path].kind == "folder" and found[path].mode & 0o700 != 0o700:
                 os.chmod(f"{self.root}/{join(top, path)}", 0o700)
@@ -115,8 +116,9 @@ class Workspace:
             os.makedirs(os.path.dirname(join(kept, below)), exist_ok=True)
             shutil.move(full, join(kept, below))
         if kept:
+            place = os.path.relpath(f"{self.root}/{top}")
             self._notify(
-                f"{top} held changes that the store does not. They are kept in {os.path.relpath(kept)}"
+                f"{place} has content that is not in the store. It is kept in {os.path.relpath(kept)}"
             )
 
     def _free_name(self, path: str) -> str:
