@@ -225,7 +225,9 @@ def test_a_child_is_held_until_those_before_it_are_ready(cluster):
     assert cluster.get(CONFIG_MAP, "last")
 
 
-def test_an_optional_child_appears_when_its_kind_is_installed(cluster):
+def test_an_optional_child_appears_when_its_kind_is_installed(cluster, caplog):
+    caplog.set_level("INFO", "trimtab")
+
     class Monitor(Resource[Model, Model], group=f"{cluster.namespace}.trimtab.dev", version="v1"):
         pass
 
@@ -235,6 +237,8 @@ def test_an_optional_child_appears_when_its_kind_is_installed(cluster):
     )
     cluster.apply(gadget())
     cluster.wait(Gadget, "a")
+    (said,) = (record for record in caplog.records if kind in record.message)
+    assert said.levelname == "INFO" and "optional children of that kind are left out" in said.message
     cluster.apply(Monitor.__crd__)
     cluster.wait(CRD, Monitor.__crd__["metadata"]["name"], lambda crd: crd["status"]["acceptedNames"]["kind"])
     cluster.eventually(

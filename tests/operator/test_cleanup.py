@@ -176,3 +176,15 @@ def test_a_built_in_kind_is_chosen_and_released_by_its_mark(cluster, field, choi
     cluster.wait("v1/ServiceAccount", "b", lambda obj: not finalizers(obj))
     assert {parent["metadata"]["name"] for parent in cleaned} == ({"a", "b"} if with_cleanup else set())
     assert cluster.get(CONFIG_MAP, "default") is None
+
+
+def test_a_parent_that_fails_a_validator_is_still_cleaned_up(cluster):
+    cleaned = []
+    cluster.run(operator_of(cleanup=cleaning(cleaned)))
+    cluster.apply(gadget())
+    cluster.wait(Gadget, "a")
+    cluster.apply(gadget(value="invalid"))
+    wait_reason(cluster, "InvalidSpec")
+    cluster.delete(Gadget, "a")
+    cluster.wait_gone(GADGET, "a")
+    assert (cleaned[0].spec.value, cleaned[0].status.seen) == ("invalid", "one")

@@ -207,3 +207,21 @@ def test_an_older_crd_never_replaces_a_newer(cluster):
 
     assert [install(1, "a"), install(1, "a", "b"), install(1, "a")] == ["a", "ab", "ab"]
     assert [install(2, "b"), install(1, "a", "b")] == ["b", "b"]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "field", "message"),
+    [
+        (int, Field(default=11, le=10), "11, is invalid.*less than or equal to 10"),
+        (float | None, Field(default=0, gt=0.5), "greater than 0.5"),
+        (str, Field(default="A", pattern="^[a-z]$"), "should match"),
+        (list[int], Field(default=[], min_length=1), "at least 1 item"),
+        (Literal["a", "b"], "c", "not one of its choices"),
+    ],
+)
+def test_a_default_outside_its_own_bounds_is_refused_at_import(annotation, field, message):
+    spec = create_model("Spec", __base__=Model, the_field=(annotation, field))
+    with pytest.raises(UserError, match=rf"^Bad\.spec\.theField.*{message}"):
+
+        class Bad(Resource[spec, Model], group="example.com", version="v1"):
+            pass

@@ -1,5 +1,6 @@
 import json
 import threading
+import traceback
 from datetime import timedelta
 
 import pytest
@@ -212,3 +213,23 @@ def test_the_client_keeps_to_what_is_declared_and_writes_only_in_effects(cluster
     assert cluster.get("v1/ServiceAccount", "made") is None
     cluster.apply(gadget())
     cluster.wait("v1/ServiceAccount", "made")
+
+
+@pytest.mark.parametrize("where", ["def", "async def", "effect"])
+def test_a_traceback_starts_in_the_authors_code(cluster, caplog, where):
+    def fail(*_):
+        raise KeyError("oops")
+
+    async def fail_on_the_loop(*_):
+        fail()
+
+    functions = {
+        "def": fail,
+        "async def": fail_on_the_loop,
+        "effect": lambda *_: Desired(effects=[Effect("fail", fail)]),
+    }
+    cluster.run(operator_of(functions[where]))
+    cluster.apply(gadget())
+    wait_reason(cluster, "EffectFailed" if where == "effect" else "ReconcileError")
+    logged = next(record.exc_info for record in caplog.records if record.exc_info)
+    assert {frame.filename for frame in traceback.extract_tb(logged[2])} == {__file__}

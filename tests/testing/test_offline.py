@@ -84,3 +84,12 @@ def test_typed_models_are_children_too():
 def test_an_authors_mistake_is_named(returned, message):
     with pytest.raises(UserError, match=message):
         reconcile_once(operator_of(lambda _, context: Desired(children=returned(context))), gadget())
+
+
+def test_a_held_child_is_among_the_children_but_not_the_changes():
+    children = [config_map("a"), Child(config_map("b"), after=["ConfigMap/a"])]
+    outcome = reconcile_once(operator_of(lambda *_: Desired(children=children)), gadget())
+    assert (list(outcome.children), outcome.changes) == (
+        ["ConfigMap/a", "ConfigMap/b"],
+        ["create ConfigMap/a"],
+    )

@@ -1,4 +1,4 @@
-"""`trimtab operator`: run an operator, or print its manifests."""
+"""`trimtab operator`: run an operator, or print its CRDs."""
 
 import re
 import sys
@@ -12,7 +12,7 @@ POD_ADDRESS = ("", 8080)
 
 @click.group()
 def operator() -> None:
-    """Run and ship Kubernetes operators.
+    """Run Kubernetes operators, and print their CRDs.
 
     APP is a Python file or a module, with `:name` if it holds several operators.
     """
@@ -96,12 +96,15 @@ def run(
 
 @operator.command()
 @click.argument("app")
-@click.option("--crds", is_flag=True, help="Print only the CustomResourceDefinitions.")
+@click.option("--crds", is_flag=True, help="Print the CustomResourceDefinitions. Required.")
 def manifests(app: str, crds: bool) -> None:
-    """Print APP's manifests as YAML."""
+    """Print APP's CRDs as YAML.
+
+    It prints no RBAC and no Deployment: write those by hand.
+    """
     from trimtab.operator.loading import load_operator
     from trimtab.operator.printing import to_yaml
 
     if not crds:
-        raise UserError("Say which manifests to print: --crds.")
+        raise UserError("Only CRDs can be printed. Add --crds.")
     click.echo(to_yaml(resource.__crd__ for resource in load_operator(app)._resources.values()), nl=False)

@@ -16,7 +16,7 @@ from trimtab.kube.objects import Object
 from trimtab.operator import ownership
 from trimtab.operator.commit import Commit, StaleError
 from trimtab.operator.context import Context
-from trimtab.operator.deciding import call, check_status, decide
+from trimtab.operator.deciding import authors_frames, call, check_status, decide
 from trimtab.operator.desired import Edit, Effect, Event, PermanentError
 from trimtab.operator.family import Family
 from trimtab.operator.model import to_wire
@@ -136,7 +136,8 @@ class Attempt:
         permanent = isinstance(error, PermanentError)
         reason, message = _describe(error)
         expected = isinstance(error, (UserError, PermanentError, ValidationError))
-        log.error("%s", message, exc_info=None if expected else error)
+        shown = (error.__cause__ or error) if isinstance(error, EffectError) else error
+        log.error("%s", message, exc_info=None if expected else (type(shown), shown, authors_frames(shown)))
         if isinstance(error, UnreachableError):
             return Result("error")
         status = None

@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import logging
 from collections.abc import Callable
+from types import TracebackType
 from typing import Any
 
 from trimtab.errors import UserError
@@ -10,7 +12,10 @@ from trimtab.operator.context import Context
 from trimtab.operator.desired import Desired, Edit
 from trimtab.operator.family import Family
 from trimtab.operator.redaction import notice
-from trimtab.operator.resource import from_object, models_of
+from trimtab.operator.resource import InvalidSpecError, fields_of, from_object, models_of
+from trimtab.operator.salvage import salvage
+
+log = logging.getLogger("trimtab")
 
 
 async def call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -27,6 +32,16 @@ def _in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
         raise RuntimeError("next() found nothing") from error
 
 
+def authors_frames(error: BaseException) -> TracebackType | None:
+    """The traceback from the author's function on, or all of it if the error arose elsewhere."""
+    start = step = error.__traceback__
+    while step:
+        if step.tb_frame.f_code in (call.__code__, _in_thread.__code__):
+            start = step.tb_next or step
+        step = step.tb_next
+    return start
+
+
 async def decide(family: Family, context: Context) -> Desired:
     """Runs the reconcile, or the cleanup of a parent that is leaving, and checks what it returned."""
     reconciler = family.reconciler
@@ -35,10 +50,7 @@ async def decide(family: Family, context: Context) -> Desired:
         if reconciler.cleanup is None or reconciler.finalizer not in family.finalizers:
             return Desired()
         function = reconciler.cleanup
-    fresh = notice(family.entry.read())  # The author may change it.
-    desired = await call(
-        function, from_object(reconciler.resource, fresh) if reconciler.resource else fresh, context
-    )
+    desired = await call(function, _parent(family), context)
     name = getattr(function, "__name__", "the function")
     if desired is None and family.leaving:
         return Desired()
@@ -49,6 +61,29 @@ async def decide(family: Family, context: Context) -> Desired:
     if desired.status is not None or desired.conditions:
         check_status(family, desired.status, f"{name}()")
     return desired
+
+
+def _parent(family: Family) -> Any:
+    resource = family.reconciler.resource
+    fresh = notice(family.entry.read())  # The author may change it.
+    if resource is None:
+        return fresh
+    try:
+        return from_object(resource, fresh)
+    except Exception as error:  # A validator may raise anything.
+        if not family.leaving:
+            raise
+        problem = str(error)
+    try:
+        parent = salvage(resource, fields_of(family.entry.read()))
+    except ValueError:
+        raise InvalidSpecError(
+            f"{'Deletion' if family.entry.deleting else 'Release'} is blocked, because the cleanup cannot "
+            f"read this object: {problem}. Correct it, or skip the cleanup by removing "
+            f'"{family.reconciler.finalizer}" from metadata.finalizers.'
+        ) from None
+    log.warning("Cleaning up although it is invalid: %s", problem)
+    return parent
 
 
 def check_status(family: Family, status: object, source: str) -> None:

@@ -1,5 +1,6 @@
 """An operator as its author declares it: a name, and what each reconciler may touch."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -79,6 +80,7 @@ class Operator:
         pairs = [entry if isinstance(entry, tuple) else (entry, "") for entry in reads]
 
         def decorate(function: F) -> F:
+            _check_signature(function, f"The reconciler of {name}")
             if name in self._reconcilers:
                 raise UserError(f'The operator "{self.name}" already has a reconciler of {name}.')
             self._reconcilers[name] = Reconciler(
@@ -106,6 +108,7 @@ class Operator:
             raise UserError(f'The operator "{self.name}" already has a cleanup of {name}.')
 
         def decorate(function: F) -> F:
+            _check_signature(function, f"The cleanup of {name}")
             reconciler.cleanup = function
             return function
 
@@ -116,3 +119,13 @@ class Operator:
         if not isinstance(kind, str):
             self._resources[name] = kind
         return name
+
+
+def _check_signature(function: Callable[..., Any], role: str) -> None:
+    try:
+        # A decorator may supply arguments of its own, so it is the wrapper that must fit.
+        inspect.signature(function, follow_wrapped=False).bind("parent", "context")
+    except TypeError as error:
+        raise UserError(f"{role} must be a function of two arguments, (parent, context): {error}.") from None
+    except ValueError:  # Some compiled functions have no signature.
+        pass

@@ -78,10 +78,15 @@ class Condition:
     message: str = ""
 
     def __post_init__(self) -> None:
+        if self.status is not None and not isinstance(self.status, bool):
+            raise UserError(
+                f'The status of the condition "{self.type}" must be True, False or None, '
+                f"not the {type(self.status).__name__} {self.status!r}."
+            )
         _check_reason(self.reason)
 
     def _to_wire(self) -> Object:
-        status = "Unknown" if self.status is None else str(bool(self.status))
+        status = "Unknown" if self.status is None else str(self.status)
         return {"type": self.type, "status": status, "reason": self.reason, "message": self.message}
 
     @classmethod

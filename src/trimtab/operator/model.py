@@ -1,12 +1,14 @@
 """The base class for specs and statuses, and the marks that add Kubernetes' own validation to a field."""
 
+import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, GetJsonSchemaHandler
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, GetJsonSchemaHandler
 from pydantic.alias_generators import to_camel
 
+from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 
 RULES = "x-kubernetes-validations"
@@ -47,7 +49,35 @@ def _with_rules(schema: Object, rules: Sequence[Rule]) -> Object:
     return {**schema, RULES: [*schema.get(RULES, []), *added]} if added else schema
 
 
-class Model(BaseModel):
+class SpellChecked(BaseModel):
+    """Its constructor refuses unknown names. Validation ignores them, since the CRD may be newer."""
+
+    def __init__(self, /, **data: Any) -> None:
+        if not data.keys() <= self.__pydantic_fields__.keys():
+            _check_names(type(self), data)
+        super().__init__(**data)
+
+    # Without this mark, pydantic would send the cluster's objects through __init__ too.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+
+def _check_names(model: type[BaseModel], data: Object) -> None:
+    if model.model_config.get("extra") or model.__pydantic_custom_init__:  # The author has decided.
+        return
+    fields = model.__pydantic_fields__
+    known: set[str | int | None] = set(fields)
+    for field in fields.values():
+        alias = field.validation_alias
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        known.update(choice.path[0] if isinstance(choice, AliasPath) else choice for choice in choices)
+    for name in data:
+        if name not in known:
+            close = difflib.get_close_matches(name, fields, n=1)
+            advice = f'Did you mean "{close[0]}"?' if close else f"It has: {', '.join(fields) or 'none'}."
+            raise UserError(f'{model.__name__} has no field "{name}". {advice}')
+
+
+class Model(SpellChecked):
     """A pydantic model whose fields are snake_case in Python and camelCase in the cluster."""
 
     model_config = ConfigDict(

@@ -12,13 +12,13 @@ from trimtab.kube.kinds import guess_plural, split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.crd import Definition, build_crd
 from trimtab.operator.desired import Condition, PermanentError
-from trimtab.operator.model import to_wire
+from trimtab.operator.model import SpellChecked, to_wire
 
 SpecT = TypeVar("SpecT", bound=BaseModel)
 StatusT = TypeVar("StatusT", bound=BaseModel)
 
 
-class Resource(BaseModel, Generic[SpecT, StatusT]):
+class Resource(SpellChecked, Generic[SpecT, StatusT]):
     """Subclass `Resource[Spec, Status]` with a `group` and a `version` to define a kind."""
 
     name: str
@@ -26,11 +26,11 @@ class Resource(BaseModel, Generic[SpecT, StatusT]):
     uid: str = ""
     generation: int = 1
     created: datetime | None = None
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: dict[str, str] = {}  # noqa: RUF012
+    annotations: dict[str, str] = {}  # noqa: RUF012
     spec: SpecT
     status: StatusT | None = None
-    conditions: list[Condition] = []
+    conditions: list[Condition] = []  # noqa: RUF012
 
     __definition__: ClassVar[Definition]
     __crd__: ClassVar[Object]
@@ -107,27 +107,30 @@ R = TypeVar("R", bound=AnyResource)
 
 
 def from_object(cls: type[R], obj: Object) -> R:
+    try:
+        return cls.model_validate(fields_of(obj))
+    except ValidationError as error:
+        raise InvalidSpecError(describe_invalid(error)) from None
+
+
+def fields_of(obj: Object) -> Object:
+    """The cluster's JSON, laid out as a Resource's fields."""
     metadata = obj["metadata"]
     status = dict(obj.get("status") or {})
     status.pop("observedGeneration", None)
     conditions = [Condition._from_wire(entry) for entry in status.pop("conditions", None) or ()]
-    try:
-        return cls.model_validate(
-            {
-                "name": metadata["name"],
-                "namespace": metadata.get("namespace", ""),
-                "uid": metadata.get("uid", ""),
-                "generation": metadata.get("generation", 1),
-                "created": metadata.get("creationTimestamp"),
-                "labels": metadata.get("labels", {}),
-                "annotations": metadata.get("annotations", {}),
-                "spec": obj.get("spec", {}),
-                "status": status or None,
-                "conditions": conditions,
-            }
-        )
-    except ValidationError as error:
-        raise InvalidSpecError(describe_invalid(error)) from None
+    return {
+        "name": metadata["name"],
+        "namespace": metadata.get("namespace", ""),
+        "uid": metadata.get("uid", ""),
+        "generation": metadata.get("generation", 1),
+        "created": metadata.get("creationTimestamp"),
+        "labels": metadata.get("labels", {}),
+        "annotations": metadata.get("annotations", {}),
+        "spec": obj.get("spec", {}),
+        "status": status or None,
+        "conditions": conditions,
+    }
 
 
 def describe_invalid(error: ValidationError) -> str:

@@ -182,7 +182,17 @@ class Runtime:
             controller.retry_failed()
 
     def _log_state(self, store: Store) -> None:
-        if problem := store.problem or store.missing:
+        reconcilers = self._operator._reconcilers
+        # Whether a child is optional is known only when it is returned. One that is not fails its parent.
+        may_be_absent = store.kind not in reconcilers and any(
+            store.kind in r.owns for r in reconcilers.values()
+        )
+        if store.missing and may_be_absent and not store.problem:
+            log.info(
+                "The cluster has no %s. Until it has, optional children of that kind are left out.",
+                store.kind,
+            )
+        if problem := store.problem or (None if may_be_absent else store.missing):
             log.warning("%s: %s", store.kind, problem)
             self._announced = False
         elif not self._announced and not self.problems():

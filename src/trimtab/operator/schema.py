@@ -1,9 +1,9 @@
 """Turns a pydantic model into the structural schema that a CRD needs, or says which field prevents it."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -24,6 +24,11 @@ _UNSUPPORTED = "x-trimtab-unsupported"
 _COPIED = {"type", "description", "enum", "pattern", "multipleOf", *BOUNDS}
 _SCALARS = ("string", "integer", "number", "boolean")
 _FORMATS = ("date-time", "date", "uuid", "ipv4", "ipv6")  # Those that mean the same to both sides.
+_LENGTHS = {
+    f"{end}{of}": f"{end}_length" for end in ("min", "max") for of in ("Length", "Items", "Properties")
+}
+_RANGES = {"minimum": "ge", "maximum": "le", "exclusiveMinimum": "gt", "exclusiveMaximum": "lt"}
+_FIELD_OPTIONS = {**_LENGTHS, **_RANGES, "multipleOf": "multiple_of", "pattern": "pattern"}
 # Look-arounds, back-references, atomic groups, possessive repeats, verbose mode and \u, \Z: Go has none.
 _NOT_IN_GO = re.compile(r"\(\?(?:<?[=!]|P=|[>#(]|[a-z]*x)|\\[1-9uZ]|[*+?]\+")
 _CEL_WORDS = re.compile(
@@ -68,8 +73,10 @@ class _Converter:
         if "prefixItems" in node:
             raise _refusal(path, "a tuple of fixed length has no schema. Use a list or a model.")
         schema = _constraints(node, path)
-        if node.get("default") is not None and self._defaults:
-            schema["default"] = without_nulls(node["default"])
+        if node.get("default") is not None:
+            _check_default(node, path)
+            if self._defaults:
+                schema["default"] = without_nulls(node["default"])
         if node.get("type") == "object":
             self._object(node, schema, path, inside, keyed)
         elif node.get("type") == "array":
@@ -180,6 +187,23 @@ def _constraints(node: Object, path: str) -> Object:
     if found := _NOT_IN_GO.search(syntax):
         raise _refusal(path, f"the API server's regular expressions (RE2) have no `{found[0]}`.")
     return schema
+
+
+def _check_default(node: Object, path: str) -> None:
+    """Pydantic takes a default on trust, and the API server does not."""
+    default = node["default"]
+    if default not in node.get("enum", [default]):
+        raise _refusal(path, f"its default, {default!r}, is not one of its choices.")
+    if options := {option: node[key] for key, option in _FIELD_OPTIONS.items() if key in node}:
+        plain: Any = float if node.get("type") == "number" else type(default)
+        try:
+            TypeAdapter(Annotated[plain, Field(**options)]).validate_python(default)
+        except ValidationError as error:
+            raise _refusal(
+                path, f"its default, {default!r}, is invalid. {error.errors()[0]['msg']}."
+            ) from None
+        except TypeError:  # The bound does not apply to a value of that type.
+            raise _refusal(path, f"its default, {default!r}, has the wrong type.") from None
 
 
 def _overlaid(base: Object, node: Object, consumed: str) -> Object:

@@ -33,7 +33,7 @@ class Outcome:
     children: dict[str, Object]
     """Each child and edit as it would be applied, by `Kind/name`."""
     changes: list[str]
-    """Such as "create ConfigMap/a", with the verbs create, update, edit and delete."""
+    """Such as "create ConfigMap/a", with the verbs create, update, edit and delete. Not held children."""
 
 
 def reconcile_once(
