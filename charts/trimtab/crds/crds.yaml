@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:7a013114073c34b4fdf0329f
+    trimtab.dev/definition: v1:2cfccbafb3de5d8ce963f81b
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -90,6 +90,30 @@ spec:
                 x-kubernetes-validations:
                 - rule: self == oldSelf
                   message: is immutable
+              finished:
+                type: string
+                description: Records of the instances that need no pod, as base64 of zlib of JSON.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: is immutable
+              resumes:
+                type: object
+                description: The run that this one goes on with. Its tasks see that run's name, time and
+                  checkpoints.
+                properties:
+                  run:
+                    type: string
+                  uid:
+                    type: string
+                  scheduledTime:
+                    type: string
+                required:
+                - run
+                - uid
+                - scheduledTime
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: is immutable
               approved:
                 description: The tasks that may start when they come to wait for approval.
                 type: array
@@ -121,6 +145,10 @@ spec:
               message: store is immutable
             - rule: has(self.folder) == has(oldSelf.folder)
               message: folder is immutable
+            - rule: has(self.finished) == has(oldSelf.finished)
+              message: finished is immutable
+            - rule: has(self.resumes) == has(oldSelf.resumes)
+              message: resumes is immutable
           status:
             type: object
             properties:

@@ -77,7 +77,9 @@ class Follower:
             return
         for record in changes:
             # The view takes an instance that has lines for one that ran.
-            if record.state == "succeeded":
+            if record.state == "succeeded" and not (
+                run.run.spec.resumes and record.name not in self.last_lines
+            ):
                 self._view.lines.setdefault(record.name, Lines(""))
         self._view.changed(changes)
         for task in run.run.status.tasks if run.run.status else ():

@@ -26,7 +26,8 @@ def _image(_: click.Context, __: click.Parameter, value: str) -> str:
 )
 @click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
 @click.option("--dry-run", is_flag=True, help="Print the manifests, and contact no cluster.")
-def install(image: str, namespace: str, context: str | None, dry_run: bool) -> None:
+@click.option("--roiergasias", is_flag=True, help="Also run Roiergasias manifests.")
+def install(image: str, namespace: str, context: str | None, roiergasias: bool, dry_run: bool) -> None:
     """Install or upgrade the workflow operator.
 
     Whoever may create a Workflow in a namespace that it serves may run pods there.
@@ -38,12 +39,12 @@ def install(image: str, namespace: str, context: str | None, dry_run: bool) -> N
     from trimtab.workflow.cluster import installation
 
     if dry_run:
-        click.echo(to_yaml(installation.manifests(image, namespace)), nl=False)
+        click.echo(to_yaml(installation.manifests(image, namespace, roiergasias)), nl=False)
         return
 
     async def apply() -> None:
         async with Client(context=context, field_manager="trimtab-install") as client:
-            async for manifest in installation.install(client, image, namespace):
+            async for manifest in installation.install(client, image, namespace, roiergasias):
                 click.echo(f"{manifest['kind']} {manifest['metadata']['name']}")
 
     asyncio.run(apply())

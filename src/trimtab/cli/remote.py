@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import TypeVar
 
 import click
@@ -17,12 +18,15 @@ from trimtab.cli.views.plain import STDERR, STDOUT, PlainView
 from trimtab.errors import UserError
 from trimtab.operator.printing import to_yaml
 from trimtab.operator.resource import from_object
+from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.cluster import history, shipping
 from trimtab.workflow.cluster.history import ClusterRun
 from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.cluster.shipping import Resumed
 from trimtab.workflow.local.history import Summary
-from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.request import Options, Request
+from trimtab.workflow.spec import loading
 
 T = TypeVar("T")
 
@@ -60,21 +64,57 @@ def _with_run(
     return asyncio.run(work())
 
 
-def print_manifest(request: Request, target: Target) -> None:
+def prepare_resume(asked: Options, target: Target) -> Resumed | None:
+    """Finds the run to go on with, and fills in what it was asked. None if there is none."""
+
+    async def work() -> Resumed | None:
+        async with _connect(target) as client:
+            name = asked.resume
+            if not name:
+                file = loading.locate(asked.file or Path())
+                stem = naming.slug(loading.load(file, to_run=False, check_folder=False).name)
+                name = next(
+                    (r.name for r in await history.runs(client) if r.name.rpartition("-")[0] == stem), None
+                )
+            if not name:
+                return None
+            found = ClusterRun(client, await history.find(client, name))
+            if not found.ended:
+                raise UserError(f"{name} is still running. Cancel it first, or wait.")
+            await found.catch_up()
+            spec = found.run.spec
+            asked.params, asked.only = spec.params | asked.params, asked.only or tuple(spec.only)
+            asked.store = asked.store or (spec.store and spec.store.removesuffix(f"/{client.namespace}"))
+            return Resumed(found.replay.origin, {record.name: record for record in found.board().records()})
+
+    return asyncio.run(work())
+
+
+def print_manifest(request: Request, target: Target, resumed: Resumed | None) -> None:
     namespace = target.namespace
     with contextlib.suppress(UserError):
         namespace = namespace or Client(context=target.context).namespace
-    click.echo(to_yaml([shipping.manifest(request, namespace or "default")]), nl=False)
+    click.echo(
+        to_yaml([shipping.manifest(request, namespace or "default", resumed, use_now=False)]), nl=False
+    )
 
 
 def run(
-    request: Request, target: Target, detach: bool, as_json: bool, show: type[PlainView]
+    request: Request,
+    target: Target,
+    resumed: Resumed | None,
+    detach: bool,
+    as_json: bool,
+    show: type[PlainView],
 ) -> tuple[Summary, Board, dict[str, bytes]]:
     """How it ended, or stands if it was left running; and each instance's last output."""
 
     async def work() -> tuple[Summary, Board, dict[str, bytes]]:
         async with _connect(target) as client:
-            created = from_object(Workflow, await client.create(shipping.manifest(request, client.namespace)))
+            created = from_object(
+                Workflow,
+                await client.create(shipping.manifest(request, client.namespace, resumed, use_now=True)),
+            )
             view = show(
                 STDERR if as_json else STDOUT,
                 raw=request.workflow.roiergasias,

@@ -22,6 +22,7 @@ from trimtab.workflow.records import Record
 from trimtab.workflow.spec.loading import DEFAULT_FILE
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
+_NOTHING_TO_RESUME = "There is no run to resume, so this is a new one."
 
 
 @click.command()
@@ -65,28 +66,34 @@ def run(
     asked.file = options.chosen_file(asked.file, file_flag)
     if detach and not target:
         raise click.UsageError("--detach needs --cluster.")
-    if target and asked.resume is not None:
-        raise click.UsageError(
-            "A run on a cluster cannot be resumed. Run it again: what is cached is not redone."
-        )
     if asked.resume and not asked.file and os.path.exists(asked.resume):
         # In "--resume train.yaml" the word is the file.
         asked.file, asked.resume = Path(asked.resume), LATEST
     # Until tasks run, TERM ends trimtab as Ctrl-C does, so that it tidies up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        request = Request(asked)
-        for warning in request.workflow.warnings:
-            click.echo(warning, err=True)
-        if asked.resume is not None and not request.resumed:
-            click.echo("There is no run to resume, so this is a new one.", err=True)
         if target:
-            return _submit(request, target, dry_run, detach, as_json)
+            return _submit(asked, target, dry_run, detach, as_json)
+        request = _check(asked)
+        if asked.resume is not None and not request.resumed:
+            click.echo(_NOTHING_TO_RESUME, err=True)
         return _forecast(request, as_json) if dry_run else _execute(request, as_json, debug)
     except UserError as error:
         if as_json:
             report.print_json({"error": "\n".join(map(text.safe, str(error).split("\n")))})
         raise
+
+
+def _check(asked: Options) -> Request:
+    request = Request(asked)
+    for warning in request.workflow.warnings:
+        click.echo(warning, err=True)
+    return request
+
+
+def _resume_advice(request: Request, run: str, flags: str = "") -> str:
+    file = [] if request.file == Path(DEFAULT_FILE) else [str(request.file)]
+    return f"Resume with: {shlex.join(['trimtab', 'run', *file, '--resume', run])} {flags}".rstrip()
 
 
 def _forecast(request: Request, as_json: bool) -> int:
@@ -115,28 +122,30 @@ def _execute(request: Request, as_json: bool, debug: bool) -> int:
         _view_for(request)(output, raw=raw, debug=debug, folder_flag=folder_flag)
     ) as view:
         folder, summary, board = running.run(request, view)
-    file = [] if request.file == Path(DEFAULT_FILE) else [str(request.file)]
-    resume = f"Resume with: {shlex.join(['trimtab', 'run', *file, '--resume', summary.run])}"
-    return _close(request, summary, board, folder.last_output, resume, as_json)
+    return _close(request, summary, board, folder.last_output, _resume_advice(request, summary.run), as_json)
 
 
-def _submit(request: Request, target: options.Target, dry_run: bool, detach: bool, as_json: bool) -> int:
+def _submit(asked: Options, target: options.Target, dry_run: bool, detach: bool, as_json: bool) -> int:
     from trimtab.cli import remote
 
+    resumed = None
+    if asked.resume is not None and not (resumed := remote.prepare_resume(asked, target)):
+        click.echo(_NOTHING_TO_RESUME, err=True)
+    asked.resume = None
+    request = _check(asked)
     if dry_run:
-        remote.print_manifest(request, target)
+        remote.print_manifest(request, target, resumed)
         return 0
-    summary, board, last = remote.run(request, target, detach, as_json, _view_for(request))
+    summary, board, last = remote.run(request, target, resumed, detach, as_json, _view_for(request))
     if detach:
         if as_json:
             report.print_json(report.document(summary.run, summary.state, board))
         else:
             click.echo(summary.run)
         return 0
-    going = (
-        "It goes on. Follow it with: trimtab logs -f" if summary.state == "running" else "See: trimtab logs"
-    )
-    advice = f"{going} {target.flags} {summary.run}"
+    advice = _resume_advice(request, summary.run, target.flags)
+    if summary.state == "running":
+        advice = f"It goes on. Follow it with: trimtab logs -f {target.flags} {summary.run}"
     return _close(request, summary, board, lambda record: last.get(record.name, b""), advice, as_json)
 
 

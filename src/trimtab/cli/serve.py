@@ -12,12 +12,13 @@ from trimtab.cli import operator, options
 @click.option(
     "--runner-image", required=True, metavar="IMAGE", help="trimtab's image, from which pods take the runner."
 )
+@click.option("--roiergasias", is_flag=True, help="Also run Roiergasias manifests.")
 @operator.running_options
-def serve(runner_image: str, **settings: Any) -> None:
+def serve(runner_image: str, roiergasias: bool, **settings: Any) -> None:
     """Run the workflow operator, in a pod or on a laptop."""
     from trimtab.workflow.cluster.operator import build
 
-    operator.run_until_stopped(build(runner_image), **settings)
+    operator.run_until_stopped(build(runner_image, roiergasias), **settings)
 
 
 @click.command()

@@ -101,7 +101,7 @@ def test_the_commands_read_a_run_also_after_its_pods_are_gone(project, cluster, 
     assert project.trimtab("logs", "t", *remote).out == "made 1\n"
     project.trimtab("outputs", first, "--to", "got", *remote)
     assert project.read("got/out") == "made 1\n" and not cluster.list("batch/v1/Job")
-    assert project.run(*remote).states == {"t": "cached"}
+    assert project.run(*remote).states == {"t": "cached"} and not cluster.list("batch/v1/Job")
     assert project.trimtab("logs", *remote).out == "t | made 1\n"
     assert project.run("-pp=2", *remote).tasks["t"]["not_cached"] == "$p changed"
     assert len(project.trimtab("runs", "--json", *remote).json["runs"]) == 3
@@ -151,3 +151,41 @@ def test_an_interrupted_pod_finds_its_checkpoint_and_spends_no_retry(project, re
     eventually((tmp_path / "ready").exists)
     next(iter(project.node.processes.values())).terminate()
     assert run.finish().tasks["t"]["attempts"] == 1 and len(project.node.processes) == 2
+
+
+def test_only_what_changed_gets_a_pod(project, remote):
+    project.write("lib.sh", "true")
+    project.write("ignored.log", "named, and never shipped")
+    project.write(".gitignore", "*.log")
+    project.workflow("""
+        image: python:3.12-slim
+        params: {p: 1}
+        tasks:
+          a: {run: "bash lib.sh ignored.log; mkdir -p b/a; echo 1 > b/a/x", inputs: [], outputs: [b/a]}
+          b: {matrix: {n: 2}, run: cat b/a/x > $n.txt, inputs: [b], outputs: [$n.txt]}
+          c: {run: echo $p; cat 0.txt 1.txt, inputs: ["*.txt"]}
+    """)
+    project.run(*remote)
+    assert list(project.run("-pp=2", *remote).states.values()) == ["cached"] * 3 + ["succeeded"]
+    assert len(project.node.processes) == 5
+
+
+def test_resume_keeps_what_finished_and_the_checkpoint_and_takes_the_mended_file(project, remote):
+    text = f"""
+        params: {{p: null}}
+        tasks:
+          first: {{run: echo $p > a, outputs: [a]}}
+          second:
+            inputs: [a]
+            run: |
+              cd "$TRIMTAB_CHECKPOINT"; echo $TRIMTAB_RUN $(cat "$OLDPWD/a") >> seen
+              echo seen=$(cat seen) {REPORT}; false
+    """
+    project.workflow(text)
+    failed = project.run("-pp=7", *remote, code=1)
+    name = failed.json["run"]
+    assert f"trimtab run --resume {name} --cluster" in failed.err
+    project.workflow(text.replace("; false", ""))
+    second = project.run("--resume", *remote).tasks["second"]
+    assert (second["attempts"], second["results"]) == (2, {"seen": f"{name} 7 {name} 7"})
+    assert len(project.node.processes) == 3

@@ -218,7 +218,8 @@ def test_a_finished_run_can_expire(cluster, operator):
 
 def test_awkward_names_give_valid_distinct_objects(cluster, operator):
     cluster.simulate_nodes(exit_code=lambda pod: 0)
-    text = f"tasks: {{{'t' * 70}a: {{run: x}}, {'t' * 70}b: {{run: x}}, É: {{run: x, matrix: {{m: [a/b, A/B, a-b]}}}}}}"
+    tasks = {"t" * 70 + letter: {"run": "x"} for letter in "ab"}
+    text = json.dumps({"tasks": tasks | {"É": {"run": "x", "matrix": {"m": ["a/b", "A/B", "a-b"]}}}})
     runs = ["r" * 69 + letter * 131 for letter in "ab"]
     for name in runs:
         submit(cluster, text, name)
@@ -238,14 +239,19 @@ def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator):
 
 def test_split_prints_each_part_with_its_pod_patch(project, cluster):
     project.workflow("""
-        pod: {metadata: {labels: {kueue.x-k8s.io/queue-name: q}}, spec: {tolerations: [{key: a, operator: Exists}]}}
+        pod:
+          metadata: {labels: {kueue.x-k8s.io/queue-name: q}}
+          spec: {tolerations: [{key: a, operator: Exists}]}
         tasks:
           a:
             run: echo "$(HOME)"
             node: node1
             resources: {cpu: 2, gpu: 1}
             volumes: {data: {claim: images}}
-            pod: {spec: {tolerations: [{key: b, operator: Exists}], containers: [{name: main, imagePullPolicy: Never}]}}
+            pod:
+              spec:
+                tolerations: [{key: b, operator: Exists}]
+                containers: [{name: main, imagePullPolicy: Never}]
           b: {run: "echo ${a.x}", when: "${a.x} > 1", matrix: {n: 2}}
           c: {run: x, matrix: {n: "${a.x}"}}
     """)

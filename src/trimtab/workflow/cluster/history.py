@@ -146,7 +146,7 @@ class ClusterRun:
             notes = pod["metadata"]["annotations"]
             pods.setdefault(notes[names.INSTANCE], {})[int(notes[names.LAUNCH])] = pod
         for record in records:
-            run = record.cached_from or self.run.name
+            run = record.cached_from or self.replay.origin.run
             if run not in listings:
                 listings[run] = store.logs_of(run) if store else {}
             stored, live = listings[run].get(file_stem(record.name), {}), pods.get(record.name, {})

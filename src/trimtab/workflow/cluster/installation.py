@@ -16,15 +16,15 @@ LABELS = {"app.kubernetes.io/name": NAME, "app.kubernetes.io/component": "operat
 _RBAC = "rbac.authorization.k8s.io"
 
 
-def crds() -> list[Object]:
-    return [resource.__crd__ for resource in build(NAME)._resources.values()]
+def crds(roiergasias: bool = False) -> list[Object]:
+    return [resource.__crd__ for resource in build(NAME, roiergasias)._resources.values()]
 
 
-def rules() -> list[Object]:
-    return role_rules(build(NAME))
+def rules(roiergasias: bool = False) -> list[Object]:
+    return role_rules(build(NAME, roiergasias))
 
 
-def manifests(image: str, namespace: str = "") -> list[Object]:
+def manifests(image: str, namespace: str = "", roiergasias: bool = False) -> list[Object]:
     """In the order to apply them. With a namespace, the operator runs in it and may touch no other."""
     home = namespace or HOME
     lease = ".".join(filter(None, (build(image).name, namespace)))
@@ -34,21 +34,23 @@ def manifests(image: str, namespace: str = "") -> list[Object]:
         {**leases, "resourceNames": [lease], "verbs": ["get", "patch"]},
     ]
     return [
-        *crds(),
+        *crds(roiergasias),
         *([] if namespace else [_own_namespace()]),
         _object("v1", "ServiceAccount", NAME, home),
-        *_grant(NAME, rules(), namespace, home),
+        *_grant(NAME, rules(roiergasias), namespace, home),
         *_grant(f"{NAME}-election", election, home, home),
-        _deployment(image, namespace, home),
+        _deployment(image, namespace, home, roiergasias),
     ]
 
 
-async def install(client: Client, image: str, namespace: str = "") -> AsyncIterator[Object]:
+async def install(
+    client: Client, image: str, namespace: str = "", roiergasias: bool = False
+) -> AsyncIterator[Object]:
     """Applies the manifests, and yields each once it is in place."""
     if namespace:
         await _require_namespace(client, namespace)
     await _refuse_a_second_operator(client, namespace)
-    for manifest in manifests(image, namespace):
+    for manifest in manifests(image, namespace, roiergasias):
         if manifest["kind"] == "CustomResourceDefinition":
             await _ensure_crd(client, manifest)
         else:
@@ -117,15 +119,16 @@ def _grant(name: str, granted: list[Object], namespace: str, home: str) -> list[
     ]
 
 
-def _deployment(image: str, namespace: str, home: str) -> Object:
+def _deployment(image: str, namespace: str, home: str, roiergasias: bool) -> Object:
     def probe(path: str, period: int, failures: int) -> Object:
         timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
         return {"httpGet": {"path": path, "port": "http"}, **timing}
 
+    scope = ["--namespace", namespace] if namespace else []
     container = {
         "name": "operator",
         "image": image,
-        "args": ["serve", "--runner-image", image, *(["--namespace", namespace] if namespace else [])],
+        "args": ["serve", "--runner-image", image, *scope, *(["--roiergasias"] if roiergasias else [])],
         "ports": [{"name": "http", "containerPort": 8080}],
         "startupProbe": probe("/healthz", 2, 90),
         "livenessProbe": probe("/healthz", 20, 3),

@@ -24,6 +24,10 @@ Object = dict[str, Any]
 MAIN = "main"
 STORE_SECRET = "trimtab-store"
 USER = 65532
+RUNTIME, RUNTIME_VOLUME = f"{BASE}/{order.RUNTIME}", f"trimtab-{order.RUNTIME}"
+# Stands for the runner's image in the key of a task that names none.
+DEFAULT_IMAGE = "trimtab"
+_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # After the task's own grace period the runner still has to store its checkpoint and log.
 UPLOAD_SECONDS = 60
 _INLINE_NEEDS = 2**14
@@ -114,12 +118,12 @@ class Manifests:
         return Order(
             format=order.FORMAT,
             workflow=self._replay.workflow.name,
-            uid=self._run.uid,
+            uid=self._replay.origin.uid,
             task=structs.replace(task, matrix=dict.fromkeys(task.matrix, ())),
             record=record,
             launch=launch.number,
             values={name: value for name, value in self._replay.planner.values.items() if name in mentioned},
-            image=image,
+            image=image if task.image else DEFAULT_IMAGE,
             needs=needs,
             needs_files=[key for piece in pieces for key in piece["binaryData"]],
             store=spec.store,
@@ -130,7 +134,6 @@ class Manifests:
         )
 
     def _template(self, task: Task, image: str, config_maps: list[str]) -> Object:
-        runtime = f"{BASE}/{order.RUNTIME}"
         sources: dict[str, Object] = {
             order.RUNTIME: {"emptyDir": {}},
             order.PART: {"projected": {"sources": [{"configMap": {"name": name}} for name in config_maps]}},
@@ -148,32 +151,19 @@ class Manifests:
         # The default of 64 MB is too small for data loaders.
         volumes.append({"name": "trimtab-shm", "emptyDir": {"medium": "Memory"}})
         mounts.append({"name": "trimtab-shm", "mountPath": "/dev/shm"})
-        unprivileged = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
         limits = {name: task.resources[key] for key, name in _LIMITS.items() if key in task.resources}
         main = {
             "name": MAIN,
             "image": image,
-            "command": [f"{runtime}/bin/bash", "-p", f"{runtime}/start", "trimtab.workflow.pod"],
+            "command": start("trimtab.workflow.pod"),
             "args": [BASE, "/dev/termination-log"],
             "env": [_from_secret(name, source) for name, source in task.secrets.items()],
             "resources": {
                 "requests": limits | ({"cpu": task.resources["cpu"]} if "cpu" in task.resources else {}),
                 "limits": limits,
             },
-            "securityContext": unprivileged,
+            "securityContext": _UNPRIVILEGED,
             "volumeMounts": mounts,
-        }
-        copy = {
-            "name": "trimtab-runtime",
-            "image": self._runner_image,
-            "command": ["/opt/trimtab/copy", runtime],
-            # A quota refuses a container that names none.
-            "resources": {
-                "requests": {"cpu": "10m", "memory": "32Mi"},
-                "limits": {"cpu": "1", "memory": "128Mi"},
-            },
-            "securityContext": unprivileged | {"readOnlyRootFilesystem": True},
-            "volumeMounts": mounts[:1],
         }
         spec = {
             "automountServiceAccountToken": False,
@@ -185,11 +175,32 @@ class Manifests:
                 "runAsUser": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "initContainers": [copy],
+            "initContainers": [copier(self._runner_image)],
             "containers": [main],
             "volumes": volumes,
         }
         return {"metadata": {}, "spec": spec}
+
+
+def start(module: str) -> list[str]:
+    """The command that runs one of our modules in any image."""
+    return [f"{RUNTIME}/bin/bash", "-p", f"{RUNTIME}/start", module]
+
+
+def copier(runner_image: str) -> Object:
+    """The init container that brings the runtime."""
+    return {
+        "name": RUNTIME_VOLUME,
+        "image": runner_image,
+        "command": ["/opt/trimtab/copy", RUNTIME],
+        # A quota refuses a container that names none.
+        "resources": {
+            "requests": {"cpu": "10m", "memory": "32Mi"},
+            "limits": {"cpu": "1", "memory": "128Mi"},
+        },
+        "securityContext": _UNPRIVILEGED | {"readOnlyRootFilesystem": True},
+        "volumeMounts": [{"name": RUNTIME_VOLUME, "mountPath": RUNTIME}],
+    }
 
 
 def _from_secret(variable: str, source: str) -> Object:

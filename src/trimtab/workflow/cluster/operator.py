@@ -8,7 +8,7 @@ from typing import Any
 
 from trimtab import ApiError, Context, Desired, Effect, Operator
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import names, reporting, verdict
+from trimtab.workflow.cluster import names, reporting, roiergasias, verdict
 from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow, WorkflowStatus
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB, POD, Memory, Step, existing
 
@@ -19,8 +19,10 @@ _IDLE_SECONDS = 600
 _FIRST_INQUIRY, _NEXT_INQUIRY = 3.0, 10.0
 
 
-def build(runner_image: str) -> Operator:
+def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
     operator = Operator(NAME)
+    if with_roiergasias:
+        roiergasias.add_to(operator, runner_image)
     memories: OrderedDict[str, tuple[Memory, float]] = OrderedDict()
 
     @operator.reconciler(

@@ -1,20 +1,22 @@
 """A run's state as it follows from its spec and its journal, and from nothing else. It does no I/O."""
 
+import base64
+import zlib
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from trimtab.errors import UserError
-from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.journal import Entry
-from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.cluster.resource import Workflow, origin_of
 from trimtab.workflow.part import Part
 from trimtab.workflow.planner import Planner, backoff
-from trimtab.workflow.records import Record
+from trimtab.workflow.records import DONE, Record
 from trimtab.workflow.spec import loading, model
 
 # The Jobs of this many ended parts are left to look at. All of a large sweep's would burden the cluster.
@@ -47,8 +49,11 @@ class Replay:
             workflow = loading.parse(text, Path("spec.workflow"), spec.params, only=spec.only)
             check_for_cluster(workflow, spec.only, has_store=spec.store is not None)
         self.workflow = workflow
-        created = naming.timestamp(run.created.timestamp() if run.created else 0)
-        self.planner = Planner(self.workflow, run.name, created, spec.only)
+        self.origin = origin_of(run)
+        self._finished = _unpack(spec.finished)
+        # What was only cached is no earlier success, and would still have to be approved.
+        earlier = {name: record for name, record in self._finished.items() if record.attempts}
+        self.planner = Planner(workflow, self.origin.run, self.origin.scheduled_time, spec.only, earlier)
         self.board = Board()
         self.launches: dict[str, Launch] = {}
         self.recent: deque[Launch] = deque(maxlen=KEPT_PARTS)
@@ -95,9 +100,12 @@ class Replay:
 
     def _take(self) -> bool:
         # A retry is taken at once and waits as a launch, so that no clock decides the order.
-        if part := self.planner.take(float("inf")):
+        part = self.planner.take(float("inf"))
+        if part and (record := self._finished.get(part.name)) and record.state in DONE:
+            self.planner.finish(part, record, 0)
+        elif part:
             self.planner.groups[part.task.name].records[part.name].started = None
-            number, failed_at = self._last.pop(part.name, (0, 0.0))
+            number, failed_at = self._last.pop(part.name, (part.attempt - 1, 0.0))
             launch = self.launches[part.name] = Launch(
                 part, number + 1, names.part(self.name, part.name, number + 1)
             )
@@ -110,6 +118,16 @@ class Replay:
             self.failed |= {record.name: record for record in changes if record.state == "failed"}
             if self._on_change:
                 self._on_change(changes)
+
+
+def _unpack(finished: str | None) -> dict[str, Record]:
+    try:
+        # The limit stops a small field from filling the operator's memory.
+        data = zlib.decompressobj().decompress(base64.b64decode(finished), 2**26) if finished else b"[]"
+        records = msgspec.json.decode(data, type=list[Record])
+    except (ValueError, zlib.error, msgspec.DecodeError):
+        raise UserError("spec.finished cannot be read. Leave it to `trimtab run --cluster`.") from None
+    return {record.name: record for record in records}
 
 
 def check_for_cluster(workflow: model.Workflow, only: list[str], has_store: bool) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from trimtab import Immutable, Model, Resource, Rule
+from trimtab.workflow import naming
 
 KIND = "trimtab.dev/v1alpha1/Workflow"
 Phase = Literal["Pending", "Running", "Succeeded", "Failed", "Cancelled"]
@@ -19,6 +20,12 @@ class ShippedFolder(Model):
     """The digest of the manifest of the inputs that no task makes."""
     blobs: str | None = None
     """With no store: the blobs of both, as a base64 zip archive."""
+
+
+class Origin(Model):
+    run: str
+    uid: str
+    scheduled_time: str
 
 
 class WorkflowSpec(Model):
@@ -36,6 +43,10 @@ class WorkflowSpec(Model):
     """Where outputs, the cache and logs go. Pods take its keys from the Secret trimtab-store."""
     folder: Annotated[ShippedFolder | None, Immutable()] = None
     """The workflow's folder, as `trimtab run --cluster` shipped it."""
+    finished: Annotated[str | None, Immutable()] = None
+    """Records of the instances that need no pod, as base64 of zlib of JSON."""
+    resumes: Annotated[Origin | None, Immutable()] = None
+    """The run that this one goes on with. Its tasks see that run's name, time and checkpoints."""
     approved: list[str] = Field(default=[])
     """The tasks that may start when they come to wait for approval."""
     declined: list[str] = Field(default=[])
@@ -74,3 +85,8 @@ class Workflow(
     columns={"Phase": "status.phase", "Progress": "status.progress"},
 ):
     """One run of a trimtab workflow."""
+
+
+def origin_of(run: Workflow) -> Origin:
+    created = naming.timestamp(run.created.timestamp() if run.created else 0)
+    return run.spec.resumes or Origin(run=run.name, uid=run.uid, scheduled_time=created)

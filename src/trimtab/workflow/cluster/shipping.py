@@ -5,17 +5,20 @@ import collections
 import io
 import os
 import tempfile
+import time
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trimtab.errors import UserError
 from trimtab.workflow import naming
+from trimtab.workflow.cluster.head_start import HeadStart
 from trimtab.workflow.cluster.replay import check_for_cluster
-from trimtab.workflow.cluster.resource import KIND
+from trimtab.workflow.cluster.resource import KIND, Origin
 from trimtab.workflow.local.leftovers import Leftovers
 from trimtab.workflow.local.request import Request
+from trimtab.workflow.records import Record
 from trimtab.workflow.runner import inputs
 from trimtab.workflow.spec import loading, matrix, paths, values
 from trimtab.workflow.spec.model import File, Task
@@ -32,14 +35,29 @@ INLINE_BYTES = 100_000
 _LARGEST_SPEC = 10**6
 
 
-def manifest(request: Request, namespace: str, *, ship: bool = True) -> dict[str, Any]:
-    """Without `ship`, nothing is written to the store."""
+class Resumed(NamedTuple):
+    origin: Origin
+    records: dict[str, Record]
+
+
+def manifest(request: Request, namespace: str, resumed: Resumed | None, *, use_now: bool) -> dict[str, Any]:
+    """One that is not for `use_now` says nothing of the cache, which may change before it is used."""
     options, text = request.options, loading.read(request.file)
     check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
     if len(text.encode()) > _LARGEST_SPEC:
         raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
     # Whoever can write to a store is trusted by all who read it.
     url = options.store and f"{options.store.rstrip('/')}/{namespace}"
+    if store := Store.at(url) if url else None:
+        store.check(create=True)
+    name, trees, finished = naming.new_run(request.workflow.name), _gather(request), None
+    if resumed or (store and use_now):
+        now = Origin(run=name, uid="", scheduled_time=naming.timestamp(time.time()))
+        origin, earlier = resumed or (now, {})
+        shipped = {path for tree in trees.values() for path in tree}
+        with tempfile.TemporaryDirectory() as empty:
+            cache = store or Store.at(f"file://{empty}")
+            finished = HeadStart(request, cache, origin.run, origin.scheduled_time, earlier, shipped).packed()
     spec = {
         "workflow": text,
         "params": request.params,
@@ -47,24 +65,20 @@ def manifest(request: Request, namespace: str, *, ship: bool = True) -> dict[str
         "noCache": options.no_cache,
         "parallelism": options.jobs and min(options.jobs, 1000),
         "store": url,
-        "folder": _ship(request, url) if ship else None,
+        "folder": _save(store, request.state.root, trees) if store else _inline(request, trees),
+        "finished": finished,
+        "resumes": resumed and resumed.origin.model_dump(by_alias=True),
     }
     api_version, _, kind = KIND.rpartition("/")
     return {
         "apiVersion": api_version,
         "kind": kind,
-        "metadata": {"name": naming.new_run(request.workflow.name), "namespace": namespace},
+        "metadata": {"name": name, "namespace": namespace},
         "spec": {key: value for key, value in spec.items() if value},
     }
 
 
-def _ship(request: Request, url: str | None) -> dict[str, str]:
-    store = Store.at(url) if url else None
-    if store:
-        store.check(create=True)
-    trees = _gather(request)
-    if store:
-        return _save(store, request.state.root, trees)
+def _inline(request: Request, trees: dict[str, Tree]) -> dict[str, str]:
     sizes = {path: entry.size for tree in trees.values() for path, entry in tree.items()}
     too_large = UserError(
         f"the folder is too large to ship with no store (the limit is {INLINE_BYTES // 1000} kB "

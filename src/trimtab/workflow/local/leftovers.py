@@ -72,10 +72,14 @@ class Leftovers:
 
     def _is_stale(self, path: str) -> bool:
         """It is not, if it overlaps what any task of this run writes."""
-        return path not in self._parents and not paths.holder(path, self._current)
+        return not self.reaches_output(path)
 
     def is_output(self, path: str) -> bool:
         return bool(paths.holder(path, self._written.items) or paths.holder(path, self._fixed_outputs))
+
+    def reaches_output(self, path: str) -> bool:
+        """Whether it is, lies in or holds an output of this run so far."""
+        return path in self._parents or paths.holder(path, self._current) is not None
 
     def strangers(self, part: Part) -> list[str]:
         """Files that look like a sweep's outputs, and that no run here wrote. They may be the user's own."""

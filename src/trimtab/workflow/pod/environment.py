@@ -9,7 +9,7 @@ from trimtab.workflow.pod import order
 _HIDDEN = "TRIMTAB_HIDDEN_"
 
 
-def for_task(base: str) -> dict[str, str]:
+def of_image() -> dict[str, str]:
     # Python may have changed its own copy, as it does LC_CTYPE.
     pairs = (
         os.fsdecode(pair).partition("=") for pair in Path("/proc/self/environ").read_bytes().split(b"\0")
@@ -19,7 +19,12 @@ def for_task(base: str) -> dict[str, str]:
     own = {
         name: value for name, value in given.items() if name not in added and not name.startswith("TRIMTAB_")
     }
-    own |= {name.removeprefix(_HIDDEN): value for name, value in given.items() if name.startswith(_HIDDEN)}
+    hidden = {name.removeprefix(_HIDDEN): value for name, value in given.items() if name.startswith(_HIDDEN)}
+    return own | hidden
+
+
+def for_task(base: str) -> dict[str, str]:
+    own = of_image()
     # Under an unknown user, or a read-only root, tools still need somewhere to write.
     for name, usual in (("HOME", "/"), ("TMPDIR", "/tmp")):
         if not os.access(own.get(name, usual), os.W_OK):

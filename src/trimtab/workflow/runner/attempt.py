@@ -103,16 +103,7 @@ class Attempt(Struct, kw_only=True):
         except Damaged as error:
             return str(error).rstrip(".")
         home.keys.set(self.part.name, key.summary())
-        return Outcome(
-            state="cached",
-            exit_code=0,
-            results=entry.results,
-            outputs=entry.outputs,
-            key=key.digest,
-            cached_from=entry.run,
-            fingerprint=key.fingerprint,
-            stamp=key.digest,
-        )
+        return cached(entry, key)
 
     def _deliver(self, home: Site, outputs: Mapping[str, Artifact], publish: bool) -> None:
         workspace = self.workspace(home)
@@ -187,6 +178,19 @@ class Attempt(Struct, kw_only=True):
             home.keys.set(part.name, key.summary())
             outcome.key = outcome.stamp = key.digest
         self._deliver(home, {} if home is site else outcome.outputs, publish=True)
+
+
+def cached(entry: CacheEntry, key: Key) -> Outcome:
+    return Outcome(
+        state="cached",
+        exit_code=0,
+        results=entry.results,
+        outputs=entry.outputs,
+        key=key.digest,
+        cached_from=entry.run,
+        fingerprint=key.fingerprint,
+        stamp=key.digest,
+    )
 
 
 FAILURES = (Stopped, BadValue, UserError, OSError)

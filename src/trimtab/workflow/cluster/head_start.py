@@ -1,0 +1,92 @@
+"""Finds, before a run is submitted, the instances that need no pod."""
+
+import base64
+import zlib
+from collections.abc import Callable, Collection, Mapping
+
+import msgspec
+from msgspec import structs
+
+from trimtab.errors import UserError
+from trimtab.workflow.cluster.manifests import DEFAULT_IMAGE
+from trimtab.workflow.local.forecast import Forecast
+from trimtab.workflow.local.request import Request
+from trimtab.workflow.part import Part
+from trimtab.workflow.records import DONE, Outcome, Record
+from trimtab.workflow.runner.inputs import Unread
+from trimtab.workflow.runner.site import Site
+from trimtab.workflow.spec import values
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tree import Damaged
+
+# An object may take about 1.5 MiB. An instance that is left out gets a pod, which looks in the cache itself.
+_ROOM = 500_000
+
+
+class _Unshipped(Unread):
+    """A pod's key cannot cover a file that never reaches the pod."""
+
+    def __init__(self, roots: Collection[str], arrives: Callable[[str], bool]) -> None:
+        super().__init__(roots)
+        self._arrives = arrives
+
+    def __call__(self, path: str) -> bool:
+        return super().__call__(path) or not self._arrives(path)
+
+
+class HeadStart(Forecast):
+    def __init__(
+        self,
+        request: Request,
+        store: Store,
+        run: str,
+        time: str,
+        earlier: Mapping[str, Record],
+        shipped: Collection[str],
+    ) -> None:
+        super().__init__(request, store, run, time, earlier)
+        self._earlier, self._shipped = earlier, shipped
+
+    def site_for(self, part: Part) -> Site:
+        matrix = self.planner.groups[part.task.name].records[part.name].matrix
+        image = values.fill(part.task.image or DEFAULT_IMAGE, self.planner.scope(matrix))
+        return structs.replace(self.site, platform=image, environment={})
+
+    def unread_for(self, roots: Collection[str]) -> Unread:
+        return _Unshipped(roots, lambda path: path in self._shipped or self.leftovers.reaches_output(path))
+
+    def predict(self, part: Part) -> Outcome | str:
+        if any(location.url for location in part.inputs):
+            return "only its pod can tell what is at the URL"
+        found = super().predict(part)
+        if isinstance(found, str) or found is part.earlier:
+            return found
+        task = self.request.workflow.tasks[part.task.name]
+        # These have work to do even when they are cached, or depend on how the run goes.
+        if task.final or task.approve or any(output.url for output in part.outputs):
+            return "it needs its pod"
+        for artifact in found.outputs.values():
+            if artifact.mode is None:
+                self.site.store.tree_of(artifact)
+            elif not self.site.store.holds(artifact.digest, artifact.size):
+                raise Damaged("its output is gone")
+        return found
+
+    def packed(self) -> str | None:
+        """The finished records, and for the rest of a resumed run's, just their count of attempts."""
+        self.follow()
+        records = [record for record in self.planner.records() if record.state in DONE and record.stamp]
+        finished = {record.name for record in records}
+        records += [
+            Record(name=name, task=record.task, state="pending", attempts=record.attempts)
+            for name, record in self._earlier.items()
+            if name not in finished and record.attempts
+        ]
+        # Tasks come after those that they need, so any first part of the list holds together.
+        while len(data := zlib.compress(msgspec.json.encode(records))) > _ROOM:
+            if any(record.state == "succeeded" for record in records[len(records) * 3 // 4 :]):
+                raise UserError(
+                    "this run has too many results to resume. Run it anew: what is cached is not redone."
+                )
+            records = records[: len(records) * 3 // 4]
+        return base64.b64encode(data).decode() if records else None

@@ -1,0 +1,137 @@
+"""Runs Roiergasias manifests unchanged, with the names, volume and status that their users rely on."""
+
+import copy
+import posixpath
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field
+
+from trimtab import Child, Condition, Context, Desired, Model, Operator, PermanentError, Resource
+from trimtab.errors import UserError
+from trimtab.workflow.cluster import manifests
+from trimtab.workflow.cluster.merging import merge
+from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB
+from trimtab.workflow.spec import loading
+from trimtab.workflow.spec.model import Task
+from trimtab.workflow.spec.roiergasias import NODE_LABEL
+
+Object = dict[str, Any]
+
+
+class WorkflowFile(Model):
+    name: str
+    yaml: str
+
+
+class Spec(Model):
+    file: WorkflowFile = Field(alias="workflowYAML")
+    job_template: dict[str, Any]
+
+
+class Status(Model):
+    active_jobs: list[dict[str, str]] = Field(default=[])
+    successful_jobs: list[dict[str, str]] = Field(default=[])
+    failed_jobs: list[dict[str, str]] = Field(default=[])
+
+
+class Workflow(Resource[Spec, Status], group="batch.ankursoni.github.io", version="v1"):
+    """A Roiergasias workflow."""
+
+
+def add_to(operator: Operator, runner_image: str) -> None:
+    @operator.reconciler(Workflow, owns=[CONFIG_MAP, JOB])
+    async def reconcile(run: Workflow, context: Context) -> Desired:
+        before, status, children = run.status or Status(), Status(), []
+        # The status outlives a Job that is deleted, so that its task does not run again.
+        ended = {job["name"]: ("Complete", job) for job in before.successful_jobs}
+        ended |= {job["name"]: ("Failed", job) for job in before.failed_jobs}
+        for config_map, job in _parts(run, runner_image):
+            name = job["metadata"]["name"]
+            live = context.child(JOB, name)
+            if live or name not in ended:
+                children += [Child(config_map, once=True), Child(job, once=True)]
+            verdict, reference = ended.get(name) or (_verdict(live), _reference(run, name, live))
+            lists = {"Complete": status.successful_jobs, "Failed": status.failed_jobs}
+            lists.get(verdict, status.active_jobs).append(reference)
+            if verdict != "Complete":
+                break
+        phase = "Failed" if status.failed_jobs else "Running" if status.active_jobs else "Complete"
+        conditions = [Condition("Ready", phase == "Complete", phase)]
+        conditions += [] if phase == "Running" else [Condition(phase, True, phase)]
+        return Desired(children=children, status=status, conditions=conditions)
+
+
+def _verdict(job: Object | None) -> str:
+    true = {c["type"] for c in (job or {}).get("status", {}).get("conditions", ()) if c["status"] == "True"}
+    return next(iter(true & {"Complete", "Failed"}), "")
+
+
+def _reference(run: Workflow, name: str, job: Object | None) -> dict[str, str]:
+    uid = {"uid": job["metadata"]["uid"]} if job else {}
+    return {"apiVersion": "batch/v1", "kind": "Job", "namespace": run.namespace, "name": name, **uid}
+
+
+def _parts(run: Workflow, runner_image: str) -> list[tuple[Object, Object]]:
+    file = run.spec.file
+    try:
+        workflow = loading.parse(file.yaml, Path("spec.workflowYAML.yaml"))
+    except UserError as error:
+        raise PermanentError(str(error), reason="InvalidSpec") from None
+    tasks = list(workflow.tasks.values())
+    if not workflow.roiergasias:
+        raise PermanentError(
+            'spec.workflowYAML.yaml must be a Roiergasias file, with a "task" list.', reason="InvalidSpec"
+        )
+    if not tasks or not all(task.node for task in tasks):
+        return [_part(run, f"{run.name}-{file.name}", run.name, file.yaml, {}, runner_image)]
+    parts = []
+    for number, task in enumerate(tasks, 1):
+        suffix = f"{number}-{task.node[NODE_LABEL]}"
+        names = (f"{run.name}-{file.name}-{suffix}", f"{run.name}-{suffix}")
+        parts.append(_part(run, *names, _as_file(task), task.node, runner_image))
+    return parts
+
+
+def _as_file(task: Task) -> str:
+    """Its first steps repeat what earlier tasks set."""
+    start = next((n for n, step in enumerate(task.steps) if step.kind != "environment"), len(task.steps))
+    steps = [
+        {s.kind: [s.variables] if s.kind == "environment" else list(s.lines)} for s in task.steps[start:]
+    ]
+    document = {
+        "version": 0.1,
+        "environment": [step.variables for step in task.steps[:start]],
+        "task": [{"node": task.node[NODE_LABEL], "sequential": steps}],
+    }
+    return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+
+def _part(
+    run: Workflow, config_map: str, job: str, text: str, selector: dict[str, str], runner_image: str
+) -> tuple[Object, Object]:
+    own: Object = {"volumes": [{"name": "yaml", "configMap": {"name": config_map}}]}
+    own |= {"nodeSelector": selector} if selector else {}
+    template = merge(copy.deepcopy(run.spec.job_template), {"spec": {"template": {"spec": own}}})
+    pod = template["spec"]["template"]["spec"]
+    mount = {"name": manifests.RUNTIME_VOLUME, "mountPath": manifests.RUNTIME}
+    for container in pod.get("containers", ()):
+        if (command := container.get("command")) and posixpath.basename(command[0]) == "roiergasias":
+            container["command"] = [*manifests.start("trimtab.workflow.pod.roiergasias"), *command[1:]]
+            container["volumeMounts"] = [*container.get("volumeMounts", ()), mount]
+            runtime = {"name": manifests.RUNTIME_VOLUME, "emptyDir": {}}
+            pod |= merge(pod, {"initContainers": [manifests.copier(runner_image)], "volumes": [runtime]})
+    marks = {
+        key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")
+    }
+    data = {f"{run.spec.file.name}.yaml": text}
+    return (
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": config_map}, "data": data},
+        {
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": job, **marks},
+            "spec": template["spec"],
+        },
+    )
