@@ -15,6 +15,8 @@ from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB, POD, Memory, Step
 NAME = "workflows"
 # A deleted run says no goodbye, so its memory goes when it has been idle this long. It can be rebuilt.
 _IDLE_SECONDS = 600
+# Changes short of the end are gathered for this long, so that a status write does not hold up the next Job.
+_STATUS_DELAY = 1.0
 # A quota's refusal shows only in events. Most pods start sooner than this, and cost no request.
 _FIRST_INQUIRY, _NEXT_INQUIRY = 3.0, 10.0
 
@@ -58,9 +60,13 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         if status.phase in ENDED:
             del memories[run.uid]
             step.wake += [now] if run.spec.ttl_seconds_after_finished is not None else []
-        elif step.entries and run.status:
-            # The next pass follows at once, and will know better.
-            status = run.status
+        elif run.status and status != run.status:
+            due = memory.status_due = memory.status_due or now + _STATUS_DELAY
+            if now < due:
+                status = run.status
+                step.wake.append(due)
+            else:
+                memory.status_due = None
         wake = datetime.fromtimestamp(min(step.wake), UTC) if step.wake else None
         return reporting.desired(status, step.children, wake)
 

@@ -33,6 +33,7 @@ class Memory:
         # What the cluster's events last said about a Job or pod that does not start.
         self.complaints: dict[str, str] = {}
         self.next_inquiry = 0.0
+        self.status_due: float | None = None
 
     def catch_up(self, context: Context) -> None:
         while True:

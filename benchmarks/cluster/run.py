@@ -1,0 +1,183 @@
+"""Times the workflow operator beside a bare script, on a real control plane with simulated nodes."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from trimtab import Client
+from trimtab.kube.watch import Watch
+from trimtab.operator.store import Entry, Store
+from trimtab.testing import Cluster, ControlPlane, nodes
+from trimtab.workflow.cluster import names, preview
+from trimtab.workflow.cluster.resource import KIND, Workflow, WorkflowSpec
+
+IMAGE = "trimtab:benchmark"
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    megabytes: float
+    gaps: list[float]
+    workflow_bytes: int
+
+
+def chain(length: int) -> str:
+    tasks = {f"t{n}": {"run": "true", "needs": [f"t{n - 1}"] if n else []} for n in range(length)}
+    return json.dumps({"tasks": tasks})
+
+
+def sweep(width: int) -> str:
+    return json.dumps(
+        {"tasks": {"t": {"run": "true", "matrix": {"i": width}}, "gather": {"run": "echo ${t.r}"}}}
+    )
+
+
+def report_a_kilobyte() -> None:
+    """Makes each simulated container end with a result that does not compress to nothing."""
+    plain = nodes._pod_status
+
+    def with_message(pod: dict, code: int | None) -> dict:
+        status = plain(pod, code)
+        if ended := status["containerStatuses"][0]["state"].get("terminated"):
+            ended["message"] = json.dumps({"state": "succeeded", "results": {"r": os.urandom(512).hex()}})
+        return status
+
+    nodes._pod_status = with_message
+
+
+@contextlib.contextmanager
+def fresh_cluster() -> Iterator[tuple[Cluster, Path]]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ControlPlane(f"{folder}/plane") as plane,
+        Cluster(plane) as cluster,
+    ):
+        cluster.apply(Workflow.__crd__)
+        cluster.wait("apiextensions.k8s.io/v1/CustomResourceDefinition", "workflows.trimtab.dev", established)
+        yield cluster, Path(folder)
+
+
+def established(crd: dict) -> bool:
+    return any(
+        c["type"] == "Established" and c["status"] == "True" for c in crd["status"]["conditions"] or ()
+    )
+
+
+def time_jobs(cluster: Cluster, seen: dict[str, float], stop: threading.Event) -> None:
+    def changed(_: Entry | None, job: Entry | None) -> None:
+        if job:
+            seen.setdefault(job.key[1], time.perf_counter())
+
+    async def watch() -> None:
+        async with Client(cluster.kubeconfig) as client:
+            jobs = Store("batch/v1/Job", "")
+            jobs.on_change.append(changed)
+            watching = asyncio.create_task(Watch(client, "batch/v1/Job", jobs).run())
+            await asyncio.to_thread(stop.wait)
+            watching.cancel()
+
+    asyncio.run(watch())
+
+
+def prepare(contender: str, cluster: Cluster, folder: Path, text: str, runs: int) -> list[str]:
+    if contender == "trimtab":
+        for number in range(runs):
+            cluster.apply(Workflow(name=f"run{number}", spec=WorkflowSpec(workflow=text)))
+        return ["-m", "trimtab", "serve", "--runner-image", IMAGE, "-n", cluster.namespace]
+    chains = []
+    for number in range(runs):
+        (file := folder / f"run{number}.yaml").write_text(text)
+        chains.append([manifests for _, manifests in preview.parts(file, {}, IMAGE)])
+    (folder / "chains.json").write_text(json.dumps(chains))
+    return [str(Path(__file__).with_name("bare.py")), cluster.namespace, str(folder / "chains.json")]
+
+
+def measure(contender: str, text: str, runs: int, jobs: int, gaps: bool = False) -> Cost:
+    ended: dict[str, float] = {}
+    seen: dict[str, float] = {}
+    stop = threading.Event()
+
+    def exit_code(pod: dict) -> int:
+        ended.setdefault(pod["metadata"]["labels"][names.PART], time.perf_counter())
+        return 0
+
+    with fresh_cluster() as (cluster, folder):
+        cluster.simulate_nodes(2, exit_code=exit_code)
+        command = [sys.executable, *prepare(contender, cluster, folder, text, runs)]
+        if gaps:
+            threading.Thread(target=time_jobs, args=(cluster, seen, stop)).start()
+        began, size = time.perf_counter(), 0
+        environment = os.environ | {"KUBECONFIG": str(cluster.kubeconfig)}
+        with (
+            (folder / "log").open("wb") as log,
+            subprocess.Popen(command, env=environment, stderr=log) as process,
+        ):
+            try:
+                watched, peak = psutil.Process(process.pid), 0
+                while len(ended) < jobs:
+                    if process.poll() is not None:
+                        raise SystemExit((folder / "log").read_text()[-2000:])
+                    peak = max(peak, watched.memory_info().rss)
+                    time.sleep(0.1)
+                for number in range(runs) if contender == "trimtab" else ():
+                    found = cluster.wait(
+                        KIND, f"run{number}", lambda run: run["status"]["phase"] == "Succeeded"
+                    )
+                    size = max(size, len(json.dumps(found)))
+                wall, cpu = time.perf_counter() - began, sum(watched.cpu_times()[:2])
+                peak = max(peak, watched.memory_info().rss)
+            finally:
+                process.kill()
+                stop.set()
+    order = list(ended)
+    waits = [seen[after] - ended[before] for before, after in pairwise(order)] if gaps else []
+    return Cost(wall, cpu, peak / 1e6, waits, size)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["reaction", "many", "sweep"])
+    parser.add_argument("--workflows", type=int, default=1000)
+    parser.add_argument("--widths", type=int, nargs="+", default=[500, 5000])
+    asked = parser.parse_args()
+    for contender in ("bare", "trimtab") if "reaction" in asked.parts else ():
+        gaps = measure(contender, chain(100), 1, 100, gaps=True).gaps
+        print(
+            f"{contender}: from a container's end to the next Job, {statistics.median(gaps) * 1000:.0f} ms",
+            flush=True,
+        )
+    for contender in ("bare", "trimtab") if "many" in asked.parts else ():
+        cost = measure(contender, chain(3), asked.workflows, 3 * asked.workflows)
+        print(
+            f"{contender}: {asked.workflows} workflows, {cost.wall:.0f} s, "
+            f"{cost.cpu:.0f} s of CPU, {cost.megabytes:.0f} MB",
+            flush=True,
+        )
+    report_a_kilobyte()
+    for width in asked.widths if "sweep" in asked.parts else ():
+        cost = measure("trimtab", sweep(width), 1, width + 1)
+        print(
+            f"trimtab: a matrix of {width}, per task {cost.wall / width * 1000:.0f} ms and "
+            f"{cost.cpu / width * 1000:.1f} ms of CPU, {cost.megabytes:.0f} MB, "
+            f"a Workflow of {cost.workflow_bytes} bytes",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
