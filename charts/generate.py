@@ -9,6 +9,13 @@ from trimtab.workflow.cluster.operator import build
 CHART = Path(__file__).parent / "trimtab"
 HEADER = "# Written by `make chart`. Do not edit.\n"
 
-operator = {"name": build(installation.NAME).name, "rules": installation.rules()}
+operator = {
+    "name": build(installation.NAME).name,
+    "rules": installation.rules(),
+    "rulesWithRoiergasias": installation.rules(roiergasias=True),
+}
 (CHART / "operator.yaml").write_text(HEADER + to_yaml([operator]))
 (CHART / "crds/crds.yaml").write_text(HEADER + to_yaml(installation.crds()))
+# Outside crds/, which Helm installs whatever the values say.
+optional = [crd for crd in installation.crds(roiergasias=True) if crd not in installation.crds()]
+(CHART / "roiergasias-crd.yaml").write_text(HEADER + to_yaml(optional))

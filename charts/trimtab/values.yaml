@@ -4,6 +4,9 @@ image: ""
 # false: serve only the release's namespace, with a Role in place of a ClusterRole.
 clusterWide: true
 
+# Also run Roiergasias manifests. If the cluster lacks their CRD, apply roiergasias-crd.yaml.
+roiergasias: false
+
 # One leads, and the others stand by.
 replicas: 1
 

@@ -34,6 +34,9 @@ spec:
             - --namespace
             - {{ quote .Release.Namespace }}
             {{- end }}
+            {{- if .Values.roiergasias }}
+            - --roiergasias
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:

@@ -16,7 +16,7 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   {{- end }}
   labels: {{ include "trimtab.labels" . }}
-rules: {{- toYaml $operator.rules | nindent 2 }}
+rules: {{- ternary $operator.rulesWithRoiergasias $operator.rules .Values.roiergasias | toYaml | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

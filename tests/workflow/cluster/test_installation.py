@@ -69,14 +69,16 @@ def act_as(project, plane, kubectl, namespace, account):
     project.environment["KUBECONFIG"] = str(project.write("kubeconfig", json.dumps(config)))
 
 
-@pytest.mark.parametrize("namespace", [None, "team", "123"])
-def test_the_chart_and_the_command_make_the_same_objects(project, helm, namespace):
-    scope = ["-n", namespace] if namespace else []
-    printed = by_name(project.trimtab("install", "--image", IMAGE, "--dry-run", *scope).out)
+@pytest.mark.parametrize(("namespace", "roiergasias"), [(None, False), ("team", True), ("123", False)])
+def test_the_chart_and_the_command_make_the_same_objects(project, helm, namespace, roiergasias):
+    flags = ["-n", namespace] * bool(namespace) + ["--roiergasias"] * roiergasias
+    printed = by_name(project.trimtab("install", "--image", IMAGE, "--dry-run", *flags).out)
     if not namespace:
         del printed["Namespace", "trimtab-system"]  # Helm makes it with --create-namespace.
-    settings = f"--set=image={IMAGE},clusterWide={str(not namespace).lower()}"
+    settings = f"--set=image={IMAGE},clusterWide={not namespace},roiergasias={roiergasias}".lower()
     charted = helm("template", CHART, "--include-crds", "-n", namespace or "trimtab-system", settings)
+    if roiergasias:
+        charted += (CHART / "roiergasias-crd.yaml").read_text()
     assert by_name(charted) == printed, "If the operator has changed, run `make chart`."
 
 
