@@ -4,9 +4,11 @@ import os
 
 import pytest
 from lab import sites
-from support.project import Project
+from support.project import Project, eventually
 
 from trimtab.testing import Cluster
+
+SECONDS = 480
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +27,7 @@ def operator(site, tmp_path_factory):
         Cluster(site.kubeconfig) as cluster,
     ):
         project.environment["KUBECONFIG"] = str(site.kubeconfig)
-        project.trimtab("install", "--image", site.trimtab_image)
+        project.trimtab("install", "--image", site.trimtab_image, "--roiergasias")
         cluster.wait("apps/v1/Deployment", "trimtab", namespace="trimtab-system", timeout=300)
 
 
@@ -47,14 +49,31 @@ def store(site, cluster):
     return f"{site.store}/{cluster.namespace}"
 
 
-@pytest.fixture
-def run_on_cluster(project, cluster):
-    def run(*words, code=0):
-        started = project.start("run", "--cluster", "-n", cluster.namespace, "--json", *words)
-        try:
-            started.process.wait(480)
-        finally:
-            print(started.so_far())  # pytest shows it if the test fails.
-        return started.finish(code)
+class Following:
+    """`trimtab run --cluster`, with the patience that emulated nodes need."""
 
-    return run
+    def __init__(self, started):
+        self._started = started
+
+    def await_line(self, text):
+        started = self._started
+        eventually(lambda: text in started.so_far().err or started.process.poll() is not None, SECONDS)
+        assert text in started.so_far().err, started.so_far()
+
+    def finish(self, code=0):
+        try:
+            self._started.process.wait(SECONDS)
+        finally:
+            print(self._started.so_far())  # pytest shows it if the test fails.
+        return self._started.finish(code)
+
+
+@pytest.fixture
+def start_on_cluster(project, cluster):
+    command = ["run", "--cluster", "-n", cluster.namespace, "--json"]
+    return lambda *words: Following(project.start(*command, *words))
+
+
+@pytest.fixture
+def run_on_cluster(start_on_cluster):
+    return lambda *words, code=0: start_on_cluster(*words).finish(code)
