@@ -77,7 +77,7 @@ def test_kubectl_applies_waits_for_lists_and_deletes_a_bare_manifest(cluster, co
     [
         ("tasks: {t: {run: x, input: []}}", 'spec.workflow:1:21: task "t" has no key "input"'),
         ("tasks: {t: {run: x, outputs: [o]}}", "need a store"),
-        ("tasks: {t: {run: x, pod: {spec: {dnsPolicy: Sometimes}}}}", "dnsPolicy"),
+        ("tasks: {t: {run: x, matrix: {i: 30}, pod: {spec: {dnsPolicy: Sometimes}}}}", "dnsPolicy"),
         ("tasks: {t: {run: x, pod: {spec: {tolerashuns: []}}}}", "tolerashuns"),
     ],
 )

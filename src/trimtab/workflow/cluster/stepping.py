@@ -32,6 +32,7 @@ class Memory:
         self.seen: dict[str, bool] = {}
         # What the cluster's events last said about a Job or pod that does not start.
         self.complaints: dict[str, str] = {}
+        self.refused: dict[str, str] = {}
         self.next_inquiry = 0.0
         self.status_due: float | None = None
 
@@ -157,9 +158,12 @@ class Step:
             (condition.message for condition in self._run.conditions if condition.type == "Ready"), ""
         )
         refusal = ready.removeprefix(f"Job/{launch.job}: ")
+        if refusal != ready and ("is invalid" in refusal or "failed to create typed" in refusal):
+            # Its other instances have the same template, and would be refused one slow retry at a time.
+            self._memory.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
+        if reason := self._memory.refused.get(launch.part.task.name):
+            return Verdict(Outcome(state="failed", reason=reason))
         try:
-            if refusal != ready and ("is invalid" in refusal or "failed to create typed" in refusal):
-                raise BadValue(f"the cluster refused its Job: {refusal[:500]}")
             self.children += [Child(manifest, once=True) for manifest in self._memory.manifests.part(launch)]
         except BadValue as error:
             return Verdict(Outcome(state="failed", reason=str(error)))
