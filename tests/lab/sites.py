@@ -32,7 +32,9 @@ class Site:
 @contextlib.contextmanager
 def emulated(folder):
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
-    if platform.machine() != "x86_64" or not all(shutil.which(tool, path=path) for tool in TOOLS):
+    has_tools = all(shutil.which(tool, path=path) for tool in TOOLS)
+    # The guests' kernel is a package that Ubuntu lacks.
+    if not has_tools or (platform.machine(), platform.freedesktop_os_release()["ID"]) != ("x86_64", "debian"):
         pytest.exit(
             "The lab needs Debian 12 on x86-64, after `apt-get install e2fsprogs kmod qemu-system-x86 "
             "socat`. Or use a cluster of your own: see tests/lab/README.md.",

@@ -11,6 +11,7 @@ from support.project import REPOSITORY
 
 from trimtab.testing import Cluster, ControlPlane
 from trimtab.testing.conda import fetch_programs
+from trimtab.workflow.cluster.operator import build
 from trimtab.workflow.cluster.resource import KIND
 
 pytestmark = pytest.mark.xdist_group("installation")
@@ -75,7 +76,7 @@ def test_the_chart_and_the_command_make_the_same_objects(project, helm, namespac
     printed = by_name(project.trimtab("install", "--image", IMAGE, "--dry-run", *flags).out)
     if not namespace:
         del printed["Namespace", "trimtab-system"]  # Helm makes it with --create-namespace.
-    settings = f"--set=image={IMAGE},clusterWide={not namespace},roiergasias={roiergasias}".lower()
+    settings = f"--set=image={IMAGE},clusterWide={not namespace},roiergasias={roiergasias}"
     charted = helm("template", CHART, "--include-crds", "-n", namespace or "trimtab-system", settings)
     if roiergasias:
         charted += (CHART / "roiergasias-crd.yaml").read_text()
@@ -150,3 +151,17 @@ def test_mistakes_are_named(cluster, project, plane, kubectl):
     assert "elsewhere" in project.trimtab(*install, "--context", "elsewhere", code=2).err
     act_as(project, plane, kubectl, cluster.namespace, "default")
     assert "forbidden" in project.trimtab(*install, "-n", cluster.namespace, code=1).err
+
+
+def test_the_manual_s_roles_let_a_user_run_and_follow_a_workflow(cluster, project, plane, kubectl):
+    project.trimtab("install", "--image", IMAGE, "-n", cluster.namespace)
+    page = (REPOSITORY / "docs/workflows/install.md").read_text()
+    for line in page.splitlines():
+        if line.startswith("kubectl create role"):
+            line = line.replace("team", cluster.namespace).replace("GROUP", "system:serviceaccounts")
+            assert kubectl(*line.split()[1:]).endswith("created")
+    cluster.run(build(IMAGE))
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    act_as(project, plane, kubectl, cluster.namespace, "default")
+    project.workflow("tasks: {hello: {run: 'true'}}")
+    assert project.run("--cluster").states == {"hello": "succeeded"}
