@@ -12,7 +12,7 @@ demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
 
 test: lint
-	$(IN_VENV) pytest -n 2 --ignore tests/lab $(ARGS)
+	$(IN_VENV) pytest -n 2 $(ARGS)
 
 test-cluster: $(VENV)/.dev
 	$(IN_VENV) pytest tests/lab --timeout 900 --maxfail 2 --durations 10 $(ARGS)
