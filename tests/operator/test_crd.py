@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import enum
 from collections.abc import Callable
 from datetime import datetime
@@ -139,7 +140,13 @@ def test_kubectl_explains_lists_scales_and_waits(cluster, apply):
     assert cluster.get(Server, cluster.namespace).status.replicas == 3
     heading, row = (line.split() for line in kubectl(cluster, "get", "srv", cluster.namespace).splitlines())
     assert (heading, row[1:4]) == (["NAME", "READY", "TIER", "MOST", "AGE"], ["True", "small", "5"])
-    assert "How many copies run." in kubectl(cluster, "explain", "servers.spec.replicas")
+
+    def explanation():
+        # The server publishes a CRD's schema some time after it serves the kind.
+        with contextlib.suppress(AssertionError):
+            return kubectl(cluster, "explain", "servers.spec.replicas")
+
+    assert "How many copies run." in cluster.eventually(explanation, timeout=150)
 
 
 class Tree(Model):
