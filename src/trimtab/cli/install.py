@@ -4,7 +4,7 @@ import re
 
 import click
 
-from trimtab.cli.operator import _namespace
+from trimtab.cli.operator.running import check_namespace
 
 
 def _image(_: click.Context, __: click.Parameter, value: str) -> str:
@@ -21,7 +21,7 @@ def _image(_: click.Context, __: click.Parameter, value: str) -> str:
     "-n",
     "--namespace",
     metavar="NAME",
-    callback=_namespace,
+    callback=check_namespace,
     help="Run in this namespace, and serve no other. Default: serve all, from trimtab-system.",
 )
 @click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")

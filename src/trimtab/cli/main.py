@@ -15,6 +15,8 @@ COMMANDS = {
     **dict.fromkeys(("runs", "status", "logs", "outputs"), "history"),
     **dict.fromkeys(("cancel", "approve", "gc"), "control"),
     **dict.fromkeys(("split", "serve"), "serve"),
+    "ui": "ui",
+    "schedule": "schedule",
     "install": "install",
     "operator": "operator",
     "cluster": "cluster",

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from trimtab.cli import operator, options
+from trimtab.cli import options
+from trimtab.cli.operator import running
 
 
 @click.command()
@@ -13,12 +14,12 @@ from trimtab.cli import operator, options
     "--runner-image", required=True, metavar="IMAGE", help="trimtab's image, from which pods take the runner."
 )
 @click.option("--roiergasias", is_flag=True, help="Also run Roiergasias manifests.")
-@operator.running_options
+@running.running_options
 def serve(runner_image: str, roiergasias: bool, **settings: Any) -> None:
     """Run the workflow operator, in a pod or on a laptop."""
     from trimtab.workflow.cluster.operator import build
 
-    operator.run_until_stopped(build(runner_image, roiergasias), **settings)
+    running.run_until_stopped(build(runner_image, roiergasias), **settings)
 
 
 @click.command()

@@ -16,7 +16,8 @@ class _Interest(NamedTuple):
 
 
 class Cache:
-    def __init__(self, operator: Operator, namespace: str = "") -> None:
+    def __init__(self, operator: Operator, namespace: str = "", operator_class: str = "") -> None:
+        self.operator_class = operator_class
         self.namespace = namespace  # "" for all of them.
         self.stores: dict[str, Store] = {}
         self.selectors: dict[str, str] = {}

@@ -31,6 +31,7 @@ class Settings:
     kubeconfig: str | os.PathLike[str] | None = None
     context: str | None = None
     namespace: str = ""  # "" for all of them.
+    operator_class: str = ""  # "" for the objects that have none.
     workers: int = 32  # For each reconciler.
     leader_elect: bool = False
     lease_timing: Timing = field(default_factory=Timing)
@@ -45,7 +46,7 @@ class Runtime:
         self._operator = operator
         self._settings = settings
         self._client = self._connect()
-        self._cache = Cache(operator, settings.namespace)
+        self._cache = Cache(operator, settings.namespace, settings.operator_class)
         self._permissions = Permissions(self._client, self._retry_failed)
         self._election = self._new_election() if settings.leader_elect else None
         writer = self._client._guarded(self._check_write)
@@ -102,8 +103,10 @@ class Runtime:
     def _new_election(self) -> Election:
         client, namespace = self._connect(), self._settings.namespace
         client._on_forbidden = self._permissions.suspect
-        # Copies that serve different namespaces are not each other's replicas.
+        # Copies that serve different namespaces or classes are not each other's replicas.
         name = f"{self._operator.name}.{namespace}" if namespace else self._operator.name
+        if self._settings.operator_class:
+            name += f".class.{self._settings.operator_class}"
         return Election(client, name, client.namespace, self._settings.lease_timing)
 
     async def _serve(self, stack: AsyncExitStack, address: tuple[str, int]) -> None:

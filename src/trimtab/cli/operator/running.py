@@ -1,26 +1,16 @@
-"""`trimtab operator`: run an operator, or print its CRDs."""
+"""The flags of every command that runs an operator, and the process that they describe."""
 
 import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
-
-from trimtab.errors import UserError
 
 if TYPE_CHECKING:
     from trimtab.operator.declaration import Operator
 
 POD_ADDRESS = ("", 8080)
-
-
-@click.group()
-def operator() -> None:
-    """Run Kubernetes operators, and print their CRDs.
-
-    APP is a Python file or a module, with `:name` if it holds several operators.
-    """
 
 
 def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[str, int] | None:
@@ -32,10 +22,16 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[
     return host.strip("[]") if colon else "127.0.0.1", int(port)
 
 
-def _namespace(_: click.Context, __: click.Parameter, value: str | None) -> str:
+def check_namespace(_: click.Context, __: click.Parameter, value: str | None) -> str:
     # An empty one, as from an unset variable, must not come to mean every namespace.
     if value is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
         raise click.BadParameter(f'"{value}" is not the name of a namespace.')
+    return value or ""
+
+
+def check_class(_: click.Context, __: click.Parameter, value: str | None) -> str:
+    if value is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
+        raise click.BadParameter(f'"{value}" must be up to 63 lower-case letters, digits and hyphens.')
     return value or ""
 
 
@@ -45,7 +41,18 @@ _RUNNING_OPTIONS = (
     ),
     click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
     click.option(
-        "-n", "--namespace", metavar="NAME", callback=_namespace, help="Serve one namespace. Default: all."
+        "-n",
+        "--namespace",
+        metavar="NAME",
+        callback=check_namespace,
+        help="Serve one namespace. Default: all.",
+    ),
+    click.option(
+        "--class",
+        "operator_class",
+        metavar="NAME",
+        callback=check_class,
+        help="Serve the objects labelled trimtab.dev/class=NAME. Default: those with no class.",
     ),
     click.option(
         "--workers",
@@ -78,21 +85,12 @@ def running_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@operator.command()
-@click.argument("app")
-@running_options
-def run(app: str, **settings: Any) -> None:
-    """Install APP's CRDs where permitted, and reconcile until stopped."""
-    from trimtab.operator.loading import load_operator
-
-    run_until_stopped(load_operator(app), **settings)
-
-
 def run_until_stopped(
     loaded: "Operator",
     kubeconfig: str | None,
     context: str | None,
     namespace: str,
+    operator_class: str,
     workers: int,
     leader_elect: bool | None,
     listen: tuple[str, int] | None,
@@ -109,24 +107,9 @@ def run_until_stopped(
         kubeconfig=kubeconfig,
         context=context,
         namespace=namespace,
+        operator_class=operator_class,
         workers=workers,
         leader_elect=in_pod() if leader_elect is None else leader_elect,
         listen=listen or (POD_ADDRESS if in_pod() else None),
     )
     sys.exit(run_process(loaded, settings))
-
-
-@operator.command()
-@click.argument("app")
-@click.option("--crds", is_flag=True, help="Print the CustomResourceDefinitions. Required.")
-def manifests(app: str, crds: bool) -> None:
-    """Print APP's CRDs as YAML.
-
-    It prints no RBAC and no Deployment: write those by hand.
-    """
-    from trimtab.operator.loading import load_operator
-    from trimtab.operator.printing import to_yaml
-
-    if not crds:
-        raise UserError("Only CRDs can be printed. Add --crds.")
-    click.echo(to_yaml(resource.__crd__ for resource in load_operator(app)._resources.values()), nl=False)

@@ -1,0 +1,13 @@
+"""`trimtab operator`: the toolkit's commands."""
+
+import click
+
+from trimtab.cli.operator import developing, shipping
+
+
+@click.group(commands=[*developing.COMMANDS, *shipping.COMMANDS])
+def operator() -> None:
+    """Write, run, preview and ship Kubernetes operators.
+
+    APP is a Python file or a module, with `:name` if it holds several operators.
+    """
