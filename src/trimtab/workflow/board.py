@@ -1,11 +1,16 @@
 """A run's latest record of each task instance, as built from the planner's changes."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from trimtab.errors import UserError
 from trimtab.workflow.records import Record
+from trimtab.workflow.spec.matrix import text_of
 from trimtab.workflow.spec.problems import quote, suggest
+
+# A run's description holds these, and must stay small enough to list thousands.
+_BRIEF_RESULTS, _BRIEF_LENGTH = 50, 100
 
 
 class Board:
@@ -24,6 +29,17 @@ class Board:
 
     def records(self) -> Iterator[Record]:
         return (record for instances in self.tasks.values() for record in instances.values())
+
+    def results(self) -> Iterator[tuple[str, str]]:
+        """`task.result` and its text, for the tasks that have no matrix."""
+        for task, instances in self.tasks.items():
+            if record := instances.get(task):
+                yield from ((f"{task}.{name}", text_of(value)) for name, value in record.results.items())
+
+    def brief_results(self) -> dict[str, str]:
+        """Those that fit a column in a list of runs."""
+        short = (pair for pair in self.results() if max(map(len, pair)) <= _BRIEF_LENGTH)
+        return dict(itertools.islice(short, _BRIEF_RESULTS))
 
     def named(self, name: str | None) -> list[Record]:
         """The instances of a task, or one instance, or all."""

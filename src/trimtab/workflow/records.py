@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from trimtab.workflow.spec.model import Task
+
 State = Literal["pending", "waiting", "running", "succeeded", "cached", "failed", "skipped", "cancelled"]
 RunState = Literal["running", "succeeded", "failed", "cancelled"]
 DONE = ("succeeded", "cached")
@@ -48,3 +50,16 @@ class Record(Outcome, kw_only=True, omit_defaults=True):
     matrix: dict[str, str] = {}
     attempts: int = 0
     started: float | None = None
+
+
+class Shape(Struct, frozen=True, omit_defaults=True):
+    """A task's place in its run. The workflow file may have changed since."""
+
+    needs: tuple[str, ...] = ()
+    mentions: tuple[str, ...] = ()
+    final: bool = False
+    allow_failure: bool = False
+
+    @classmethod
+    def of(cls, task: Task) -> "Shape":
+        return cls(task.needs, task.mentions, task.final, task.allow_failure)

@@ -14,7 +14,8 @@ from trimtab.errors import UserError
 from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.records import DONE, UNFINISHED, Record, RunState
+from trimtab.workflow.records import DONE, UNFINISHED, Record, RunState, Shape
+from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.problems import quote, suggest
 from trimtab.workflow.store.disk import write_whole
 from trimtab.workflow.store.ledger import LineFile
@@ -38,6 +39,15 @@ class Summary(msgspec.Struct, kw_only=True):
     isolate: bool = False
     store: str | None = None
     counts: dict[str, int] = {}
+    # The brief ones, by `task.result`. None until the run has ended.
+    results: dict[str, str] | None = None
+
+
+class Moment(msgspec.Struct, omit_defaults=True):
+    """When the journal's next lines were written. At a start or a resume it also says where."""
+
+    at: float
+    node: str | None = None
 
 
 class RunFolder:
@@ -55,6 +65,14 @@ class RunFolder:
             summary.state = "failed" if summary.state == "running" else summary.state
         return summary
 
+    def full_summary(self) -> Summary:
+        """With counts and results, also for a run that has not come to write them down."""
+        summary = self.summary()
+        if summary.results is None:
+            board = self.board()
+            summary.counts, summary.results = dict(+board.counts), board.brief_results()
+        return summary
+
     def _read_summary(self) -> Summary:
         try:
             return msgspec.json.decode((self.path / "run.json").read_bytes(), type=Summary)
@@ -65,6 +83,15 @@ class RunFolder:
 
     def save(self, summary: Summary) -> None:
         write_whole(f"{self.path}/run.json", [msgspec.json.encode(summary)])
+
+    def save_graph(self, tasks: Iterable[Task]) -> None:
+        write_whole(f"{self.path}/graph.json", [_encoder.encode({t.name: Shape.of(t) for t in tasks})])
+
+    def graph(self) -> dict[str, Shape]:
+        try:
+            return msgspec.json.decode((self.path / "graph.json").read_bytes(), type=dict[str, Shape])
+        except (OSError, msgspec.DecodeError):
+            return {}
 
     def is_live(self) -> bool:
         try:
@@ -80,26 +107,29 @@ class RunFolder:
         self.take_requests()
         with (self.path / "lock").open("a") as file, contextlib.closing(self._journal):
             fcntl.flock(file, fcntl.LOCK_EX)
-            self._journal.append(_RESTART)
+            self._journal.append(_now(os.uname().nodename) + _RESTART)
             yield
 
     def record(self, records: Iterable[Record]) -> None:
-        self._journal.append(_encoder.encode_lines(records))
+        self._journal.append(_now() + _encoder.encode_lines(records))
 
     def _events(self) -> Iterator[Record | None]:
-        """None marks a start or a resume."""
-        for line in self._journal.lines():
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                yield None if line == _RESTART else _decoder.decode(line)
+        return (event for event in _decode(self._journal.lines()) if not isinstance(event, Moment))
+
+    def events_since(self, offset: int) -> tuple[Iterator[Record | Moment | None], int]:
+        """What the journal has gained, and the offset to ask from next time."""
+        with contextlib.suppress(FileNotFoundError), self._journal.path.open("rb") as file:
+            file.seek(offset)
+            whole = (data := file.read())[: data.rfind(b"\n") + 1]
+            return _decode(whole.splitlines(keepends=True)), offset + len(whole)
+        return iter(()), offset
 
     def board(self) -> Board:
         live, board = self.is_live(), Board()
         for record in self._events():
             board = board if record else Board()
             board.update([record] if record else [])
-        for record in [] if live else [record for record in board.records() if record.state in UNFINISHED]:
-            state = "failed" if record.state == "running" else "cancelled"
-            board.update([msgspec.structs.replace(record, state=state, reason=CRASHED)])
+        board.update([] if live else abandoned(board))
         return board
 
     def earlier(self) -> dict[str, Record]:
@@ -134,6 +164,28 @@ class RunFolder:
 
 
 _encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Record)
+_moments = msgspec.json.Decoder(Moment)
+
+
+def _now(node: str | None = None) -> bytes:
+    return _encoder.encode(Moment(round(time.time(), 3), node)) + b"\n"
+
+
+def _decode(lines: Iterable[bytes]) -> Iterator[Record | Moment | None]:
+    """None marks a start or a resume."""
+    for line in lines:
+        decoder = _moments if line.startswith(b'{"at"') else _decoder
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            yield None if line == _RESTART else decoder.decode(line)
+
+
+def abandoned(board: Board) -> list[Record]:
+    """How the unfinished instances of a run that crashed have ended."""
+    return [
+        msgspec.structs.replace(r, state="failed" if r.state == "running" else "cancelled", reason=CRASHED)
+        for r in board.records()
+        if r.state in UNFINISHED
+    ]
 
 
 def new_run(state: StateFolder, workflow: str) -> RunFolder:
@@ -146,12 +198,13 @@ def names(state: StateFolder) -> list[str]:
     return os.listdir(state.runs) if state.runs.is_dir() else []
 
 
-def summaries(state: StateFolder) -> list[Summary]:
+def summaries(state: StateFolder, *, full: bool = False) -> list[Summary]:
     """Newest first. A run that crashed before it could be described is left out."""
     found = []
     for name in names(state):
         with contextlib.suppress(UserError):
-            found.append(RunFolder(state.runs / name).summary())
+            folder = RunFolder(state.runs / name)
+            found.append(folder.full_summary() if full else folder.summary())
     return sorted(found, key=lambda summary: summary.started, reverse=True)
 
 
