@@ -1,16 +1,31 @@
 """The least access that an operator's declarations need."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from trimtab.kube.kinds import split_kind
+from trimtab.kube.kinds import guess_plural, split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.declaration import Operator, Reconciler
-from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.offline import _CLUSTER_SCOPED
 
 Grants = dict[tuple[str, str], set[str]]  # Group and resource, to verbs.
 
 _READ = ("get", "list", "watch")
+_IRREGULAR = {
+    ("metrics.k8s.io", "NodeMetrics"): "nodes",
+    ("metrics.k8s.io", "PodMetrics"): "pods",
+    ("security.openshift.io", "SecurityContextConstraints"): "securitycontextconstraints",
+}
+# What is only asked, never watched, and the kinds of add-ons that many operators use.
+_ALSO_CLUSTER_SCOPED = {
+    "": "ComponentStatus",
+    "authentication.k8s.io": "*",
+    "authorization.k8s.io": "SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview",
+    "cert-manager.io": "ClusterIssuer",
+    "gateway.networking.k8s.io": "GatewayClass",
+    "metrics.k8s.io": "NodeMetrics",
+    "snapshot.storage.k8s.io": "VolumeSnapshotClass VolumeSnapshotContent",
+}
 
 
 def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
@@ -42,13 +57,51 @@ def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
     return dict(granted)
 
 
-def role_rules(operator: Operator) -> list[Object]:
-    """The rules of a Role or ClusterRole for its reconcilers. Leader election needs its Lease besides."""
+def role_rules(operator: Operator, *, namespaced: bool | None = None) -> list[Object]:
+    """The rules for its reconcilers: all of them, or those for the resources of one scope."""
     merged: Grants = defaultdict(set)
     for reconciler in operator._reconcilers.values():
-        for target, verbs in grants(reconciler, lambda kind: offline_endpoint(operator, kind).plural).items():
+        for target, verbs in grants(reconciler, lambda kind: _plural(operator, kind)).items():
             merged[target] |= verbs
     return [
-        {"apiGroups": [group], "resources": [resource], "verbs": sorted(verbs)}
+        rule(group, resource, sorted(verbs))
         for (group, resource), verbs in sorted(merged.items())
+        if verbs and namespaced in (None, is_namespaced(operator, group, resource))
     ]
+
+
+def rule(group: str, resource: str, verbs: Sequence[str], names: Sequence[str] = ()) -> Object:
+    only = {"resourceNames": list(names)} if names else {}
+    return {"apiGroups": [group], "resources": [resource], **only, "verbs": list(verbs)}
+
+
+def is_namespaced(operator: Operator, group: str, resource: str) -> bool:
+    plural = resource.partition("/")[0]
+    for definition in (each.__definition__ for each in operator._resources.values()):
+        if (definition.group, definition.plural) == (group, plural):
+            return definition.scope == "Namespaced"
+    kinds = f"{_CLUSTER_SCOPED.get(group, '')} {_ALSO_CLUSTER_SCOPED.get(group, '')}".split()
+    return "*" not in kinds and plural not in (_usual_plural(group, kind) for kind in kinds)
+
+
+def guessed_plurals(operator: Operator) -> dict[str, str]:
+    """Other people's kinds, whose CRDs are free to break the convention."""
+    own = {each.__definition__.group for each in operator._resources.values()}
+    named = {k for r in operator._reconcilers.values() for k in (r.kind, *r.owns, *r.reads, *r.edits)}
+    return {
+        kind: _plural(operator, kind)
+        for kind in sorted(named)
+        if "." in (group := split_kind(kind)[0]) and not group.endswith(".k8s.io") and group not in own
+    }
+
+
+def _plural(operator: Operator, kind: str) -> str:
+    group, _, bare = split_kind(kind)
+    for definition in (each.__definition__ for each in operator._resources.values()):
+        if (definition.group, definition.kind) == (group, bare):  # In any version.
+            return definition.plural
+    return _usual_plural(group, bare)
+
+
+def _usual_plural(group: str, bare: str) -> str:
+    return _IRREGULAR.get((group, bare)) or guess_plural(bare)

@@ -1,0 +1,96 @@
+"""The objects that put an operator on a cluster. The Helm chart and the OLM bundle are made from these."""
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object
+from trimtab.operator.declaration import Operator
+from trimtab.operator.packaging.access import RBAC, Role, roles
+from trimtab.operator.packaging.install import Install
+
+
+def manifests(install: Install) -> list[Object]:
+    """In the order to apply them. All but the CRDs carry the install's labels."""
+    return [
+        *crds(install.operator),
+        *([] if install.namespace else [_own_namespace(install)]),
+        *account(install),
+        deployment(install),
+    ]
+
+
+def crds(operator: Operator) -> list[Object]:
+    return [resource.__crd__ for resource in operator._resources.values()]
+
+
+def account(install: Install) -> list[Object]:
+    granted = [each for role in roles(install) for each in grant(install, role)]
+    return [_object(install, "v1/ServiceAccount", install.name, install.home), *granted]
+
+
+def grant(install: Install, role: Role) -> list[Object]:
+    kind = "Role" if role.namespace else "ClusterRole"
+    binding = {
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": role.name},
+        "subjects": [{"kind": "ServiceAccount", "name": install.name, "namespace": install.home}],
+    }
+    return [
+        _object(install, f"{RBAC}/v1/{kind}", role.name, role.namespace, rules=role.rules),
+        _object(install, f"{RBAC}/v1/{kind}Binding", role.name, role.namespace, **binding),
+    ]
+
+
+def deployment(install: Install) -> Object:
+    if not install.operator._reconcilers:
+        raise UserError(f'The operator "{install.operator.name}" has no reconciler.')
+    pod = {
+        "serviceAccountName": install.name,
+        "enableServiceLinks": False,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        # No runAsUser: OpenShift assigns one, and elsewhere the image's USER holds.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [_container(install)],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+    spec = {
+        "replicas": 1,
+        "selector": {"matchLabels": install.labels},
+        "template": {"metadata": {"labels": install.labels}, "spec": pod},
+    }
+    return _object(install, "apps/v1/Deployment", install.name, install.home, spec=spec)
+
+
+def _container(install: Install) -> Object:
+    def probe(path: str, period: int, failures: int) -> Object:
+        timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
+        return {"httpGet": {"path": path, "port": "http"}, **timing}
+
+    flags = {"--namespace": install.namespace, "--class": install.operator_class}
+    arguments = [*install.arguments, *(word for flag in flags.items() if flag[1] for word in flag)]
+    return {
+        "name": "operator",
+        "image": install.image,
+        **({"args": arguments} if arguments else {}),
+        "ports": [{"name": "http", "containerPort": 8080}],
+        "startupProbe": probe("/healthz", 2, 90),
+        "livenessProbe": probe("/healthz", 20, 3),
+        "readinessProbe": probe("/readyz", 5, 3),
+        # No CPU limit: throttling would only delay every reconcile.
+        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+
+
+def _own_namespace(install: Install) -> Object:
+    namespace = _object(install, "v1/Namespace", install.home, "")
+    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
+    return namespace
+
+
+def _object(install: Install, kind: str, name: str, namespace: str, **fields: object) -> Object:
+    version, _, bare = kind.rpartition("/")
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": install.labels}
+    return {"apiVersion": version, "kind": bare, "metadata": metadata, **fields}
