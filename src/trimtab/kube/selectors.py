@@ -40,3 +40,13 @@ class Selector:
             if (key in labels if values is None else labels.get(key) in values) != wanted:
                 return False
         return True
+
+    def structured(self) -> dict[str, object]:
+        """As a LabelSelector in a manifest."""
+        expressions = [
+            {"key": key, "operator": "Exists" if wanted else "DoesNotExist"}
+            if values is None
+            else {"key": key, "operator": "In" if wanted else "NotIn", "values": sorted(values)}
+            for key, values, wanted in self._terms
+        ]
+        return {"matchExpressions": expressions} if expressions else {}

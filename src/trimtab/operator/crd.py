@@ -84,15 +84,19 @@ def build_crd(definition: Definition, spec: type[BaseModel], status: type[BaseMo
     if definition.short_names:
         names["shortNames"] = list(definition.short_names)
     body = {"group": definition.group, "scope": definition.scope, "names": names, "versions": [version]}
+    return crd_of(body, definition.revision)
+
+
+def crd_of(body: Object, revision: int) -> Object:
     encoded = msgspec.json.encode(body)
     annotations = {
-        REVISION: str(definition.revision),
+        REVISION: str(revision),
         DIGEST: f"v1:{hashlib.sha256(encoded).hexdigest()[:24]}",
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{definition.plural}.{definition.group}", "annotations": annotations},
+        "metadata": {"name": f"{body['names']['plural']}.{body['group']}", "annotations": annotations},
         "spec": msgspec.json.decode(encoded),  # A copy that shares no part with another CRD.
     }
 

@@ -4,13 +4,15 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from trimtab.errors import UserError
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.selectors import Selector
 from trimtab.operator.resource import AnyResource, KindName, kind_name
+from trimtab.operator.serving.declared import Api, Hook, Operation, Permissions, Stage, Verb
 
+AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 F = TypeVar("F", bound=Callable[[Any, Any], Any])
 
 EVERYTHING = Selector.parse("")
@@ -49,7 +51,7 @@ class Reconciler:
 
 
 class Operator:
-    """A set of reconcilers. The name marks what they write, so it must never change."""
+    """A set of reconcilers, webhooks and APIs. The name marks what they write, so it must never change."""
 
     def __init__(self, name: str) -> None:
         if not re.fullmatch("[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
@@ -59,6 +61,9 @@ class Operator:
         self.name = name
         self._reconcilers: dict[str, Reconciler] = {}
         self._resources: dict[str, type[AnyResource]] = {}
+        self._hooks: list[Hook] = []
+        self._converters: dict[tuple[str, str], Callable[[Any], Any]] = {}  # By source and target.
+        self._apis: dict[str, Api] = {}
 
     def reconciler(
         self,
@@ -74,9 +79,7 @@ class Operator:
         """Decorates `reconcile(parent, context) -> Desired`, and declares all that it may touch."""
         name = self._register(kind)
         lists = {"owns": owns, "reads": reads, "edits": edits, **(permissions or {})}
-        for what, value in lists.items():
-            if not isinstance(value, (list, tuple)):
-                raise UserError(f"The reconciler of {name}: {what} must be a list, as in [{value!r}].")
+        _check_lists(f"The reconciler of {name}", lists)
         pairs = [entry if isinstance(entry, tuple) else (entry, "") for entry in reads]
 
         def decorate(function: F) -> F:
@@ -114,6 +117,108 @@ class Operator:
 
         return decorate
 
+    def defaulter(
+        self,
+        kind: KindName,
+        *,
+        operations: Sequence[Operation] = ("create", "update"),
+        labels: str = "",
+        permissions: Permissions | None = None,
+        fail_open: bool = False,
+    ) -> Callable[[F], F]:
+        """Decorates `default(obj, request)`, which returns the object as it should be stored."""
+        return self._hook("default", kind, operations, labels, permissions or {}, fail_open)
+
+    def validator(
+        self,
+        kind: KindName,
+        *,
+        operations: Sequence[Operation] = ("create", "update"),
+        labels: str = "",
+        permissions: Permissions | None = None,
+        fail_open: bool = False,
+    ) -> Callable[[F], F]:
+        """Decorates `validate(obj, request)`, which refuses a write by raising PermanentError."""
+        return self._hook("validate", kind, operations, labels, permissions or {}, fail_open)
+
+    def converter(
+        self, source: type[AnyResource], target: type[AnyResource]
+    ) -> Callable[[AnyFunction], AnyFunction]:
+        """Decorates `convert(obj)`, which returns one version of a kind as another."""
+        pair = kind_name(source), kind_name(target)
+        role = f"The converter from {pair[0]} to {pair[1]}"
+        one, other = map(split_kind, pair)
+        if isinstance(source, str) or isinstance(target, str) or one == other or one[::2] != other[::2]:
+            raise UserError(
+                f"{role} needs two Resource classes of one group and kind, in different versions. "
+                f'A class of another name can say kind="{other[2]}".'
+            )
+
+        def decorate(function: AnyFunction) -> AnyFunction:
+            _check_signature(function, role, ["obj"])
+            if pair in self._converters:
+                raise UserError(f"{role} is declared twice.")
+            self._converters[self._register(source), self._register(target)] = function
+            return function
+
+        return decorate
+
+    def api(
+        self, kind: type[AnyResource], verb: Verb, *, permissions: Permissions | None = None
+    ) -> Callable[[AnyFunction], AnyFunction]:
+        """Decorates one verb of a kind that is served by functions, and has no CRD.
+
+        They are `list(request)`, `get(name, request)`, and `create`, `update` or `delete(obj, request)`.
+        """
+        name = kind_name(kind)
+        role = f'The "{verb}" of {name}'
+        if isinstance(kind, str):
+            raise UserError(f"{role} needs a Resource class, not a name.")
+        if verb not in get_args(Verb):
+            raise UserError(f"{role}: the verb must be one of {', '.join(get_args(Verb))}.")
+        _check_lists(role, permissions or {})
+
+        def decorate(function: AnyFunction) -> AnyFunction:
+            first = {"list": [], "get": ["name"]}.get(verb, ["obj"])
+            _check_signature(function, role, [*first, "request"])
+            api = self._apis.setdefault(name, Api(kind))
+            if verb in api.functions:
+                raise UserError(f"{role} is declared twice.")
+            api.functions[verb], api.permissions[verb] = function, permissions or {}
+            return function
+
+        return decorate
+
+    def _hook(
+        self,
+        stage: Stage,
+        kind: KindName,
+        operations: Sequence[Operation],
+        labels: str,
+        permissions: Permissions,
+        fail_open: bool,
+    ) -> Callable[[F], F]:
+        name = self._register(kind)
+        role = f"The {'defaulter' if stage == 'default' else 'validator'} of {name}"
+        _check_lists(role, {"operations": operations, **permissions})
+        possible = ["create", "update"] if stage == "default" else get_args(Operation)
+        if not operations or not set(operations) <= set(possible):
+            raise UserError(f"{role}: operations must be some of {', '.join(possible)}.")
+        resource, selector = None if isinstance(kind, str) else kind, Selector.parse(labels)
+
+        def decorate(function: F) -> F:
+            _check_signature(function, role, ["obj", "request"])
+            if any(
+                h.stage == stage and split_kind(h.kind)[::2] == split_kind(name)[::2] for h in self._hooks
+            ):
+                raise UserError(f"{role} is declared twice. One function sees every version of a kind.")
+            self._hooks.append(
+                Hook(stage, name, resource, function, operations, selector, permissions, fail_open)
+            )
+            return function
+
+        return decorate
+
     def _register(self, kind: KindName) -> str:
         name = kind_name(kind)
         if not isinstance(kind, str):
@@ -121,11 +226,19 @@ class Operator:
         return name
 
 
-def _check_signature(function: Callable[..., Any], role: str) -> None:
+def _check_lists(role: str, lists: Mapping[str, object]) -> None:
+    for what, value in lists.items():
+        if not isinstance(value, (list, tuple)):
+            raise UserError(f"{role}: {what} must be a list, as in [{value!r}].")
+
+
+def _check_signature(
+    function: Callable[..., Any], role: str, arguments: Sequence[str] = ("parent", "context")
+) -> None:
     try:
         # A decorator may supply arguments of its own, so it is the wrapper that must fit.
-        inspect.signature(function, follow_wrapped=False).bind("parent", "context")
+        inspect.signature(function, follow_wrapped=False).bind(*arguments)
     except TypeError as error:
-        raise UserError(f"{role} must be a function of two arguments, (parent, context): {error}.") from None
+        raise UserError(f"{role} must be a function of ({', '.join(arguments)}): {error}.") from None
     except ValueError:  # Some compiled functions have no signature.
         pass

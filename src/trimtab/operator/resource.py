@@ -40,6 +40,7 @@ class Resource(SpellChecked, Generic[SpecT, StatusT]):
         *,
         group: str = "",
         version: str = "",
+        kind: str = "",
         plural: str = "",
         scope: Literal["Namespaced", "Cluster"] = "Namespaced",
         short_names: Sequence[str] = (),
@@ -49,11 +50,11 @@ class Resource(SpellChecked, Generic[SpecT, StatusT]):
     ) -> None:
         super().__init_subclass__()
         cls.__definition__ = Definition(
-            kind=cls.__name__,
+            kind=kind or cls.__name__,
             description=inspect.cleandoc(cls.__doc__ or ""),
             group=group,
             version=version,
-            plural=plural or guess_plural(cls.__name__),
+            plural=plural or guess_plural(kind or cls.__name__),
             scope=scope,
             short_names=short_names,
             columns=columns or {},

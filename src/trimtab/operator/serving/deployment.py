@@ -1,0 +1,146 @@
+"""What a pod that serves webhooks, conversion or an API needs around it.
+
+The manifests make every registration, so uninstalling removes them all. The operator may only fill in
+those that they name: a webhook configuration is empty, and blocks nothing, until a replica answers.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from trimtab.kube.objects import Object
+from trimtab.operator.declaration import Operator
+from trimtab.operator.serving.declared import Permissions, Stage
+from trimtab.operator.versions import converted_crds
+
+PORT = 9443
+SERVICE_PORT = 443
+CONVERSION_PATH = "/convert"
+FRONT_PROXY_SETTINGS = "extension-apiserver-authentication"
+CONFIGURATIONS: dict[Stage, str] = {
+    "default": "MutatingWebhookConfiguration",
+    "validate": "ValidatingWebhookConfiguration",
+}
+
+
+@dataclass(frozen=True)
+class Service:
+    """The Service in front of one copy's pods. Its other names follow from it, so no two copies share one."""
+
+    name: str
+    namespace: str
+
+    @property
+    def secret(self) -> str:
+        return f"{self.name}-tls"
+
+    @property
+    def configuration(self) -> str:
+        return f"{self.name}.{self.namespace}.trimtab.dev"
+
+    def reference(self, port: int = SERVICE_PORT) -> Object:
+        return {"name": self.name, "namespace": self.namespace, "port": port}
+
+
+def serves_https(operator: Operator) -> bool:
+    return bool(operator._hooks or operator._converters or operator._apis)
+
+
+def stages(operator: Operator) -> list[Stage]:
+    return [stage for stage in CONFIGURATIONS if any(hook.stage == stage for hook in operator._hooks)]
+
+
+def api_versions(operator: Operator) -> list[str]:
+    """Each aggregated `group/version`."""
+    return sorted({kind.rpartition("/")[0] for kind in operator._apis})
+
+
+def api_service(api_version: str, service: Object) -> Object:
+    group, _, version = api_version.partition("/")
+    # The priorities are those of a CRD.
+    spec = {"group": group, "version": version, "groupPriorityMinimum": 1000, "versionPriority": 100}
+    return {
+        "apiVersion": "apiregistration.k8s.io/v1",
+        "kind": "APIService",
+        "metadata": {"name": f"{version}.{group}"},
+        "spec": {**spec, "service": service},
+    }
+
+
+def empty_configuration(stage: Stage, name: str) -> Object:
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": CONFIGURATIONS[stage],
+        "metadata": {"name": name},
+    }
+
+
+def objects(operator: Operator, service: Service, pod_labels: Object) -> list[Object]:
+    """To install beside a Deployment whose pods are run with `--service NAME`."""
+    if not serves_https(operator):
+        return []
+    port = {"name": "https", "port": SERVICE_PORT, "targetPort": PORT}
+    return [
+        {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": service.name, "namespace": service.namespace},
+            "spec": {"selector": pod_labels, "ports": [port]},
+        },
+        {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": service.secret, "namespace": service.namespace},
+        },
+        *(empty_configuration(stage, service.configuration) for stage in stages(operator)),
+        *(api_service(version, service.reference()) for version in api_versions(operator)),
+    ]
+
+
+def home_rules(operator: Operator, service: Service) -> list[Object]:
+    """For a Role in the pods' own namespace."""
+    return [_rule("", "secrets", ["get", "patch"], [service.secret])] if serves_https(operator) else []
+
+
+def served_rules(operator: Operator) -> list[Object]:
+    """For wherever the reconcilers' rules go: a ClusterRole, or under `--namespace` a Role."""
+    migrating = [{crd["metadata"]["name"]: ["list", "patch"]} for crd in converted_crds(operator)]
+    return _declared([*(hook.permissions for hook in operator._hooks), *migrating])
+
+
+def cluster_rules(operator: Operator, service: Service | None) -> list[Object]:
+    """For a ClusterRole. With no Service, somebody else registers the operator, as under `--tls-dir`."""
+    rules = _declared(granted for api in operator._apis.values() for granted in api.permissions.values())
+    crds = [crd["metadata"]["name"] for crd in converted_crds(operator)]
+    if crds:
+        verbs = ["get", "patch"] if service else ["get"]
+        rules.append(_rule("apiextensions.k8s.io", "customresourcedefinitions", verbs, crds))
+        rules.append(_rule("apiextensions.k8s.io", "customresourcedefinitions/status", ["patch"], crds))
+    if operator._apis:
+        rules.append(_rule("", "configmaps", ["get"], [FRONT_PROXY_SETTINGS]))
+        rules.append(_rule("authorization.k8s.io", "subjectaccessreviews", ["create"]))
+    if service is None:
+        return rules
+    for stage in stages(operator):
+        plural = f"{CONFIGURATIONS[stage].lower()}s"
+        rules.append(_rule("admissionregistration.k8s.io", plural, ["get", "patch"], [service.configuration]))
+    if names := [api_service(version, {})["metadata"]["name"] for version in api_versions(operator)]:
+        rules.append(_rule("apiregistration.k8s.io", "apiservices", ["get", "patch"], names))
+    if crds or names:  # To see whether the copy that answers for the whole cluster is still there.
+        rules.append(_rule("discovery.k8s.io", "endpointslices", ["list"]))
+    return rules
+
+
+def _declared(declarations: Iterable[Permissions]) -> list[Object]:
+    merged: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for permissions in declarations:
+        for target, verbs in permissions.items():
+            resource, slash, subresource = target.partition("/")
+            plural, _, group = resource.partition(".")
+            merged[group, plural + slash + subresource].update(verbs)
+    return [_rule(group, resource, sorted(verbs)) for (group, resource), verbs in sorted(merged.items())]
+
+
+def _rule(group: str, resource: str, verbs: list[str], names: list[str] | None = None) -> Object:
+    rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs}
+    return {**rule, "resourceNames": names} if names else rule
