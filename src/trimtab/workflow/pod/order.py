@@ -47,6 +47,8 @@ class Order(Struct, kw_only=True, omit_defaults=True):
     # If `needs` is too large for this file: the files that, joined, hold it compressed.
     needs_files: list[str] = []
     store: str | None = None
+    # Tells this cluster's runs from another's in the store.
+    home: str = ""
     folder: Folder
     use_cache: bool = True
     # The room in the termination message.
