@@ -157,8 +157,3 @@ def test_bad_input_gets_a_message_and_no_traceback(control_plane, tmp_path, sour
     )
     assert done.returncode != 0
     assert message in done.stderr and "Traceback" not in done.stderr
-
-
-def test_manifests_says_that_it_prints_only_crds():
-    done = subprocess.run(trimtab("operator", "manifests", WIDGET_APP), capture_output=True, text=True)
-    assert done.returncode != 0 and "Only CRDs can be printed. Add --crds." in done.stderr

@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:2cfccbafb3de5d8ce963f81b
+    trimtab.dev/definition: v1:66a7a3fffc5e4e9dd69d5ba3
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -188,6 +188,11 @@ spec:
                   required:
                   - name
                   - state
+              results:
+                description: The first 50 short results of the tasks that have no matrix, by `task.result`.
+                type: object
+                additionalProperties:
+                  type: string
               recorded:
                 description: The length of the run's journal, which is kept in ConfigMaps.
                 type: integer
