@@ -154,14 +154,15 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["reaction", "many", "sweep"])
     parser.add_argument("--workflows", type=int, default=1000)
     parser.add_argument("--widths", type=int, nargs="+", default=[500, 5000])
+    parser.add_argument("--contenders", nargs="+", default=["bare", "trimtab"])
     asked = parser.parse_args()
-    for contender in ("bare", "trimtab") if "reaction" in asked.parts else ():
+    for contender in asked.contenders if "reaction" in asked.parts else ():
         gaps = measure(contender, chain(100), 1, 100, gaps=True).gaps
         print(
             f"{contender}: from a container's end to the next Job, {statistics.median(gaps) * 1000:.0f} ms",
             flush=True,
         )
-    for contender in ("bare", "trimtab") if "many" in asked.parts else ():
+    for contender in asked.contenders if "many" in asked.parts else ():
         cost = measure(contender, chain(3), asked.workflows, 3 * asked.workflows)
         print(
             f"{contender}: {asked.workflows} workflows, {cost.wall:.0f} s, "

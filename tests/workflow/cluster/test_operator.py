@@ -190,17 +190,25 @@ def test_no_node_that_fits_shows_its_cause(cluster, nodes):
     assert says(cluster, "selector").phase == "Pending"
 
 
-def test_a_full_quota_shows_its_cause(cluster, nodes):
-    quota = {
-        "apiVersion": "v1",
-        "kind": "ResourceQuota",
-        "metadata": {"name": "q"},
-        "spec": {"hard": {"pods": "0"}},
-    }
-    cluster.apply(quota)
+def limit(cluster, hard):
+    cluster.apply(
+        {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}
+    )
     cluster.wait("v1/ResourceQuota", "q", lambda found: found["status"]["used"])
+
+
+@pytest.mark.parametrize("counted", ["pods", "count/jobs.batch"])
+def test_a_full_quota_shows_its_cause(cluster, nodes, counted):
+    limit(cluster, {counted: "0"})
     submit(cluster, "tasks: {t: {run: x}}")
     assert says(cluster, "exceeded quota").phase == "Pending"
+
+
+def test_ended_jobs_give_way_under_a_quota_on_jobs(cluster, operator):
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    limit(cluster, {"count/jobs.batch": "2"})
+    submit(cluster, "tasks: {t: {run: x, matrix: {i: 3}}}")
+    assert reach(cluster, "Succeeded", timeout=120).progress == "3/3"
 
 
 def test_a_sidecar_that_never_exits_neither_holds_the_run_nor_stays(cluster, nodes):

@@ -1,14 +1,13 @@
 """The workflow operator. It reads no Secret and no store."""
 
 import asyncio
-import contextlib
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-from trimtab import ApiError, Context, Desired, Effect, Operator
+from trimtab import Context, Desired, Effect, Operator
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import names, reporting, roiergasias, verdict
+from trimtab.workflow.cluster.complaints import Complaints
 from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow, WorkflowStatus
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB, POD, Memory, Step, existing
 
@@ -17,8 +16,9 @@ NAME = "workflows"
 _IDLE_SECONDS = 600
 # Changes short of the end are gathered for this long, so that a status write does not hold up the next Job.
 _STATUS_DELAY = 1.0
-# A quota's refusal shows only in events. Most pods start sooner than this, and cost no request.
-_FIRST_INQUIRY, _NEXT_INQUIRY = 3.0, 10.0
+# Most pods start sooner than this, and cost no request.
+_FIRST_INQUIRY = 3.0
+_LONGEST_SILENCE = 60.0
 
 
 def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
@@ -26,6 +26,7 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
     if with_roiergasias:
         roiergasias.add_to(operator, runner_image)
     memories: OrderedDict[str, tuple[Memory, float]] = OrderedDict()
+    complaints = Complaints()
 
     @operator.reconciler(
         Workflow,
@@ -50,12 +51,12 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
             return _lost_journal(run, context)
         step = Step(run, memory, context)
         step.take()
-        if await _inquire(step, memory, context):
+        if step.silent and await _inquire(step, memory, complaints, context):
             # The cache has moved on meanwhile.
             step = Step(run, memory, context)
             step.take()
         if step.silent:
-            step.wake.append(max(memory.next_inquiry, _first_due(step)))
+            step.wake.append(memory.next_inquiry)
         status = reporting.status(memory.replay, step.verdicts, memory.journal.count, context.now)
         if status.phase in ENDED:
             del memories[run.uid]
@@ -105,24 +106,13 @@ def _after_the_end(run: Workflow, status: WorkflowStatus, context: Context) -> D
     return reporting.desired(status, kept, None, [delete])
 
 
-def _created(subject: dict[str, Any]) -> float:
-    return verdict.seconds(subject["metadata"]["creationTimestamp"])
-
-
-def _first_due(step: Step) -> float:
-    return min(map(_created, step.silent)) + _FIRST_INQUIRY
-
-
-async def _inquire(step: Step, memory: Memory, context: Context) -> bool:
-    """Asks the events why the oldest silent Job or pod does not start. Says whether it asked."""
+async def _inquire(step: Step, memory: Memory, complaints: Complaints, context: Context) -> bool:
+    """Asks why the silent Jobs and pods do not start, less often as they age. Says whether it asked."""
     now = context.now.timestamp()
-    if not step.silent or now < max(memory.next_inquiry, _first_due(step)):
+    oldest = min(verdict.seconds(subject["metadata"]["creationTimestamp"]) for subject in step.silent)
+    memory.next_inquiry = max(memory.next_inquiry, oldest + _FIRST_INQUIRY)
+    if now < memory.next_inquiry:
         return False
-    memory.next_inquiry, memory.complaints = now + _NEXT_INQUIRY, {}
-    subject = min(step.silent, key=_created)["metadata"]
-    with contextlib.suppress(ApiError):
-        fields = f"involvedObject.uid={subject['uid']},type=Warning"
-        if events := await context.client.list("v1/Event", subject["namespace"], fields=fields):
-            latest = max(events, key=lambda event: event.get("lastTimestamp") or "")
-            memory.complaints[subject["uid"]] = latest.get("message", "")
+    memory.next_inquiry = now + min(now - oldest, _LONGEST_SILENCE)
+    memory.complaints = await complaints.about(step.silent[0]["metadata"]["namespace"], context)
     return True

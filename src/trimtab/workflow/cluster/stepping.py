@@ -18,6 +18,7 @@ CONFIG_MAP, JOB, POD = "v1/ConfigMap", "batch/v1/Job", "v1/Pod"
 MOST_DISRUPTIONS = 10
 # The watches of Jobs and of pods run apart, so a Job may end before its pod has been seen.
 _WATCH_SKEW = 10.0
+_QUOTA_PAUSE = 2.0
 
 
 class Memory:
@@ -33,6 +34,8 @@ class Memory:
         # What the cluster's events last said about a Job or pod that does not start.
         self.complaints: dict[str, str] = {}
         self.refused: dict[str, str] = {}
+        # What a quota on the number of Jobs or ConfigMaps last said, and when to ask it again.
+        self.over_quota: tuple[str, float] | None = None
         self.next_inquiry = 0.0
         self.status_due: float | None = None
 
@@ -68,11 +71,15 @@ class Step:
         pods.sort(key=lambda pod: pod["metadata"]["creationTimestamp"])
         self._pods = {pod["metadata"]["labels"].get(names.PART): pod for pod in pods}
         self._jobs = {job["metadata"]["name"]: job for job in context.children(JOB)}
+        # If the cluster refused a child in the last pass: `Kind/name: why`.
+        self._refusal = next((c.message for c in run.conditions if c.reason == "ReconcileError"), "")
 
     def take(self) -> None:
         replay, memory = self._memory.replay, self._memory
         # Until the cancellation is stored, nothing new should start.
         cancelling = self._run.spec.cancel and not replay.cancelled and replay.planner.state == "running"
+        if "exceeded quota" in self._refusal:
+            memory.over_quota = (self._refusal.partition(": ")[2], self._now + _QUOTA_PAUSE)
         tasks = {launch.part.task.name: launch.part.task for launch in replay.launches.values()}
         memory.manifests.forget_needs(but=set(tasks))
         for task in tasks.values():
@@ -93,7 +100,8 @@ class Step:
                 self.entries.append(Entry(at=self._now, declined=name))
             elif name in self._run.spec.approved:
                 self.entries.append(Entry(at=self._now, approved=name))
-        for launch in replay.recent:
+        # Ended parts must not hold the quota that the next ones wait for.
+        for launch in () if memory.over_quota else replay.recent:
             pod = self._pods.get(launch.job)
             if launch.job in self._jobs and not (pod and verdict.is_busy(pod)):
                 self._keep(launch.job)
@@ -154,11 +162,11 @@ class Step:
     def _start(self, launch: Launch) -> Verdict:
         if launch.not_before > self._now:
             return Verdict(look_again=launch.not_before)
-        ready = next(
-            (condition.message for condition in self._run.conditions if condition.type == "Ready"), ""
-        )
-        refusal = ready.removeprefix(f"Job/{launch.job}: ")
-        if refusal != ready and ("is invalid" in refusal or "failed to create typed" in refusal):
+        # A pass with a refusal prunes nothing, so one that asks for nothing has to make the room.
+        if (quota := self._memory.over_quota) and quota[1] > self._now:
+            return Verdict(stalled=quota[0], look_again=quota[1])
+        refusal = self._refusal.removeprefix(f"Job/{launch.job}: ")
+        if refusal != self._refusal and ("is invalid" in refusal or "failed to create typed" in refusal):
             # Its other instances have the same template, and would be refused one slow retry at a time.
             self._memory.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
         if reason := self._memory.refused.get(launch.part.task.name):

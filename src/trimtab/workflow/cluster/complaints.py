@@ -1,0 +1,36 @@
+"""The cluster's warnings about Jobs and pods that do not start. A quota's refusal shows only there."""
+
+import contextlib
+import time
+
+from trimtab import ApiError, Context
+
+_SHORTEST_PAUSE = 2.0
+# To list events the server reads all of a namespace's, so a slow answer is asked for less often.
+_PAUSE_PER_SECOND_TAKEN = 30
+
+
+class Complaints:
+    """Shared by all runs: on a busy cluster every pod is slow, and an inquiry for each would slow it more."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[float, dict[str, str]]] = {}
+
+    async def about(self, namespace: str, context: Context) -> dict[str, str]:
+        """An object's uid to the last warning about it."""
+        began = time.monotonic()
+        good_until, found = self._latest.get(namespace, (0.0, {}))
+        if began < good_until:
+            return found
+        self._latest = {name: kept for name, kept in self._latest.items() if kept[0] > began}
+        self._latest[namespace] = (float("inf"), found)  # Others do not wait for the answer.
+        try:
+            with contextlib.suppress(ApiError):
+                events = await context.client.list("v1/Event", namespace, fields="type=Warning")
+                events.sort(key=lambda event: event.get("lastTimestamp") or "")
+                found = {e["involvedObject"].get("uid", ""): e.get("message", "") for e in events}
+        finally:
+            now = time.monotonic()
+            pause = max(_SHORTEST_PAUSE, (now - began) * _PAUSE_PER_SECOND_TAKEN)
+            self._latest[namespace] = (now + min(pause, 120), found)
+        return found

@@ -1,0 +1,46 @@
+"""What a user sees of a run on a cluster while it goes on."""
+
+import subprocess
+
+from support.project import eventually
+from support.terminal import Terminal
+
+from trimtab.workflow.cluster.resource import Workflow
+
+
+def test_ctrl_c_asks_whether_to_detach_or_cancel(project, cluster, remote):
+    project.workflow("tasks: {ship: {approve: true, run: 'true'}, hold: {run: sleep 300}}")
+
+    def interrupt(terminal, answer):
+        terminal.type(b"\x03")
+        terminal.expect("[D/c]")
+        terminal.wait_for_raw_mode()
+        terminal.type(answer)
+
+    terminal = Terminal(project, "run", *remote)
+    terminal.expect("Run ship? [y/n]")
+    terminal.type(b"y\n")
+    cluster.eventually(lambda: cluster.list(Workflow)[0].spec.approved == ["ship"])
+    interrupt(terminal, b"d")
+    (left,) = cluster.list(Workflow)
+    assert left.name in terminal.finish(130)
+
+    terminal = Terminal(project, "run", *remote)
+    terminal.expect("Run ship? [y/n]")
+    interrupt(terminal, b"c")
+    assert "hold cancelled" in terminal.finish(130)
+    phases = {run.name == left.name: run.status.phase for run in cluster.list(Workflow)}
+    assert phases == {True: "Running", False: "Cancelled"}
+
+
+def test_a_printed_manifest_runs_by_kubectl_and_its_log_can_be_followed(
+    project, cluster, control_plane, remote, tmp_path
+):
+    project.write("words", "on: 1e-5\n")
+    project.workflow("params: {v: 1.10}\ntasks: {t: {run: 'echo $v $(cat words)'}}")
+    manifest = project.trimtab("run", "--dry-run", "-p", "v=010", *remote).raw
+    assert cluster.list(Workflow) == []
+    kubectl = [control_plane.program("kubectl"), "--kubeconfig", cluster.kubeconfig, "--cache-dir="]
+    subprocess.run([*kubectl, "apply", "-f", "-"], input=manifest, check=True)
+    eventually(lambda: cluster.list(Workflow))
+    assert "010 on: 1e-5" in project.trimtab("logs", "-f", *remote).out
