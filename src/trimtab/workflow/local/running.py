@@ -85,12 +85,13 @@ def run(request: Request, observer: Observer) -> Finished:
             forced=request.forced,
         )
         stack.enter_context(folder.live())
+        folder.save_graph(request.tasks)
         folder.save(summary)
         observer.began(folder.name, executor.board)
         began = time.monotonic()
         executor.execute()
         summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
-        summary.counts = dict(+executor.board.counts)
+        summary.counts, summary.results = dict(+executor.board.counts), executor.board.brief_results()
         try:
             folder.save(summary)
         except OSError as error:

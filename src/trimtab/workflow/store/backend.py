@@ -39,6 +39,9 @@ class Backend(Protocol):
     def read(self, name: str) -> Iterator[bytes]:
         """Raises FileNotFoundError if there is no such item."""
 
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        """The range must not be empty, and must lie within the item."""
+
     def write(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         """Writes all of it or nothing."""
 

@@ -66,6 +66,10 @@ class Bucket:
             for chunk in self._store.get(name).stream(min_chunk_size=CHUNK):
                 yield bytes(chunk)
 
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        with self._errors(name):
+            return bytes(self._store.get_range(name, start=start, end=end))
+
     def write(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         if size <= PART:
             data = b"".join(chunks)

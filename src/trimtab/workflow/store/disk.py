@@ -30,6 +30,10 @@ class Disk:
     def read(self, name: str) -> Iterator[bytes]:
         return read_chunks(name)
 
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        with open(name, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), end - start, start)
+
     def write(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         write_whole(name, chunks)
 
