@@ -1,21 +1,26 @@
-"""Writes the chart's files that follow from the operator's code. `make chart` runs it."""
+"""Writes the workflow operator's chart, into charts/trimtab or the folder given. `make chart` runs it."""
 
+import sys
 from pathlib import Path
 
+from trimtab.operator.packaging.about import About, read_about
+from trimtab.operator.packaging.folder import HEADER, write_generated
+from trimtab.operator.packaging.helm import Chart
+from trimtab.operator.packaging.manifests import crds
 from trimtab.operator.printing import to_yaml
-from trimtab.workflow.cluster import installation
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.installation import describe
 
-CHART = Path(__file__).parent / "trimtab"
-HEADER = "# Written by `make chart`. Do not edit.\n"
+HERE = Path(__file__).parent
 
-operator = {
-    "name": build(installation.NAME).name,
-    "rules": installation.rules(),
-    "rulesWithRoiergasias": installation.rules(roiergasias=True),
-}
-(CHART / "operator.yaml").write_text(HEADER + to_yaml([operator]))
-(CHART / "crds/crds.yaml").write_text(HEADER + to_yaml(installation.crds()))
+chart = Chart(
+    About(read_about(HERE.parent).version, "The operator that runs trimtab workflows as Kubernetes Jobs"),
+    image="",
+    install=describe,
+    switches={"roiergasias": "Also run Roiergasias manifests. Their CRD is in roiergasias-crd.yaml."},
+    notes="Whoever may create a Workflow in a namespace that it serves may run pods there.\n",
+)
+usual = crds(describe("").operator)
+optional = [crd for crd in crds(describe("", roiergasias=True).operator) if crd not in usual]
 # Outside crds/, which Helm installs whatever the values say.
-optional = [crd for crd in installation.crds(roiergasias=True) if crd not in installation.crds()]
-(CHART / "roiergasias-crd.yaml").write_text(HEADER + to_yaml(optional))
+files = chart.files() | {"roiergasias-crd.yaml": HEADER + to_yaml(optional)}
+write_generated(Path(sys.argv[1]) if sys.argv[1:] else HERE / "trimtab", files)

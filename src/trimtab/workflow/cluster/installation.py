@@ -1,4 +1,4 @@
-"""Installs the workflow operator. The Helm chart makes the same objects, and a test holds it to that."""
+"""Installs the workflow operator, as the toolkit would any other."""
 
 from collections.abc import AsyncIterator
 
@@ -7,50 +7,22 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.objects import Object
 from trimtab.operator.installing import install_crd
-from trimtab.operator.rbac import role_rules
+from trimtab.operator.packaging.install import Install
+from trimtab.operator.packaging.manifests import manifests
 from trimtab.workflow.cluster.operator import build
 
-NAME = "trimtab"
-HOME = "trimtab-system"  # Where an operator for all namespaces runs.
-LABELS = {"app.kubernetes.io/name": NAME, "app.kubernetes.io/component": "operator"}
-_RBAC = "rbac.authorization.k8s.io"
+
+def describe(image: str, namespace: str = "", operator_class: str = "", roiergasias: bool = False) -> Install:
+    arguments = ["serve", "--runner-image", image, *(["--roiergasias"] if roiergasias else [])]
+    return Install(build(image, roiergasias), "trimtab", image, namespace, operator_class, arguments)
 
 
-def crds(roiergasias: bool = False) -> list[Object]:
-    return [resource.__crd__ for resource in build(NAME, roiergasias)._resources.values()]
-
-
-def rules(roiergasias: bool = False) -> list[Object]:
-    return role_rules(build(NAME, roiergasias))
-
-
-def manifests(image: str, namespace: str = "", roiergasias: bool = False) -> list[Object]:
-    """In the order to apply them. With a namespace, the operator runs in it and may touch no other."""
-    home = namespace or HOME
-    lease = ".".join(filter(None, (build(image).name, namespace)))
-    leases = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"]}
-    election = [
-        {**leases, "verbs": ["create"]},  # RBAC cannot limit a create by name.
-        {**leases, "resourceNames": [lease], "verbs": ["get", "patch"]},
-    ]
-    return [
-        *crds(roiergasias),
-        *([] if namespace else [_own_namespace()]),
-        _object("v1", "ServiceAccount", NAME, home),
-        *_grant(NAME, rules(roiergasias), namespace, home),
-        *_grant(f"{NAME}-election", election, home, home),
-        _deployment(image, namespace, home, roiergasias),
-    ]
-
-
-async def install(
-    client: Client, image: str, namespace: str = "", roiergasias: bool = False
-) -> AsyncIterator[Object]:
+async def apply(client: Client, install: Install) -> AsyncIterator[Object]:
     """Applies the manifests, and yields each once it is in place."""
-    if namespace:
-        await _require_namespace(client, namespace)
-    await _refuse_a_second_operator(client, namespace)
-    for manifest in manifests(image, namespace, roiergasias):
+    if install.namespace:
+        await _require_namespace(client, install.namespace)
+    await _refuse_a_second_operator(client, install)
+    for manifest in manifests(install):
         if manifest["kind"] == "CustomResourceDefinition":
             await _ensure_crd(client, manifest)
         else:
@@ -63,9 +35,9 @@ async def _require_namespace(client: Client, namespace: str) -> None:
         raise UserError(f'There is no namespace "{namespace}". Run: kubectl create namespace {namespace}')
 
 
-async def _refuse_a_second_operator(client: Client, namespace: str) -> None:
+async def _refuse_a_second_operator(client: Client, install: Install) -> None:
     """Operators of different scopes hold different Leases, so both would run the same workflows."""
-    labels = ",".join(f"{key}={value}" for key, value in LABELS.items())
+    labels = ",".join(f"{key}={value}" for key, value in install.labels.items())
     try:
         deployments = await client.list("apps/v1/Deployment", labels=labels)
     except ApiError as error:
@@ -75,8 +47,8 @@ async def _refuse_a_second_operator(client: Client, namespace: str) -> None:
     for deployment in deployments:
         home = deployment["metadata"]["namespace"]
         confined = "--namespace" in deployment["spec"]["template"]["spec"]["containers"][0].get("args", ())
-        same = (home, confined) == (namespace or HOME, bool(namespace))
-        if not same and not (confined and namespace):
+        same = (home, confined) == (install.home, bool(install.namespace))
+        if not same and not (confined and install.namespace):
             served = f"namespace {home}" if confined else "all namespaces"
             raise UserError(
                 f"An operator already serves {served}, and two would run the same workflows. To replace it, "
@@ -94,66 +66,3 @@ async def _ensure_crd(client: Client, crd: Object) -> None:
             f"The cluster lacks the CRD {crd['metadata']['name']}, and you may not install it. "
             "Ask an administrator to apply what `trimtab install --dry-run` prints."
         ) from None
-
-
-def _object(version: str, kind: str, name: str, namespace: str, **fields: object) -> Object:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(LABELS)}
-    return {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
-
-
-def _own_namespace() -> Object:
-    namespace = _object("v1", "Namespace", HOME, "")
-    namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "restricted"
-    return namespace
-
-
-def _grant(name: str, granted: list[Object], namespace: str, home: str) -> list[Object]:
-    kind = "Role" if namespace else "ClusterRole"
-    binding = {
-        "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": home}],
-    }
-    return [
-        _object(f"{_RBAC}/v1", kind, name, namespace, rules=granted),
-        _object(f"{_RBAC}/v1", f"{kind}Binding", name, namespace, **binding),
-    ]
-
-
-def _deployment(image: str, namespace: str, home: str, roiergasias: bool) -> Object:
-    def probe(path: str, period: int, failures: int) -> Object:
-        timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
-        return {"httpGet": {"path": path, "port": "http"}, **timing}
-
-    scope = ["--namespace", namespace] if namespace else []
-    container = {
-        "name": "operator",
-        "image": image,
-        "args": ["serve", "--runner-image", image, *scope, *(["--roiergasias"] if roiergasias else [])],
-        "ports": [{"name": "http", "containerPort": 8080}],
-        "startupProbe": probe("/healthz", 2, 90),
-        "livenessProbe": probe("/healthz", 20, 3),
-        "readinessProbe": probe("/readyz", 5, 3),
-        # No CPU limit: throttling would only delay every task's start.
-        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-        },
-    }
-    pod = {
-        "serviceAccountName": NAME,
-        "enableServiceLinks": False,
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "securityContext": {
-            "runAsNonRoot": True,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "containers": [container],
-    }
-    spec = {
-        "replicas": 1,
-        "selector": {"matchLabels": dict(LABELS)},
-        "template": {"metadata": {"labels": dict(LABELS)}, "spec": pod},
-    }
-    return _object("apps/v1", "Deployment", NAME, home, spec=spec)
