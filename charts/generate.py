@@ -6,8 +6,8 @@ from pathlib import Path
 from trimtab.operator.packaging.about import About, read_about
 from trimtab.operator.packaging.folder import HEADER, write_generated
 from trimtab.operator.packaging.helm import Chart
-from trimtab.operator.packaging.manifests import crds
 from trimtab.operator.printing import to_yaml
+from trimtab.operator.versions import crds
 from trimtab.workflow.cluster.installation import describe
 
 HERE = Path(__file__).parent

@@ -27,7 +27,9 @@ from trimtab.cli.operator.shipping import check_image
 @click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
 @click.option("--dry-run", is_flag=True, help="Print the manifests, and contact no cluster.")
 @click.option("--roiergasias", is_flag=True, help="Also run Roiergasias manifests.")
-def install(image: str, namespace: str, operator_class: str, context: str | None, roiergasias: bool, dry_run: bool) -> None:
+def install(
+    image: str, namespace: str, operator_class: str, context: str | None, roiergasias: bool, dry_run: bool
+) -> None:
     """Install or upgrade the workflow operator.
 
     Whoever may create a Workflow in a namespace that it serves may run pods there.

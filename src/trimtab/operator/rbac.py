@@ -57,16 +57,14 @@ def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
     return dict(granted)
 
 
-def role_rules(operator: Operator, *, namespaced: bool | None = None) -> list[Object]:
-    """The rules for its reconcilers: all of them, or those for the resources of one scope."""
+def role_rules(operator: Operator) -> list[Object]:
+    """The rules of a Role or ClusterRole for its reconcilers. Leader election needs its Lease besides."""
     merged: Grants = defaultdict(set)
     for reconciler in operator._reconcilers.values():
-        for target, verbs in grants(reconciler, lambda kind: _plural(operator, kind)).items():
+        for target, verbs in grants(reconciler, lambda kind: plural_of(operator, kind)).items():
             merged[target] |= verbs
     return [
-        rule(group, resource, sorted(verbs))
-        for (group, resource), verbs in sorted(merged.items())
-        if verbs and namespaced in (None, is_namespaced(operator, group, resource))
+        rule(group, resource, sorted(verbs)) for (group, resource), verbs in sorted(merged.items()) if verbs
     ]
 
 
@@ -89,13 +87,13 @@ def guessed_plurals(operator: Operator) -> dict[str, str]:
     own = {each.__definition__.group for each in operator._resources.values()}
     named = {k for r in operator._reconcilers.values() for k in (r.kind, *r.owns, *r.reads, *r.edits)}
     return {
-        kind: _plural(operator, kind)
+        kind: plural_of(operator, kind)
         for kind in sorted(named)
         if "." in (group := split_kind(kind)[0]) and not group.endswith(".k8s.io") and group not in own
     }
 
 
-def _plural(operator: Operator, kind: str) -> str:
+def plural_of(operator: Operator, kind: str) -> str:
     group, _, bare = split_kind(kind)
     for definition in (each.__definition__ for each in operator._resources.values()):
         if (definition.group, definition.kind) == (group, bare):  # In any version.

@@ -1,10 +1,24 @@
-"""`trimtab operator manifests`."""
+"""`trimtab operator new` and `manifests`."""
 
 import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from trimtab.cli.operator.running import check_class, check_namespace
+
+if TYPE_CHECKING:
+    from trimtab.operator.packaging.install import Install
+
+_FOLDER = click.Path(path_type=Path)
+# What each form of output has no use for, and why.
+_NEEDLESS = {
+    "--helm": (("--namespace", "--class", "--crds"), "A chart's scope is set by its values."),
+    "--olm": (("--namespace", "--class", "--crds"), "OLM chooses a bundle's scope."),
+    "--crds": (("--image", "--namespace", "--class"), "CRDs are the same for every install."),
+}
 
 
 def check_image(_: click.Context, __: click.Parameter, value: str | None) -> str:
@@ -14,23 +28,118 @@ def check_image(_: click.Context, __: click.Parameter, value: str | None) -> str
 
 
 @click.command()
+@click.argument("name")
+def new(name: str) -> None:
+    """Start an operator in the folder NAME, with a test, a sample and a Dockerfile."""
+    from trimtab.operator.packaging.origin import find_origin
+    from trimtab.operator.packaging.scaffold import build_command, write_project
+
+    if not name:
+        raise click.BadParameter("it is empty.", param_hint="NAME")
+    origin = find_origin()
+    for file in write_project(Path(name), origin):
+        click.echo(Path(name) / file)
+    steps = [
+        f"cd {shlex.quote(name)}",
+        "pip install '.[test]'",
+        "pytest",
+        build_command(origin),
+        "trimtab operator manifests app.py --image IMAGE | kubectl apply --server-side -f -",
+    ]
+    click.echo("\n  ".join(["\nNext:", *steps]), err=True)
+    if origin.path and not origin.path.exists():
+        click.echo(f"\ntrimtab came from {origin.path}, which is gone. Put it back to install it.", err=True)
+
+
+@click.command()
 @click.argument("app")
-@click.option("--image", metavar="IMAGE", callback=check_image, help="Its entrypoint runs APP.")
-@click.option("-n", "--namespace", metavar="NAME", callback=check_namespace, help="Serve only this one.")
-@click.option("--class", "operator_class", metavar="NAME", callback=check_class, help="Serve one class.")
-@click.option("--crds", "only_crds", is_flag=True, help="Print only the CRDs.")
-def manifests(app: str, image: str, namespace: str, operator_class: str, only_crds: bool) -> None:
-    """Print APP's CRDs, RBAC and Deployment. It needs no cluster."""
+@click.option("--image", metavar="IMAGE", callback=check_image, help="An image whose entrypoint runs APP.")
+@click.option(
+    "-n",
+    "--namespace",
+    metavar="NAME",
+    callback=check_namespace,
+    help="Run in this namespace, and serve no other. Default: serve all, from a new one.",
+)
+@click.option(
+    "--class",
+    "operator_class",
+    metavar="NAME",
+    callback=check_class,
+    help="Serve the objects labelled trimtab.dev/class=NAME, beside another install.",
+)
+@click.option("--crds", is_flag=True, help="Print only the CRDs.")
+@click.option("--helm", metavar="DIR", type=_FOLDER, help="Write a Helm chart.")
+@click.option("--olm", metavar="DIR", type=_FOLDER, help="Write an OperatorHub bundle.")
+@click.option(
+    "--version", metavar="X.Y.Z", help="Of the chart or bundle. Default: pyproject.toml's, or 0.1.0."
+)
+def manifests(
+    app: str,
+    image: str,
+    namespace: str,
+    operator_class: str,
+    crds: bool,
+    helm: Path | None,
+    olm: Path | None,
+    version: str | None,
+) -> None:
+    """Print APP's CRDs, RBAC and Deployment, or write them as a chart or bundle. It needs no cluster."""
+    from trimtab.operator import versions
     from trimtab.operator.loading import load_operator
-    from trimtab.operator.packaging import manifests as objects
     from trimtab.operator.packaging.install import Install, title_of
+    from trimtab.operator.packaging.manifests import manifests as manifests_of
     from trimtab.operator.printing import to_yaml
+    from trimtab.operator.rbac import guessed_plurals
 
-    if not image and not only_crds:
-        raise click.UsageError("Give --image IMAGE, or --crds to print only the CRDs.")
+    flags = {"--image": image, "--namespace": namespace, "--class": operator_class, "--version": version}
+    _check_together(
+        {flag for flag, value in (flags | {"--crds": crds, "--helm": helm, "--olm": olm}).items() if value}
+    )
     operator = load_operator(app)
+    if crds:
+        click.echo(to_yaml(versions.crds(operator)), nl=False)
+        return
     install = Install(operator, title_of(operator), image, namespace, operator_class)
-    click.echo(to_yaml(objects.crds(operator) if only_crds else objects.manifests(install)), nl=False)
+    if helm or olm:
+        _package(app, install, version, helm, olm)
+    else:
+        click.echo(to_yaml(manifests_of(install)), nl=False)
+    for kind, plural in guessed_plurals(operator).items():
+        click.echo(
+            f'RBAC calls {kind} "{plural}". If its CRD has another plural, add that to `permissions`.',
+            err=True,
+        )
 
 
-COMMANDS = [manifests]
+def _check_together(given: set[str]) -> None:
+    for form, (flags, reason) in _NEEDLESS.items():
+        if form in given and (needless := given.intersection(flags)):
+            raise click.UsageError(f"{form} cannot go with {min(needless)}. {reason}")
+    if not given & {"--image", "--crds"}:
+        raise click.UsageError("Give --image IMAGE, or --crds to print only the CRDs.")
+    if "--version" in given and not given & {"--helm", "--olm"}:
+        raise click.UsageError("--version is for --helm and --olm.")
+
+
+def _package(app: str, install: "Install", version: str | None, helm: Path | None, olm: Path | None) -> None:
+    from dataclasses import replace
+
+    from trimtab.operator.packaging.about import project_folder, read_about, read_icon, read_samples
+    from trimtab.operator.packaging.folder import write_generated
+    from trimtab.operator.packaging.helm import Chart
+    from trimtab.operator.packaging.olm import bundle
+
+    project = project_folder(app)
+    about = read_about(project, version)
+    if helm:
+        write_generated(
+            helm, Chart(about, install.image, lambda image: replace(install, image=image)).files()
+        )
+        click.echo(f"Wrote the chart {install.title} {about.version} to {helm}", err=True)
+    if olm:
+        write_generated(olm, bundle(install, about, read_samples(project), read_icon(project)))
+        click.echo(f"Wrote the bundle {install.title} {about.version} to {olm}", err=True)
+
+
+COMMANDS = [new, manifests]

@@ -29,7 +29,8 @@ class About:
 
 
 class _Project(BaseModel):
-    version: str = ""
+    version: str = "0.1.0"
+    dynamic: list[str] = []
     description: str = ""
     keywords: list[str] = []
     authors: list[dict[str, str]] = []
@@ -38,13 +39,12 @@ class _Project(BaseModel):
 
 
 def project_folder(app: str) -> Path:
-    """The folder of APP's file, unless only the current one has a pyproject.toml."""
+    """The folder of APP's file, or for a module the current one."""
     source = Path(app if Path(app).is_file() else app.rpartition(":")[0])
-    candidates = [source.parent, Path()] if source.is_file() else [Path()]
-    return next((each for each in candidates if (each / "pyproject.toml").is_file()), candidates[0])
+    return source.parent if source.is_file() else Path()
 
 
-def read_about(folder: Path, version: str = "") -> About:
+def read_about(folder: Path, version: str | None = None) -> About:
     path = folder / "pyproject.toml"
     try:
         table = tomllib.loads(_text(path)).get("project", {}) if path.is_file() else {}
@@ -53,8 +53,8 @@ def read_about(folder: Path, version: str = "") -> About:
         raise UserError(f"{path}: {error}") from None
     except ValidationError as error:
         raise UserError(f"{path}: in [project], {describe_invalid(error)}") from None
-    if not (version or project.version):
-        raise UserError(f"No version: give --version, or set it under [project] in {path}.")
+    if not version and "version" in project.dynamic:
+        raise UserError(f"{path}: the version is dynamic, so give it with --version.")
     return About(
         version=_semantic(version or project.version, "--version" if version else str(path)),
         description=project.description,
@@ -80,7 +80,12 @@ def read_icon(folder: Path) -> list[Object]:
     """OLM takes a list, of one at most."""
     for name, media_type in _ICONS.items():
         if (folder / name).is_file():
-            return [{"base64data": base64.b64encode((folder / name).read_bytes()).decode(), "mediatype": media_type}]
+            return [
+                {
+                    "base64data": base64.b64encode((folder / name).read_bytes()).decode(),
+                    "mediatype": media_type,
+                }
+            ]
     return []
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from trimtab.kube.objects import Object
+from trimtab.operator.declaration import Operator
 from trimtab.operator.offline import offline_endpoint
 from trimtab.operator.packaging.install import Install
-from trimtab.operator.rbac import role_rules, rule
+from trimtab.operator.rbac import is_namespaced, role_rules, rule
+from trimtab.operator.serving.deployment import cluster_rules, home_rules, served_rules
 
 RBAC = "rbac.authorization.k8s.io"
 
@@ -19,28 +21,33 @@ class Role:
 
 def roles(install: Install) -> list[Role]:
     operator = install.operator
+    namespaced, cluster_scoped = declared_rules(operator)
+    cluster_scoped += cluster_rules(operator, install.service)
     if install.namespace:
-        found = [
-            Role(install.name, install.home, role_rules(operator, namespaced=True)),
-            Role(install.cluster_name, "", role_rules(operator, namespaced=False)),
-        ]
-        if has_cluster_scoped_parents(install):  # Kubernetes keeps their events in `default`.
+        found = [Role(install.name, install.home, namespaced), Role(install.cluster_name, "", cluster_scoped)]
+        if has_cluster_scoped_parents(operator):  # Kubernetes keeps their events in `default`.
             events = rule("events.k8s.io", "events", ["create"])
             found.append(Role(f"{install.cluster_name}:events", "default", [events]))
     else:
-        found = [Role(install.cluster_name, "", role_rules(operator))]
-    found.append(Role(f"{install.name}:own", install.home, own_rules(install)))
+        found = [Role(install.cluster_name, "", namespaced + cluster_scoped)]
+    own = [*lease_rules([install.lease]), *home_rules(operator, install.service)]
+    found.append(Role(f"{install.name}:own", install.home, own))
     return [role for role in found if role.rules]
 
 
-def own_rules(install: Install) -> list[Object]:
-    """For what the toolkit keeps beside the pod."""
+def declared_rules(operator: Operator) -> tuple[list[Object], list[Object]]:
+    """Those that a Role can grant, and those that only a ClusterRole can."""
+    rules = [*role_rules(operator), *served_rules(operator)]
+    namespaced = [r for r in rules if is_namespaced(operator, r["apiGroups"][0], r["resources"][0])]
+    return namespaced, [each for each in rules if each not in namespaced]
+
+
+def lease_rules(names: list[str]) -> list[Object]:
     return [
         rule("coordination.k8s.io", "leases", ["create"]),  # RBAC cannot limit a POST by name.
-        rule("coordination.k8s.io", "leases", ["get", "patch"], [install.lease]),
+        rule("coordination.k8s.io", "leases", ["get", "patch"], names),
     ]
 
 
-def has_cluster_scoped_parents(install: Install) -> bool:
-    operator = install.operator
+def has_cluster_scoped_parents(operator: Operator) -> bool:
     return any(not offline_endpoint(operator, kind).namespaced for kind in operator._reconcilers)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from trimtab.kube.objects import Object
+from trimtab.operator import versions
 from trimtab.operator.packaging import manifests
 from trimtab.operator.packaging.about import About
 from trimtab.operator.packaging.access import Role
@@ -20,12 +21,13 @@ _NAMES = {"name": "name", "clusterName": "cluster_name", "lease": "lease"}  # He
 _POD_VALUES = ("nodeSelector", "tolerations", "affinity", "imagePullSecrets")
 _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", dict: "object", list: "array"}
 _NOTES = """\
-{{ include "TITLE.name" . }} serves {{ if .Values.clusterWide }}all namespaces{{ else }}the namespace \
-{{ .Release.Namespace }}{{ end }}{{ with .Values.class }}, for objects labelled trimtab.dev/class={{ . }}{{ end }}.
+{{ include "TITLE.name" . }} serves
+{{- if .Values.clusterWide }} all namespaces{{ else }} the namespace {{ .Release.Namespace }}{{ end }}
+{{- with .Values.class }}, for objects labelled trimtab.dev/class={{ . }}{{ end }}.
 """
 _CRD_NOTES = """\
 {{- if not (and .Values.clusterWide .Values.upgradeCrds) }}
-Helm does not upgrade CRDs. Before an upgrade, run: kubectl apply --server-side --force-conflicts -f CHART/crds
+Helm never upgrades CRDs. To do so: kubectl apply --server-side --force-conflicts -f CHART/crds
 {{- end }}
 """
 
@@ -66,13 +68,15 @@ class Chart:
 
     def files(self) -> dict[str, str]:
         plain = self.install(self.image)
-        crds = manifests.crds(plain.operator)
+        crds = versions.crds(plain.operator)
         templates = {
             "rbac.yaml": self._template(manifests.account),
             "deployment.yaml": self._template(_deployment),
             "_helpers.tpl": self._helpers(plain.title),
             "NOTES.txt": _NOTES.replace("TITLE", plain.title) + self.notes + (_CRD_NOTES if crds else ""),
         }
+        if manifests.registrations(plain):
+            templates["serving.yaml"] = self._template(manifests.registrations)
         if crds:
             upgrading = self._template(_crd_access)
             templates["crd-rbac.yaml"] = (
@@ -122,19 +126,20 @@ class Chart:
             "sources": list(about.links.values()),
             "maintainers": about.maintainers,
         }
-        versions = {"version": about.version, "appVersion": about.version}
+        version = {"version": about.version, "appVersion": about.version}
         given = {key: value for key, value in optional.items() if value}
-        return {"apiVersion": "v2", "name": title, "type": "application", **versions, **given}
+        return {"apiVersion": "v2", "name": title, "type": "application", **version, **given}
 
     def _values(self, plain: Install) -> list[tuple[str, object, str]]:
-        pod = manifests.deployment(plain)["spec"]["template"]["spec"]
+        spec = manifests.deployment(plain)["spec"]
+        pod = spec["template"]["spec"]
         return [
             ("image", self.image, "The operator's image." if self.image else "Required."),
             ("clusterWide", True, "false: serve only the release's namespace."),
             ("class", "", "Serve the objects with this trimtab.dev/class label, and not those with none."),
             ("upgradeCrds", True, "Let the operator keep its own CRDs up to date. Only with clusterWide."),
             *((name, False, meaning) for name, meaning in self.switches.items()),
-            ("replicas", 1, "One leads, and the others stand by."),
+            ("replicas", spec["replicas"], "One leads, and the others stand by."),
             ("resources", pod["containers"][0]["resources"], "From here on, as in the operator's pod."),
             ("env", [], ""),
             ("nodeSelector", pod["nodeSelector"], ""),
@@ -155,7 +160,7 @@ def _deployment(install: Install) -> list[Object]:
 
 def _crd_access(install: Install) -> list[Object]:
     """Helm never upgrades a CRD. The operator does, and knows not to put an older one over a newer."""
-    names = [crd["metadata"]["name"] for crd in manifests.crds(install.operator)]
+    names = [crd["metadata"]["name"] for crd in versions.crds(install.operator)]
     # An apply names what it creates, so that too is limited to these.
     allowed = rule("apiextensions.k8s.io", "customresourcedefinitions", ["create", "get", "patch"], names)
     return manifests.grant(install, Role(f"{install.cluster_name}:crds", "", [allowed]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from trimtab.errors import UserError
 from trimtab.operator.declaration import Operator
+from trimtab.operator.serving.deployment import Service
 
 _LONGEST_NAME = 63 - len("-system")  # Its namespace's name must fit too.
 _LONGEST_TITLE = 40  # Leaves room for a class.
@@ -61,6 +62,10 @@ class Install:
     @property
     def labels(self) -> dict[str, str]:
         return {"app.kubernetes.io/name": self.name, "app.kubernetes.io/component": "operator"}
+
+    @property
+    def service(self) -> Service:
+        return Service(self.name, self.home)
 
     def _qualified(self, name: str) -> str:
         # With dots, which neither part can hold: `a-b` and `c` must differ from `a` and `b-c`.

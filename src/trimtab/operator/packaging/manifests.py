@@ -2,9 +2,10 @@
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-from trimtab.operator.declaration import Operator
 from trimtab.operator.packaging.access import RBAC, Role, roles
 from trimtab.operator.packaging.install import Install
+from trimtab.operator.serving import deployment as serving
+from trimtab.operator.versions import crds
 
 
 def manifests(install: Install) -> list[Object]:
@@ -13,12 +14,9 @@ def manifests(install: Install) -> list[Object]:
         *crds(install.operator),
         *([] if install.namespace else [_own_namespace(install)]),
         *account(install),
+        *registrations(install),
         deployment(install),
     ]
-
-
-def crds(operator: Operator) -> list[Object]:
-    return [resource.__crd__ for resource in operator._resources.values()]
 
 
 def account(install: Install) -> list[Object]:
@@ -38,8 +36,19 @@ def grant(install: Install, role: Role) -> list[Object]:
     ]
 
 
+def registrations(install: Install) -> list[Object]:
+    """What an operator with webhooks or an API is reached through."""
+    return [
+        {**each, "metadata": {**each["metadata"], "labels": install.labels}}
+        for each in serving.objects(install.operator, install.service, install.labels)
+        # A cluster has one for each API. It stays with the copy that has no class, and outlives the others.
+        if not (each["kind"] == "APIService" and install.operator_class)
+    ]
+
+
 def deployment(install: Install) -> Object:
-    if not install.operator._reconcilers:
+    serves = serving.serves_https(install.operator)
+    if not (serves or install.operator._reconcilers):
         raise UserError(f'The operator "{install.operator.name}" has no reconciler.')
     pod = {
         "serviceAccountName": install.name,
@@ -51,7 +60,7 @@ def deployment(install: Install) -> Object:
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
     spec = {
-        "replicas": 1,
+        "replicas": 2 if serves else 1,  # While none answers, the API server refuses writes.
         "selector": {"matchLabels": install.labels},
         "template": {"metadata": {"labels": install.labels}, "spec": pod},
     }
@@ -64,12 +73,16 @@ def _container(install: Install) -> Object:
         return {"httpGet": {"path": path, "port": "http"}, **timing}
 
     flags = {"--namespace": install.namespace, "--class": install.operator_class}
+    ports = [{"name": "http", "containerPort": 8080}]
+    if serving.serves_https(install.operator):
+        flags["--service"] = install.service.name
+        ports.append({"name": "https", "containerPort": serving.PORT})
     arguments = [*install.arguments, *(word for flag in flags.items() if flag[1] for word in flag)]
     return {
         "name": "operator",
         "image": install.image,
         **({"args": arguments} if arguments else {}),
-        "ports": [{"name": "http", "containerPort": 8080}],
+        "ports": ports,
         "startupProbe": probe("/healthz", 2, 90),
         "livenessProbe": probe("/healthz", 20, 3),
         "readinessProbe": probe("/readyz", 5, 3),

@@ -1,0 +1,194 @@
+"""An operator's bundle for the Operator Lifecycle Manager, in the registry+v1 format of OperatorHub."""
+
+import json
+from functools import partial
+
+from trimtab.kube.kinds import split_kind
+from trimtab.kube.objects import Object
+from trimtab.operator import versions
+from trimtab.operator.declaration import Operator
+from trimtab.operator.packaging import access, manifests
+from trimtab.operator.packaging.about import About
+from trimtab.operator.packaging.folder import HEADER
+from trimtab.operator.packaging.install import Install
+from trimtab.operator.printing import to_yaml
+from trimtab.operator.rbac import plural_of
+from trimtab.operator.resource import AnyResource, kind_name
+from trimtab.operator.serving import deployment as serving
+from trimtab.operator.serving.declared import Hook
+from trimtab.operator.serving.webhooks import hook_path, webhook
+
+_CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"  # Where OLM mounts those that it makes.
+_HOOK_TYPES = {"default": "MutatingAdmissionWebhook", "validate": "ValidatingAdmissionWebhook"}
+
+
+def bundle(install: Install, about: About, samples: list[Object], icon: list[Object]) -> dict[str, str]:
+    """The bundle's files. OLM chooses the namespaces, so `install` has none."""
+    marks = {
+        f"operators.operatorframework.io.bundle.{key}.v1": value
+        for key, value in {
+            "mediatype": "registry+v1",
+            "manifests": "manifests/",
+            "metadata": "metadata/",
+            "package": install.name,
+            "channels": "stable",
+            "channel.default": "stable",
+        }.items()
+    }
+    documents = {
+        f"manifests/{install.name}.clusterserviceversion.yaml": _service_version(
+            install, about, samples, icon
+        ),
+        **{f"manifests/{crd['metadata']['name']}.yaml": crd for crd in versions.crds(install.operator)},
+        **{f"manifests/leases.{each['kind'].lower()}.yaml": each for each in _lease_access(install)},
+        "metadata/annotations.yaml": {"annotations": marks},
+    }
+    labels = "".join(f"LABEL {key}={value}\n" for key, value in marks.items())
+    copies = "COPY manifests /manifests/\nCOPY metadata /metadata/\n"
+    return {
+        **{name: HEADER + to_yaml([each]).removeprefix("---\n") for name, each in documents.items()},
+        "bundle.Dockerfile": f"{HEADER}FROM scratch\n{labels}{copies}",
+    }
+
+
+def _service_version(install: Install, about: About, samples: list[Object], icon: list[Object]) -> Object:
+    operator = install.operator
+    title = operator.name.replace("-", " ").title()
+    description = about.description or f"The {operator.name} operator."
+    examples = [s for s in samples if f"{s.get('apiVersion')}/{s.get('kind')}" in operator._resources]
+    annotations = {
+        "alm-examples": json.dumps(examples, indent=2),
+        "capabilities": "Basic Install",
+        "containerImage": install.image,
+        "description": description,
+        "olm.skipRange": f"<{about.version}",  # Any earlier release upgrades straight to this one.
+    }
+    crds = [
+        _owned(operator, each) for name, each in operator._resources.items() if name not in operator._apis
+    ]
+    apis = [_owned_api(install, api.resource) for api in operator._apis.values()]
+    optional = {
+        "keywords": about.keywords,
+        "maintainers": [each for each in about.maintainers if each.get("email")],  # OperatorHub needs both.
+        "links": [{"name": name, "url": url} for name, url in about.links.items()],
+        "icon": icon,
+        "customresourcedefinitions": crds and {"owned": crds},
+        "apiservicedefinitions": apis and {"owned": apis},
+        "webhookdefinitions": _webhooks(install),
+    }
+    spec = {
+        "displayName": title,
+        "description": description,
+        "version": about.version,
+        "provider": {"name": about.maintainers[0]["name"] if about.maintainers else title},
+        **{key: value for key, value in optional.items() if value},
+        "relatedImages": [{"name": "operator", "image": install.image}],
+        "installModes": _install_modes(operator),
+        "install": {"strategy": "deployment", "spec": _strategy(install)},
+    }
+    return {
+        "apiVersion": "operators.coreos.com/v1alpha1",
+        "kind": "ClusterServiceVersion",
+        "metadata": {"name": f"{install.name}.v{about.version}", "annotations": annotations},
+        "spec": spec,
+    }
+
+
+def _install_modes(operator: Operator) -> list[Object]:
+    # A cluster has one conversion webhook for a kind, and one server for an API.
+    confinable = not (operator._converters or operator._apis or access.has_cluster_scoped_parents(operator))
+    modes = {
+        "OwnNamespace": confinable,
+        "SingleNamespace": confinable,
+        "MultiNamespace": False,
+        "AllNamespaces": True,
+    }
+    return [{"type": mode, "supported": supported} for mode, supported in modes.items()]
+
+
+def _strategy(install: Install) -> Object:
+    deployment = manifests.deployment(install)
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    targets = {"fieldRef": {"fieldPath": "metadata.annotations['olm.targetNamespaces']"}}
+    container["env"] = [{"name": "WATCH_NAMESPACE", "valueFrom": targets}]
+    if serving.serves_https(install.operator):  # OLM makes the Service, and registers it.
+        container["args"] = [*install.arguments, "--tls-dir", _CERTIFICATES]
+    namespaced, cluster_scoped = access.declared_rules(install.operator)
+    cluster_scoped += serving.cluster_rules(install.operator, None)
+    account = {"serviceAccountName": install.name}
+    return {
+        "permissions": [{**account, "rules": namespaced}],  # Even if none: it makes OLM create the account.
+        **({"clusterPermissions": [{**account, "rules": cluster_scoped}]} if cluster_scoped else {}),
+        "deployments": [{"name": install.name, "label": install.labels, "spec": deployment["spec"]}],
+    }
+
+
+def _lease_access(install: Install) -> list[Object]:
+    """Outside `permissions`, which OLM would widen to every namespace that it serves."""
+    # The Lease's name holds the namespace that it serves, which is not known yet.
+    role, binding = manifests.grant(
+        install, access.Role(f"{install.name}-leases", install.home, access.lease_rules([]))
+    )
+    for placed in (role["metadata"], binding["metadata"], binding["subjects"][0]):
+        del placed["namespace"]  # Each then means the one that OLM installs into.
+    return [role, binding]
+
+
+def _owned(operator: Operator, resource: type[AnyResource]) -> Object:
+    definition = resource.__definition__
+    reconciler = operator._reconcilers.get(kind_name(resource))
+    children = [
+        {"name": "", "kind": split_kind(kind)[2], "version": split_kind(kind)[1]}
+        for kind in (reconciler.owns if reconciler else ())
+    ]
+    return {
+        "name": f"{definition.plural}.{definition.group}",
+        "version": definition.version,
+        "kind": definition.kind,
+        "displayName": definition.kind,
+        "description": definition.description or definition.kind,
+        **({"resources": children} if children else {}),
+    }
+
+
+def _owned_api(install: Install, resource: type[AnyResource]) -> Object:
+    definition = resource.__definition__
+    served = {"deploymentName": install.name, "containerPort": serving.PORT}
+    return (
+        _owned(install.operator, resource) | {"name": definition.plural, "group": definition.group} | served
+    )
+
+
+def _webhooks(install: Install) -> list[Object]:
+    def definition(name: str, kind: str, path: str) -> Object:
+        return {
+            "type": kind,
+            "generateName": f"{name}.{install.name}.trimtab.dev",  # OLM puts it in a label: 63 at most.
+            "deploymentName": install.name,
+            "containerPort": serving.SERVICE_PORT,
+            "targetPort": serving.PORT,
+            "webhookPath": path,
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+
+    found = [
+        definition(f"hook{number}", _HOOK_TYPES[hook.stage], hook_path(hook)) | _matching(install, hook)
+        for number, hook in enumerate(install.operator._hooks, 1)
+    ]
+    if converted := [crd["metadata"]["name"] for crd in versions.converted_crds(install.operator)]:
+        conversion = definition("convert", "ConversionWebhook", serving.CONVERSION_PATH)
+        found.append(conversion | {"conversionCRDs": converted})
+    return found
+
+
+def _matching(install: Install, hook: Hook) -> Object:
+    entry = webhook(install.operator, hook, partial(plural_of, install.operator))
+    if entry["namespaceSelector"] and not hook.fail_open:
+        # OLM allows no namespace to be spared, and the webhook must not stop its own pods from starting.
+        own = {"key": "app.kubernetes.io/name", "operator": "NotIn", "values": [install.name]}
+        entry["objectSelector"].setdefault("matchExpressions", []).append(own)
+    return {
+        key: entry[key]
+        for key in ("rules", "objectSelector", "failurePolicy", "matchPolicy", "timeoutSeconds")
+    }
