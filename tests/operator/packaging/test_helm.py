@@ -1,0 +1,99 @@
+import pytest
+import yaml
+from support.shipping import by_name, container_of, helm, operator_command, refusal
+
+IMAGE = "registry.example:5000/notes@sha256:" + "1234e5" * 10 + "1234"
+DEPLOYMENT = "apps/v1/Deployment"
+
+
+def write_chart(project, app):
+    operator_command("manifests", app, "--image", IMAGE, "--helm", project / "chart")
+    return project / "chart"
+
+
+@pytest.mark.parametrize(("namespace", "operator_class"), [("", ""), ("", "true"), ("123", ""), ("y", "1e3")])
+def test_the_chart_makes_what_the_command_prints(project, app, name, namespace, operator_class):
+    path = app(serving=True)
+    flags = ["-n", namespace] * bool(namespace) + ["--class", operator_class] * bool(operator_class)
+    printed = by_name(operator_command("manifests", path, "--image", IMAGE, *flags).stdout)
+    home = namespace or next(title for kind, _, title in printed if kind == "Namespace")
+    printed.pop(("Namespace", "", home), None)  # Helm makes it with --create-namespace.
+    values = [f"--set=clusterWide={not namespace},upgradeCrds=false", f"--set-string=class={operator_class}"]
+    chart = write_chart(project, path)
+    assert by_name(helm(project, "template", chart, "--include-crds", "-n", home, *values)) == printed
+
+
+def test_text_stays_text_and_values_are_checked(project, app):
+    description = 'Says {{ fail "rendered" }}: "yes"\n# and é'
+    project.write("pyproject.toml", f"[project]\nversion = '1.2rc1'\ndescription = '''{description}'''")
+    chart = write_chart(project, app(serving=True))
+    assert "0 chart(s) failed" in helm(project, "lint", "--strict", chart)
+    shown = yaml.safe_load(helm(project, "show", "chart", chart))
+    assert shown["version"] == "1.2.0-rc.1" and shown["description"].split() == description.split()
+
+    values = {"image": 'a: "{{ fail }}"\n- b', "env": [{"name": "A", "value": "{{ 1 }}\nno"}], "replicas": 0}
+    text = helm(project, "template", chart, "-f", project.write("values.yaml", yaml.safe_dump(values)))
+    (deployment,) = (each for each in by_name(text).values() if each["kind"] == "Deployment")
+    assert (container_of(deployment)["image"], container_of(deployment)["env"]) == (
+        values["image"],
+        values["env"],
+    )
+    assert deployment["spec"]["replicas"] == 0
+    for mistake in ("clusterwide=false", "class=Blue", "image="):
+        assert mistake.partition("=")[0] in helm(project, "template", chart, "--set", mistake, code=1)
+
+
+def test_an_upgrade_reaches_the_crds_and_uninstalling_spares_the_objects(
+    cluster, project, kubectl, app, name
+):
+    home, account, kind = cluster.namespace, f"{name}-operator", f"{name}.example.com/v1/Note"
+    level = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.patch("v1/Namespace", home, {"metadata": {"labels": level}})
+    where = ["-n", home, f"--kubeconfig={cluster.kubeconfig}"]
+    path = app()
+    assert "serves all namespaces." in helm(project, "install", "main", write_chart(project, path), *where)
+    cluster.eventually(lambda: cluster.list("v1/Pod"))
+    note = {"apiVersion": f"{name}.example.com/v1", "kind": "Note", "metadata": {"name": "kept"}}
+    cluster.apply({**note, "spec": {"text": "kept"}})
+    older = project.root.parent / "older"
+    (project / "chart").rename(older)
+
+    newer = path.read_text().replace("    phase: str", "    added: int = 0\n    phase: str")
+    newer = newer.replace("phase=phase", "phase=phase, added=1").replace("Board", "Wall")
+    helm(project, "upgrade", "main", write_chart(project, project.write("app.py", newer)), *where)
+    kubectl.act_as(project, home, account)
+    running = project.start("operator", "run", "app.py")
+    cluster.wait(kind, "kept", lambda note: note["status"]["added"] == 1)
+    assert kubectl("get", "crd", f"walls.{name}.example.com")
+    assert not kubectl.may(home, account, "patch", "customresourcedefinitions/others.example.com")
+    running.process.terminate()
+    running.finish()
+
+    helm(project, "install", "old", older, "--set=class=old,clusterWide=false", "--skip-crds", *where)
+    assert not kubectl.may(
+        home, f"{account}-old", "patch", f"customresourcedefinitions/notae.{name}.example.com"
+    )
+    helm(project, "uninstall", "main", *where)
+    assert [each["metadata"]["name"] for each in cluster.list(DEPLOYMENT)] == [f"{account}-old"]
+    helm(project, "uninstall", "old", *where)
+    assert cluster.get(kind, "kept")["status"]["added"] == 1
+    cluster.patch(kind, "kept", {"metadata": {"finalizers": None}})
+
+
+def test_writing_again_drops_what_is_outdated_and_keeps_the_user_s_files(project, app, name):
+    chart = write_chart(project, app(serving=True))
+    own = project.write("chart/templates/monitor.yaml", "kind: PodMonitor")
+    assert (chart / "templates/serving.yaml").exists()
+    write_chart(project, app())
+    assert own.exists() and not (chart / "templates/serving.yaml").exists()
+    write_chart(project, project.write("app.py", app().read_text().replace("Board", "Wall")))
+    assert sorted(path.name.partition(".")[0] for path in chart.glob("crds/*")) == ["notae", "walls"]
+
+    project.write("chart/values.yaml", "mine: true")
+    for folder, message in (
+        (chart, "did not generate"),
+        (project.root, "other things"),
+        (own, "not a folder"),
+    ):
+        assert message in refusal("manifests", app(), "--image", IMAGE, "--helm", folder)
+    assert project.read("chart/values.yaml") == "mine: true"
