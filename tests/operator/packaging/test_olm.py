@@ -1,4 +1,4 @@
-"""No OLM runs here. The tests do its part by its documented rules, and a real API server judges the result."""
+"""No OLM runs here. The tests do its part, and a real API server judges the result."""
 
 import base64
 import json
