@@ -95,7 +95,7 @@ class Chart:
     def _release(self, on: set[str]) -> _Release:
         image = placeholder('(required "Name the image: --set image=IMAGE" .Values.image)')
         install = self.install(image, **{name: True for name in self.switches if name in on})
-        scope = {
+        scope: Object = {
             "namespace": "" if "clusterWide" in on else _NAMESPACE,
             "operator_class": placeholder(".Values.class") if "class" in on else "",
         }
