@@ -1,0 +1,282 @@
+"""An internal certificate authority: issues TLS Secrets, renews them, and restarts what uses them."""
+
+import base64
+import hashlib
+import hmac
+import json
+import secrets
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, pkcs12
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from pydantic import Field
+
+from trimtab import (
+    Child,
+    Condition,
+    Context,
+    Desired,
+    Edit,
+    Event,
+    Immutable,
+    Model,
+    Operator,
+    PermanentError,
+    Resource,
+)
+
+GROUP = "examples.trimtab.dev"
+AUTHORITY = f"certs.{GROUP}/authority"  # On an Ingress.
+RESTART_FOR = f"certs.{GROUP}/restart-for"  # On a workload.
+LOADED = f"certs.{GROUP}/loaded"  # On its pod template.
+OUR_SECRETS = ("v1/Secret", "trimtab.dev/operator=certs")  # No other Secret is cached, or can be read.
+DAY = 24 * 60 * 60
+
+Object = dict[str, Any]
+Files = dict[str, bytes]  # A Secret's content.
+Host = Annotated[str, Field(max_length=253, pattern=r"^(\*\.)?([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}$")]
+
+
+class Validity(Model):
+    not_after: datetime | None = None
+    renew_at: datetime | None = None
+    """Two thirds of the way through its life."""
+
+
+class AuthoritySpec(Model):
+    key_namespace: Annotated[str, Immutable()]
+    """Where its key is kept, in a Secret of its own name. No team should have access there."""
+    grants: dict[str, list[str]] = Field(default={})
+    """For each namespace, the domains that it may have besides NAMESPACE.svc[.cluster.local]."""
+
+
+class Authority(Resource[AuthoritySpec, Validity], group=GROUP, version="v1", scope="Cluster"):
+    """A self-signed CA. Delete its Secret to rotate it."""
+
+
+class CertificateSpec(Model):
+    authority: str
+    dns_names: list[Host] = Field(min_length=1, max_length=100)
+    lifetime_seconds: int = Field(default=90 * DAY, ge=6, le=365 * DAY)
+    keystore: bool = False
+    """Adds keystore.p12 and keystore.password to the Secret."""
+
+
+class Certificate(Resource[CertificateSpec, Validity], group=GROUP, version="v1"):
+    """A key and a certificate, kept in a kubernetes.io/tls Secret of the same name."""
+
+
+operator = Operator("certs")
+
+
+@operator.reconciler(Authority, owns=["v1/Secret"])
+def keep_authority(authority: Authority, context: Context) -> Desired:
+    namespace = authority.spec.key_namespace
+    files = files_of(context.child("v1/Secret", authority.name, namespace))
+    files = files or new_authority(authority.name, context.now)
+    secret = Child(tls_secret(authority.name, namespace, files), once=True, keep=True)
+    due = renewal_of(files)
+    if context.now < due:
+        return Desired(children=[secret], status=validity_of(files), wake=due)
+    advice = f"Two thirds of its life are over. Delete the Secret {namespace}/{authority.name} to rotate it."
+    old = Condition("Ready", False, "RotationDue", advice)
+    return Desired(children=[secret], status=validity_of(files), conditions=[old])
+
+
+@operator.reconciler(Certificate, owns=["v1/Secret"], reads=[Authority, OUR_SECRETS])
+def keep_certificate(certificate: Certificate, context: Context) -> Desired:
+    ca = authority_for(certificate, context)
+    files = files_of(context.child("v1/Secret", certificate.name))
+    events = []
+    if not is_current(certificate, files, ca, context.now):
+        files = issue(certificate, ca, context.now)
+        events.append(Event("Issued", f"Issued for {', '.join(certificate.spec.dns_names)}."))
+    secret = tls_secret(certificate.name, certificate.namespace, ours_among(files, certificate))
+    return Desired(
+        children=[Child(secret, replace=True)],
+        status=validity_of(files),
+        events=events,
+        wake=renewal_of(files),
+    )
+
+
+@operator.reconciler("networking.k8s.io/v1/Ingress", annotation=AUTHORITY, owns=[Certificate])
+def certify_ingress(ingress: Object, context: Context) -> Desired:
+    authority = ingress["metadata"]["annotations"][AUTHORITY]
+    hosts: dict[str, list[str]] = {}
+    events = []
+    for index, entry in enumerate(ingress["spec"].get("tls", [])):
+        if entry.get("secretName") and entry.get("hosts"):
+            hosts.setdefault(entry["secretName"], []).extend(entry["hosts"])
+        else:
+            events.append(Event("Skipped", f"spec.tls[{index}] needs hosts and a secretName.", warning=True))
+    certificates = [
+        Certificate(name=name, spec=CertificateSpec(authority=authority, dns_names=names))
+        for name, names in hosts.items()
+    ]
+    return Desired(children=certificates, events=events)
+
+
+def restart_on_change(workload: Object, context: Context) -> Desired:
+    """Stamps the pod template with its certificates. Kubernetes rolls the pods when the stamp changes."""
+    metadata = workload["metadata"]
+    stamp = hashlib.sha256()
+    for name in sorted(set(metadata["annotations"][RESTART_FOR].replace(",", " ").split())):
+        certificate, files = context.get(Certificate, name), files_of(context.get("v1/Secret", name))
+        if certificate is None:
+            raise PermanentError(f'There is no Certificate "{name}".', reason="NoCertificate")
+        # Wait for every one, so that a new CA costs one restart. Its Secret's change wakes this workload.
+        if "tls.crt" not in files or is_about_to_change(certificate, files, context):
+            return Desired()
+        stamp.update(files["tls.crt"])
+    edit = {
+        "apiVersion": "apps/v1",
+        "kind": workload["kind"],
+        "metadata": {"name": metadata["name"]},
+        "spec": {"template": {"metadata": {"annotations": {LOADED: stamp.hexdigest()[:16]}}}},
+    }
+    return Desired(children=[Edit(edit)])
+
+
+for kind in ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet"):
+    reconciler = operator.reconciler(
+        kind, annotation=RESTART_FOR, edits=[kind], reads=[Authority, Certificate, OUR_SECRETS]
+    )
+    reconciler(restart_on_change)
+
+
+def authority_for(certificate: Certificate, context: Context) -> Files:
+    """The CA's key and certificate, if it may sign these names for this namespace."""
+    name, namespace = certificate.spec.authority, certificate.namespace
+    authority = context.get(Authority, name)
+    ca = authority and files_of(context.get("v1/Secret", name, authority.spec.key_namespace))
+    if not authority or not ca:
+        raise PermanentError(f'The Authority "{name}" is missing, or has no key yet.', reason="NoAuthority")
+    domains = [f"{namespace}.svc", f"{namespace}.svc.cluster.local"]
+    domains += authority.spec.grants.get(namespace, [])
+    for host in certificate.spec.dns_names:
+        if not any(f".{host}".endswith(f".{domain}") for domain in domains):
+            raise PermanentError(
+                f"{host} is outside this namespace's domains: {', '.join(domains)}.", reason="NotGranted"
+            )
+    return ca
+
+
+def is_current(certificate: Certificate, files: Files, ca: Files, now: datetime) -> bool:
+    # The seal comes first, so that nothing which a team put in the Secret is ever parsed.
+    sealed = hmac.compare_digest(files.get("seal", b""), seal(certificate, files, ca))
+    return sealed and now < renewal_of(files)
+
+
+def is_about_to_change(certificate: Certificate, files: Files, context: Context) -> bool:
+    try:
+        return not is_current(certificate, files, authority_for(certificate, context), context.now)
+    except PermanentError:  # One that cannot be issued must not hold back a workload's others.
+        return False
+
+
+def seal(certificate: Certificate, files: Files, ca: Files) -> bytes:
+    """Differs as soon as the spec, the Secret or the CA does. Only the holder of the CA's key can make it."""
+    spec = certificate.spec.model_dump(exclude_defaults=True)
+    content = {name: data.hex() for name, data in ours_among(files, certificate).items() if name != "seal"}
+    message = json.dumps([spec, content], sort_keys=True).encode()
+    return hmac.new(ca["tls.key"] + ca["tls.crt"], message, "sha256").hexdigest().encode()
+
+
+def ours_among(files: Files, certificate: Certificate) -> Files:
+    """Whatever else somebody adds to the Secret is theirs."""
+    keystore = ["keystore.p12", "keystore.password"] if certificate.spec.keystore else []
+    return {name: files.get(name, b"") for name in ["tls.key", "tls.crt", "ca.crt", "seal", *keystore]}
+
+
+def new_authority(name: str, now: datetime) -> Files:
+    key = ec.generate_private_key(ec.SECP256R1())
+    # The suffix tells it from the CA that it replaces, where a client trusts both.
+    common_name = f"{name[:50]} {secrets.token_hex(4)}"
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+    draft = draft_for(key, now, 3650 * DAY, is_ca=True).subject_name(subject).issuer_name(subject)
+    return as_pem(key, draft.sign(key, hashes.SHA256()))
+
+
+def issue(certificate: Certificate, ca: Files, now: datetime) -> Files:
+    spec, key = certificate.spec, ec.generate_private_key(ec.SECP256R1())
+    issuer = x509.load_pem_x509_certificate(ca["tls.crt"])
+    issuer_key = serialization.load_pem_private_key(ca["tls.key"], password=None)
+    assert isinstance(issuer_key, ec.EllipticCurvePrivateKey)
+    uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+    signed = (
+        draft_for(key, now, spec.lifetime_seconds, is_ca=False)
+        .subject_name(x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, certificate.namespace)]))
+        .issuer_name(issuer.subject)
+        .add_extension(x509.SubjectAlternativeName(map(x509.DNSName, spec.dns_names)), critical=False)
+        .add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), False)
+        .sign(issuer_key, hashes.SHA256())
+    )
+    files = as_pem(key, signed) | {"ca.crt": ca["tls.crt"]}
+    if spec.keystore:
+        files["keystore.password"] = secrets.token_urlsafe().encode()
+        lock = serialization.BestAvailableEncryption(files["keystore.password"])
+        files["keystore.p12"] = pkcs12.serialize_key_and_certificates(b"tls", key, signed, [issuer], lock)
+    return files | {"seal": seal(certificate, files, ca)}
+
+
+def draft_for(
+    key: ec.EllipticCurvePrivateKey, now: datetime, seconds: int, *, is_ca: bool
+) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now)
+        .not_valid_after(now + timedelta(seconds=seconds))
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=0 if is_ca else None), critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(usage, critical=True)
+    )
+
+
+def as_pem(key: ec.EllipticCurvePrivateKey, signed: x509.Certificate) -> Files:
+    return {
+        "tls.key": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption()),
+        "tls.crt": signed.public_bytes(Encoding.PEM),
+    }
+
+
+def renewal_of(files: Files) -> datetime:
+    signed = x509.load_pem_x509_certificate(files["tls.crt"])
+    return signed.not_valid_after_utc - (signed.not_valid_after_utc - signed.not_valid_before_utc) / 3
+
+
+def validity_of(files: Files) -> Validity:
+    not_after = x509.load_pem_x509_certificate(files["tls.crt"]).not_valid_after_utc
+    return Validity(not_after=not_after, renew_at=renewal_of(files))
+
+
+def files_of(secret: Object | None) -> Files:
+    return {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
+
+
+def tls_secret(name: str, namespace: str, files: Files) -> Object:
+    return {
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "namespace": namespace},
+        "type": "kubernetes.io/tls",
+        "data": {key: base64.b64encode(data).decode() for key, data in files.items()},
+    }
