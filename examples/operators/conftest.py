@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 
 import pytest
 
@@ -30,3 +31,9 @@ def neighbour(cluster):
     """Another team's namespace in the same cluster."""
     with Cluster(cluster.kubeconfig) as other:
         yield other
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
