@@ -49,7 +49,7 @@ add_python_packages() {
     --root-user-action ignore --only-binary :all: --target "$root/usr/local/lib/$version/dist-packages" "$@"
   rm -rf "$root/usr/local/lib/$version/dist-packages/bin"
   # A read-only root cannot cache bytecode, and a layer need not keep the times that would validate it.
-  python_of "$root" -m compileall -q -f --invalidation-mode unchecked-hash -s "$root" -p / \
+  python_of "$root" -m compileall -q -f -x /tests/ --invalidation-mode unchecked-hash -s "$root" -p / \
     "$root/usr/lib/$version" "$root/usr/local/lib/$version"
   ln -sf python3 "$root/usr/bin/python"
 }

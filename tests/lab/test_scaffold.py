@@ -41,7 +41,10 @@ def test_a_scaffolded_operator_runs_under_exactly_the_printed_rbac(site, project
 
         (pod,) = cluster.list("v1/Pod", HOME)
         (status,) = pod["status"]["containerStatuses"]
-        assert (status["ready"], status["restartCount"]) == (True, 0)  # A missing permission makes it unready.
+        assert (status["ready"], status["restartCount"]) == (
+            True,
+            0,
+        )  # A missing permission makes it unready.
         lease = cluster.get("coordination.k8s.io/v1/Lease", "greetings", HOME)
         assert lease["spec"]["holderIdentity"].startswith(pod["metadata"]["name"])
         cluster.delete("v1/Namespace", HOME)
