@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
 from trimtab.kube.errors import UnreachableError
 from trimtab.kube.objects import Object
 from trimtab.operator import ownership
@@ -22,7 +21,8 @@ from trimtab.operator.family import Family
 from trimtab.operator.model import to_wire
 from trimtab.operator.planning import Plan, make_plan
 from trimtab.operator.resource import describe_invalid
-from trimtab.operator.status import conditions_after, failure_conditions, next_status
+from trimtab.operator.server import Server
+from trimtab.operator.status import conditions_after, failure_conditions, next_status, paused_status
 
 log = logging.getLogger("trimtab")
 
@@ -49,7 +49,7 @@ class EffectError(Exception):
 
 class Attempt:
     def __init__(
-        self, family: Family, client: Client, memory: Memory, check_leading: Callable[[], None]
+        self, family: Family, client: Server, memory: Memory, check_leading: Callable[[], None]
     ) -> None:
         self.memory = memory
         self.commit = Commit(family, client)
@@ -59,6 +59,8 @@ class Attempt:
 
     async def run(self) -> Result:
         try:
+            if self._family.paused:
+                return await self._pause()
             desired = await decide(self._family, self._context)
             return await self._carry_out(make_plan(self._family, desired, self.memory.edits))
         except StaleError:
@@ -70,10 +72,23 @@ class Attempt:
         except (Exception, SystemExit) as error:
             return await self._report(error)
 
+    async def _pause(self) -> Result:
+        family = self._family
+        if family.reconciler.resource is None:
+            event = Event("Paused", f"Remove the annotation {ownership.PAUSED} to resume.")
+            await self._record([event], worthwhile=True)
+        elif self._reports_status() and (status := paused_status(family, self._context.now)):
+            await self.commit.set_status(status)
+        return Result("success")
+
     async def _carry_out(self, plan: Plan) -> Result:
         family, commit, desired = self._family, self.commit, plan.desired
+        if _may_cross_another_copy(family, plan):
+            await commit.confirm_ours()
         if plan.finalizer and not family.leaving:
             await commit.set_finalizer(True)
+        for child in plan.hand_over:
+            await commit.hand_over(child)
         await commit.write(plan.targets)
         edits = frozenset(
             ownership.digest(t.manifest)
@@ -106,6 +121,7 @@ class Attempt:
         self._context._acting = True
         for effect in effects:
             self._check_leading()
+            self.commit.check_ours()
             log.debug("Running: %s", effect.description)
             try:
                 result = await call(effect.run)
@@ -134,7 +150,7 @@ class Attempt:
 
     async def _report(self, error: BaseException) -> Result:
         permanent = isinstance(error, PermanentError)
-        reason, message = _describe(error)
+        reason, message = describe_error(error)
         expected = isinstance(error, (UserError, PermanentError, ValidationError))
         shown = (error.__cause__ or error) if isinstance(error, EffectError) else error
         log.error("%s", message, exc_info=None if expected else (type(shown), shown, authors_frames(shown)))
@@ -155,11 +171,20 @@ class Attempt:
         return Result("permanent" if permanent else "error")
 
 
-def _describe(error: BaseException) -> tuple[str, str]:
+def _may_cross_another_copy(family: Family, plan: Plan) -> bool:
+    """Effects and edits leave no mark of who made them. Children do, so most passes need not ask."""
+    actions = {target.action for target in plan.targets if target.action}
+    if plan.desired.effects or plan.hand_over or "edit" in actions:
+        return True
+    ours = family.cache.operator_class
+    return bool(actions or plan.prune) and any(child.written_by != ours for child in family.children())
+
+
+def describe_error(error: BaseException) -> tuple[str, str]:
     if isinstance(error, PermanentError):
         return error.reason, str(error)
     if isinstance(error, EffectError) and error.__cause__:
-        return "EffectFailed", f"{error}: {_describe(error.__cause__)[1]}"
+        return "EffectFailed", f"{error}: {describe_error(error.__cause__)[1]}"
     if isinstance(error, ValidationError):
         return "ReconcileError", f"Invalid {error.title}: {describe_invalid(error)}"
     return "ReconcileError", str(error) if isinstance(

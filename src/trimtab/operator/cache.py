@@ -19,6 +19,7 @@ class Cache:
     def __init__(self, operator: Operator, namespace: str = "", operator_class: str = "") -> None:
         self.operator_class = operator_class
         self.namespace = namespace  # "" for all of them.
+        self.reconcilers = operator._reconcilers
         self.stores: dict[str, Store] = {}
         self.selectors: dict[str, str] = {}
         ours = _by_labels(Selector.parse(f"{OPERATOR}={operator.name}"))

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object
 from trimtab.operator import ownership
@@ -12,6 +11,7 @@ from trimtab.operator.desired import Child, Event
 from trimtab.operator.family import Family
 from trimtab.operator.planning import Target, not_ours
 from trimtab.operator.redaction import redact
+from trimtab.operator.server import Server
 from trimtab.operator.store import Entry, Key
 
 log = logging.getLogger("trimtab")
@@ -22,12 +22,46 @@ class StaleError(Exception):
 
 
 class Commit:
-    def __init__(self, family: Family, client: Client) -> None:
+    def __init__(self, family: Family, client: Server) -> None:
         self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
         self._family = family
         self._client = client
         self._stores = family.cache.stores
-        self._parent_version = family.entry.version
+        self._parent_version = self._checked_version = family.entry.version
+
+    def check_ours(self) -> None:
+        """A parent may be handed over or paused in the middle of a pass, which then writes no more."""
+        entry = self._family.entry
+        latest = self._stores[entry.kind].get(entry.key)
+        if latest and latest.version != self._checked_version:
+            self._check(latest.read())
+            self._checked_version = latest.version
+
+    async def confirm_ours(self) -> None:
+        """Asks the server, for when a watch that lags could make two copies undo each other's work."""
+        entry = self._family.entry
+        if live := await self._fetch(entry.kind, entry.key):
+            try:
+                self._check(live)
+            except StaleError:
+                self._stores[entry.kind].absorb(live)
+                raise
+
+    def _check(self, parent: Object) -> None:
+        mine = ownership.class_of(parent) == self._family.cache.operator_class
+        if not mine or ownership.pause_of(parent) is not None:
+            raise StaleError
+
+    async def hand_over(self, child: Entry) -> None:
+        """By a patch, since a child that is made once or held back is not applied."""
+        label = {ownership.CLASS: self._family.cache.operator_class or None}
+        patch = {"metadata": {"uid": child.uid, "labels": label}}
+        self.check_ours()
+        try:
+            answer = await self._client.patch(child.kind, child.key[1], patch, child.key[0])
+        except ApiError as error:
+            raise await self._explained(error, child) from None
+        self._record(child.kind, answer)
 
     async def set_finalizer(self, present: bool) -> None:
         family = self._family
@@ -51,6 +85,8 @@ class Commit:
         """In order. One that the server refuses does not hold up the rest, and is raised at the end."""
         refusals = []
         for target in targets:
+            if target.action:
+                self.check_ours()
             try:
                 if target.action == "create":
                     await self._create(target)
@@ -62,6 +98,7 @@ class Commit:
             raise refusals[0]
 
     async def delete(self, entry: Entry) -> None:
+        self.check_ours()
         try:
             lingering = await self._client.delete(entry.kind, entry.key[1], entry.key[0], uid=entry.uid)
         except ApiError as error:

@@ -23,9 +23,12 @@ from trimtab.operator.store import Entry
 
 if TYPE_CHECKING:
     from trimtab.kube.client import Client
+    from trimtab.operator.server import Server
 
 R = TypeVar("R", bound=AnyResource)
 T = TypeVar("T")
+
+NO_CLUSTER = "There is no cluster in this run, so there is no context.client."
 
 
 class Context:
@@ -34,7 +37,7 @@ class Context:
     now: datetime
     """The time at which this reconcile began, in UTC."""
 
-    def __init__(self, family: Family, now: datetime, client: "Client | None") -> None:
+    def __init__(self, family: Family, now: datetime, client: "Server | None") -> None:
         self.now = now
         self._family = family
         self._client = client
@@ -51,7 +54,7 @@ class Context:
     def client(self) -> "Client":
         """For what the cache does not hold, within the declared access. Only effects may write with it."""
         if self._client is None:
-            raise UserError("There is no cluster in this run, so there is no context.client.")
+            raise UserError(NO_CLUSTER)
         client = self._client._guarded(self._check_access)
         client.namespace = self._family.entry.key[0] or client.namespace
         return client

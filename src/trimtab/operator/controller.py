@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
 from trimtab.operator import logs, redaction
 from trimtab.operator.attempt import NOTHING, Attempt, Memory, Result
 from trimtab.operator.cache import Cache
@@ -14,6 +13,7 @@ from trimtab.operator.declaration import Reconciler
 from trimtab.operator.family import Family
 from trimtab.operator.queue import WorkQueue
 from trimtab.operator.reads import Reads
+from trimtab.operator.server import Server
 from trimtab.operator.store import Entry, Key, Store
 
 log = logging.getLogger("trimtab")
@@ -21,7 +21,7 @@ log = logging.getLogger("trimtab")
 
 class Controller:
     def __init__(
-        self, reconciler: Reconciler, cache: Cache, client: Client, check_leading: Callable[[], None]
+        self, reconciler: Reconciler, cache: Cache, client: Server, check_leading: Callable[[], None]
     ) -> None:
         self.reconciler = reconciler
         self.queue: WorkQueue[Key] = WorkQueue()
@@ -74,12 +74,10 @@ class Controller:
         memory = self._memories.pop(key, NOTHING)
         if entry is None:
             return Result("success")
-        attempt = Attempt(
-            Family(self.reconciler, self._cache, self._reads, entry),
-            self._client,
-            memory,
-            self._check_leading,
-        )
+        family = Family(self.reconciler, self._cache, self._reads, entry)
+        if not family.served:  # Its children and its finalizer stay, for the copy of its class.
+            return Result("success")
+        attempt = self._attempt(family, memory)
         heard = self._heard[key] = set()
         result = await attempt.run()
         del self._heard[key]
@@ -89,6 +87,9 @@ class Controller:
         if not heard <= attempt.commit.written or (entry.uid, "") in heard:
             self.queue.add(key)
         return result
+
+    def _attempt(self, family: Family, memory: Memory) -> Attempt:
+        return Attempt(family, self._client, memory, self._check_leading)
 
     async def _deselected(self, key: Key) -> Entry | None:
         """To a watch, losing the label looks like being deleted. But then no garbage collector comes."""

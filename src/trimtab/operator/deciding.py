@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 import logging
+import os
+import traceback
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
@@ -11,6 +13,7 @@ from trimtab.errors import UserError
 from trimtab.operator.context import Context
 from trimtab.operator.desired import Desired, Edit
 from trimtab.operator.family import Family
+from trimtab.operator.ownership import CLASS
 from trimtab.operator.redaction import notice
 from trimtab.operator.resource import InvalidSpecError, fields_of, from_object, models_of
 from trimtab.operator.salvage import salvage
@@ -42,6 +45,16 @@ def authors_frames(error: BaseException) -> TracebackType | None:
     return start
 
 
+def authors_line(error: BaseException) -> str:
+    """The last line on the way to the error that is in the file of the author's function."""
+    start = authors_frames(error)
+    if start is None or start is error.__traceback__:
+        return ""
+    frames = traceback.extract_tb(start)
+    last = [frame for frame in frames if frame.filename == frames[0].filename][-1]
+    return f"{os.path.relpath(last.filename)}:{last.lineno}"
+
+
 async def decide(family: Family, context: Context) -> Desired:
     """Runs the reconcile, or the cleanup of a parent that is leaving, and checks what it returned."""
     reconciler = family.reconciler
@@ -66,6 +79,8 @@ async def decide(family: Family, context: Context) -> Desired:
 def _parent(family: Family) -> Any:
     resource = family.reconciler.resource
     fresh = notice(family.entry.read())  # The author may change it.
+    # Labels are often copied to selectors and pod templates, where a new class would replace the pods.
+    fresh["metadata"].get("labels", {}).pop(CLASS, None)
     if resource is None:
         return fresh
     try:

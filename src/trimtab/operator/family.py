@@ -6,6 +6,7 @@ from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 from trimtab.operator.cache import Cache
 from trimtab.operator.declaration import Reconciler
+from trimtab.operator.ownership import class_of, pause_of
 from trimtab.operator.reads import Reads
 from trimtab.operator.store import Entry, Key
 
@@ -28,6 +29,15 @@ class Family:
     @property
     def finalizers(self) -> list[str]:
         return list(self.parent["metadata"].get("finalizers", ()))
+
+    @property
+    def served(self) -> bool:
+        """Not so if it is labelled for another copy of the operator."""
+        return class_of(self.parent) == self.cache.operator_class
+
+    @property
+    def paused(self) -> bool:
+        return pause_of(self.parent) is not None
 
     def key_for(self, kind: str, name: str, namespace: str | None) -> Key:
         """Where a related object is: by default, in the parent's namespace."""

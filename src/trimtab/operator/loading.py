@@ -12,10 +12,21 @@ from trimtab.errors import UserError
 from trimtab.operator.declaration import Operator
 
 
-def load_operator(app: str) -> Operator:
+def split_app(app: str) -> tuple[str, str]:
     source, _, name = app.rpartition(":")
-    if not source or not name.isidentifier():
-        source, name = app, ""
+    return (source, name) if source and name.isidentifier() else (app, "")
+
+
+def is_file(source: str) -> bool:
+    """Otherwise it names a module."""
+    looks_so = source.endswith(".py") or os.sep in source
+    if looks_so and not Path(source).is_file():
+        raise UserError(f"{source}: no such file.")
+    return Path(source).is_file()
+
+
+def load_operator(app: str) -> Operator:
+    source, name = split_app(app)
     module = _import(source)
     found = {key: value for key, value in vars(module).items() if isinstance(value, Operator)}
     if name:
@@ -32,11 +43,9 @@ def load_operator(app: str) -> Operator:
 
 
 def _import(source: str) -> ModuleType:
-    is_file = source.endswith(".py") or os.sep in source or Path(source).is_file()
-    if is_file and not Path(source).is_file():
-        raise UserError(f"{source}: no such file.")
+    from_file = is_file(source)
     try:
-        if is_file:
+        if from_file:
             return _import_file(Path(source).absolute())
         sys.path.append(os.getcwd())
         return importlib.import_module(source)

@@ -13,7 +13,7 @@ from trimtab.operator.ownership import is_secret
 from trimtab.operator.redaction import notice
 from trimtab.operator.resource import Resource, to_object
 
-_SET_BY_SERVER = {
+SET_BY_SERVER = {
     "uid",
     "resourceVersion",
     "generation",
@@ -61,7 +61,7 @@ def as_manifest(value: Any, declared: Sequence[str] = ()) -> Object:
     ):
         if not given or not isinstance(given, str):
             raise UserError(f"The object {obj.get('kind') or '?'}/{name or '?'} has no {field}.")
-    for field in _SET_BY_SERVER.intersection(metadata):
+    for field in SET_BY_SERVER.intersection(metadata):
         del metadata[field]
     if is_secret(obj):
         _encode_string_data(obj)

@@ -10,6 +10,11 @@ OPERATOR = "trimtab.dev/operator"  # A label, by which children are watched.
 PARENT = "trimtab.dev/parent"  # `Kind.group/namespace/name`.
 APPLIED = "trimtab.dev/applied"  # `v1:<seal>:<digest>`.
 KEEP = "trimtab.dev/keep"
+WRITTEN_BY = "trimtab.dev/written-by"  # The class of the copy that last wrote it, if it has one.
+
+# What users put on a parent.
+CLASS = "trimtab.dev/class"  # A label.
+PAUSED = "trimtab.dev/paused"  # An annotation.
 
 # No stored object has this resourceVersion, and the server ignores the field when it creates.
 # So an apply that carries it creates or conflicts, and can never take over what exists.
@@ -36,9 +41,8 @@ def is_secret(obj: Object) -> bool:
 def mark(child: Object, operator: str, parent: str, *, keep: bool) -> None:
     metadata = child["metadata"]
     metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR: operator}
-    annotations = {
-        key: value for key, value in (metadata.get("annotations") or {}).items() if key not in (APPLIED, KEEP)
-    }
+    given = metadata.get("annotations") or {}
+    annotations = {key: value for key, value in given.items() if key not in (APPLIED, KEEP, WRITTEN_BY)}
     metadata["annotations"] = annotations
     annotations[PARENT] = parent
     if keep:
@@ -58,6 +62,16 @@ def parent_of(obj: Object, operator: str) -> str:
         if annotations[APPLIED].startswith(f"v1:{seal(operator, obj)}:")
         else ""
     )
+
+
+def class_of(obj: Object) -> str:
+    return str((obj["metadata"].get("labels") or {}).get(CLASS, ""))
+
+
+def pause_of(obj: Object) -> str | None:
+    """The annotation's value, which may be a note, or None if the object is not paused."""
+    value = (obj["metadata"].get("annotations") or {}).get(PAUSED)
+    return None if value is None or str(value).lower() == "false" else str(value)
 
 
 def owner_reference(parent: Object) -> Object:

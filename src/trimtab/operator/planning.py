@@ -14,6 +14,8 @@ from trimtab.operator.family import Family
 from trimtab.operator.manifest import as_manifest
 from trimtab.operator.store import Entry, Key
 
+Action = Literal["create", "update", "edit"]
+
 
 @dataclass(slots=True)
 class Target:
@@ -24,8 +26,9 @@ class Target:
     manifest: Object
     live: Entry | None
     options: Child | Edit
-    action: Literal["create", "update", "edit"] | None = None
+    action: Action | None = None
     waiting: str = ""  # Why it is not written yet.
+    held: Action | None = None  # What is done once the children that it comes after are ready.
 
     def __str__(self) -> str:
         return f"{self.manifest['kind']}/{self.key[1]}"
@@ -38,6 +41,7 @@ class Plan:
     desired: Desired
     targets: list[Target] = field(default_factory=list)
     prune: list[Entry] = field(default_factory=list)
+    hand_over: list[Entry] = field(default_factory=list)  # Children that are parents, of another class.
     finalizer: bool = False  # Whether it is needed even once the pruned are gone.
 
 
@@ -59,6 +63,7 @@ def make_plan(family: Family, desired: Desired, settled_edits: Collection[str] =
             _plan_child(family, target, target.options)
             plan.finalizer |= not target.options.keep and not family.can_own(target.key)
     _hold_back(family, plan.targets, desired)
+    _pass_class_on(family, plan)
     # By uid, because one object can be served under two versions of its kind.
     wanted = {target.live.uid for target in plan.targets if target.live}
     plan.prune = [child for child in family.children() if child.uid not in wanted and not child.keep]
@@ -117,6 +122,33 @@ def _plan_child(family: Family, target: Target, options: Child) -> None:
         target.action = "update"
 
 
+def _pass_class_on(family: Family, plan: Plan) -> None:
+    """These marks are no part of the digest, so a hand-over alone rewrites no child."""
+    ours, reconcilers = family.cache.operator_class, family.cache.reconcilers
+    nested = [kind for kind in family.reconciler.owns if kind in reconcilers]
+    if not ours and not nested:
+        return
+    assigned = set()  # The author gave these a class.
+    for target in plan.targets:
+        metadata = target.manifest["metadata"]
+        if isinstance(target.options, Edit):
+            continue
+        if ownership.CLASS in metadata["labels"]:
+            assigned.add((target.kind, target.key))
+        elif ours and target.kind in nested and reconcilers[target.kind].selects(metadata):
+            metadata["labels"][ownership.CLASS] = ours
+        if ours:
+            metadata["annotations"][ownership.WRITTEN_BY] = ours
+    for child in family.children(nested) if nested else ():
+        marks = child.metadata()
+        if (
+            marks.labels.get(ownership.CLASS, "") != ours
+            and (child.kind, child.key) not in assigned
+            and reconcilers[child.kind].selects({"labels": marks.labels, "annotations": marks.annotations})
+        ):
+            plan.hand_over.append(child)
+
+
 def not_ours(target: Target) -> UserError:
     return UserError(
         f"{target} already exists and is not a child of this object. Delete it, or use another name."
@@ -172,7 +204,7 @@ def _hold_back(family: Family, targets: list[Target], desired: Desired) -> None:
         target = targets[index]
         blocker = next((targets[i] for i in graph.get(index, ()) if not _ready(targets[i])), None)
         if blocker and target.action:
-            target.action, target.waiting = None, f"waits for {blocker}"
+            target.action, target.held, target.waiting = None, target.action, f"waits for {blocker}"
             family.reads.note_children(family.entry.key, family.reference)
 
 

@@ -1,7 +1,7 @@
 """Keeps the Secrets that a reconcile handles out of its logs, conditions and events."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 
 from trimtab.kube.objects import Object
@@ -21,10 +21,19 @@ def notice(obj: Object) -> Object:
 
 
 def redact(text: str) -> str:
-    forms = {form for value in tuple(handled.get(())) for form in _forms(value) if len(form) >= SHORTEST}
-    for form in sorted(forms, key=len, reverse=True):
-        text = text.replace(form, HIDDEN)
-    return text
+    return redactor(tuple(handled.get(())))(text)
+
+
+def redactor(values: Iterable[str]) -> Callable[[str], str]:
+    forms = {form for value in values for form in _forms(value) if len(form) >= SHORTEST}
+    longest_first = sorted(forms, key=len, reverse=True)
+
+    def hide(text: str) -> str:
+        for form in longest_first:
+            text = text.replace(form, HIDDEN)
+        return text
+
+    return hide
 
 
 def _forms(encoded: str) -> Iterator[str]:

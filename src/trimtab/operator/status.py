@@ -8,6 +8,7 @@ import msgspec
 from trimtab.kube.objects import Object, clipped, timestamp
 from trimtab.operator.desired import Child, Condition
 from trimtab.operator.family import Family
+from trimtab.operator.ownership import PAUSED, pause_of
 from trimtab.operator.planning import Plan
 from trimtab.operator.readiness import Unready
 from trimtab.operator.redaction import redact
@@ -61,9 +62,22 @@ def next_status(
     return None if status == live else status
 
 
+def paused_status(family: Family, now: datetime) -> Object | None:
+    """`observedGeneration` stays behind, since nothing has acted on the spec."""
+    live: Object = family.parent.get("status") or {}
+    note = pause_of(family.parent) or "true"
+    message = f"Remove the annotation {PAUSED} to resume."
+    paused = Condition("Paused", True, "Paused", message if note.lower() == "true" else f"{note}. {message}")
+    conditions = {entry["type"]: entry for entry in live.get("conditions", ())}
+    generation = family.parent["metadata"].get("generation", 1)
+    conditions["Paused"] = _on_wire(paused, conditions.get("Paused"), generation, now)
+    status = {**live, "conditions": list(conditions.values())}
+    return None if status == live else status
+
+
 def failure_conditions(family: Family, reason: str, message: str, *, permanent: bool) -> list[Condition]:
     """The author's other conditions stay as they were. kstatus reads Stalled as a failure."""
-    ours = _our_conditions(_owned(family)) - {"Ready", "Stalled"}
+    ours = _our_conditions(_owned(family)) - {"Ready", "Stalled", "Paused"}
     live = (family.parent.get("status") or {}).get("conditions", ())
     kept = [Condition._from_wire(entry) for entry in live if entry["type"] in ours]
     stalled = [Condition("Stalled", True, reason, message)] if permanent else []

@@ -10,7 +10,7 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object
-from trimtab.operator.ownership import KEEP, parent_of
+from trimtab.operator.ownership import KEEP, WRITTEN_BY, parent_of
 from trimtab.operator.readiness import Unready, unready
 
 Key = tuple[str, str]  # Namespace ("" for none) and name.
@@ -49,6 +49,7 @@ class Entry(msgspec.Struct, gc=False):
     parent: str = ""
     controller: str = ""  # The uid in its controlling owner reference.
     keep: bool = False
+    written_by: str = ""
     unready: Unready | None = None
 
     @classmethod
@@ -75,6 +76,7 @@ class Entry(msgspec.Struct, gc=False):
             entry.parent = parent
             entry.controller = next((owner["uid"] for owner in owners if owner.get("controller")), "")
             entry.keep = KEEP in metadata["annotations"]
+            entry.written_by = metadata["annotations"].get(WRITTEN_BY, "")
             entry.unready = unready(obj, expects_status=expects_status)
         return entry
 

@@ -1,0 +1,86 @@
+"""Prints a preview: as diffs, or with no cluster as manifests."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+
+from trimtab.cli.views.text import plural, safe
+from trimtab.operator.preview.report import Change, Parent, Report, as_yaml
+
+_COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red"}
+_LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def diffs(report: Report) -> Iterator[str]:
+    for change in report.applied:
+        yield from _change(change, "", "")
+    for parent in report.parents:
+        remarks = list(_remarks(parent))
+        if parent.changes or remarks:
+            yield click.style(f"reconcile {_title(parent)}", bold=True)
+            for change in parent.changes:
+                yield from _change(change, parent.namespace, "  ")
+            yield from (f"  {remark}" for remark in remarks)
+            yield ""
+    yield _summary(report)
+
+
+def manifests(report: Report) -> Iterator[str]:
+    """One stream of YAML, in which all else is a comment."""
+    for parent in report.parents:
+        yield f"# {_title(parent)}"
+        yield from (f"# {remark}" for remark in _remarks(parent))
+        for change in parent.changes:
+            if change.action == "create" and change.after:
+                yield "---"
+                if change.waiting:
+                    yield f"# It {safe(change.waiting)}."
+                # With no server there is no uid, and an owner without one is invalid.
+                change.after["metadata"].pop("ownerReferences", None)
+                yield as_yaml(change.after).removesuffix("\n")
+
+
+def errors(report: Report) -> list[str]:
+    return [f"{_title(parent)}: {safe(parent.error)}" for parent in report.parents if parent.error]
+
+
+def _title(subject: Change | Parent, within: str = "") -> str:
+    where = f" in {subject.namespace}" if subject.namespace not in ("", within) else ""
+    return safe(f"{subject.kind.rpartition('/')[2]}/{subject.name}{where}")
+
+
+def _remarks(parent: Parent) -> Iterator[str]:
+    yield from (f"effect: {safe(effect)}" for effect in parent.effects)
+    yield from (safe(f"event: {event['reason']}: {event['message']}") for event in parent.events)
+    yield from (f"note: {safe(note)}" for note in parent.notes)
+
+
+def _change(change: Change, within: str, indent: str) -> Iterator[str]:
+    asides = [change.waiting, change.unchecked and f"not checked by the server: {change.unchecked}"]
+    if not change.diff:
+        asides.append("only trimtab's record of what it applied")
+    aside = f" ({safe('; '.join(filter(None, asides)))})" if any(asides) else ""
+    yield f"{indent}{click.style(change.action, fg=_COLOURS[change.action])} {_title(change, within)}{aside}"
+    whole_crd = change.action == "create" and change.kind.endswith("/CustomResourceDefinition")
+    if change.action != "delete" and not whole_crd:
+        for line in change.diff.split("\n")[1:-1]:
+            yield (
+                indent
+                + "  "
+                + click.style("..." if line[0] == "@" else safe(line), _LINE_COLOURS.get(line[0]))
+            )
+    if not indent:
+        yield ""
+
+
+def _summary(report: Report) -> str:
+    changes = [*report.applied, *(change for parent in report.parents for change in parent.changes)]
+    first = {(c.kind, c.namespace, c.name): c.action for c in reversed(changes)}
+    counts = Counter(first.values())
+    parts = [f"{counts[action]:,} to {action}" for action in _COLOURS if counts[action]]
+    if effects := sum(len(parent.effects) for parent in report.parents):
+        parts.append(f"{plural(effects, 'effect')} to run")
+    if failed := len(errors(report)):
+        parts.append(plural(failed, "error"))
+    return f"{plural(len(report.parents), 'object')} reconciled: {', '.join(parts) or 'no change'}."

@@ -1,0 +1,1 @@
+"""What an operator would do, and why an object is as it is. Nothing here stores anything."""

@@ -1,0 +1,245 @@
+"""Takes a pass's writes in place of the API server: it has the server check each, and keeps the result."""
+
+import copy
+import itertools
+import uuid
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import Access, ApiError, UnknownKindError
+from trimtab.kube.objects import Object, kind_of, timestamp, without_nulls
+from trimtab.operator import logs
+from trimtab.operator.context import NO_CLUSTER
+from trimtab.operator.ownership import ONLY_IF_ABSENT
+from trimtab.operator.preview.applying import applied_by, last_applied, merge_patched, three_way
+from trimtab.operator.redaction import notice
+
+_FIRST_VERSION = 10**19  # Newer than any that a server gives.
+_GUARDS = ("uid", "resourceVersion")
+
+
+class Place(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Object) -> "Place":
+        return cls(kind_of(obj), obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+
+    def __str__(self) -> str:
+        return f"{self.kind.rpartition('/')[2]}/{self.name}"
+
+
+@dataclass
+class Draft:
+    """One object as it is stored, and as it would be. None is no object."""
+
+    stored: Object | None
+    latest: Object | None
+    parent: Place | None = None  # Whose pass first wrote it. None for what is applied before any.
+    sent: Object | None = None  # The last manifest that the operator applied.
+    given: tuple[Object | None, Object] | None = None  # Before and after the user's apply.
+    unchecked: str = ""  # Why the server could not check it.
+    waiting: str = ""
+    collected: bool = False
+
+    @property
+    def on_server(self) -> bool:
+        return bool(self.stored and self.latest and _uid(self.stored) == _uid(self.latest))
+
+
+class DryRun:
+    def __init__(self, client: Client | None, operator: str) -> None:
+        self.drafts: dict[Place, Draft] = {}
+        self.events: dict[Place, list[Object]] = {}
+        self.uncheckable: dict[str, str] = {}  # Kinds whose schema the server does not have yet, and why.
+        self._client = client
+        self._operator = operator
+        self._versions = itertools.count(_FIRST_VERSION)
+
+    async def apply_as_user(self, manifest: Object) -> Object:
+        """As `kubectl apply`, which also refuses unknown fields."""
+        place = Place.of(manifest)
+        draft = await self._draft(place)
+        before = draft.latest
+        query = {"fieldManager": "kubectl", "fieldValidation": "Strict", "dryRun": "All"}
+        patch = three_way(last_applied(before, self._operator), manifest) if before else manifest
+
+        def ask(client: Client) -> Awaitable[Object]:
+            if not draft.on_server:
+                return client._call("create", place.kind, place.namespace, None, query, manifest)
+            return client._call("patch", *place, query, patch, content_type="application/merge-patch+json")
+
+        answer = self._keep(draft, await self._checked(place, ask) or merge_patched(before, patch))
+        draft.given = (draft.stored, copy.deepcopy(answer))
+        return answer
+
+    # What follows is a Server.
+
+    async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
+        if draft := self.drafts.get(Place(kind, namespace or "", name)):
+            return copy.deepcopy(draft.latest)
+        try:
+            return await self._client.get(kind, name, namespace) if self._client else None
+        except UnknownKindError:
+            return None
+
+    async def create(self, obj: Object, *, dry_run: bool = False) -> Object:
+        return await self._checked(Place.of(obj), lambda client: client.create(obj, dry_run=True)) or obj
+
+    async def apply(self, obj: Object, *, field_manager: str | None = None) -> Object:
+        place, manager = Place.of(obj), field_manager or self._operator
+        draft = await self._draft(place)
+        before, metadata = draft.latest, obj["metadata"]
+        if metadata.get("resourceVersion") == ONLY_IF_ABSENT if before else "uid" in metadata:
+            raise ApiError(409, "Conflict", "it has changed since it was read")
+        manifest = {**obj, "metadata": {k: v for k, v in metadata.items() if k not in _GUARDS}}
+        answer = None
+        if draft.on_server or not draft.stored:  # A replacement was checked before the old one went.
+            answer = await self._checked(
+                place, lambda client: client.apply(manifest, field_manager=manager, dry_run=True)
+            )
+        if before and (answer is None or draft.given):  # The server does not have what it is laid over.
+            answer = merge_patched(before, three_way(applied_by(before, manager), manifest))
+        if field_manager is None:
+            draft.sent = manifest
+        return self._keep(draft, answer or without_nulls(manifest))
+
+    async def patch(self, kind: str, name: str, patch: Object, namespace: str | None = None) -> Object:
+        """The toolkit patches only its own labels and its finalizer, which no server refuses."""
+        draft = await self._existing(Place(kind, namespace or "", name))
+        answer = self._keep(draft, merge_patched(draft.latest, patch))
+        if "deletionTimestamp" in answer["metadata"] and not answer["metadata"].get("finalizers"):
+            draft.latest = None
+        return answer
+
+    async def delete(
+        self, kind: str, name: str, namespace: str | None = None, *, uid: str | None = None
+    ) -> Object | None:
+        """Only this operator's finalizer holds it up: the others are taken to come off."""
+        draft = await self._draft(Place(kind, namespace or "", name))
+        if self._client and draft.on_server and not draft.collected:
+            await self._client.delete(kind, name, namespace, uid=uid, dry_run=True)
+        ours = f"trimtab.dev/{self._operator}"
+        if draft.latest and ours in draft.latest["metadata"].get("finalizers", ()):
+            marks = {"deletionTimestamp": timestamp(datetime.now(UTC)), "finalizers": [ours]}
+            return self._keep(draft, merge_patched(draft.latest, {"metadata": marks}))
+        draft.latest = None
+        return None
+
+    async def collect(self, place: Place) -> Object | None:
+        """Deletes it as the garbage collector would."""
+        (await self._draft(place)).collected = True
+        return await self.delete(place.kind, place.name, place.namespace)
+
+    async def record_event(self, about: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        event = {"reason": reason, "message": message, "warning": warning}
+        self.events.setdefault(Place.of(about), []).append(event)
+
+    async def _replace_status(self, obj: Object) -> Object:
+        draft = await self._existing(place := Place.of(obj))
+        assert draft.latest
+        if self._client and draft.stored and draft.on_server and place.kind not in self.uncheckable:
+            await _check_status(self._client, {**draft.stored, "status": obj["status"]})
+        answer = {**copy.deepcopy(draft.latest), "status": obj["status"]}
+        _claim_status(answer, draft.latest.get("status", {}), self._operator)
+        return self._keep(draft, answer)
+
+    def _guarded(self, guard: Callable[[Access], None]) -> Client:
+        """The guard allows a write only to an effect, and none is run."""
+        if self._client is None:
+            raise UserError(NO_CLUSTER)
+        return self._client._guarded(guard)
+
+    async def _draft(self, place: Place) -> Draft:
+        if place not in self.drafts:
+            stored = await self.get(place.kind, place.name, place.namespace)
+            self.drafts[place] = Draft(stored and notice(stored), stored)
+        draft, subject = self.drafts[place], logs.subject.get()
+        draft.parent = draft.parent or (Place(*subject) if subject else None)
+        return draft
+
+    async def _existing(self, place: Place) -> Draft:
+        if (draft := await self._draft(place)).latest is None:
+            raise ApiError(404, "NotFound", f"{place} does not exist")
+        return draft
+
+    async def _checked(self, place: Place, ask: Callable[[Client], Awaitable[Object]]) -> Object | None:
+        """The server's answer, or None if it lacks something that would be there by then."""
+        reason = self.uncheckable.get(place.kind, "") if self._client else "there is no cluster"
+        if self._client and not reason:
+            try:
+                return await ask(self._client)
+            except ApiError as error:
+                coming = (p for p, draft in self.drafts.items() if draft.latest and not draft.stored)
+                needed = next((p for p in coming if _is_missed(p, self.drafts[p], place, error)), None)
+                if needed is None:
+                    raise
+                reason = f"it needs {needed}, which is new"
+        self.drafts[place].unchecked = reason
+        return None
+
+    def _keep(self, draft: Draft, answer: Object) -> Object:
+        """The object gets the identity that it has had so far, whatever each dry run made up."""
+        answer, before = copy.deepcopy(notice(answer)), draft.latest
+        metadata = answer["metadata"]
+        if before:
+            metadata.update({key: before["metadata"][key] for key in ("uid", "creationTimestamp")})
+            if "generation" in before["metadata"]:
+                changed = answer.get("spec") != before.get("spec")
+                metadata["generation"] = before["metadata"]["generation"] + changed
+        else:
+            metadata.setdefault("uid", str(uuid.uuid4()))
+            metadata["creationTimestamp"] = timestamp(datetime.now(UTC))
+            if draft.unchecked and "spec" in answer:
+                metadata["generation"] = 1
+        metadata["resourceVersion"] = str(next(self._versions))
+        draft.latest = answer
+        return copy.deepcopy(answer)
+
+
+def _uid(obj: Object) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def _is_missed(new: Place, draft: Draft, asked: Place, error: ApiError) -> bool:
+    """Whether the server refused for want of it, as of a namespace, a role or a service account."""
+    if isinstance(error, UnknownKindError):
+        spec = (draft.latest or {}).get("spec", {}) if new.kind.endswith("/CustomResourceDefinition") else {}
+        return asked.kind.startswith(f"{spec.get('group')}/") and asked.kind.endswith(
+            f"/{spec['names']['kind']}"
+        )
+    return new != asked and new.namespace in ("", asked.namespace) and f'"{new.name}" not found' in str(error)
+
+
+async def _check_status(client: Client, obj: Object) -> None:
+    query = {"fieldValidation": "Strict", "dryRun": "All"}
+    try:
+        await client._call("update", *Place.of(obj), query, obj, subresource="status")
+    except ApiError as error:
+        # Few people may write a status, and a running operator may have just done so.
+        if error.code not in (403, 409):
+            raise
+
+
+def _claim_status(obj: Object, earlier: Object, operator: str) -> None:
+    """As on a server, whoever changes a field holds it. A later pass drops only what it holds."""
+    records = obj["metadata"].setdefault("managedFields", [])
+    ours = next((r for r in records if (r.get("manager"), r.get("subresource")) == (operator, "status")), {})
+    if not ours:
+        ours.update(manager=operator, operation="Update", subresource="status")
+        records.append(ours)
+    held = ours.setdefault("fieldsV1", {}).setdefault("f:status", {})
+    for key, value in obj["status"].items():
+        if value != earlier.get(key):
+            held.setdefault(f"f:{key}", {})
+    for condition in obj["status"].get("conditions", ()):
+        if condition not in earlier.get("conditions", ()):
+            held["f:conditions"][f"k:{msgspec.json.encode({'type': condition['type']}).decode()}"] = {}

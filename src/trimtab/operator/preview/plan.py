@@ -1,0 +1,102 @@
+"""Works out a whole preview: the CRDs, the user's objects, and all that the operator would then do."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError, UnknownKindError
+from trimtab.kube.kinds import Endpoint
+from trimtab.kube.objects import Object, kind_of
+from trimtab.operator import ownership, redaction
+from trimtab.operator.declaration import Operator
+from trimtab.operator.installing import install_crd
+from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.preview.applying import unknown_fields
+from trimtab.operator.preview.dry_run import DryRun, Place
+from trimtab.operator.preview.files import Given
+from trimtab.operator.preview.rehearsal import Rehearsal
+from trimtab.operator.preview.report import Report, report_of
+from trimtab.operator.preview.snapshot import take_snapshot
+
+
+class _Installing(DryRun):
+    async def _discover(self, kind: str) -> None:
+        """There is no new kind to wait for."""
+
+
+async def preview(
+    operator: Operator, client: Client | None, given: Sequence[Given], namespace: str, operator_class: str
+) -> Report:
+    """With nothing given, it covers every live parent. With no client, only what is given exists."""
+    dry_run = _Installing(client, operator.name)
+    rehearsal = Rehearsal(await take_snapshot(operator, client, namespace, operator_class), dry_run)
+    redaction.handled.set(rehearsal.secrets)
+    if client:
+        await _install_crds(operator, dry_run)
+    applied = []
+    for place, manifest in given:
+        try:
+            applied.append(await _apply(operator, client, rehearsal, redaction.notice(manifest)))
+        except UserError as error:
+            raise UserError(f"{place}: {Place.of(manifest)}: {redaction.redact(str(error))}") from None
+    if given:
+        await rehearsal.wake_for(applied)
+    else:
+        rehearsal.wake_all()
+    await rehearsal.run()
+    return report_of(rehearsal, operator.name)
+
+
+async def _install_crds(operator: Operator, dry_run: DryRun) -> None:
+    for kind, resource in operator._resources.items():
+        await install_crd(cast(Client, dry_run), resource.__crd__)
+        draft = dry_run.drafts.get(Place.of(resource.__crd__))
+        if draft and draft.sent:
+            dry_run.uncheckable[kind] = "its CRD changes" if draft.stored else "its CRD is not installed yet"
+
+
+async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal, manifest: Object) -> Object:
+    cache, kind, metadata = rehearsal.cache, kind_of(manifest), manifest["metadata"]
+    namespace = (
+        metadata.pop("namespace", "") or cache.namespace or (client.namespace if client else "default")
+    )
+    if (await _endpoint(operator, client, kind)).namespaced:
+        if cache.namespace not in ("", namespace):
+            raise UserError(f'it is in the namespace "{namespace}", and --namespace is "{cache.namespace}".')
+        metadata["namespace"] = namespace
+    if client is None or kind in rehearsal.dry_run.uncheckable:
+        _check_fields(operator, manifest)
+    try:
+        applied = await rehearsal.dry_run.apply_as_user(manifest)
+    except ApiError as error:
+        raise UserError(f"the server refuses it: {error}") from None
+    if reconciler := cache.reconcilers.get(kind):
+        notes, theirs = rehearsal.findings[Place.of(applied)].notes, ownership.class_of(applied)
+        if theirs != cache.operator_class:
+            flag = f"with --class {theirs}" if theirs else "without --class"
+            notes.append(f"It is for another copy of the operator. Plan it {flag}.")
+        elif not reconciler.selects(applied["metadata"]):
+            notes.append("It lacks the label or annotation by which the operator chooses objects.")
+    return applied
+
+
+async def _endpoint(operator: Operator, client: Client | None, kind: str) -> Endpoint:
+    try:
+        return await client._discover(kind) if client else offline_endpoint(operator, kind)
+    except UnknownKindError:  # Its CRD may be on the way.
+        return offline_endpoint(operator, kind)
+
+
+def _check_fields(operator: Operator, manifest: Object) -> None:
+    """The reconcile validates values, but would pass over a misspelt name."""
+    kind = kind_of(manifest)
+    if resource := operator._resources.get(kind):
+        version = next(v for v in resource.__crd__["spec"]["versions"] if v["name"] == kind.split("/")[1])
+        body = {
+            key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "metadata")
+        }
+        if field := next(unknown_fields(body, version["schema"]["openAPIV3Schema"], ""), None):
+            raise UserError(f'unknown field "{field}".')
+    elif meant := [known for known in operator._resources if known.endswith(f"/{manifest['kind']}")]:
+        raise UserError(f'the operator has no kind "{kind}". Did you mean "{meant[0]}"?')

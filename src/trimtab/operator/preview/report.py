@@ -1,0 +1,192 @@
+"""Turns a rehearsal into the net changes that it made, with nothing secret in them."""
+
+import copy
+import difflib
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+import yaml
+
+from trimtab.kube.objects import Object
+from trimtab.operator import ownership
+from trimtab.operator.manifest import SET_BY_SERVER
+from trimtab.operator.preview.applying import LAST_APPLIED, applied_by
+from trimtab.operator.preview.dry_run import Draft, Place
+from trimtab.operator.preview.rehearsal import Rehearsal
+from trimtab.operator.printing import _Dumper
+from trimtab.operator.redaction import HIDDEN, redactor
+
+Action = Literal["create", "update", "replace", "delete"]
+Hide = Callable[[str], str]
+
+
+class Change(msgspec.Struct, rename="camel", kw_only=True):
+    action: Action
+    kind: str
+    namespace: str
+    name: str
+    before: Object | None
+    after: Object | None
+    diff: str
+    waiting: str | None = None
+    unchecked: str | None = None
+
+
+class Parent(msgspec.Struct):
+    kind: str
+    namespace: str
+    name: str
+    changes: list[Change] = []
+    effects: list[str] = []
+    events: list[Object] = []
+    notes: list[str] = []
+    error: str | None = None
+
+
+class Report(msgspec.Struct):
+    format: int
+    changed: bool
+    applied: list[Change]  # CRDs, and the user's own objects.
+    parents: list[Parent]
+
+
+def report_of(rehearsal: Rehearsal, operator: str) -> Report:
+    hide, applied = redactor(rehearsal.secrets), []
+    parents: dict[Place, Parent] = {}
+    for place, found in rehearsal.findings.items():
+        parents[place] = Parent(
+            *place,
+            effects=_hidden(list(found.effects), hide),
+            events=_hidden(rehearsal.dry_run.events.get(place, []), hide),
+            notes=_hidden(found.notes, hide),
+            error=hide(found.error) or None,
+        )
+    for place, draft in rehearsal.dry_run.drafts.items():
+        if draft.given:
+            before, after = (_tidied(obj, status=False) for obj in draft.given)
+            if before != after:
+                applied.append(_change("update" if before else "create", place, draft, before, after, hide))
+        for owner, change in _changes(place, draft, operator, hide, is_parent=place in parents):
+            (parents.setdefault(owner, Parent(*owner)).changes if owner else applied).append(change)
+    for place, parent in parents.items():
+        parent.changes.sort(key=lambda change: (change.kind, change.namespace, change.name) == place)
+    changed = bool(applied) or any(parent.changes or parent.effects for parent in parents.values())
+    return Report(1, changed, applied, list(parents.values()))
+
+
+def _changes(
+    place: Place, draft: Draft, operator: str, hide: Hide, *, is_parent: bool
+) -> Iterator[tuple[Place | None, Change]]:
+    stored, latest = draft.given[1] if draft.given else draft.stored, draft.latest
+    if latest is None:
+        if stored:
+            yield draft.parent, _change("delete", place, draft, _tidied(stored, status=False), None, hide)
+    elif stored is None:
+        yield draft.parent, _change("create", place, draft, None, _tidied(draft.sent, status=False), hide)
+    elif stored["metadata"]["uid"] != latest["metadata"]["uid"]:
+        after = _tidied(draft.sent, status=False) or {}
+        # Only what the operator had set, or each of the server's defaults would seem to be removed.
+        old = applied_by(stored, operator)
+        old |= {key: after[key] for key in ("apiVersion", "kind")}
+        old["metadata"] = {**after["metadata"], **old.get("metadata", {})}
+        yield draft.parent, _change("replace", place, draft, _tidied(old, status=False), after, hide)
+    else:
+        before, updated = (_tidied(obj, status=is_parent) for obj in (stored, latest))
+        if before != updated or _digest(stored) != _digest(latest):
+            yield draft.parent, _change("update", place, draft, before, updated, hide)
+
+
+def _digest(obj: Object) -> object:
+    return obj["metadata"].get("annotations", {}).get(ownership.APPLIED)
+
+
+def _tidied(obj: Object | None, *, status: bool) -> Object | None:
+    """Without what differs on every write, or cannot be known before one."""
+    if obj is None:
+        return None
+    obj = copy.deepcopy(obj)
+    metadata = obj["metadata"] = {k: v for k, v in obj["metadata"].items() if k not in SET_BY_SERVER}
+    for annotation in (ownership.APPLIED, LAST_APPLIED):
+        metadata.get("annotations", {}).pop(annotation, None)
+    for owner in metadata.get("ownerReferences", ()):
+        owner.pop("uid", None)
+    for field in ("annotations", "labels", "finalizers"):
+        if not metadata.get(field):
+            metadata.pop(field, None)
+    if (shown := obj.pop("status", None)) and status:
+        obj["status"] = shown
+        for part in (shown, *shown.get("conditions", ())):
+            part.pop("observedGeneration", None)
+            part.pop("lastTransitionTime", None)
+    return obj
+
+
+def _change(
+    action: Action, place: Place, draft: Draft, before: Object | None, after: Object | None, hide: Hide
+) -> Change:
+    before, after = (
+        before and _without_secrets(before, after, "before", hide),
+        after and _without_secrets(after, before, "after", hide),
+    )
+    lines = difflib.unified_diff(_lines(before), _lines(after), lineterm="")
+    return Change(
+        action=action,
+        **place._asdict(),
+        before=before,
+        after=after,
+        diff="".join(f"{line}\n" for line in list(lines)[2:]),
+        waiting=draft.waiting or None,
+        unchecked=draft.unchecked or None,
+    )
+
+
+def _lines(obj: Object | None) -> list[str]:
+    return as_yaml(obj).removesuffix("\n").split("\n") if obj else []
+
+
+class _BlockDumper(_Dumper):
+    """A value of several lines gets as many, so that a change to a file in a ConfigMap can be read."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def as_yaml(obj: Object) -> str:
+    ordered = msgspec.json.decode(msgspec.json.encode(obj, order="sorted"))
+    document = dict.fromkeys(("apiVersion", "kind", "metadata")) | ordered
+    return yaml.dump(document, Dumper=_BlockDumper, sort_keys=False, allow_unicode=True, width=2**30)
+
+
+def _without_secrets(obj: Object, other: Object | None, side: str, hide: Hide) -> Object:
+    """As in `kubectl diff`, a hidden value that changes says which side it is from."""
+
+    def walk(value: Any, counterpart: Any, secret: bool) -> Any:
+        if isinstance(value, dict):
+            others = counterpart if isinstance(counterpart, dict) else {}
+            return {key: walk(item, others.get(key), secret) for key, item in value.items()}
+        if isinstance(value, list):
+            rest = iter(counterpart if isinstance(counterpart, list) else ())
+            return [walk(item, next(rest, None), secret) for item in value]
+        if not isinstance(value, str):
+            return value
+        shown = HIDDEN if secret else hide(value)
+        differs = isinstance(counterpart, str) and counterpart != value
+        return f"{shown} ({side})" if differs and (secret or hide(counterpart) == shown) else shown
+
+    shown = {
+        key: walk(value, (other or {}).get(key), key == "data" and ownership.is_secret(obj))
+        for key, value in obj.items()
+    }
+    shown["metadata"].update(
+        {key: obj["metadata"][key] for key in ("name", "namespace") if key in obj["metadata"]}
+    )
+    return shown | {key: obj[key] for key in ("apiVersion", "kind")}
+
+
+def _hidden(value: Any, hide: Hide) -> Any:
+    if isinstance(value, dict):
+        return {key: _hidden(item, hide) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_hidden(item, hide) for item in value]
+    return hide(value) if isinstance(value, str) else value

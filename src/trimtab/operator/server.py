@@ -1,0 +1,30 @@
+"""What a pass asks of the API server. A Client answers it, and so does the dry run of a preview."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from trimtab.kube.client import Client
+from trimtab.kube.errors import Access
+from trimtab.kube.objects import Object
+
+
+class Server(Protocol):
+    async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None: ...
+
+    async def create(self, obj: Object, *, dry_run: bool = False) -> Object: ...
+
+    async def apply(self, obj: Object, *, field_manager: str | None = None) -> Object: ...
+
+    async def patch(self, kind: str, name: str, patch: Object, namespace: str | None = None) -> Object: ...
+
+    async def delete(
+        self, kind: str, name: str, namespace: str | None = None, *, uid: str | None = None
+    ) -> Object | None: ...
+
+    async def record_event(
+        self, about: Object, reason: str, message: str, *, warning: bool = False
+    ) -> None: ...
+
+    async def _replace_status(self, obj: Object) -> Object: ...
+
+    def _guarded(self, guard: Callable[[Access], None]) -> Client: ...
