@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from trimtab.operator.declaration import Operator
     from trimtab.operator.desired import Child, Condition, Desired, Edit, Effect, Event, PermanentError
     from trimtab.operator.model import Immutable, ListKey, Model, Rule
+    from trimtab.operator.patches.merging import merge
+    from trimtab.operator.patches.model import Patch, Patchable
     from trimtab.operator.resource import Resource
 
 __all__ = [
@@ -27,9 +29,12 @@ __all__ = [
     "ListKey",
     "Model",
     "Operator",
+    "Patch",
+    "Patchable",
     "PermanentError",
     "Resource",
     "Rule",
+    "merge",
 ]
 
 # Loaded on first use, so that a local workflow run does not wait for aiohttp and pydantic.
@@ -40,6 +45,8 @@ _HOMES = {
     "operator.declaration": ["Operator"],
     "operator.desired": ["Child", "Condition", "Desired", "Edit", "Effect", "Event", "PermanentError"],
     "operator.model": ["Immutable", "ListKey", "Model", "Rule"],
+    "operator.patches.merging": ["merge"],
+    "operator.patches.model": ["Patch", "Patchable"],
     "operator.resource": ["Resource"],
 }
 

@@ -16,9 +16,10 @@ from trimtab.operator import ownership
 from trimtab.operator.commit import Commit, StaleError
 from trimtab.operator.context import Context
 from trimtab.operator.deciding import authors_frames, call, check_status, decide
-from trimtab.operator.desired import Edit, Effect, Event, PermanentError
+from trimtab.operator.desired import Condition, Edit, Effect, Event, PermanentError
 from trimtab.operator.family import Family
 from trimtab.operator.model import to_wire
+from trimtab.operator.patches.patching import PATCHED
 from trimtab.operator.planning import Plan, make_plan
 from trimtab.operator.resource import describe_invalid
 from trimtab.operator.server import Server
@@ -54,6 +55,7 @@ class Attempt:
         self.memory = memory
         self.commit = Commit(family, client)
         self._family = family
+        self._patched: Condition | None = None
         self._context = Context(family, datetime.now(UTC), client)
         self._check_leading = check_leading
 
@@ -83,6 +85,7 @@ class Attempt:
 
     async def _carry_out(self, plan: Plan) -> Result:
         family, commit, desired = self._family, self.commit, plan.desired
+        self._patched = plan.patched
         if _may_cross_another_copy(family, plan):
             await commit.confirm_ours()
         if plan.finalizer and not family.leaving:
@@ -160,6 +163,12 @@ class Attempt:
         try:
             if self._reports_status():
                 conditions = failure_conditions(self._family, reason, message, permanent=permanent)
+                if refusal := self.commit.refused_patched:
+                    conditions.append(
+                        Condition(PATCHED, False, "PatchFailed", f"The server refused {refusal}")
+                    )
+                elif self._patched:
+                    conditions.append(self._patched)
                 if status := next_status(self._family, self._context.now, conditions, None, {}):
                     await self.commit.set_status(status)
         except StaleError:

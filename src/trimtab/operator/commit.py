@@ -24,6 +24,7 @@ class StaleError(Exception):
 class Commit:
     def __init__(self, family: Family, client: Server) -> None:
         self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
+        self.refused_patched = ""  # The first patched child that the server would not take, and why.
         self._family = family
         self._client = client
         self._stores = family.cache.stores
@@ -93,6 +94,8 @@ class Commit:
                 elif target.action and target.live:
                     await self._update(target, target.live)
             except ApiError as error:
+                if target.patched and error.code in (400, 403, 422, 500):
+                    self.refused_patched = self.refused_patched or f"{target}: {error}"
                 refusals.append(ApiError(error.code, error.reason, f"{target}: {error}"))
         if refusals:
             raise refusals[0]

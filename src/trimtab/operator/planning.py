@@ -8,10 +8,11 @@ from typing import Literal
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of
 from trimtab.operator import ownership
-from trimtab.operator.desired import Child, Desired, Edit
+from trimtab.operator.desired import Child, Condition, Desired, Edit
 from trimtab.operator.drift import drifted, owns_more
 from trimtab.operator.family import Family
 from trimtab.operator.manifest import as_manifest
+from trimtab.operator.patches.patching import Patching
 from trimtab.operator.store import Entry, Key
 
 Action = Literal["create", "update", "edit"]
@@ -28,6 +29,7 @@ class Target:
     options: Child | Edit
     action: Action | None = None
     waiting: str = ""  # Why it is not written yet.
+    patched: bool = False
     held: Action | None = None  # What is done once the children that it comes after are ready.
 
     def __str__(self) -> str:
@@ -42,6 +44,7 @@ class Plan:
     targets: list[Target] = field(default_factory=list)
     prune: list[Entry] = field(default_factory=list)
     hand_over: list[Entry] = field(default_factory=list)  # Children that are parents, of another class.
+    patched: Condition | None = None
     finalizer: bool = False  # Whether it is needed even once the pruned are gone.
 
 
@@ -49,19 +52,22 @@ def make_plan(family: Family, desired: Desired, settled_edits: Collection[str] =
     """`settled_edits` are digests of edits known to be applied, since an edit leaves no mark of its own."""
     plan = Plan(desired)
     places: set[tuple[str, Key]] = set()
-    for entry in desired.children:
-        target = _resolve(family, entry if isinstance(entry, (Child, Edit)) else Child(entry))
-        if target is None:
-            continue
+    resolved = (_resolve(family, c if isinstance(c, (Child, Edit)) else Child(c)) for c in desired.children)
+    plan.targets = [target for target in resolved if target]
+    patching = Patching.of(family, [target.manifest for target in plan.targets])
+    for target in plan.targets:
         if (target.kind, target.key) in places:
             raise UserError(f"{target} is returned twice.")
         places.add((target.kind, target.key))
-        plan.targets.append(target)
         if isinstance(target.options, Edit):
             _plan_edit(family, target, settled_edits)
         else:
+            usable = patching is None or _patch(patching, target, target.options)
             _plan_child(family, target, target.options)
+            if not usable:  # Without its patches it might lose a limit or a node that it needs.
+                target.action, target.waiting = None, "is left as it is, since a patch of it fails"
             plan.finalizer |= not target.options.keep and not family.can_own(target.key)
+    plan.patched = patching.condition() if patching else None
     _hold_back(family, plan.targets, desired)
     _pass_class_on(family, plan)
     # By uid, because one object can be served under two versions of its kind.
@@ -98,6 +104,13 @@ def _resolve(family: Family, options: Child | Edit) -> Target | None:
         metadata["namespace"] = key[0]
     manifest.pop("status", None)
     return Target(kind, key, manifest, store.get(key), options)
+
+
+def _patch(patching: Patching, target: Target, options: Child) -> bool:
+    patched = patching.apply(target.manifest, final=options.once and target.live is not None)
+    if patched is not None and patched is not target.manifest:
+        target.manifest, target.patched = patched, True
+    return patched is not None
 
 
 def _plan_child(family: Family, target: Target, options: Child) -> None:

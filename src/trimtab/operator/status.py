@@ -19,11 +19,13 @@ _NAMED_CHILDREN = 3  # More would make the message unreadable, and change it mor
 
 def conditions_after(family: Family, plan: Plan) -> list[Condition]:
     """The author's conditions, and unless Ready is among them, one that follows the children."""
-    conditions = list(plan.desired.conditions)
+    conditions = [*plan.desired.conditions, *filter(None, [plan.patched])]
     if any(condition.type == "Ready" for condition in conditions):
         return conditions
     if family.leaving:
         return [Condition("Ready", False, "Deleting", "Cleanup has not finished."), *conditions]
+    if plan.patched and plan.patched.reason == "PatchFailed":
+        return [Condition("Ready", False, plan.patched.reason, plan.patched.message), *conditions]
     problems: list[Unready] = []
     for target in plan.targets:
         if target.waiting:

@@ -59,8 +59,8 @@ async def _reconcile(
     now: datetime,
     deleting: bool,
 ) -> Outcome:
-    cache = Cache(operator)
     parent = _stored(operator, given, "default")
+    cache = Cache(operator, operator_class=ownership.class_of(parent))
     if (reconciler := operator._reconcilers.get(kind_of(parent))) is None:
         raise UserError(f'The operator "{operator.name}" has no reconciler of {kind_of(parent)}.')
     if reconciler.cleanup:
@@ -83,6 +83,8 @@ async def _reconcile(
             raise family.undeclared(kind_of(obj), "reads` or `owns")
         cache.stores[kind_of(obj)].changed(obj)
     plan = make_plan(family, await decide(family, Context(family, now, None)))
+    if plan.patched and plan.patched.reason == "PatchFailed":
+        raise UserError(plan.patched.message)
     changes = [f"{target.action} {target}" for target in plan.targets if target.action]
     manifests = {str(target): target.manifest for target in plan.targets}
     return Outcome(plan.desired, manifests, changes + [f"delete {entry}" for entry in plan.prune])

@@ -91,6 +91,33 @@ def plan(
     sys.exit(2 if errors else int(report.changed))
 
 
+@click.command()
+@click.argument("app")
+@click.argument("subject", metavar="KIND/NAME")
+@click.option("-n", "--namespace", metavar="NAME", callback=check_namespace, help="Default: the context's.")
+@_kubeconfig
+@_context
+@_json
+def explain(
+    app: str, subject: str, namespace: str, kubeconfig: str | None, context: str | None, as_json: bool
+) -> None:
+    """Show an object's children, what it waits for, its last error and its events."""
+    from trimtab.cli.operator import explain_view
+    from trimtab.operator.preview import explain as explaining
+
+    operator = _load(app, "trimtab", roiergasias=subject.partition("/")[0].endswith(".github.io"))
+
+    def work(client: "Client | None") -> Awaitable[explaining.Explanation]:
+        assert client
+        return explaining.explain(operator, client, subject, namespace)
+
+    explanation = _look(operator, (kubeconfig, context), work)
+    if as_json:
+        _print_json(explanation)
+    else:
+        click.echo("\n".join(explain_view.lines(explanation)))
+
+
 def _load(app: str, runner_image: str, roiergasias: bool) -> "Operator":
     from trimtab.operator.loading import load_operator
 
@@ -121,7 +148,7 @@ def _look(
         async with Client(connection[0], context=connection[1], field_manager=operator.name) as client:
             return await work(client)
 
-    if not operator._reconcilers:
+    if not (operator._reconcilers or operator._hooks or operator._converters or operator._apis):
         raise UserError(f'The operator "{operator.name}" has no reconciler.')
     logs.configure(as_json=False, verbose=False)
     logging.getLogger("trimtab").setLevel(logging.WARNING)
@@ -142,4 +169,4 @@ def _print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 
 
-COMMANDS = [run, plan]
+COMMANDS = [run, plan, explain]

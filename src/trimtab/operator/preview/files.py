@@ -1,6 +1,7 @@
 """Reads the objects that `-f` names, as kubectl would."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ class Given(NamedTuple):
 
 
 class _Loader(yaml.SafeLoader):
+    bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value:
@@ -33,6 +36,13 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+# kubectl takes these for booleans and numbers, and PyYAML would not.
+_Loader.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("^[yYnN]$"), list("yYnN"))
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^[-+]?[0-9]+(\.[0-9]*)?[eE][-+]?[0-9]{1,2}$"),
+    list("-+0123456789"),
+)
 for _tag in ("timestamp", "value"):  # To Kubernetes, a date and "=" are text.
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
 

@@ -18,6 +18,7 @@ from trimtab.operator.preview.files import Given
 from trimtab.operator.preview.rehearsal import Rehearsal
 from trimtab.operator.preview.report import Report, report_of
 from trimtab.operator.preview.snapshot import take_snapshot
+from trimtab.operator.versions import crds
 
 
 class _Installing(DryRun):
@@ -49,10 +50,12 @@ async def preview(
 
 
 async def _install_crds(operator: Operator, dry_run: DryRun) -> None:
-    for kind, resource in operator._resources.items():
-        await install_crd(cast(Client, dry_run), resource.__crd__)
-        draft = dry_run.drafts.get(Place.of(resource.__crd__))
-        if draft and draft.sent:
+    for crd in crds(operator):
+        await install_crd(cast(Client, dry_run), crd)
+        draft, spec = dry_run.drafts.get(Place.of(crd)), crd["spec"]
+        for version in spec["versions"] if draft and draft.sent else ():
+            assert draft
+            kind = f"{spec['group']}/{version['name']}/{spec['names']['kind']}"
             dry_run.uncheckable[kind] = "its CRD changes" if draft.stored else "its CRD is not installed yet"
 
 

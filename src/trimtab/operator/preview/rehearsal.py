@@ -47,6 +47,10 @@ class _DryAttempt(Attempt):
     async def _carry_out(self, plan: Plan) -> Result:
         self.held = [target for target in plan.targets if target.held]
         self._findings.notes += [f"{t} {t.waiting}." for t in plan.targets if t.waiting and not t.held]
+        if plan.patched and plan.patched.reason == "PatchFailed":
+            self._findings.error = plan.patched.message
+        elif plan.patched and not plan.patched.status:
+            self._findings.notes.append(plan.patched.message)
         return await super()._carry_out(plan)
 
     async def _run_effects(self, effects: Sequence[Effect]) -> Object:

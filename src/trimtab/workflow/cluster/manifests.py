@@ -1,15 +1,17 @@
 """Builds a part's ConfigMap and Job. Users' text travels in the ConfigMap, where nothing expands it."""
 
 import base64
+import json
 import math
+import re
 import zlib
 from typing import Any
 
 import msgspec
 from msgspec import structs
 
+from trimtab import merge
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.merging import merge
 from trimtab.workflow.cluster.replay import Launch, Replay
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.pod import order
@@ -40,6 +42,8 @@ class Manifests:
     def __init__(self, run: Workflow, replay: Replay, runner_image: str) -> None:
         self._run, self._replay, self._runner_image = run, replay, runner_image
         self.labels = {names.WORKFLOW: names.label(run.name), **({names.RUN: run.uid} if run.uid else {})}
+        # Tells this cluster's runs from another's in a store. The operator fills it in.
+        self.home = ""
         self._needs: dict[str, tuple[list[Need], list[Object]]] = {}
 
     def config_map(self, name: str, **content: object) -> Object:
@@ -119,7 +123,9 @@ class Manifests:
             format=order.FORMAT,
             workflow=self._replay.workflow.name,
             uid=self._replay.origin.uid,
-            task=structs.replace(task, matrix=dict.fromkeys(task.matrix, ())),
+            task=structs.replace(
+                task, matrix=dict.fromkeys(task.matrix, ()), pod=(*task.pod, *self._env_patches())
+            ),
             record=record,
             launch=launch.number,
             values={name: value for name, value in self._replay.planner.values.items() if name in mentioned},
@@ -127,11 +133,17 @@ class Manifests:
             needs=needs,
             needs_files=[key for piece in pieces for key in piece["binaryData"]],
             store=spec.store,
+            home=self.home,
             folder=Folder(**spec.folder.model_dump(by_alias=False)) if spec.folder else Folder(),
             use_cache=not spec.no_cache or (bool(spec.only) and task.name not in spec.only),
             # The kubelet shares 12 KiB between a pod's containers.
             message_bytes=min(4096, 12 * 1024 // max(containers, 1)),
         )
+
+    def _env_patches(self) -> list[Object]:
+        """A variable can change a result, so these count in the task's key as its `pod` does."""
+        patches = (patch.model_dump(exclude_none=True) for patch in self._run.spec.patches)
+        return [patch for patch in patches if re.search(r'["/]env["/]', json.dumps(patch))]
 
     def _template(self, task: Task, image: str, config_maps: list[str]) -> Object:
         sources: dict[str, Object] = {

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trimtab import Immutable, Model, Resource, Rule
+from trimtab import Immutable, Model, Patch, Resource, Rule
 from trimtab.workflow import naming
 
 KIND = "trimtab.dev/v1alpha1/Workflow"
@@ -47,6 +47,12 @@ class WorkflowSpec(Model):
     """Records of the instances that need no pod, as base64 of zlib of JSON."""
     resumes: Annotated[Origin | None, Immutable()] = None
     """The run that this one goes on with. Its tasks see that run's name, time and checkpoints."""
+    scheduled_time: Annotated[str | None, Immutable()] = Field(
+        default=None, max_length=20, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$"
+    )
+    """What tasks see as $TRIMTAB_SCHEDULED_TIME, such as 2026-01-02T03:04:05Z. Default: the run's start."""
+    patches: Annotated[list[Patch], Immutable()] = Field(default=[], max_length=100)
+    """Changes to its Jobs, such as to their resources or scheduling."""
     approved: list[str] = Field(default=[])
     """The tasks that may start when they come to wait for approval."""
     declined: list[str] = Field(default=[])
@@ -91,4 +97,6 @@ class Workflow(
 
 def origin_of(run: Workflow) -> Origin:
     created = naming.timestamp(run.created.timestamp() if run.created else 0)
-    return run.spec.resumes or Origin(run=run.name, uid=run.uid, scheduled_time=created)
+    return run.spec.resumes or Origin(
+        run=run.name, uid=run.uid, scheduled_time=run.spec.scheduled_time or created
+    )

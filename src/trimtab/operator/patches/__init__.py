@@ -1,0 +1,1 @@
+"""Users' patches to an operator's children, and the guardrails on them."""

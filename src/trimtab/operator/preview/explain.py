@@ -1,0 +1,265 @@
+"""Gathers why one object is as it is: its children, what it waits for, its last error and its events."""
+
+import difflib
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError
+from trimtab.kube.objects import Object, kind_of, timestamp
+from trimtab.operator import logs, ownership, redaction
+from trimtab.operator.attempt import describe_error
+from trimtab.operator.cache import Cache
+from trimtab.operator.context import Context
+from trimtab.operator.deciding import authors_line, decide
+from trimtab.operator.declaration import Operator, Reconciler
+from trimtab.operator.family import Family
+from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.planning import make_plan
+from trimtab.operator.preview.snapshot import take_snapshot
+from trimtab.operator.readiness import unready
+from trimtab.operator.reads import Reads
+from trimtab.operator.store import Entry, Key
+
+POD = "v1/Pod"
+# What Kubernetes' own controllers make. The cause of a workload's trouble usually shows there.
+_MAKES = {
+    "apps/v1/Deployment": "apps/v1/ReplicaSet",
+    "batch/v1/CronJob": "batch/v1/Job",
+    **dict.fromkeys(("apps/v1/ReplicaSet", "apps/v1/StatefulSet", "apps/v1/DaemonSet", "batch/v1/Job"), POD),
+}
+_ERRORS = ("ReconcileError", "EffectFailed", "InvalidSpec", "PatchFailed")
+
+
+class Node(msgspec.Struct):
+    kind: str
+    namespace: str
+    name: str
+    state: Literal["ready", "waiting", "failed", "absent"]
+    why: str = ""
+    children: "list[Node]" = []
+
+
+class Happening(msgspec.Struct):
+    time: str
+    warning: bool
+    reason: str
+    message: str
+
+
+class Explanation(msgspec.Struct, rename="camel", kw_only=True):
+    format: int = 1
+    tree: Node
+    operator_class: str = msgspec.field(name="class")
+    paused: bool
+    conditions: list[Object]
+    waits_for: list[str]
+    last_error: Happening | None
+    events: list[Happening]
+
+
+class _NotingReads(Reads):
+    def __init__(self) -> None:
+        super().__init__()
+        self.objects: dict[tuple[str, Key], None] = {}
+
+    def note_object(self, reader: Key, kind: str, key: Key) -> None:
+        self.objects[kind, key] = None
+
+
+async def explain(operator: Operator, client: Client, subject: str, namespace: str) -> Explanation:
+    word, _, name = subject.partition("/")
+    if not word or not name or "/" in name:
+        raise UserError(f'"{subject}" must be a kind and a name, as in widget/blue.')
+    reconciler = _reconciler(operator, word)
+    parent = await _find(client, reconciler, name, namespace or client.namespace)
+    place, theirs = parent["metadata"].get("namespace", ""), ownership.class_of(parent)
+    try:
+        cache = await take_snapshot(operator, client, "", theirs)
+    except ApiError as error:
+        if error.code != 403 or not place:
+            raise
+        cache = await take_snapshot(operator, client, place, theirs)
+    reads = _NotingReads()
+    family = Family(reconciler, cache, reads, Entry.of(reconciler.kind, parent, operator.name))
+    logs.subject.set((reconciler.kind, place, name))
+    redaction.handled.set(set())
+    tree = await _Tree(cache, client).grow(parent)
+    waits = [*_obstacles(family), *await _next_pass(family, reads, client, tree)]
+    waits += [f"{_title(node)} {node.why}" for node in _causes(tree.children)]
+    events = await _events(client, parent)
+    conditions = (parent.get("status") or {}).get("conditions") or []
+    return Explanation(
+        tree=tree,
+        operator_class=theirs,
+        paused=family.paused,
+        conditions=conditions,
+        waits_for=[redaction.redact(text) for text in dict.fromkeys(waits)],
+        last_error=_standing_error(conditions) or next((e for e in reversed(events) if e.warning), None),
+        events=events,
+    )
+
+
+def _reconciler(operator: Operator, word: str) -> Reconciler:
+    """By any name that kubectl takes."""
+    found = []
+    for kind, reconciler in operator._reconcilers.items():
+        endpoint = offline_endpoint(operator, kind)
+        short = reconciler.resource.__definition__.short_names if reconciler.resource else ()
+        names = [kind.rpartition("/")[2].lower(), endpoint.plural, *short]
+        if word.lower() in (*names, *(f"{name}.{endpoint.group}" for name in names)):
+            found.append(reconciler)
+    if not found:
+        known = ", ".join(reconciler.title for reconciler in operator._reconcilers.values())
+        raise UserError(f'The operator "{operator.name}" does not reconcile "{word}". It has: {known}.')
+    if len(found) > 1:
+        raise UserError(f'"{word}" may be {" or ".join(r.title for r in found)}. Name one of these.')
+    return found[0]
+
+
+async def _find(client: Client, reconciler: Reconciler, name: str, namespace: str) -> Object:
+    if parent := await client.get(reconciler.kind, name, namespace):
+        return parent
+    others = []
+    with suppress(ApiError):
+        others = [obj["metadata"]["name"] for obj in await client.list(reconciler.kind, namespace)]
+    advice = "".join(f' Did you mean "{close}"?' for close in difflib.get_close_matches(name, others, n=1))
+    where = f' in the namespace "{namespace}"' if (await client._discover(reconciler.kind)).namespaced else ""
+    raise UserError(f'There is no {reconciler.title} "{name}"{where}.{advice}')
+
+
+class _Tree:
+    def __init__(self, cache: Cache, client: Client) -> None:
+        self._cache = cache
+        self._client = client
+        self._owned: dict[tuple[str, str], dict[str, list[Object]]] = {}
+        self._seen: set[str] = set()
+
+    async def grow(self, obj: Object) -> Node:
+        kind, metadata = kind_of(obj), obj["metadata"]
+        self._seen.add(metadata["uid"])
+        reconciler, store = self._cache.reconcilers.get(kind), self._cache.stores.get(kind)
+        state = unready(obj, expects_status=bool(store and store.expects_status))
+        node = Node(kind, metadata.get("namespace", ""), metadata["name"], "ready")
+        children = await self._made_by(obj) if kind in _MAKES else []
+        if state:
+            node.state = "failed" if state.failed else "waiting"
+            node.why = _pod_trouble(obj) or state.why
+            if kind in (*_MAKES, "v1/PersistentVolumeClaim") and not children:  # As when a quota is full.
+                warnings = [event.message for event in await _events(self._client, obj) if event.warning]
+                node.why += f": {warnings[-1]}" if warnings else ""
+        if reconciler:
+            family = Family(reconciler, self._cache, Reads(), Entry.of(kind, obj, reconciler.operator))
+            children += [redaction.notice(entry.read()) for entry in family.children()]
+        for child in sorted(children, key=lambda child: (child["kind"], child["metadata"]["name"])):
+            if child["metadata"]["uid"] not in self._seen:
+                node.children.append(await self.grow(child))
+        return node
+
+    async def _made_by(self, owner: Object) -> list[Object]:
+        where = _MAKES[kind_of(owner)], owner["metadata"]["namespace"]
+        if where not in self._owned:
+            by_owner = self._owned[where] = defaultdict(list)
+            with suppress(ApiError):  # The rest of the tree is still worth having.
+                for obj in await self._client.list(*where):
+                    retired = obj["kind"] == "ReplicaSet" and not obj["spec"].get("replicas")
+                    for reference in () if retired else obj["metadata"].get("ownerReferences", ()):
+                        by_owner[reference["uid"]].append(obj)
+        return list(self._owned[where][owner["metadata"]["uid"]])
+
+
+def _pod_trouble(obj: Object) -> str:
+    status = obj.get("status", {}) if kind_of(obj) == POD else {}
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        state = container.get("state", {})
+        detail = state.get("waiting") or state.get("terminated") or {}
+        if detail.get("reason") not in (None, "PodInitializing", "Completed"):
+            # A termination message is the program's own, and may hold anything.
+            said = f"exit code {detail['exitCode']}" if "exitCode" in detail else detail.get("message")
+            return f"has {detail['reason']} in {container['name']}" + (f": {said}" if said else "")
+    for condition in status.get("conditions", ()):
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            return f"is not scheduled: {condition.get('message') or condition.get('reason')}"
+    return ""
+
+
+def _title(node: Node) -> str:
+    return f"{node.kind.rpartition('/')[2]}/{node.name}"
+
+
+def _causes(nodes: list[Node]) -> list[Node]:
+    """The unready objects that have none below them."""
+    stuck = [node for node in nodes if node.state in ("waiting", "failed")]
+    return [cause for node in stuck for cause in _causes(node.children) or [node]]
+
+
+def _obstacles(family: Family) -> list[str]:
+    parent, theirs, found = family.parent, family.cache.operator_class, []
+    generation = parent["metadata"].get("generation")
+    if family.paused:
+        found.append(f"The annotation {ownership.PAUSED} to be removed")
+    elif family.reconciler.resource and parent.get("status", {}).get("observedGeneration") != generation:
+        copy = f"with --class {theirs}" if theirs else "with no class"
+        found.append(f"An operator {copy} to see generation {generation}. Is one running?")
+    if family.entry.deleting:
+        found += [f"The finalizer {name} to come off" for name in family.finalizers]
+    elif family.leaving:
+        found.append("The label or annotation by which the operator chooses objects")
+    return found
+
+
+async def _next_pass(family: Family, reads: _NotingReads, client: Client, tree: Node) -> list[str]:
+    """Only the reconcile knows of children that are not made yet, and of what it looked for in vain."""
+    context, found = Context(family, datetime.now(UTC), client), []
+    try:
+        plan = make_plan(family, await decide(family, context))
+    except (Exception, SystemExit) as error:
+        line = "" if isinstance(error, UserError) else authors_line(error)
+        found.append(
+            f"A reconcile that works. Run here, it fails{line and f' at {line}'}: {describe_error(error)[1]}"
+        )
+    else:
+        for target in plan.targets:
+            if target.live is None:
+                why = target.waiting or "is not created yet"
+                tree.children.append(Node(target.kind, *target.key, "absent", why))
+            if target.waiting:
+                found.append(f"{target} {target.waiting}")
+        if wake := plan.desired.wake:
+            found.append(f"The time {timestamp(wake if isinstance(wake, datetime) else context.now + wake)}")
+    return found + [
+        f"{kind.rpartition('/')[2]}/{key[1]} does not exist"
+        for kind, key in reads.objects
+        if kind in family.reconciler.reads and family.cache.stores[kind].get(key) is None
+    ]
+
+
+async def _events(client: Client, about: Object) -> list[Happening]:
+    metadata, events = about["metadata"], []
+    with suppress(ApiError):
+        fields = f"involvedObject.uid={metadata['uid']}"
+        events = await client.list("v1/Event", metadata.get("namespace", "default"), fields=fields)
+
+    def time(event: Object) -> str:
+        return str(
+            event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
+        )
+
+    return [
+        Happening(f"{time(e)[:19]}Z", e.get("type") == "Warning", e.get("reason", ""), e.get("message", ""))
+        for e in sorted(events, key=time)
+    ]
+
+
+def _standing_error(conditions: list[Object]) -> Happening | None:
+    """Events expire after an hour, and a condition does not."""
+    for entry in conditions:
+        if entry.get("reason") in _ERRORS or (entry["type"], entry["status"]) == ("Stalled", "True"):
+            reason, message = entry.get("reason", ""), entry.get("message", "")
+            return Happening(entry.get("lastTransitionTime", ""), True, reason, message)
+    return None
