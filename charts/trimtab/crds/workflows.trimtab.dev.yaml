@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:66a7a3fffc5e4e9dd69d5ba3
+    trimtab.dev/definition: v1:63d8ceadcd4e2f917c4d707d
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -114,6 +114,52 @@ spec:
                 x-kubernetes-validations:
                 - rule: self == oldSelf
                   message: is immutable
+              scheduledTime:
+                maxLength: 20
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$
+                type: string
+                description: 'What tasks see as $TRIMTAB_SCHEDULED_TIME, such as 2026-01-02T03:04:05Z.
+                  Default: the run''s start.'
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: is immutable
+              patches:
+                description: Changes to its Jobs, such as to their resources or scheduling.
+                maxItems: 100
+                type: array
+                default: []
+                items:
+                  description: A change to the objects that the operator makes. The condition Patched
+                    says how it went.
+                  type: object
+                  properties:
+                    kind:
+                      description: The kind of the objects, such as Deployment.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    name:
+                      description: Their name, in which * stands for any text.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                      default: '*'
+                    merge:
+                      type: object
+                      description: Part of an object, merged in by list keys. Give this or jsonPatch.
+                      x-kubernetes-preserve-unknown-fields: true
+                    jsonPatch:
+                      maxItems: 100
+                      type: array
+                      description: JSON Patch operations (RFC 6902).
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - kind
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: is immutable
               approved:
                 description: The tasks that may start when they come to wait for approval.
                 type: array
@@ -149,6 +195,8 @@ spec:
               message: finished is immutable
             - rule: has(self.resumes) == has(oldSelf.resumes)
               message: resumes is immutable
+            - rule: has(self.scheduledTime) == has(oldSelf.scheduledTime)
+              message: scheduledTime is immutable
           status:
             type: object
             properties:
