@@ -156,7 +156,10 @@ class Attempt:
         reason, message = describe_error(error)
         expected = isinstance(error, (UserError, PermanentError, ValidationError))
         shown = (error.__cause__ or error) if isinstance(error, EffectError) else error
-        log.error("%s", message, exc_info=None if expected else (type(shown), shown, authors_frames(shown)))
+        # A stalled parent is woken by each change to what it read, and mostly fails as before.
+        known = permanent and Event(reason, message, warning=True) in self.memory.events
+        trace = None if expected else (type(shown), shown, authors_frames(shown))
+        log.log(logging.DEBUG if known else logging.ERROR, "%s", message, exc_info=trace)
         if isinstance(error, UnreachableError):
             return Result("error")
         status = None

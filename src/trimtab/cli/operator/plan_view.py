@@ -77,7 +77,7 @@ def _change(change: Change, within: str, indent: str) -> Iterator[str]:
 def _summary(report: Report) -> str:
     changes = [*report.applied, *(change for parent in report.parents for change in parent.changes)]
     first = {(c.kind, c.namespace, c.name): c.action for c in reversed(changes)}
-    counts = Counter(first.values())
+    counts: Counter[str] = Counter(first.values())
     parts = [f"{counts[action]:,} to {action}" for action in _COLOURS if counts[action]]
     if effects := sum(len(parent.effects) for parent in report.parents):
         parts.append(f"{plural(effects, 'effect')} to run")

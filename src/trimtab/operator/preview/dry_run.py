@@ -232,7 +232,9 @@ async def _check_status(client: Client, obj: Object) -> None:
 def _claim_status(obj: Object, earlier: Object, operator: str) -> None:
     """As on a server, whoever changes a field holds it. A later pass drops only what it holds."""
     records = obj["metadata"].setdefault("managedFields", [])
-    ours = next((r for r in records if (r.get("manager"), r.get("subresource")) == (operator, "status")), {})
+    ours: Object = next(
+        (r for r in records if (r.get("manager"), r.get("subresource")) == (operator, "status")), {}
+    )
     if not ours:
         ours.update(manager=operator, operation="Update", subresource="status")
         records.append(ours)

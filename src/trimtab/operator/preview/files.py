@@ -44,7 +44,7 @@ _Loader.add_implicit_resolver(
     list("-+0123456789"),
 )
 for _tag in ("timestamp", "value"):  # To Kubernetes, a date and "=" are text.
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_objects(names: Sequence[str]) -> list[Given]:
