@@ -2,7 +2,7 @@ import base64
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -186,6 +186,34 @@ def test_a_team_gets_neither_anothers_names_nor_a_secret_that_exists(cluster, ad
     cluster.apply(certificate())
     cluster.wait(Certificate, "web", lambda refused: "already exists" in refused.conditions[0].message)
     assert cluster.get("v1/Secret", "web") == theirs
+
+
+def test_a_plan_is_truthful_and_shows_no_key(cluster, admin, plan):
+    def web_tls(*hosts):
+        spec = CERTIFICATE["spec"] | {"dnsNames": list(hosts)}
+        return CERTIFICATE | {"metadata": {"name": "web-tls", "namespace": cluster.namespace}, "spec": spec}
+
+    cluster.apply(web_tls(HOST))
+    cluster.wait(Certificate, "web-tls")
+    cluster.apply(workload("StatefulSet", "web", {RESTART_FOR: "web-tls"}))
+    cluster.wait("apps/v1/StatefulSet", "web", stamp)
+    before = issued(cluster, "web-tls")
+    assert plan().changes == set()
+    # Dates are in whole seconds, and those of the next certificate are to differ.
+    cluster.eventually(lambda: datetime.now(UTC) > parsed(before).not_valid_before_utc + timedelta(seconds=1))
+
+    predicted = plan(web_tls(HOST, f"www.{HOST}"))
+    assert predicted.changes == {
+        "update Secret/web-tls",
+        "update Certificate/web-tls",
+        "update StatefulSet/web",
+    }
+    assert issued(cluster, "web-tls") == before
+    password = before["keystore.password"]
+    for secret in (b"PRIVATE KEY", base64.b64encode(b"-----BEGIN P"), password, base64.b64encode(password)):
+        assert secret.decode() not in predicted.output
+    cluster.apply(web_tls(HOST, f"www.{HOST}"))
+    predicted.comes_true(generated=["notAfter", "renewAt", LOADED])
 
 
 @pytest.fixture

@@ -251,3 +251,34 @@ def test_a_wrong_or_unlabelled_key_shows_on_the_zone(cluster, knot, running):
     problem(cluster, "example", "NoKey", Zone)
     cluster.apply(key_secret(knot.secret))
     cluster.wait(Zone, "example")
+
+
+def test_a_plan_is_truthful_and_leaves_the_server_alone(cluster, knot, running, plan):
+    def manifest(name, address):
+        spec = RECORD["spec"] | {"host": f"{name}.shop.example.test", "values": [address]}
+        return RECORD | {"metadata": {"name": name, "namespace": cluster.namespace}, "spec": spec}
+
+    cluster.apply(manifest("www", "192.0.2.1"))
+    cluster.wait(Record, "www")
+    before = knot.serial(), knot.records()
+    settled = plan()
+    assert (settled.changes, settled.effects) == (set(), [])
+
+    edits = [manifest("www", "192.0.2.2"), manifest("api", "192.0.2.3"), manifest("old", "192.0.2.4")]
+    predicted = plan(*edits)
+    assert predicted.effects == [
+        "update A www.shop.example.test: 192.0.2.2 (TTL 300)",
+        "create A api.shop.example.test: 192.0.2.3 (TTL 300)",
+    ]
+    assert "Conflict" in predicted.output
+    assert knot.secret not in settled.output + predicted.output
+    assert (knot.serial(), knot.records()) == before
+    for edit in edits:
+        cluster.apply(edit)
+    predicted.comes_true()
+    cluster.wait(Record, "www")
+    assert knot.records() - before[1] == {
+        "www.shop 300 IN A 192.0.2.2",
+        "api.shop 300 IN A 192.0.2.3",
+        f'_trimtab-a.api.shop 300 IN TXT "v1 default/{cluster.namespace}/api"',
+    }

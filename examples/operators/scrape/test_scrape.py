@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import subprocess
 import threading
 import urllib.parse
@@ -207,3 +208,28 @@ def test_a_bad_resource_gets_a_condition_and_breaks_nobody_else(cluster, neighbo
     cluster.patch(Monitor, "prometheus", {"spec": {"settings": {"global": {"scrape_interval": "often"}}}})
     assert "often" in problem(cluster, "prometheus", "InvalidSpec", Monitor)
     assert prometheus.admin.get("v1/ConfigMap", "prometheus")["data"] == config
+
+
+def test_a_plan_is_truthful_reloads_nothing_and_shows_no_token(cluster, prometheus, app, plan):
+    def last_reload():
+        return re.findall(
+            r"\nprometheus_config_last_reload_success_timestamp_seconds (.+)", prometheus.get("/metrics")
+        )[0]
+
+    start_pod(cluster, "web-0", labels={"app": "web"})
+    cluster.apply(token_secret())
+    settled = plan()
+    assert (settled.changes, settled.effects) == (set(), [])
+
+    before, new = last_reload(), scrape(app, tokenSecret="token")
+    new["metadata"]["namespace"] = cluster.namespace
+    predicted = plan(new)
+    updated = ["ConfigMap/prometheus", "Secret/prometheus", "Monitor/prometheus", "Scrape/web"]
+    assert predicted.changes == {f"update {name}" for name in updated}
+    assert predicted.effects == [f"reload {prometheus.url}"]
+    assert last_reload() == before
+    assert TOKEN not in predicted.output
+    assert base64.b64encode(TOKEN.encode()).decode() not in predicted.output
+    cluster.apply(new)
+    predicted.comes_true()
+    cluster.eventually(lambda: last_reload() != before)

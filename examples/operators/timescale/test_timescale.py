@@ -157,3 +157,21 @@ def test_a_rival_or_an_unknown_time_zone_is_reported_and_scales_nothing(cluster)
 
     cluster.delete(TimeScale, "first")
     wait_for_size(cluster, 9)
+
+
+def test_a_plan_is_truthful(cluster, plan):
+    def always(replicas):
+        spec = SAMPLE["spec"] | {"windows": [ALWAYS | {"replicas": replicas}]}
+        return SAMPLE | {"metadata": {"name": "hours", "namespace": cluster.namespace}, "spec": spec}
+
+    cluster.run(operator)
+    cluster.apply(workload())
+    cluster.apply(always(5))
+    cluster.wait(TimeScale, "hours")
+    assert plan().changes == set()
+
+    predicted = plan(always(8))
+    assert predicted.changes == {"update Deployment/web", "update TimeScale/hours"}
+    cluster.apply(always(8))
+    predicted.comes_true()
+    wait_for_size(cluster, 8)
