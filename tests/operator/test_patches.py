@@ -108,7 +108,12 @@ def test_patches_reach_children_and_their_troubles_reach_a_condition(cluster):
 
     cluster.run(shops())
     limits = main(resources={"limits": {"memory": "1Gi"}}, env=[{"name": "EXTRA", "value": "$$(kept)"}])
-    apply("Applied", limits, operation("replace", f"{MAIN}/env/0/value", "b"), main(livenessProbe={"$patch": "delete"}))
+    apply(
+        "Applied",
+        limits,
+        operation("replace", f"{MAIN}/env/0/value", "b"),
+        main(livenessProbe={"$patch": "delete"}),
+    )
     good = container()
     assert good["resources"] == {"limits": {"memory": "1Gi"}} and "livenessProbe" not in good
     assert [entry.get("value") for entry in good["env"]] == ["b", None, "$$(kept)"]

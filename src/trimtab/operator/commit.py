@@ -94,7 +94,7 @@ class Commit:
                 elif target.action and target.live:
                     await self._update(target, target.live)
             except ApiError as error:
-                if target.patched and error.code in (400, 403, 422, 500):
+                if target.patched and (error.code in (400, 422) or "typed patch" in str(error)):
                     self.refused_patched = self.refused_patched or f"{target}: {error}"
                 refusals.append(ApiError(error.code, error.reason, f"{target}: {error}"))
         if refusals:

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from support.stand_in import end
 
+from trimtab import Patch
 from trimtab.workflow.cluster import names, stepping, verdict
 from trimtab.workflow.cluster.operator import build
 from trimtab.workflow.cluster.resource import KIND, Workflow, WorkflowSpec
@@ -273,3 +274,10 @@ def test_split_prints_each_part_with_its_pod_patch(project, cluster):
     assert pod["nodeSelector"] == {"trimtab.dev/node": "node1"}
     (main,) = pod["containers"]
     assert (main["imagePullPolicy"], main["resources"]["limits"]) == ("Never", {"nvidia.com/gpu": "1"})
+
+
+def test_a_patch_that_is_not_allowed_fails_the_run_and_makes_no_job(cluster, operator):
+    patch = Patch(kind="Job", merge={"spec": {"template": {"spec": {"hostPID": True}}}})
+    submit(cluster, "tasks: {a: {run: x}, b: {run: x}}", patches=[patch])
+    assert "does not let a patch change spec.template.spec.hostPID" in reach(cluster, "Failed").message
+    assert cluster.list(JOB) == []

@@ -17,6 +17,7 @@ from trimtab.kube.objects import Object, kind_of, timestamp, without_nulls
 from trimtab.operator import logs
 from trimtab.operator.context import NO_CLUSTER
 from trimtab.operator.ownership import ONLY_IF_ABSENT
+from trimtab.operator.patches.merging import merge
 from trimtab.operator.preview.applying import applied_by, last_applied, merge_patched, three_way
 from trimtab.operator.redaction import notice
 
@@ -71,13 +72,16 @@ class DryRun:
         before = draft.latest
         query = {"fieldManager": "kubectl", "fieldValidation": "Strict", "dryRun": "All"}
         patch = three_way(last_applied(before, self._operator), manifest) if before else manifest
+        manifest = without_nulls(manifest)
 
         def ask(client: Client) -> Awaitable[Object]:
             if not draft.on_server:
                 return client._call("create", place.kind, place.namespace, None, query, manifest)
             return client._call("patch", *place, query, patch, content_type="application/merge-patch+json")
 
-        answer = self._keep(draft, await self._checked(place, ask) or merge_patched(before, patch))
+        answer = self._keep(
+            draft, await self._checked(place, ask) or without_nulls(merge_patched(before, patch))
+        )
         draft.given = (draft.stored, copy.deepcopy(answer))
         return answer
 
@@ -106,8 +110,10 @@ class DryRun:
             answer = await self._checked(
                 place, lambda client: client.apply(manifest, field_manager=manager, dry_run=True)
             )
-        if before and (answer is None or draft.given):  # The server does not have what it is laid over.
-            answer = merge_patched(before, three_way(applied_by(before, manager), manifest))
+        # The server has not seen what the user, or another parent's edit, would have changed by now.
+        if before and (answer is None or draft.given or (field_manager and before is not draft.stored)):
+            patch = three_way(applied_by(before, manager), manifest)
+            answer = merge(before, patch) if field_manager else merge_patched(before, patch)
         if field_manager is None:
             draft.sent = manifest
         return self._keep(draft, answer or without_nulls(manifest))

@@ -46,6 +46,9 @@ async def preview(
     else:
         rehearsal.wake_all()
     await rehearsal.run()
+    if client is None and not rehearsal.findings:
+        known = ", ".join(operator._reconcilers) or "nothing"
+        raise UserError(f"{given[0].place}: there is no object that the operator reconciles: {known}.")
     return report_of(rehearsal, operator.name)
 
 
@@ -101,5 +104,7 @@ def _check_fields(operator: Operator, manifest: Object) -> None:
         }
         if field := next(unknown_fields(body, version["schema"]["openAPIV3Schema"], ""), None):
             raise UserError(f'unknown field "{field}".')
-    elif meant := [known for known in operator._resources if known.endswith(f"/{manifest['kind']}")]:
+    elif meant := [
+        known for known in operator._resources if known.lower().endswith(f"/{manifest['kind'].lower()}")
+    ]:
         raise UserError(f'the operator has no kind "{kind}". Did you mean "{meant[0]}"?')

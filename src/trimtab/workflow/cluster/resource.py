@@ -51,7 +51,9 @@ class WorkflowSpec(Model):
         default=None, max_length=20, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$"
     )
     """What tasks see as $TRIMTAB_SCHEDULED_TIME, such as 2026-01-02T03:04:05Z. Default: the run's start."""
-    patches: Annotated[list[Patch], Immutable()] = Field(default=[], max_length=100)
+    patches: Annotated[
+        list[Patch], Immutable(), Rule("self.all(patch, patch.kind == 'Job')", "can only be of the kind Job")
+    ] = Field(default=[], max_length=100)
     """Changes to its Jobs, such as to their resources or scheduling."""
     approved: list[str] = Field(default=[])
     """The tasks that may start when they come to wait for approval."""

@@ -8,10 +8,9 @@ from typing import Any
 import yaml
 from pydantic import Field
 
-from trimtab import Child, Condition, Context, Desired, Model, Operator, PermanentError, Resource
+from trimtab import Child, Condition, Context, Desired, Model, Operator, PermanentError, Resource, merge
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import manifests
-from trimtab.workflow.cluster.merging import merge
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task

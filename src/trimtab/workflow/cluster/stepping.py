@@ -169,6 +169,9 @@ class Step:
         if refusal != self._refusal and ("is invalid" in refusal or "failed to create typed" in refusal):
             # Its other instances have the same template, and would be refused one slow retry at a time.
             self._memory.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
+        for condition in self._run.conditions:  # Its patches cannot be mended, so waiting would not help.
+            if condition.type == "Patched" and f"failed on Job/{launch.job}:" in condition.message:
+                self._memory.refused[launch.part.task.name] = condition.message[:500]
         if reason := self._memory.refused.get(launch.part.task.name):
             return Verdict(Outcome(state="failed", reason=reason))
         try:
