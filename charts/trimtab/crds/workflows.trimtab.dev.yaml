@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:63d8ceadcd4e2f917c4d707d
+    trimtab.dev/definition: v1:ac6b6fd9ef3f7a94e15ee08c
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -127,6 +127,11 @@ spec:
                 description: Changes to its Jobs, such as to their resources or scheduling.
                 maxItems: 100
                 type: array
+                x-kubernetes-validations:
+                - message: can only be of the kind Job
+                  rule: self.all(patch, patch.kind == 'Job')
+                - rule: self == oldSelf
+                  message: is immutable
                 default: []
                 items:
                   description: A change to the objects that the operator makes. The condition Patched
@@ -157,9 +162,6 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                   required:
                   - kind
-                x-kubernetes-validations:
-                - rule: self == oldSelf
-                  message: is immutable
               approved:
                 description: The tasks that may start when they come to wait for approval.
                 type: array
