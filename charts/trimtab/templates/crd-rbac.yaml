@@ -10,9 +10,9 @@ metadata:
     app.kubernetes.io/component: operator
 rules:
 {{- if .Values.roiergasias }}
-- {apiGroups: ["apiextensions.k8s.io"], resources: ["customresourcedefinitions"], resourceNames: ["workflows.batch.ankursoni.github.io", "workflows.trimtab.dev"], verbs: ["create", "get", "patch"]}
+- {apiGroups: ["apiextensions.k8s.io"], resources: ["customresourcedefinitions"], resourceNames: ["workflows.batch.ankursoni.github.io", "workflows.trimtab.dev", "cronworkflows.trimtab.dev"], verbs: ["create", "get", "patch"]}
 {{- else }}
-- {apiGroups: ["apiextensions.k8s.io"], resources: ["customresourcedefinitions"], resourceNames: ["workflows.trimtab.dev"], verbs: ["create", "get", "patch"]}
+- {apiGroups: ["apiextensions.k8s.io"], resources: ["customresourcedefinitions"], resourceNames: ["workflows.trimtab.dev", "cronworkflows.trimtab.dev"], verbs: ["create", "get", "patch"]}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -36,7 +36,9 @@ rules:
 - {apiGroups: ["batch.ankursoni.github.io"], resources: ["workflows/status"], verbs: ["update"]}
 {{- end }}
 - {apiGroups: ["events.k8s.io"], resources: ["events"], verbs: ["create"]}
-- {apiGroups: ["trimtab.dev"], resources: ["workflows"], verbs: ["delete", "get", "list", "patch", "watch"]}
+- {apiGroups: ["trimtab.dev"], resources: ["cronworkflows"], verbs: ["get", "list", "watch"]}
+- {apiGroups: ["trimtab.dev"], resources: ["cronworkflows/status"], verbs: ["update"]}
+- {apiGroups: ["trimtab.dev"], resources: ["workflows"], verbs: ["create", "delete", "get", "list", "patch", "watch"]}
 - {apiGroups: ["trimtab.dev"], resources: ["workflows/finalizers"], verbs: ["update"]}
 - {apiGroups: ["trimtab.dev"], resources: ["workflows/status"], verbs: ["update"]}
 ---

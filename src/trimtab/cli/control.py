@@ -1,6 +1,10 @@
 """`trimtab cancel`, `approve` and `gc`: the commands that change a run or the history."""
 
+import os
+import re
+import signal
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,8 +13,10 @@ from trimtab.cli.views import text
 from trimtab.workflow.local import control, history
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec.fields import parse_duration
+from trimtab.workflow.spec.model import KEPT_RUNS
 
-_KEPT_RUNS = 10
+if TYPE_CHECKING:
+    from trimtab.workflow.store.retention import Cleaned, Policy
 
 
 @click.command()
@@ -53,27 +59,86 @@ def _duration(_: click.Context, __: click.Parameter, given: str | None) -> float
     return seconds
 
 
+def _size(_: click.Context, __: click.Parameter, given: str | None) -> int | None:
+    if given is None:
+        return None
+    if not (found := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmgt])(i?)b?|b)", given.lower(), re.ASCII)):
+        raise click.BadParameter(f"{given!r} must be a size with a unit, such as 500MB or 2TiB.")
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+
+
 @click.command()
 @options.folder
 @click.option("--keep", type=click.IntRange(0), metavar="N", help="Keep each workflow's N newest runs.")
 @click.option(
-    "--older-than", callback=_duration, metavar="AGE", help="Keep the runs younger than this, such as 30d."
+    "--older-than", callback=_duration, metavar="AGE", help="Remove the runs older than this, such as 30d."
 )
+@click.option(
+    "--max-size",
+    callback=_size,
+    metavar="SIZE",
+    help="Remove the oldest runs until the rest fit, as in 50GB.",
+)
+@click.option("--store", metavar="URL", help="Clean this shared store. TRIMTAB_STORE is not read.")
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
-def gc(folder: Path, keep: int | None, older_than: float | None, dry_run: bool) -> None:
+@options.cluster
+def gc(
+    folder: Path,
+    keep: int | None,
+    older_than: float | None,
+    max_size: int | None,
+    store: str | None,
+    dry_run: bool,
+    target: options.Target | None,
+) -> None:
     """Remove old runs, and the cache that only they use.
 
-    With neither --keep nor --older-than, each workflow's 10 newest runs stay.
+    In a folder, each workflow's 10 newest runs stay by default. A shared store or a cluster has no default.
     """
-    from trimtab.workflow.local import cleanup
+    from trimtab.workflow.store.retention import Policy
 
-    state = StateFolder(folder)
-    keep = _KEPT_RUNS if keep is None and older_than is None else keep
-    cleaned = cleanup.collect(state, keep or 0, older_than or 0, dry_run)
+    if (keep, older_than, max_size) == (None, None, None):
+        if store is not None or target:
+            raise click.UsageError(
+                "Others use it too, so say what stays: --keep, --older-than or --max-size."
+            )
+        keep = KEPT_RUNS
+    if target and max_size is not None and store is None:
+        raise click.UsageError("--max-size needs --store.")
+    # TERM ends it as Ctrl-C does, so that it leaves no sweep behind for runs to wait for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cleaned = _collect(folder, store, target, Policy(keep or 0, older_than, max_size), dry_run)
     for run in cleaned.runs:
         click.echo(text.safe(run))
-    entries = text.plural(cleaned.entries, "cache entry", "cache entries")
-    what = f"{text.plural(len(cleaned.runs), 'run')} and {entries}"
-    click.echo(f"{'Would remove' if dry_run else 'Removed'} {what}: {text.size(cleaned.size)}.")
-    if state.replaced.is_dir():
-        click.echo(f"Files that runs set aside stay in {state.replaced}, until you delete them.", err=True)
+    what = text.plural(len(cleaned.runs), "run")
+    if store or not target:
+        entries = text.plural(cleaned.entries, "cache entry", "cache entries")
+        what += f" and {entries}: {text.size(cleaned.size)}, leaving {text.size(cleaned.left)}"
+    click.echo(f"{'Would remove' if dry_run else 'Removed'} {what}.")
+    notes = list(cleaned.notes)
+    if max_size is not None and cleaned.left > max_size:
+        notes.append("That is over --max-size, since what running and kept runs and schedules need stays.")
+    if not store and (target or os.environ.get("TRIMTAB_STORE")):
+        notes.append("A shared store is cleaned only when --store names it.")
+    for note in notes:
+        click.echo(note, err=True)
+
+
+def _collect(
+    folder: Path, url: str | None, target: options.Target | None, policy: "Policy", dry_run: bool
+) -> "Cleaned":
+    if target:
+        from trimtab.cli import remote
+        from trimtab.workflow.cluster.cleanup import collect
+
+        return remote.with_client(target, lambda client: collect(client, url, policy, dry_run))
+    if url is not None:
+        from trimtab.workflow.store import sweeping
+        from trimtab.workflow.store.store import Store
+
+        return sweeping.collect_local_runs(Store.at(url), policy, dry_run)
+    from trimtab.workflow.local import cleanup
+
+    cleaned = cleanup.collect(state := StateFolder(folder), policy, dry_run)
+    note = f"Files that runs set aside stay in {state.replaced}, until you delete them."
+    return cleaned._replace(notes=(note,)) if state.replaced.is_dir() else cleaned

@@ -39,6 +39,14 @@ async def _connect(target: Target) -> AsyncIterator[Client]:
         yield client
 
 
+def with_client(target: Target, action: Callable[[Client], Awaitable[T]]) -> T:
+    async def work() -> T:
+        async with _connect(target) as client:
+            return await action(client)
+
+    return asyncio.run(work())
+
+
 def _with_run(
     target: Target,
     name: str | None,
@@ -94,9 +102,7 @@ def print_manifest(request: Request, target: Target, resumed: Resumed | None) ->
     namespace = target.namespace
     with contextlib.suppress(UserError):
         namespace = namespace or Client(context=target.context).namespace
-    click.echo(
-        to_yaml([shipping.manifest(request, namespace or "default", resumed, use_now=False)]), nl=False
-    )
+    click.echo(to_yaml([shipping.manifest(request, namespace or "default", resumed)]), nl=False)
 
 
 def run(
@@ -111,10 +117,7 @@ def run(
 
     async def work() -> tuple[Summary, Board, dict[str, bytes]]:
         async with _connect(target) as client:
-            created = from_object(
-                Workflow,
-                await client.create(shipping.manifest(request, client.namespace, resumed, use_now=True)),
-            )
+            created = from_object(Workflow, await shipping.submit(client, request, resumed))
             view = show(
                 STDERR if as_json else STDOUT,
                 raw=request.workflow.roiergasias,
@@ -135,11 +138,7 @@ def run(
 
 
 def summaries(target: Target) -> list[Summary]:
-    async def work() -> list[Summary]:
-        async with _connect(target) as client:
-            return [history.summary(run) for run in await history.runs(client)]
-
-    return asyncio.run(work())
+    return [history.summary(run) for run in with_client(target, history.runs)]
 
 
 def read(target: Target, name: str | None, task: str | None = None) -> tuple[Summary, Board, str | None]:

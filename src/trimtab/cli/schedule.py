@@ -1,9 +1,196 @@
 """`trimtab schedule`: runs at set times."""
 
+import contextlib
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
 import click
+
+from trimtab.cli import options
+from trimtab.cli.options import Target
+from trimtab.cli.views import report, text
+from trimtab.errors import UserError
+
+if TYPE_CHECKING:
+    from trimtab import Client
+
+T = TypeVar("T")
+
+
+class _FileOrVerb(click.Group):
+    """A first word that is no verb belongs to `trimtab schedule FILE`."""
+
+    def make_context(
+        self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
+    ) -> click.Context:
+        if args and args[0] not in (*self.commands, "-h", "--help"):
+            return _create.make_context(info_name, args, parent, **extra)
+        return super().make_context(info_name, args, parent, **extra)
+
+
+def _target(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`-n` and `--context`. A schedule is always on a cluster, so `--cluster` may be left out."""
+    wrapped = options.cluster(command)
+
+    @functools.wraps(wrapped)
+    def always(**given: Any) -> Any:
+        return wrapped(**given | {"on_cluster": True})
+
+    for option in always.__click_params__:  # type: ignore[attr-defined]
+        if option.name == "on_cluster":
+            option.hidden = True
+        elif option.name in ("namespace", "context"):
+            option.help = f"The {option.name}. Default: the kubeconfig's."
+    return always
+
+
+def _on_cluster(target: Target, action: "Callable[[Client], Awaitable[T]]") -> T:
+    from trimtab.cli import remote
+
+    return remote.with_client(target, action)
+
+
+@click.group(cls=_FileOrVerb, subcommand_metavar="FILE | COMMAND [ARGS]...")
+def schedule() -> None:
+    """Run a workflow on a cluster at set times.
+
+    "trimtab schedule FILE" ships the folder, and makes or updates the schedule that the file's "schedule"
+    key describes. For its options, see "trimtab schedule FILE --help".
+    """
 
 
 @click.command()
-def schedule() -> None:
-    """Run a workflow on a schedule."""
-    raise click.UsageError("It is not built yet.")
+@click.argument("file", type=options.PATH)
+@options.params
+@click.option("--name", metavar="NAME", help="The schedule's name. Default: the workflow's.")
+@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Run at most N tasks at once.")
+@click.option("--store", envvar="TRIMTAB_STORE", metavar="URL", help="Keep the cache, outputs and logs here.")
+@click.option(
+    "--dry-run", is_flag=True, help="Ship the folder, and print the manifest for kubectl or GitOps."
+)
+@_target
+def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chosen: Any) -> None:
+    """Ship the folder, and make or update the schedule that FILE describes."""
+    from trimtab import Client
+    from trimtab.operator.printing import to_yaml
+    from trimtab.workflow import naming
+    from trimtab.workflow.cluster.schedules import control, ticks
+    from trimtab.workflow.local.request import Options, Request
+    from trimtab.workflow.spec.problems import suggest
+
+    if name is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise click.UsageError('--name takes up to 63 lower-case letters, digits and "-".')
+    if not file.exists() and (verb := suggest(str(file), schedule.commands)):
+        raise UserError(f"{file}: there is no such file or command.{verb}")
+    request = Request(Options(file=file, **chosen))
+    for warning in request.workflow.warnings:
+        click.echo(warning, err=True)
+    when, called = control.schedule_in(request), name or naming.slug(request.workflow.name)
+    if dry_run:
+        namespace = target.namespace
+        with contextlib.suppress(UserError):
+            namespace = namespace or Client(context=target.context).namespace
+        click.echo(to_yaml([control.manifest(request, namespace or "default", called)]), nl=False)
+        return
+
+    async def apply(client: "Client") -> str:
+        done = "Updated" if await control.apply(client, request, called) else "Scheduled"
+        if (await control.find(client, called)).spec.suspend:
+            return f"{done} {called}. It is still suspended."
+        due = next(ticks.after(when, datetime.now(UTC)))
+        return f"{done} {called}. Its next run is at {_in_zone(due.isoformat(), when.timezone)}."
+
+    click.echo(_on_cluster(target, apply))
+
+
+def _in_zone(moment: str | None, zone: str | None) -> str:
+    from zoneinfo import ZoneInfo
+
+    if not moment:
+        return ""
+    return f"{datetime.fromisoformat(moment).astimezone(ZoneInfo(zone or 'UTC')):%Y-%m-%d %H:%M %Z}"
+
+
+@schedule.command("list")
+@options.as_json
+@_target
+def list_(as_json: bool, target: Target) -> None:
+    """List the schedules, with their last and next times."""
+    from trimtab.workflow.cluster.schedules import control
+    from trimtab.workflow.cluster.schedules.resource import CronWorkflowStatus
+
+    listed: list[dict[str, Any]] = [
+        {
+            "name": found.name,
+            **(found.status or CronWorkflowStatus()).model_dump(by_alias=False),
+            "suspended": found.spec.suspend,
+            "problem": control.problem(found),
+        }
+        for found in _on_cluster(target, control.schedules)
+    ]
+    if as_json:
+        return report.print_json({"schedules": listed})
+    if not listed:
+        return click.echo('There are no schedules here. Make one with "trimtab schedule FILE".', err=True)
+    rows = [
+        [
+            item["name"],
+            item["cron"] or "",
+            item["timezone"] or "",
+            str(item["active"]),
+            _in_zone(item["last_time"], item["timezone"]),
+            "suspended" if item["suspended"] else _in_zone(item["next_time"], item["timezone"]),
+            text.shorten(item["problem"] or "", 160),
+        ]
+        for item in listed
+    ]
+    return click.echo(text.table(("SCHEDULE", "CRON", "TIMEZONE", "ACTIVE", "LAST", "NEXT", "PROBLEM"), rows))
+
+
+@schedule.command()
+@click.argument("name")
+@_target
+def suspend(name: str, target: Target) -> None:
+    """Start no more runs. Those that are going go on."""
+    from trimtab.workflow.cluster.schedules import control
+
+    _on_cluster(target, lambda client: control.set_suspended(client, name, True))
+    click.echo(f"Suspended {name}.")
+
+
+@schedule.command()
+@click.argument("name")
+@_target
+def resume(name: str, target: Target) -> None:
+    """Start runs again, from the next time on."""
+    from trimtab.workflow.cluster.schedules import control
+
+    _on_cluster(target, lambda client: control.set_suspended(client, name, False))
+    click.echo(f"Resumed {name}.")
+
+
+@schedule.command()
+@click.argument("name")
+@_target
+def trigger(name: str, target: Target) -> None:
+    """Start a run now, and print its name."""
+    from trimtab.workflow.cluster.schedules import control
+
+    run = _on_cluster(target, lambda client: control.trigger(client, name))
+    click.echo(run)
+    click.echo(f"Follow it with: trimtab logs -f {target.flags} {run}", err=True)
+
+
+@schedule.command()
+@click.argument("name")
+@_target
+def delete(name: str, target: Target) -> None:
+    """Delete a schedule and its runs."""
+    from trimtab.workflow.cluster.schedules import control
+
+    _on_cluster(target, lambda client: control.delete(client, name))
+    click.echo(f"Deleted {name} and its runs.")

@@ -33,9 +33,9 @@ def rewrite_entry(project, outputs):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"outputs": outputs}))
 
 
-def add_blob(project, data):
+def add_blob(project, data, kind="blobs"):
     digest = hashlib.sha256(data).hexdigest()
-    project.write(f".trimtab/store/blobs/{digest[:2]}/{digest}", "").write_bytes(data)
+    project.write(f".trimtab/store/{kind}/{digest[:2]}/{digest}", "").write_bytes(data)
     return digest
 
 
@@ -84,7 +84,9 @@ def test_an_entry_that_would_land_outside_is_refused(project, tmp_path, path):
         ["link", "link", 0, 0, str(tmp_path)],
         [path.format(tmp=tmp_path), "file", 0o644, 1, add_blob(project, b"x")],
     ]
-    rewrite_entry(project, {"out": {"digest": add_blob(project, json.dumps(entries).encode()), "size": 1}})
+    rewrite_entry(
+        project, {"out": {"digest": add_blob(project, json.dumps(entries).encode(), "manifests"), "size": 1}}
+    )
     assert "would land outside" in project.run().tasks["t"]["not_cached"]
     rewrite_entry(project, {"../escaped": {"digest": add_blob(project, b"x"), "size": 1, "mode": 0o644}})
     assert "refused" in project.run().tasks["t"]["not_cached"]

@@ -104,4 +104,4 @@ def test_keys_may_come_from_an_aws_profile(project, bucket):
     project.environment["AWS_PROFILE"] = "work"
     project.workflow("tasks: {t: {run: 'true'}}")
     project.run("--store", url_of(bucket))
-    assert names_in(bucket) == ["trimtab.json"]
+    assert "trimtab.json" in names_in(bucket)

@@ -9,15 +9,16 @@ from msgspec import structs
 
 from trimtab.errors import UserError
 from trimtab.workflow.cluster.manifests import DEFAULT_IMAGE
+from trimtab.workflow.cluster.resource import Origin
 from trimtab.workflow.local.forecast import Forecast
 from trimtab.workflow.local.request import Request
 from trimtab.workflow.part import Part
-from trimtab.workflow.records import DONE, Outcome, Record
+from trimtab.workflow.records import DONE, Artifact, Outcome, Record
 from trimtab.workflow.runner.inputs import Unread
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import values
-from trimtab.workflow.store.store import Store
-from trimtab.workflow.store.tree import Damaged
+from trimtab.workflow.store.census import at_once
+from trimtab.workflow.store.store import Store, paths_to_reuse
 
 # An object may take about 1.5 MiB. An instance that is left out gets a pod, which looks in the cache itself.
 _ROOM = 500_000
@@ -34,7 +35,7 @@ class _Unshipped(Unread):
         return super().__call__(path) or not self._arrives(path)
 
 
-class HeadStart(Forecast):
+class _HeadStart(Forecast):
     def __init__(
         self,
         request: Request,
@@ -43,9 +44,10 @@ class HeadStart(Forecast):
         time: str,
         earlier: Mapping[str, Record],
         shipped: Collection[str],
+        gone: Collection[Artifact],
     ) -> None:
         super().__init__(request, store, run, time, earlier)
-        self._earlier, self._shipped = earlier, shipped
+        self._shipped, self._gone = shipped, gone
 
     def site_for(self, part: Part) -> Site:
         matrix = self.planner.groups[part.task.name].records[part.name].matrix
@@ -59,34 +61,48 @@ class HeadStart(Forecast):
         if any(location.url for location in part.inputs):
             return "only its pod can tell what is at the URL"
         found = super().predict(part)
-        if isinstance(found, str) or found is part.earlier:
+        if isinstance(found, str):
             return found
+        if any(artifact in self._gone for artifact in found.outputs.values()):
+            return "its output is gone"
         task = self.request.workflow.tasks[part.task.name]
         # These have work to do even when they are cached, or depend on how the run goes.
-        if task.final or task.approve or any(output.url for output in part.outputs):
-            return "it needs its pod"
-        for artifact in found.outputs.values():
-            if artifact.mode is None:
-                self.site.store.tree_of(artifact)
-            elif not self.site.store.holds(artifact.digest, artifact.size):
-                raise Damaged("its output is gone")
-        return found
+        needs_pod = task.final or task.approve or any(output.url for output in part.outputs)
+        return "it needs its pod" if needs_pod and found is not part.earlier else found
 
-    def packed(self) -> str | None:
-        """The finished records, and for the rest of a resumed run's, just their count of attempts."""
-        self.follow()
-        records = [record for record in self.planner.records() if record.state in DONE and record.stamp]
-        finished = {record.name for record in records}
-        records += [
-            Record(name=name, task=record.task, state="pending", attempts=record.attempts)
-            for name, record in self._earlier.items()
-            if name not in finished and record.attempts
-        ]
-        # Tasks come after those that they need, so any first part of the list holds together.
-        while len(data := zlib.compress(msgspec.json.encode(records))) > _ROOM:
-            if any(record.state == "succeeded" for record in records[len(records) * 3 // 4 :]):
-                raise UserError(
-                    "this run has too many results to resume. Run it anew: what is cached is not redone."
-                )
-            records = records[: len(records) * 3 // 4]
-        return base64.b64encode(data).decode() if records else None
+
+def finished(
+    request: Request, store: Store, origin: Origin, earlier: Mapping[str, Record], shipped: Collection[str]
+) -> str | None:
+    """For `spec.finished`. Outputs are looked for once they are claimed, when gc can no longer take them."""
+    gone: set[Artifact] = set()
+    while True:
+        ahead = _HeadStart(request, store, origin.run, origin.scheduled_time, earlier, shipped, gone)
+        ahead.follow()
+        records = [record for record in ahead.planner.records() if record.state in DONE and record.stamp]
+        store.reuse(path for record in records for path in paths_to_reuse(record))
+        outputs = list({artifact for record in records for artifact in record.outputs.values()})
+        missing = {
+            output for output, held in zip(outputs, at_once(store.has, outputs), strict=True) if not held
+        }
+        if not missing:
+            return _pack(records, earlier)
+        gone |= missing
+
+
+def _pack(records: list[Record], earlier: Mapping[str, Record]) -> str | None:
+    """The finished records, and for the rest of a resumed run's, just their count of attempts."""
+    done = {record.name for record in records}
+    records = records + [
+        Record(name=name, task=record.task, state="pending", attempts=record.attempts)
+        for name, record in earlier.items()
+        if name not in done and record.attempts
+    ]
+    # Tasks come after those that they need, so any first part of the list holds together.
+    while len(data := zlib.compress(msgspec.json.encode(records))) > _ROOM:
+        if any(record.state == "succeeded" for record in records[len(records) * 3 // 4 :]):
+            raise UserError(
+                "this run has too many results to resume. Run it anew: what is cached is not redone."
+            )
+        records = records[: len(records) * 3 // 4]
+    return base64.b64encode(data).decode() if records else None

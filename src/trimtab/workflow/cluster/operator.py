@@ -4,11 +4,13 @@ import asyncio
 from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
 
-from trimtab import Context, Desired, Effect, Operator
+from trimtab import Condition, Context, Desired, Effect, Operator
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import names, reporting, roiergasias, verdict
+from trimtab.workflow.cluster import homes, names, reporting, roiergasias, verdict
 from trimtab.workflow.cluster.complaints import Complaints
 from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow, WorkflowStatus
+from trimtab.workflow.cluster.schedules import reconciler as schedules
+from trimtab.workflow.cluster.schedules.resource import CronWorkflow
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB, POD, Memory, Step, existing
 
 NAME = "workflows"
@@ -31,7 +33,7 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
     @operator.reconciler(
         Workflow,
         owns=[CONFIG_MAP, JOB],
-        reads=[(POD, names.RUN)],
+        reads=[(POD, names.RUN), CronWorkflow],
         permissions={"events": ["list"], "workflows.trimtab.dev": ["delete"]},
     )
     async def reconcile(run: Workflow, context: Context) -> Desired:
@@ -41,10 +43,15 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         memory = memories.pop(run.uid, (None,))[0]
         if run.status and run.status.phase in ENDED:
             return _after_the_end(run, run.status, context)
-        try:
-            memory = memory or await _remember(run, runner_image)
-        except UserError as error:
-            return _after_the_end(run, _failure(str(error), context), context)
+        if not memory:
+            if not context.children(CONFIG_MAP) and schedules.is_held(run, context):
+                return Desired(conditions=[Condition("Ready", False, "Pending", "waiting for its schedule")])
+            home = await _home(context) if run.spec.store else ""
+            try:
+                memory = await _remember(run, runner_image)
+            except UserError as error:
+                return _after_the_end(run, _failure(str(error), context), context)
+            memory.manifests.home = home
         memories[run.uid] = (memory, now)
         memory.catch_up(context)
         if memory.journal.count < (run.status.recorded if run.status else 0):
@@ -71,7 +78,16 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         wake = datetime.fromtimestamp(min(step.wake), UTC) if step.wake else None
         return reporting.desired(status, step.children, wake)
 
+    schedules.add_to(operator)
     return operator
+
+
+async def _home(context: Context) -> str:
+    try:
+        client = context.client
+    except UserError:  # A plan that is made with no cluster.
+        return ""
+    return await homes.of(client)
 
 
 async def _remember(run: Workflow, runner_image: str) -> Memory:

@@ -2,8 +2,10 @@
 
 import base64
 import collections
+import contextlib
 import io
 import os
+import sys
 import tempfile
 import time
 import zipfile
@@ -11,9 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trimtab import Client
 from trimtab.errors import UserError
 from trimtab.workflow import naming
-from trimtab.workflow.cluster.head_start import HeadStart
+from trimtab.workflow.cluster import head_start, homes
 from trimtab.workflow.cluster.replay import check_for_cluster
 from trimtab.workflow.cluster.resource import KIND, Origin
 from trimtab.workflow.local.leftovers import Leftovers
@@ -23,12 +26,12 @@ from trimtab.workflow.runner import inputs
 from trimtab.workflow.spec import loading, matrix, paths, values
 from trimtab.workflow.spec.model import File, Task
 from trimtab.workflow.spec.paths import Location
-from trimtab.workflow.store import snapshot
+from trimtab.workflow.store import claims, snapshot
 from trimtab.workflow.store.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
-from trimtab.workflow.store.tree import FOLDER, Tree
+from trimtab.workflow.store.tree import FOLDER, Tree, describe
 
 # With no store the folder travels in the Workflow, and in each part's ConfigMap.
 INLINE_BYTES = 100_000
@@ -40,42 +43,80 @@ class Resumed(NamedTuple):
     records: dict[str, Record]
 
 
-def manifest(request: Request, namespace: str, resumed: Resumed | None, *, use_now: bool) -> dict[str, Any]:
-    """One that is not for `use_now` says nothing of the cache, which may change before it is used."""
+async def submit(client: Client, request: Request, resumed: Resumed | None) -> dict[str, Any]:
+    """Creates the run's `Workflow`, and returns it."""
+    name = naming.new_run(request.workflow.name)
+    start = resumed or Resumed(Origin(run=name, uid="", scheduled_time=naming.timestamp(time.time())), {})
+    with ship(request, client.namespace, await home_for(client, request), start) as spec:
+        return await client.create(wrap(KIND, name, client.namespace, spec | _resumes(resumed)))
+
+
+def manifest(request: Request, namespace: str, resumed: Resumed | None) -> dict[str, Any]:
+    """To be applied later. Unless it resumes, it says nothing of the cache, which may change meanwhile."""
+    with ship(request, namespace, None, resumed) as spec:
+        return wrap(KIND, naming.new_run(request.workflow.name), namespace, spec | _resumes(resumed))
+
+
+def _resumes(resumed: Resumed | None) -> dict[str, Any]:
+    return {"resumes": resumed.origin.model_dump(by_alias=True)} if resumed else {}
+
+
+async def home_for(client: Client, request: Request) -> str | None:
+    return await homes.of(client) if request.options.store else None
+
+
+def wrap(kind: str, name: str, namespace: str, spec: dict[str, Any]) -> dict[str, Any]:
+    api_version, _, bare = kind.rpartition("/")
+    return {
+        "apiVersion": api_version,
+        "kind": bare,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {key: value for key, value in spec.items() if value},
+    }
+
+
+@contextlib.contextmanager
+def ship(
+    request: Request, namespace: str, home: str | None, start: Resumed | None = None
+) -> Iterator[dict[str, Any]]:
+    """Gives the spec. Make its object before the block ends: until then, gc leaves what it names alone.
+
+    `home` is None if the cluster is not known. With `start`, the spec says what needs no pod.
+    """
     options, text = request.options, loading.read(request.file)
     check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
     if len(text.encode()) > _LARGEST_SPEC:
         raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
-    # Whoever can write to a store is trusted by all who read it.
-    url = options.store and f"{options.store.rstrip('/')}/{namespace}"
+    url = options.store and homes.store_url(options.store, namespace)
     if store := Store.at(url) if url else None:
         store.check(create=True)
-    name, trees, finished = naming.new_run(request.workflow.name), _gather(request), None
-    if resumed or (store and use_now):
-        now = Origin(run=name, uid="", scheduled_time=naming.timestamp(time.time()))
-        origin, earlier = resumed or (now, {})
-        shipped = {path for tree in trees.values() for path in tree}
-        with tempfile.TemporaryDirectory() as empty:
-            cache = store or Store.at(f"file://{empty}")
-            finished = HeadStart(request, cache, origin.run, origin.scheduled_time, earlier, shipped).packed()
-    spec = {
-        "workflow": text,
-        "params": request.params,
-        "only": request.only,
-        "noCache": options.no_cache,
-        "parallelism": options.jobs and min(options.jobs, 1000),
-        "store": url,
-        "folder": _save(store, request.state.root, trees) if store else _inline(request, trees),
-        "finished": finished,
-        "resumes": resumed and resumed.origin.model_dump(by_alias=True),
-    }
-    api_version, _, kind = KIND.rpartition("/")
-    return {
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": {"name": name, "namespace": namespace},
-        "spec": {key: value for key, value in spec.items() if value},
-    }
+    trees, finished = _gather(request), None
+    with contextlib.ExitStack() as stack:
+        if store:
+            digests = {name: describe(tree)[0].digest for name, tree in trees.items() if len(tree) > 1}
+            record = claims.folder_record(digests.get("snapshot"), digests.get("inputs"))
+            owner = store.claim_for(
+                home or claims.PRINTED, start.origin.run if home and start else record, _tell
+            )
+            stack.enter_context(owner.running())
+        if start and (store or start.records):
+            cache = store or Store.at(f"file://{stack.enter_context(tempfile.TemporaryDirectory())}")
+            shipped = {path for tree in trees.values() for path in tree}
+            finished = head_start.finished(request, cache, start.origin, start.records, shipped)
+        yield {
+            "workflow": text,
+            "params": request.params,
+            "only": request.only,
+            "noCache": options.no_cache,
+            "parallelism": options.jobs and min(options.jobs, 1000),
+            "store": url,
+            "folder": _save(store, request.state.root, trees) if store else _inline(request, trees),
+            "finished": finished,
+        }
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)
 
 
 def _inline(request: Request, trees: dict[str, Tree]) -> dict[str, str]:
@@ -90,7 +131,7 @@ def _inline(request: Request, trees: dict[str, Tree]) -> dict[str, str]:
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
         shipped = _save(Store.at(f"file://{scratch}"), request.state.root, trees)
-        for blob in sorted(Path(scratch).glob("blobs/*/*")):
+        for blob in sorted(Path(scratch).glob("*/*/*")):
             # With no date, the same folder gives the same manifest.
             archive.writestr(zipfile.ZipInfo(blob.name), blob.read_bytes(), zipfile.ZIP_DEFLATED)
     if packed.tell() > INLINE_BYTES:

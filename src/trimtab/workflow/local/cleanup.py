@@ -1,75 +1,70 @@
 """Removes old runs, and what only they kept in the folder's own store."""
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Iterable
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator
+from typing import NoReturn
 
 from trimtab.errors import UserError
 from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.store import disk
+from trimtab.workflow.store import disk, retention
 from trimtab.workflow.store.ledger import Ledger
-from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.retention import Candidate, Cleaned, Policy
+from trimtab.workflow.store.store import Store, blob_paths, paths_to_reuse
 from trimtab.workflow.store.tree import Damaged
 
 
-class Cleaned(NamedTuple):
-    runs: list[str]
-    entries: int
-    size: int
-
-
-def collect(state: StateFolder, keep: int, older_than: float, dry_run: bool) -> Cleaned:
-    """A run goes if it is both older than `older_than` seconds, and not among its file's `keep` newest."""
+def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
     if not state.path.is_dir():
-        return Cleaned([], 0, 0)
+        return Cleaned([], 0, 0, 0)
     with state.lock(_refuse):
-        store, kept, seen = state.store(None), set(), dict[str, int]()
+        store, now = state.store(None), time.time()
         store.check(create=False)
-        for summary in history.summaries(state):
-            seen[summary.file] = seen.get(summary.file, 0) + 1
-            if seen[summary.file] <= keep or time.time() - summary.started < older_than:
-                kept.add(summary.run)
-        runs = sorted(set(history.names(state)) - kept)
-        needed = _needed(store, (RunFolder(state.runs / run) for run in kept))
-        entries, blobs = (
-            [item for item in store.backend.list(f"{store.top}/{part}") if item.name not in needed]
-            for part in ("cache", "blobs")
-        )
-        in_runs = [item for run in runs for item in store.backend.list(str(state.runs / run))]
+        # What names something comes before what it names, so a crash leaves no promise that is not kept.
+        held = {
+            item.name: item.size
+            for part in ("cache", "manifests", "blobs")
+            for item in store.backend.list(f"{store.top}/{part}")
+        }
+
+        def own(run: str) -> dict[str, int]:
+            return {item.name: item.size for item in store.backend.list(str(state.runs / run))}
+
+        @functools.cache
+        def needs(run: str) -> dict[str, int]:
+            names = (f"{store.top}/{path}" for path in _paths(store, RunFolder(state.runs / run)))
+            return own(run) | {name: held[name] for name in names if name in held}
+
+        candidates = [Candidate(s.run, s.file, max(0.0, now - s.started)) for s in history.summaries(state)]
+        kept = retention.choose(candidates, policy, needs)
+        needed = {name: size for run in kept for name, size in needs(run).items()}
+        runs, doomed = sorted(set(history.names(state)) - kept), [name for name in held if name not in needed]
+        size = sum(map(held.__getitem__, doomed)) + sum(sum(own(run).values()) for run in runs)
         if not dry_run:
-            # What names something goes before what it names, so a crash leaves no promise that is not kept.
-            for item in (*entries, *sorted(blobs, key=lambda blob: not _is_manifest(blob.name))):
-                store.backend.delete(item.name)
+            for name in doomed:
+                store.backend.delete(name)
             for path in (*(state.runs / run for run in runs), state.scratch):
                 disk.remove(path)
             _forget_missing_files(state)
-        return Cleaned(runs, len(entries), sum(item.size for item in (*entries, *blobs, *in_runs)))
+        entries = sum(name.startswith(f"{store.top}/cache/") for name in doomed)
+        return Cleaned(runs, entries, size, sum(needed.values()))
 
 
 def _refuse() -> NoReturn:
     raise UserError("a run is using this folder. Try again when it has ended.")
 
 
-def _needed(store: Store, runs: Iterable[RunFolder]) -> set[str]:
-    needed = set()
-    for run in runs:
-        for record in run.earlier().values():
-            needed |= {store.entry_name(record.key)} if record.key else set()
-            for artifact in record.outputs.values():
-                with contextlib.suppress(Damaged):
-                    needed.add(store.blob_name(artifact.digest))
-                    files = (entry for entry in store.tree_of(artifact).values() if entry.kind == "file")
-                    needed.update(store.blob_name(entry.content) for entry in files)
-    return needed
-
-
-def _is_manifest(blob: str) -> bool:
-    with open(blob, "rb") as file:
-        return file.read(4) == b'[[""'
+def _paths(store: Store, run: RunFolder) -> Iterator[str]:
+    for record in run.earlier().values():
+        with contextlib.suppress(Damaged):
+            yield from paths_to_reuse(record)
+        for artifact in record.outputs.values():
+            with contextlib.suppress(Damaged):
+                yield from blob_paths(store.tree_of(artifact))
 
 
 def _forget_missing_files(state: StateFolder) -> None:

@@ -24,10 +24,11 @@ from trimtab.workflow.local.worker import Worker
 from trimtab.workflow.planner import Planner
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import values
-from trimtab.workflow.store import disk
+from trimtab.workflow.store import claims, disk
 from trimtab.workflow.store.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import logs_path
 from trimtab.workflow.store.tree import Tree
 
 
@@ -56,6 +57,9 @@ def run(request: Request, observer: Observer) -> Finished:
             volumes.mounted(state.root, {} if request.isolate else mounts, Ledger(state.links))
         )
         folder = request.resumed or history.new_run(state, request.workflow.name)
+        if request.store_url:
+            stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice))
+            store.reuse([logs_path(folder.name)])
         summary = _describe(request, folder)
         site = request.site(folder, store, secrets, writable=True)
         planner = Planner(

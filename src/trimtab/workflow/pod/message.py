@@ -1,6 +1,5 @@
 """Fits an outcome into a termination message. What does not fit goes through the store."""
 
-import hashlib
 from collections.abc import Collection
 
 import msgspec
@@ -22,9 +21,7 @@ def encode(outcome: Outcome, room: int, steering: Collection[str], store: Store 
         raise BadValue(
             f"its results take {len(whole):,} bytes, and past {room:,} they need a store. Give --store"
         )
-    digest = hashlib.sha256(whole).hexdigest()
-    store.backend.write(store.blob_name(digest), len(whole), [whole])
-    small = structs.replace(outcome, results={}, outputs={}, spilled=digest)
+    small = structs.replace(outcome, results={}, outputs={}, spilled=store.save_bytes(whole))
     left = room - len(msgspec.json.encode(small)) - len('"results":{},')
     # Those that steer come first. Short ones may name an output's path, which the operator checks.
     for name in sorted(outcome.results, key=lambda name: (name not in steering, len(outcome.results[name]))):

@@ -28,8 +28,8 @@ from trimtab.workflow.store import disk, formats
 from trimtab.workflow.store.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.store import Store, file_stem
-from trimtab.workflow.store.tree import Tree, join
+from trimtab.workflow.store.store import Store, file_stem, logs_path, manifest_path
+from trimtab.workflow.store.tree import Damaged, Tree, join
 from trimtab.workflow.store.urls import Urls
 
 
@@ -101,8 +101,11 @@ class _Pod:
             environment=inherited,
         )
         stem = file_stem(given.record.name)
-        self._checkpoint = join(self._store.top, f"checkpoints/{given.uid}/{stem}.json")
-        self._last_key = join(self._store.top, f"keys/{file_stem(given.workflow)}/{stem}.json")
+        self._traces = (
+            f"checkpoints/{given.uid}/{stem}.json",
+            f"keys/{file_stem(given.workflow)}/{stem}.json",
+        )
+        self._checkpoint, self._last_key = (join(self._store.top, path) for path in self._traces)
         self._log = self._store.log_name(given.values[values.RUN], f"{stem}.{given.launch}.log")
 
     def run(self) -> tuple[Outcome, bytes]:
@@ -124,6 +127,10 @@ class _Pod:
     def _attempt(self) -> Outcome:
         given, store = self._order, self._store
         store.check(create=True)
+        if given.store:
+            run, folder = given.values[values.RUN], filter(None, (given.folder.snapshot, given.folder.inputs))
+            store.claim_for(given.home or "cluster", run, self._console.notice)
+            store.claim([logs_path(run), *self._traces, *map(manifest_path, folder)])
         if given.folder.blobs:
             self._unpack(given.folder.blobs)
         part = self._part()
@@ -141,7 +148,11 @@ class _Pod:
         mounts = {path: f"{self._base}/{order.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
         fresh.link_volumes(site.root, mounts)
         if given.launch > 1 and (saved := store.get(self._checkpoint, Artifact)):
-            attempt.workspace(self._site).restore("checkpoints", saved)
+            try:
+                attempt.workspace(self._site).reuse(Outcome(state="running", outputs={"checkpoints": saved}))
+            except Damaged as error:
+                disk.remove(self._site.checkpoints)
+                self._console.notice(f"warning: it starts afresh: {error}")
         if part.task.inputs is not None:
             site.keys.set(part.name, store.get(self._last_key, dict[str, str]))
         return attempt.run(site, site)
@@ -151,7 +162,9 @@ class _Pod:
 
         with zipfile.ZipFile(io.BytesIO(base64.b64decode(blobs))) as archive:
             for digest in archive.namelist():
-                disk.write_whole(self._store.blob_name(digest), [archive.read(digest)])
+                is_manifest = digest in (self._order.folder.snapshot, self._order.folder.inputs)
+                name = (self._store.manifest_name if is_manifest else self._store.blob_name)(digest)
+                disk.write_whole(name, [archive.read(digest)])
 
     def _part(self) -> Part:
         given, needs = self._order, self._order.needs

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from trimtab.errors import UserError
 from trimtab.workflow.part import Part
-from trimtab.workflow.records import Artifact, Outcome
+from trimtab.workflow.records import Outcome
 from trimtab.workflow.runner import commands, results
 from trimtab.workflow.runner.execution import execute
 from trimtab.workflow.runner.inputs import Unread
@@ -25,7 +25,7 @@ from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store import disk
 from trimtab.workflow.store.backend import CHUNK
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.store import CacheEntry
+from trimtab.workflow.store.store import CacheEntry, entry_path
 from trimtab.workflow.store.tree import Damaged
 from trimtab.workflow.store.workspace import Workspace
 
@@ -70,7 +70,7 @@ class Attempt(Struct, kw_only=True):
         key = Key(self.part, site, work.scanner, self.unread, site.environment | variables)
         if (earlier := self.part.earlier) and earlier.fingerprint == key.fingerprint:
             with contextlib.suppress(Damaged):
-                self._deliver(home, earlier.outputs, publish=False)
+                self.workspace(home).reuse(earlier)
                 return earlier
         if not self.part.approved:
             return Outcome(state="waiting")
@@ -98,19 +98,14 @@ class Attempt(Struct, kw_only=True):
         if entry.outputs.keys() != {output.path for output in self.part.outputs}:
             return "its entry in the cache names other outputs, and is refused"
         results.check_steering(entry.results, self.part.task.steering)
+        outcome = cached(entry, key)
         try:
-            self._deliver(home, entry.outputs, publish=True)
+            self.workspace(home).reuse(outcome)
         except Damaged as error:
             return str(error).rstrip(".")
+        self._publish(home)
         home.keys.set(self.part.name, key.summary())
-        return cached(entry, key)
-
-    def _deliver(self, home: Site, outputs: Mapping[str, Artifact], publish: bool) -> None:
-        workspace = self.workspace(home)
-        for path, artifact in outputs.items():
-            workspace.restore(path, artifact)
-        if publish:
-            self._publish(home)
+        return outcome
 
     def _publish(self, home: Site) -> None:
         for output in self.part.outputs:
@@ -165,7 +160,8 @@ class Attempt(Struct, kw_only=True):
             raise BadValue(f'it did not write its output {listed(missing)}. Write it, or mend "outputs"')
         outcome.results = results.read(results_file, site.secrets)
         results.check_steering(outcome.results, part.task.steering)
-        outcome.outputs = {output.path: work.save(output.path) for output in part.outputs}
+        entry = [] if key.uncached else [entry_path(key.digest)]
+        outcome.outputs = work.save((output.path for output in part.outputs), entry)
         outcome.fingerprint, outcome.stamp = key.fingerprint, os.urandom(16).hex()
         if not key.uncached and (changed := key.changed_since()):
             self.listener.notice(
@@ -177,7 +173,9 @@ class Attempt(Struct, kw_only=True):
             site.store.remember(key.digest, CacheEntry(part.run, outcome.outputs, outcome.results))
             home.keys.set(part.name, key.summary())
             outcome.key = outcome.stamp = key.digest
-        self._deliver(home, {} if home is site else outcome.outputs, publish=True)
+        for path, artifact in () if home is site else outcome.outputs.items():
+            self.workspace(home).restore(path, artifact)
+        self._publish(home)
 
 
 def cached(entry: CacheEntry, key: Key) -> Outcome:

@@ -5,7 +5,7 @@ from typing import Any
 
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.fields import Fields
-from trimtab.workflow.spec.model import Schedule
+from trimtab.workflow.spec.model import KEPT_RUNS, Schedule
 from trimtab.workflow.spec.problems import quote, suggest
 
 NODE_LABEL = "trimtab.dev/node"
@@ -95,12 +95,19 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
         try:
             if len(cron.text.split()) != 5:
                 raise cronsim.CronSimError("It needs five fields: minute, hour, day, month and weekday")
-            cronsim.CronSim(cron.text, datetime.datetime(2000, 1, 1))
+            if not next(cronsim.CronSim(cron.text, datetime.datetime(2000, 1, 1)), None):
+                raise cronsim.CronSimError("There is no such day")
         except cronsim.CronSimError as error:
             fields.error(cron.place, f"{quote(cron.text)} is not a cron expression. {error}.")
-    if zone and zone.text != "UTC" and zone.text not in (zones := zoneinfo.available_timezones()):
+    # "localtime" would mean one zone here and another on the cluster.
+    if (
+        zone
+        and zone.text != "UTC"
+        and zone.text not in (zones := zoneinfo.available_timezones() - {"localtime"})
+    ):
         fix = suggest(zone.text, zones, "Use a name such as Europe/Paris.")
         fields.error(zone.place, f"there is no time zone {quote(zone.text)}.{fix}")
+    keep = fields.count(given.get("keep"), '"keep"', 0, 100_000)
     return Schedule(
         cron=cron.text if cron else "",
         timezone=zone.text if zone else "UTC",
@@ -108,5 +115,5 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
             given.get("overlap"), '"overlap"', "|".join(OVERLAPS), "skip, allow or replace"
         )
         or "skip",
-        keep=fields.count(given.get("keep"), '"keep"', 0, 100_000),
+        keep=KEPT_RUNS if keep is None else keep,
     )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 DEFAULT_GRACE = 30.0  # as for a pod
+KEPT_RUNS = 10
 
 
 class File(Struct, frozen=True):
@@ -79,7 +80,7 @@ class Schedule(Struct, frozen=True):
     cron: str
     timezone: str = "UTC"
     overlap: str = "skip"
-    keep: int | None = None
+    keep: int = KEPT_RUNS
 
 
 class Workflow(Struct, frozen=True, kw_only=True):

@@ -94,7 +94,7 @@ _SCHEDULE: dict[str, tuple[Schema, str]] = {
     "cron": ({"type": "string"}, "Five fields, such as 30 2 * * *."),
     "timezone": ({"type": "string"}, "Such as Europe/Paris. The default is UTC."),
     "overlap": ({"enum": list(cluster_keys.OVERLAPS)}, "What to do while the last run is still going."),
-    "keep": (_count(0), "How many finished runs to keep."),
+    "keep": (_count(0), "How many finished runs to keep. The default is 10."),
 }
 _TASKS = _map({"$ref": "#/definitions/task"})
 _WORKFLOW = {

@@ -27,6 +27,8 @@ class Item(NamedTuple):
     size: int
     # Changes whenever the content does. None when that cannot be promised.
     version: str | None
+    # When it was written, by the store's clock.
+    modified: float = 0.0
 
 
 class Backend(Protocol):

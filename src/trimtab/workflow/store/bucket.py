@@ -104,7 +104,8 @@ def connect(scheme: str, bucket: str) -> Bucket:
 
 
 def _item(meta: "ObjectMeta") -> Item:
-    return Item(meta["path"], meta["size"], meta["e_tag"] and f"{meta['e_tag']} {meta['size']}")
+    version = meta["e_tag"] and f"{meta['e_tag']} {meta['size']}"
+    return Item(meta["path"], meta["size"], version, meta["last_modified"].timestamp())
 
 
 def _cause(error: Exception) -> str:

@@ -6,6 +6,7 @@ import shutil
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from typing import BinaryIO
 
 from trimtab.workflow.store.backend import CHUNK, Item
 
@@ -21,10 +22,10 @@ class Disk:
         except (FileNotFoundError, NotADirectoryError):
             return None
         version = None if unsettled(status) else signature(status)
-        return Item(name, status.st_size, version) if stat.S_ISREG(status.st_mode) else None
+        return Item(name, status.st_size, version, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
 
     def list(self, folder: str) -> Iterator[Item]:
-        for parent, _, names in os.walk(folder):
+        for parent, _, names in os.walk(folder, onerror=_unless_missing):
             yield from filter(None, (self.stat(f"{parent}/{name}") for name in names))
 
     def read(self, name: str) -> Iterator[bytes]:
@@ -40,6 +41,12 @@ class Disk:
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(name)
+
+
+def _unless_missing(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
+        raise error
 
 
 def signature(status: os.stat_result) -> str:
@@ -70,7 +77,7 @@ def write_whole(path: str, chunks: Iterable[bytes], mode: int | None = None, via
     try:
         if not os.path.isdir(parent):
             os.makedirs(parent, exist_ok=True)
-        with open(partial, "xb") as file:
+        with _create(partial) as file:
             file.writelines(chunks)
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
@@ -84,6 +91,15 @@ def write_whole(path: str, chunks: Iterable[bytes], mode: int | None = None, via
         if isinstance(error, OSError) and error.filename in (None, partial):
             error.filename = path
         raise
+
+
+def _create(path: str) -> BinaryIO:
+    try:
+        return open(path, "xb")
+    except FileNotFoundError:
+        # gc has just removed the folder, which was empty.
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "xb")
 
 
 def remove(path: str | os.PathLike[str]) -> None:

@@ -1,5 +1,6 @@
-"""The store's layout: blobs by digest, cache entries by key, and logs by run."""
+"""The store's layout: blobs and manifests by digest, cache entries by key, and logs by run."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -11,7 +12,8 @@ import msgspec
 
 from trimtab.workflow.records import Artifact, Outcome, Record, Results
 from trimtab.workflow.store import formats, tree
-from trimtab.workflow.store.backend import Backend, Item, Meter, StoreError, open_url
+from trimtab.workflow.store.backend import Backend, Item, Meter, StoreError, open_url, unmetered
+from trimtab.workflow.store.claims import Claims
 from trimtab.workflow.store.disk import read_chunks
 from trimtab.workflow.store.tree import Damaged, Entry, Tree
 
@@ -29,6 +31,8 @@ class Store:
     def __init__(self, backend: Backend, top: str, label: str) -> None:
         self.backend, self.top, self.label = backend, top, label
         self._manifest = functools.lru_cache(maxsize=16)(self._read_manifest)
+        self._claims: Claims | None = None
+        self._read_only: StoreError | None = None
 
     @classmethod
     def at(cls, url: str) -> "Store":
@@ -41,13 +45,45 @@ class Store:
         except OSError as error:
             raise StoreError(f"cannot use the store {self.label}: {error.strerror}.") from None
 
+    def claim_for(self, home: str, run: str, notify: Callable[[str], None]) -> Claims:
+        """From now on, what is saved or reused here is kept from gc for as long as that run is."""
+        self._claims = Claims(self.backend, self.top, home, run, notify)
+        return self._claims
+
+    @contextlib.contextmanager
+    def running(self, home: str, run: str, notify: Callable[[str], None]) -> Iterator[None]:
+        """As `claim_for`, and meanwhile gc keeps the run. Keys that only read can still use the cache."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self.claim_for(home, run, notify).running())
+            except (StoreError, OSError) as error:
+                cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+                self._read_only = StoreError(f"cannot write to the store {self.label}: {cause}.")
+                notify(f"warning: {self._read_only}")
+            yield
+
+    def claim(self, paths: Iterable[str], meter: Meter = unmetered) -> None:
+        """Comes before a write. A folder's own store needs none, since its lock keeps gc out."""
+        if self._read_only and any(paths):
+            raise self._read_only
+        if self._claims:
+            self._claims.add(paths, meter)
+
+    def reuse(self, paths: Iterable[str], meter: Meter = unmetered) -> bool:
+        """Claims what is there already. If this says True, check that it still is."""
+        if self._claims and not self._read_only:
+            self._claims.add(paths, meter)
+            return True
+        return False
+
     def blob_name(self, digest: str) -> str:
-        if not tree.DIGEST.fullmatch(digest):
-            raise Damaged("the store names a file by something that is not a digest.")
-        return tree.join(self.top, f"blobs/{digest[:2]}/{digest}")
+        return tree.join(self.top, blob_path(digest))
+
+    def manifest_name(self, digest: str) -> str:
+        return tree.join(self.top, manifest_path(digest))
 
     def entry_name(self, key: str) -> str:
-        return tree.join(self.top, f"cache/{key}.json")
+        return tree.join(self.top, entry_path(key))
 
     def log_name(self, run: str, file: str) -> str:
         return tree.join(self.top, f"logs/{run}/{file}")
@@ -59,9 +95,16 @@ class Store:
         item = self.backend.stat(self.blob_name(digest))
         return item is not None and item.size == size
 
+    def has(self, artifact: Artifact) -> bool:
+        if artifact.mode is None:
+            return self.backend.stat(self.manifest_name(artifact.digest)) is not None
+        return self.holds(artifact.digest, artifact.size)
+
     def read(self, digest: str) -> Iterator[bytes]:
         """The blob's chunks. If they are not what `digest` says, this raises after the last one."""
-        name = self.blob_name(digest)
+        return self._read(self.blob_name(digest), digest)
+
+    def _read(self, name: str, digest: str) -> Iterator[bytes]:
         try:
             if not (yield from _hashing(self.backend.read(name), digest)):
                 # Otherwise it would count as held, and never be written again.
@@ -72,11 +115,18 @@ class Store:
 
     def save(self, folder: str, top: str, entries: Tree, meter: Meter) -> Artifact:
         """The manifest goes last, so one that is held vouches for its files."""
+        self.claim(paths_to_save([entries]), meter)
         self.save_files(folder, top, entries, meter)
         artifact, manifest = tree.describe(entries)
         if manifest:
-            self.backend.write(self.blob_name(artifact.digest), len(manifest), [manifest])
+            self.backend.write(self.manifest_name(artifact.digest), len(manifest), [manifest])
         return artifact
+
+    def save_bytes(self, data: bytes) -> str:
+        digest = hashlib.sha256(data).hexdigest()
+        self.claim([blob_path(digest)])
+        self.backend.write(self.blob_name(digest), len(data), [data])
+        return digest
 
     def save_files(self, folder: str, top: str, entries: Tree, meter: Meter) -> None:
         def save_file(path: str, entry: Entry) -> None:
@@ -89,6 +139,7 @@ class Store:
                     self.blob_name(entry.content), entry.size, meter(path, entry.size, chunks())
                 )
 
+        self.claim(blob_paths(entries), meter)
         self.each(
             save_file, [(tree.join(top, p), entry) for p, entry in entries.items() if entry.kind == "file"]
         )
@@ -102,12 +153,13 @@ class Store:
         return {"": Entry("file", artifact.mode & 0o777, artifact.size, artifact.digest)}
 
     def _read_manifest(self, digest: str) -> Tree:
-        return tree.parse(b"".join(self.read(digest)))
+        return tree.parse(b"".join(self._read(self.manifest_name(digest), digest)))
 
     def look_up(self, key: str) -> CacheEntry | None:
         return self.get(self.entry_name(key), CacheEntry)
 
     def remember(self, key: str, entry: CacheEntry) -> None:
+        self.claim([entry_path(key)])
         self.put(self.entry_name(key), entry)
 
     def get(self, name: str, shape: type[T]) -> T | None:
@@ -134,6 +186,50 @@ class Store:
             return record
         outcome = msgspec.json.decode(b"".join(self.read(record.spilled)), type=Outcome)
         return msgspec.structs.replace(record, results=outcome.results, outputs=outcome.outputs, spilled=None)
+
+
+# A path is a name relative to the store's top, as claims hold it.
+def blob_path(digest: str) -> str:
+    return f"blobs/{_spread(digest)}"
+
+
+def manifest_path(digest: str) -> str:
+    return f"manifests/{_spread(digest)}"
+
+
+def _spread(digest: str) -> str:
+    if not tree.DIGEST.fullmatch(digest):
+        raise Damaged("the store names a file by something that is not a digest.")
+    return f"{digest[:2]}/{digest}"
+
+
+def entry_path(key: str) -> str:
+    return f"cache/{key}.json"
+
+
+def logs_path(run: str) -> str:
+    return f"logs/{run}"
+
+
+def blob_paths(entries: Tree) -> Iterator[str]:
+    return (blob_path(entry.content) for entry in entries.values() if entry.kind == "file")
+
+
+def paths_to_save(trees: Iterable[Tree]) -> Iterator[str]:
+    """Each file is named, since gc cannot read a manifest that is not there yet."""
+    for entries in trees:
+        yield from blob_paths(entries)
+        if entries[""].kind != "file":
+            yield manifest_path(tree.describe(entries)[0].digest)
+
+
+def paths_to_reuse(outcome: Outcome) -> Iterator[str]:
+    for artifact in outcome.outputs.values():
+        yield (manifest_path if artifact.mode is None else blob_path)(artifact.digest)
+    if outcome.key:
+        yield entry_path(outcome.key)
+    if outcome.cached_from:
+        yield logs_path(outcome.cached_from)
 
 
 def file_stem(instance: str) -> str:

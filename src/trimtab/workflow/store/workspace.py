@@ -3,14 +3,14 @@
 import itertools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from trimtab.workflow.records import Artifact
+from trimtab.workflow.records import Artifact, Outcome
 from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.store import disk
 from trimtab.workflow.store.backend import StoreError
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.store import Store, paths_to_reuse, paths_to_save
 from trimtab.workflow.store.tree import Damaged, Entry, Tree, describe, join
 
 
@@ -43,11 +43,27 @@ class Workspace:
                 )
         return f"{self.root}/{path}"
 
-    def save(self, path: str) -> Artifact:
-        self.full_path(path)
-        if not (tree := self.scanner.scan(path)):
-            raise StoreError(f"{path} was deleted before it could be stored.")
-        return self.store.save(self.root, path, tree, self.scanner.meter)
+    def save(self, paths: Iterable[str], also_claim: Iterable[str] = ()) -> dict[str, Artifact]:
+        trees = {}
+        for path in paths:
+            self.full_path(path)
+            trees[path] = self.scanner.scan(path)
+            if not trees[path]:
+                raise StoreError(f"{path} was deleted before it could be stored.")
+        # One claim for all, since each costs two requests.
+        self.store.claim(itertools.chain(paths_to_save(trees.values()), also_claim), self.scanner.meter)
+        return {
+            path: self.store.save(self.root, path, tree, self.scanner.meter) for path, tree in trees.items()
+        }
+
+    def reuse(self, outcome: Outcome) -> None:
+        """Restores an earlier outcome's outputs, and sees that the store keeps them for this run too."""
+        claimed = self.store.reuse(paths_to_reuse(outcome), self.scanner.meter)
+        for path, artifact in outcome.outputs.items():
+            self.restore(path, artifact)
+            # If the folder had it already, nothing has shown that gc did not come first.
+            if claimed and not self.store.has(artifact):
+                self.save([path])
 
     def matches(self, path: str, artifact: Artifact) -> bool:
         tree = self.scanner.scan(path)
@@ -98,7 +114,7 @@ class Workspace:
 
     def _remove(self, top: str, found: Tree, wanted: Tree) -> None:
         artifact, manifest = describe(found)
-        all_held = manifest is not None and self.store.holds(artifact.digest, len(manifest))
+        all_held = manifest is not None and self.store.has(artifact)
         all_held = all_held or self.scanner.is_unfinished(top)
         for path in sorted(found):
             if found[path].kind == "folder" and found[path].mode & 0o700 != 0o700:

@@ -1,0 +1,18 @@
+"""Where a namespace's runs live in a store."""
+
+from trimtab import Client
+from trimtab.workflow.cluster.stepping import CONFIG_MAP
+
+
+def store_url(url: str, namespace: str) -> str:
+    """Whoever can write to a store is trusted by all who read it, so each namespace has its own."""
+    return f"{url.rstrip('/')}/{namespace}"
+
+
+async def of(client: Client) -> str:
+    """Tells the client's namespace from one of the same name in another cluster.
+
+    Every namespace has this ConfigMap, and unlike the Namespace it can be read by all who can follow a run.
+    """
+    found = await client.get(CONFIG_MAP, "kube-root-ca.crt")
+    return f"cluster-{found['metadata']['uid']}" if found else "cluster"

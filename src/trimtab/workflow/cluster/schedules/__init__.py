@@ -1,0 +1,1 @@
+"""Runs at set times: the `CronWorkflow` resource, its clock, and its reconciler."""

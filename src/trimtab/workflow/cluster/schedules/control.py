@@ -1,0 +1,66 @@
+"""Makes, reads and steers schedules, for the command line."""
+
+from typing import Any
+
+from trimtab import Client
+from trimtab.errors import UserError
+from trimtab.operator.resource import from_object
+from trimtab.workflow import naming
+from trimtab.workflow.cluster import shipping
+from trimtab.workflow.cluster.schedules import resource
+from trimtab.workflow.cluster.schedules.reconciler import NO_SCHEDULE
+from trimtab.workflow.cluster.schedules.resource import KIND, CronWorkflow
+from trimtab.workflow.local.request import Request
+from trimtab.workflow.spec.model import Schedule
+from trimtab.workflow.spec.problems import quote, suggest
+
+
+def schedule_in(request: Request) -> Schedule:
+    if request.workflow.schedule is None:
+        raise UserError(f"{request.file}: {NO_SCHEDULE}")
+    return request.workflow.schedule
+
+
+def manifest(request: Request, namespace: str, name: str) -> dict[str, Any]:
+    """To be applied later, by somebody else."""
+    with shipping.ship(request, namespace, None) as spec:
+        return shipping.wrap(KIND, name, namespace, spec)
+
+
+async def apply(client: Client, request: Request, name: str) -> bool:
+    """Says whether it replaced one. That one stays suspended if it was."""
+    existed = await client.get(KIND, name) is not None
+    with shipping.ship(request, client.namespace, await shipping.home_for(client, request)) as spec:
+        await client.apply(shipping.wrap(KIND, name, client.namespace, spec))
+    return existed
+
+
+async def schedules(client: Client) -> list[CronWorkflow]:
+    return [from_object(CronWorkflow, found) for found in await client.list(KIND, client.namespace)]
+
+
+async def find(client: Client, name: str) -> CronWorkflow:
+    known = {schedule.name: schedule for schedule in await schedules(client)}
+    if name not in known:
+        fix = suggest(name, known, 'See "trimtab schedule list".')
+        raise UserError(f"there is no schedule {quote(name)} in the namespace {client.namespace}.{fix}")
+    return known[name]
+
+
+def problem(schedule: CronWorkflow) -> str | None:
+    return next((c.message for c in schedule.conditions if c.type == "Ready" and not c.status), None)
+
+
+async def set_suspended(client: Client, name: str, suspended: bool) -> None:
+    await client.patch(KIND, (await find(client, name)).name, {"spec": {"suspend": suspended}})
+
+
+async def trigger(client: Client, name: str) -> str:
+    """Starts a run whatever `overlap` and `suspend` say, and returns its name."""
+    run = f"{name}-{naming.new_run(name).rpartition('-')[2]}"
+    await client.create(resource.run_manifest(await find(client, name), run, None))
+    return run
+
+
+async def delete(client: Client, name: str) -> None:
+    await client.delete(KIND, name, uid=(await find(client, name)).uid)

@@ -1,0 +1,139 @@
+"""Starts a schedule's runs, once for each tick, and deletes the old ones.
+
+A tick's run has a fixed name, so it cannot be made twice while it exists. It starts no task until the
+schedule's status has moved past its tick, so it cannot be made again after it has run and been deleted.
+"""
+
+import functools
+from datetime import datetime
+from pathlib import Path
+
+from trimtab import ApiError, Condition, Context, Desired, Effect, Event, Operator
+from trimtab.errors import UserError
+from trimtab.workflow import naming
+from trimtab.workflow.cluster import resource as workflows
+from trimtab.workflow.cluster.replay import check_for_cluster
+from trimtab.workflow.cluster.resource import ENDED, Workflow
+from trimtab.workflow.cluster.schedules import resource, ticks
+from trimtab.workflow.cluster.schedules.resource import LABEL, CronWorkflow, CronWorkflowStatus, tick_of
+from trimtab.workflow.spec import loading
+from trimtab.workflow.spec.model import Schedule
+
+NO_SCHEDULE = 'it has no "schedule". Add one, such as: schedule: {cron: "30 2 * * *", timezone: Europe/Paris}'
+
+
+def add_to(operator: Operator) -> None:
+    operator.reconciler(
+        CronWorkflow,
+        reads=[(Workflow, LABEL)],
+        permissions={"workflows.trimtab.dev": ["create", "patch", "delete"]},
+    )(reconcile)
+
+
+def is_held(run: Workflow, context: Context) -> bool:
+    """Whether its schedule has yet to record that it made this run."""
+    if not (tick := tick_of(run)) or not (schedule := context.get(CronWorkflow, run.labels[LABEL])):
+        return False
+    return tick > ((schedule.status and schedule.status.last_time) or "")
+
+
+def reconcile(cron: CronWorkflow, context: Context) -> Desired:
+    runs, before = context.list(Workflow, labels={LABEL: cron.name}), cron.status or CronWorkflowStatus()
+    active = [run for run in runs if not (run.status and run.status.phase in ENDED)]
+    # A run is ahead of the status if the operator stopped between writing the two.
+    last = max(filter(None, (before.last_time, *map(tick_of, runs))), default=None)
+    status = CronWorkflowStatus(last_time=last, active=len(active))
+    try:
+        schedule = _schedule_of(cron)
+    except UserError as error:
+        message = str(error)[:20_000]
+        return Desired(
+            status=status,
+            conditions=[
+                Condition("Ready", False, "InvalidSpec", message),
+                Condition("Stalled", True, "InvalidSpec", message),
+            ],
+            events=[Event("InvalidSpec", message, warning=True)],
+        )
+    status.cron, status.timezone = schedule.cron, schedule.timezone
+    action, tick, due = ticks.decide(
+        schedule, _due(cron, schedule, last, context.now), context.now, bool(active)
+    )
+    time = naming.timestamp(tick.timestamp()) if tick else ""
+    effects, events = [], []
+    if action == "start":
+        name = resource.run_name(cron.name, time)
+        effects.append(Effect(f"start {name}", functools.partial(_start, cron, name, time, context)))
+        events.append(Event("Started", f"Started {name}, for {time}."))
+        status.last_time, status.active = time, len(active) + 1
+    elif action == "skip":
+        events.append(
+            Event("Skipped", f"Skipped {time}, since {active[0].name} has not ended.", warning=True)
+        )
+    elif action == "replace":
+        effects += [_cancel(run, context) for run in active if not run.spec.cancel]
+        events.append(Event("Replacing", f"Cancelled {active[0].name}, to make way for {time}."))
+    effects += [_delete(run, context) for run in _surplus(runs, schedule.keep, before.last_time)]
+    status.next_time = naming.timestamp(due.timestamp()) if due else None
+    return Desired(status=status, effects=effects, events=events, wake=None if action == "replace" else due)
+
+
+def _schedule_of(cron: CronWorkflow) -> Schedule:
+    if len(cron.name) > resource.LONGEST_NAME:
+        raise UserError(f"a schedule's name may have at most {resource.LONGEST_NAME} characters.")
+    return _read(cron.spec.workflow, tuple(cron.spec.params.items()), cron.spec.store is not None)
+
+
+# Each change of a run's status comes here, and a large file takes seconds to check.
+@functools.lru_cache(maxsize=64)
+def _read(text: str, params: tuple[tuple[str, str], ...], has_store: bool) -> Schedule:
+    workflow = loading.parse(text.removeprefix("\ufeff"), Path("spec.workflow"), dict(params))
+    if workflow.schedule is None:
+        raise UserError(f"spec.workflow: {NO_SCHEDULE}")
+    check_for_cluster(workflow, [], has_store)
+    return workflow.schedule
+
+
+def _due(cron: CronWorkflow, schedule: Schedule, last: str | None, now: datetime) -> datetime | None:
+    """The first tick not yet dealt with. A schedule that was resumed, mended or changed counts from now."""
+    if cron.spec.suspend:
+        return None
+    before = cron.status or CronWorkflowStatus()
+    unchanged = (before.cron, before.timezone, before.last_time) == (schedule.cron, schedule.timezone, last)
+    if unchanged and before.next_time:
+        return datetime.fromisoformat(before.next_time)
+    is_new = cron.generation == 1 and not before.cron and not last
+    since = cron.created if is_new and cron.created else now
+    # The clock of the last leader may have been ahead of this one's.
+    return next(ticks.after(schedule, max(since, datetime.fromisoformat(last)) if last else since), None)
+
+
+def _surplus(runs: list[Workflow], keep: int, recorded: str | None) -> list[Workflow]:
+    ended = [run for run in runs if run.status and run.status.phase in ENDED]
+    ended.sort(key=lambda run: (run.created, run.name), reverse=True)
+    return [run for run in ended[keep:] if (tick_of(run) or "") <= (recorded or "")]
+
+
+async def _start(cron: CronWorkflow, name: str, time: str, context: Context) -> None:
+    # A new leader's cache may be behind. Then the status is refused too, and the pass is made again.
+    live = await context.client.get(resource.KIND, cron.name)
+    if not live or live["metadata"].get("deletionTimestamp"):
+        return
+    if (live["metadata"]["uid"], live["metadata"]["generation"]) != (cron.uid, cron.generation):
+        return
+    if live.get("status", {}).get("nextTime") != (cron.status and cron.status.next_time):
+        return
+    try:
+        await context.client.create(resource.run_manifest(cron, name, time))
+    except ApiError as error:
+        if error.reason != "AlreadyExists":
+            raise
+
+
+def _cancel(run: Workflow, context: Context) -> Effect:
+    patch = {"spec": {"cancel": True}}
+    return Effect(f"cancel {run.name}", lambda: context.client.patch(workflows.KIND, run.name, patch))
+
+
+def _delete(run: Workflow, context: Context) -> Effect:
+    return Effect(f"delete {run.name}", lambda: context.client.delete(workflows.KIND, run.name, uid=run.uid))

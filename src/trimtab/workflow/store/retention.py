@@ -1,0 +1,55 @@
+"""Chooses the runs that `trimtab gc` keeps."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+
+class Policy(NamedTuple):
+    """A run stays if it is among the `keep` newest, or is within each of the limits that are set."""
+
+    keep: int = 0
+    older_than: float | None = None
+    max_size: int | None = None
+
+
+class Candidate(NamedTuple):
+    run: str
+    workflow: str
+    age: float
+    # It stays whatever the policy says.
+    pinned: bool = False
+
+
+class Cleaned(NamedTuple):
+    runs: list[str]
+    entries: int
+    size: int
+    # The bytes that stay.
+    left: int
+    notes: tuple[str, ...] = ()
+
+
+def choose(
+    newest_first: Iterable[Candidate], policy: Policy, needs: Callable[[str], Mapping[str, int]]
+) -> set[str]:
+    """`needs` gives the size of each object that a run needs. One that runs share counts once."""
+    kept, optional, seen = set(), [], Counter[str]()
+    for candidate in newest_first:
+        # A pinned run takes no place, so that one which is still going cannot push out the last that ended.
+        seen[candidate.workflow] += not candidate.pinned
+        if candidate.pinned or seen[candidate.workflow] <= policy.keep:
+            kept.add(candidate.run)
+        elif policy.max_size is not None if policy.older_than is None else candidate.age < policy.older_than:
+            optional.append(candidate.run)
+    if policy.max_size is None:
+        return kept.union(optional)
+    held = {name: size for run in kept for name, size in needs(run).items()}
+    total = sum(held.values())
+    for run in optional:
+        added = {name: size for name, size in needs(run).items() if name not in held}
+        if (total := total + sum(added.values())) > policy.max_size:
+            break
+        held |= added
+        kept.add(run)
+    return kept

@@ -1,0 +1,125 @@
+"""`trimtab gc --cluster`, on a real control plane and a real S3 server."""
+
+import asyncio
+import os
+import shutil
+import time
+
+import pytest
+from support.s3 import names_in, url_of
+
+from trimtab import Client
+from trimtab.workflow.cluster import cleanup, shipping
+from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.local.request import Options, Request
+from trimtab.workflow.store.retention import Policy
+
+pytestmark = pytest.mark.xdist_group("s3")
+
+FILE = """
+    name: train
+    schedule: {cron: 0 0 29 2 *}
+    tasks:
+      make: {run: mkdir out; cp word out, inputs: [word], outputs: [out]}
+      use: {approve: true, run: cat out/word word, inputs: [out], cache: false}
+"""
+
+
+def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, bucket, cluster, remote):
+    url = project.environment["TRIMTAB_STORE"] = url_of(bucket, "team")
+    own = f"{url}/{cluster.namespace}"
+
+    def held(word):
+        blobs = [name for name in names_in(bucket) if "/blobs/" in name]
+        return any(bucket.get(name).bytes() == word.encode() for name in blobs)
+
+    def start(word, *flags):
+        project.write("word", word)
+        return project.trimtab("run", "--detach", *flags, *remote).out.strip()
+
+    def finish(run):
+        cluster.patch(Workflow, run, {"spec": {"approved": ["use"]}})
+        assert cluster.wait(Workflow, run, lambda run: run.status.finished_at).status.phase == "Succeeded"
+
+    def gc(*words):
+        return project.trimtab("gc", "--store", url, *words, *remote)
+
+    project.workflow(FILE)
+    for word in ("outdated", "scheduled"):
+        project.write("word", word)
+        project.trimtab("schedule", ".", *remote)
+    old, maker = start("old", "--only=make"), start("waits", "--only=make")
+    for run in (old, maker):
+        finish(run)
+    # It has no pod, and has only the claim that was made for it as it was submitted.
+    waiting = start("waits")
+    foreign = f"blobs/aa/{'a' * 64}"
+    bucket.put(f"team/{cluster.namespace}/{foreign}", b"foreign")
+    bucket.put(f"team/{cluster.namespace}/claims/cluster-other/train-x/1-0.json", f'["{foreign}"]'.encode())
+
+    before = names_in(bucket)
+    assert gc("--keep=0", "--dry-run").out.splitlines()[:-1] == sorted([old, maker])
+    assert "add --cluster" in project.trimtab("gc", "--store", own, "--keep=0").err
+    assert names_in(bucket) == before and len(cluster.list(Workflow)) == 3
+    assert "claims/cluster-other/" in gc("--keep=0").err
+    assert [run.name for run in cluster.list(Workflow)] == [waiting]
+    assert [word for word in ("outdated", "old", "scheduled", "waits", "foreign") if not held(word)] == [
+        "outdated",
+        "old",
+    ]
+
+    triggered = project.trimtab("schedule", "trigger", "train", *remote).out.strip()
+    for run in (waiting, triggered):
+        finish(run)
+    # The cache of a run whose Workflow is gone stays for as long as the run would have.
+    cluster.delete(Workflow, waiting)
+    assert gc("--older-than=1h").out.startswith("Removed 0 runs") and held("waits")
+    assert gc("--max-size=1B").out.splitlines()[:-1] == [waiting] and not held("waits")
+    assert project.trimtab("logs", triggered, "use", *remote).out == "scheduled" * 2
+
+
+def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, tmp_path):
+    url, top = f"file://{tmp_path}/store", tmp_path / "store" / cluster.namespace
+    project.workflow("tasks: {t: {run: cat word}}")
+
+    def held(word):
+        return word in (blob.read_text() for blob in top.glob("blobs/*/*"))
+
+    def request(word):
+        project.write("word", word)
+        return Request(Options(file=project.root, store=url))
+
+    async def scenario(client):
+        client.namespace, create = cluster.namespace, client.create
+
+        async def gc():
+            await cleanup.collect(client, url, Policy(keep=0), dry_run=False)
+
+        async def create_after_gc(manifest):
+            await gc()
+            return await create(manifest)
+
+        client.create = create_after_gc
+        await shipping.submit(client, request("submitted"), None)
+        applied, _ = (
+            shipping.manifest(request(word), cluster.namespace, None) for word in ("applied", "unused")
+        )
+        await gc()
+        assert held("submitted") and held("applied") and held("unused")
+
+        await create(applied)
+        for claim in top.glob("claims/printed/*/*"):
+            os.utime(claim, (time.time() - 31 * 86400,) * 2)
+        await gc()
+        assert held("submitted") and held("applied") and not held("unused")
+        # As when a cluster is restored from a backup, and its old claims are deleted.
+        shutil.rmtree(top / "claims")
+        await gc()
+        project.trimtab("gc", "--store", f"file://{top}", "--keep=0")
+        assert held("submitted") and held("applied")
+
+    async def connected():
+        async with Client(cluster.kubeconfig) as client:
+            await scenario(client)
+
+    asyncio.run(connected())

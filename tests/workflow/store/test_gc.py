@@ -1,0 +1,197 @@
+"""`trimtab gc --store`, with real commands on a real S3 server."""
+
+import http.client
+import http.server
+import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.project import eventually
+from support.s3 import names_in, url_of
+
+from trimtab.workflow.store import sweeping
+from trimtab.workflow.store.retention import Policy
+from trimtab.workflow.store.store import Store
+
+pytestmark = pytest.mark.xdist_group("s3")
+
+TRAIN = """
+    name: train
+    params: {p: 1}
+    tasks:
+      t:
+        inputs: []
+        outputs: [out]
+        run: mkdir out; echo same > out/shared; (yes $p || true) | head -c 100000 > out/model; echo trained $p
+"""
+
+
+class Gate(http.server.ThreadingHTTPServer):
+    """Passes requests on to the S3 server. It holds those that match `pattern`, or answers with `refusal`."""
+
+    def __init__(self, port):
+        super().__init__(("127.0.0.1", 0), _Passage)
+        self.target, self.pattern, self.refusal = port, "^$", None
+        self.reached, self.opened = threading.Event(), threading.Event()
+
+    def start(self, project, pattern, *words):
+        """Starts a command, and returns once it is about to make such a request."""
+        self.pattern, self.reached, self.opened = pattern, threading.Event(), threading.Event()
+        direct = project.environment
+        project.environment = direct | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}"}
+        started, project.environment = project.start(*words), direct
+        assert self.reached.wait(60), started.so_far()
+        return started
+
+
+class _Passage(http.server.BaseHTTPRequestHandler):
+    def pass_on(self):
+        gate, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        # One object may be deleted by either of S3's two requests.
+        verb = "DELETE" if self.command == "POST" and "?delete" in self.path else self.command
+        if re.search(gate.pattern, f"{verb} {self.path} {body[:500]}"):
+            gate.reached.set()
+            if gate.refusal:
+                return self.send_error(gate.refusal)
+            gate.opened.wait(120)
+        connection = http.client.HTTPConnection("127.0.0.1", gate.target)
+        connection.request(self.command, self.path, body, dict(self.headers))
+        answer = connection.getresponse()
+        self.send_response_only(answer.status)
+        for name, value in answer.getheaders():
+            if name.lower() != "transfer-encoding":
+                self.send_header(name, value)
+        self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(answer.read())
+        return connection.close()
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = pass_on
+
+
+@pytest.fixture
+def gate(s3_server):
+    with Gate(s3_server.port) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.opened.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def store(project, other_project, bucket):
+    for checkout in (project, other_project):
+        checkout.workflow(TRAIN)
+    return ["--store", url_of(bucket, "team é")]
+
+
+def fetched(project, run):
+    """The run's model, from the store alone."""
+    project.trimtab("outputs", run, "--to", run)
+    assert project.read(f"{run}/out/shared") == "same\n"
+    return project.read(f"{run}/out/model")[0]
+
+
+def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, other_project, bucket, store):
+    made = [project.run(*store, f"-pp={p}").json["run"] for p in (1, 2, 3)]
+    reuser = other_project.run(*store, "-pp=1").json["run"]
+    # Neither a namespace's store nor anybody's own files are this store's to clean.
+    foreign = [
+        f"team é/{name}"
+        for name in (f"logs/blobs/aa/{'a' * 64}", "logs/logs/r/t.0123abcd.1.log", "blobs/mine")
+    ]
+    for name in foreign:
+        bucket.put(name, b"x")
+    before = names_in(bucket)
+
+    def gc(*words):
+        *runs, total = project.trimtab("gc", *store, *words).out.splitlines()
+        return set(runs), total
+
+    assert "say what stays" in project.trimtab("gc", *store, code=2).err
+    assert "no store at" in project.trimtab("gc", "--store", url_of(bucket, "tema"), "--keep=0", code=2).err
+    assert gc("--older-than", "1h")[0] == set()
+    runs, total = gc("--max-size", "250kB", "--dry-run")
+    assert runs == set(made[:2]) and total.startswith("Would remove 2 runs and 1 cache entry: 10")
+    assert names_in(bucket) == before
+    assert gc("--max-size", "250kB") == (runs, total.replace("Would remove", "Removed"))
+    assert fetched(project, made[2]) == "3"
+    assert "no longer holds" in project.trimtab("outputs", made[1], "--to", "x", code=2).err
+
+    assert gc("--keep", "1", "--max-size", "1B")[0] == {made[2]}
+    assert fetched(other_project, reuser) == "1" and other_project.trimtab("logs", "t").out == "trained 1\n"
+    assert gc("--older-than", "0s")[0] == {reuser}
+    assert names_in(bucket) == sorted([*foreign, "team é/trimtab.json"])
+
+
+def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_project, store, gate):
+    old = project.run(*store).json["run"]
+    # gc has chosen what to delete, and not yet said so: it spares what the new run has found.
+    gc = gate.start(project, "^PUT .*/sweeps/.*blobs", "gc", *store, "--keep=0")
+    found = other_project.run(*store)
+    gate.opened.set()
+    assert gc.finish().out.startswith(f"{old}\nRemoved 1 run and 0 cache entries")
+    assert found.states == {"t": "cached"} and fetched(other_project, found.json["run"]) == "1"
+
+    # gc is past its last look, and the files are still there: the run waits, and uploads them again.
+    gc = gate.start(project, "^DELETE .*/blobs/", "gc", *store, "--keep=0")
+    runs = [checkout.start("run", "--json", *store) for checkout in (project, other_project)]
+    eventually(lambda: all("Waiting for trimtab gc" in run.so_far().err for run in runs))
+    runs[0].process.terminate()
+    runs[0].finish(130)
+    gate.opened.set()
+    gc.finish()
+    assert fetched(other_project, runs[1].finish().json["run"]) == "1"
+
+    # The run has seen that a file is there and skipped its upload, and a whole gc comes before its next step.
+    run = gate.start(other_project, "^PUT .*/manifests/", "run", "--json", "-pp=2", *store)
+    assert "1 cache entry" in project.trimtab("gc", *store, "--keep=0").out
+    gate.opened.set()
+    assert fetched(other_project, run.finish().json["run"]) == "2"
+
+
+def test_runs_whose_tasks_pass_files_through_the_store_succeed_beside_two_endless_gcs(
+    project, other_project, store
+):
+    def work(checkout):
+        checkout.workflow("""
+            tasks:
+              make: {matrix: {n: 4}, run: mkdir $n; echo $n > $n/x, inputs: [], outputs: [$n]}
+              use: {run: "test $(cat */x | tr -d '\\\\n') = 0123", inputs: ["*/x"], cache: false}
+        """)
+        for _ in range(3):
+            checkout.run("--isolate", *store)
+
+    def collect():
+        removed = 0
+        while True:
+            last = all(writer.done() for writer in writers)
+            removed += len(sweeping.collect_local_runs(Store.at(store[1]), Policy(keep=0), False).runs)
+            if last:
+                return removed
+            time.sleep(0.05)
+
+    project.run(*store)
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(4) as pool:
+        for name, value in project.environment.items():
+            patch.setenv(name, value)
+        writers = [pool.submit(work, checkout) for checkout in (project, other_project)]
+        collectors = [pool.submit(collect) for _ in range(2)]
+        assert [writer.result() for writer in writers] and sum(gc.result() for gc in collectors) >= 7
+
+
+def test_keys_that_only_read_can_use_the_cache_and_cannot_write_unclaimed(
+    project, other_project, bucket, store, gate
+):
+    project.run(*store)
+    gate.refusal, before = 403, names_in(bucket)
+    read = gate.start(other_project, "^(PUT|DELETE) ", "run", "--json", *store).finish()
+    assert read.states == {"t": "cached"} and "cannot write to the store" in read.err
+    unclaimed = gate.start(other_project, "^PUT .*/(claims|logs)/", "run", "--json", "-pp=2", *store).finish(
+        1
+    )
+    assert "cannot write to the store" in unclaimed.tasks["t"]["reason"]
+    assert "refused" in gate.start(project, "^(PUT|DELETE) ", "gc", *store, "--keep=0").finish(2).err
+    assert names_in(bucket) == before
