@@ -214,6 +214,23 @@ def test_others_records_are_left_alone(cluster, neighbour, knot, running):
     remove(cluster, *(clash.name for clash in clashes))
     assert knot.records() == before
 
+    cluster.apply(record("old"))
+    problem(cluster, "old", "Conflict")
+    knot.by_hand("delete", "old.shop")
+    cluster.wait(Record, "old")
+
+
+def test_a_cname_that_took_a_records_place_is_reported_and_stays(cluster, knot, running):
+    cluster.apply(record())
+    cluster.wait(Record, "www")
+    running.stop()
+    knot.by_hand("delete", "www.shop", "A")
+    knot.by_hand("add", "www.shop", 300, "CNAME", "ns")
+    with cluster.run(operator, all_namespaces=True):
+        assert "Is a CNAME or a delegation in the way?" in problem(cluster, "www", "EffectFailed")
+        remove(cluster, "www")
+    assert knot.at("www.shop") == {"300 IN CNAME ns"}
+
 
 def test_a_name_taken_between_looking_and_writing_is_not_overwritten(cluster, knot):
     web, secret = record(), key_secret(knot.secret)

@@ -243,9 +243,9 @@ def target(pod: Object, port: int, path: str) -> Object:
 
 
 def is_reachable(pod: Object) -> bool:
-    """On the host's network a pod has the node's address, where the ports are not all its own."""
-    status = pod.get("status", {})
-    return status.get("phase") == "Running" and "podIP" in status and not pod["spec"].get("hostNetwork")
+    """At an address of its own: not the node's, nor one that is about to pass to another pod."""
+    status, shared = pod["status"], pod["spec"].get("hostNetwork") or "deletionTimestamp" in pod["metadata"]
+    return status.get("phase") == "Running" and "podIP" in status and not shared
 
 
 def asks_for_scraping(pod: Object) -> bool:

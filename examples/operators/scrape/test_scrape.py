@@ -138,6 +138,8 @@ def test_prometheus_reloads_and_scrapes_each_team_under_its_own_name(cluster, ne
     ours, theirs = cluster.namespace, neighbour.namespace
     start_pod(cluster, "web-0", labels={"app": "web", "tier": "front"})
     start_pod(cluster, "on-the-host", {"hostNetwork": True}, labels={"app": "web"})
+    start_pod(cluster, "leaving", {"nodeName": "away"}, labels={"app": "web"})
+    cluster.delete("v1/Pod", "leaving")
     cluster.apply(token_secret())
     rules = [*SCRAPE["spec"]["rules"], {"record": "doubled", "expr": f'2 * orders{{namespace="{ours}"}}'}]
     cluster.apply(scrape(app, tokenSecret="token", rules=rules))
