@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from trimtab.operator.patches.merging import merge
     from trimtab.operator.patches.model import Patch, Patchable
     from trimtab.operator.resource import Resource
+    from trimtab.operator.serving.request import Request
 
 __all__ = [
     "ApiError",
@@ -32,6 +33,7 @@ __all__ = [
     "Patch",
     "Patchable",
     "PermanentError",
+    "Request",
     "Resource",
     "Rule",
     "merge",
@@ -48,6 +50,7 @@ _HOMES = {
     "operator.patches.merging": ["merge"],
     "operator.patches.model": ["Patch", "Patchable"],
     "operator.resource": ["Resource"],
+    "operator.serving.request": ["Request"],
 }
 
 if not TYPE_CHECKING:  # Hidden, so that type checkers still report a misspelt name.

@@ -31,7 +31,9 @@ class KeyPair:
         )
 
 
-def issue(name: str, issuer: KeyPair | None = None, hosts: Sequence[str] = ()) -> KeyPair:
+def issue(
+    name: str, issuer: KeyPair | None = None, hosts: Sequence[str] = (), *, lifetime: timedelta = LIFETIME
+) -> KeyPair:
     """A certificate for a client or, with `hosts`, a server. With no issuer, a new authority."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
@@ -55,7 +57,7 @@ def issue(name: str, issuer: KeyPair | None = None, hosts: Sequence[str] = ()) -
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))  # Clocks differ.
-        .not_valid_after(now + LIFETIME)
+        .not_valid_after(now + lifetime)
         .add_extension(x509.BasicConstraints(ca=issuer is None, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

@@ -22,6 +22,17 @@ def client_context(authority: bytes, certificate: bytes, key: bytes, *, verify: 
     return context
 
 
+def server_context(certificate: bytes, key: bytes, client_authority: str = "") -> ssl.SSLContext:
+    """It trusts no client's certificate but those of `client_authority`, not even the system's."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    if client_authority:
+        context.verify_mode = ssl.CERT_OPTIONAL
+        context.load_verify_locations(cadata=client_authority)
+    with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
+        context.load_cert_chain(certificate_path, key_path, password="")
+    return context
+
+
 @contextmanager
 def _as_path(content: bytes) -> Iterator[str]:
     """`ssl` reads keys only from paths, and a pipe has one."""

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError, UnknownKindError
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import Object, without_nulls
 from trimtab.operator.crd import CRD, DIGEST, REVISION
 from trimtab.operator.ownership import ONLY_IF_ABSENT
 from trimtab.operator.schema import BOUNDS, FREE_FORM
+from trimtab.operator.versions import maturity, storage_version
 
 log = logging.getLogger("trimtab")
 
@@ -24,9 +25,7 @@ async def install_crd(client: Client, crd: Object) -> None:
             if live and (objection := _objection(live, crd)):
                 log.warning("Left the CRD %s as it is: %s", name, objection)
                 return
-            # With a version, the write fails if another operator got there since we looked.
-            version = live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT
-            await client.apply({**crd, "metadata": {**crd["metadata"], "resourceVersion": version}})
+            await _write(client, crd, live)
         except ApiError as error:
             if error.code == 409:
                 continue
@@ -37,6 +36,23 @@ async def install_crd(client: Client, crd: Object) -> None:
         log.info("Installed the CRD %s", name)
         await _await_discovery(client, crd["spec"])
         return
+
+
+async def _write(client: Client, crd: Object, live: Object | None) -> None:
+    # With a version, the write fails if another operator got there since we looked.
+    metadata = {
+        **crd["metadata"],
+        "resourceVersion": live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT,
+    }
+    if live and live["spec"].get("conversion", {}).get("webhook"):
+        # An apply would leave the fields of the old webhook that other managers wrote.
+        spec = {"conversion": {"strategy": "None", "webhook": None}, **crd["spec"]}
+        await client.patch(CRD, metadata["name"], {"metadata": metadata, "spec": spec})
+    else:
+        spec = {
+            key: without_nulls(value) if key == "conversion" else value for key, value in crd["spec"].items()
+        }
+        await client.apply({**crd, "metadata": metadata, "spec": spec})
 
 
 def _marks(crd: Object) -> dict[str, str]:
@@ -59,17 +75,23 @@ def _objection(live: Object, ours: Object) -> str:
     theirs, mine = int(written) if written.isdecimal() else 1, int(_marks(ours)[REVISION])
     if theirs > mine:
         return f"it has revision {theirs}, and this operator has {mine}."
-    if theirs == mine and (loss := next(_version_losses(live["spec"], ours["spec"]), None)):
+    if theirs == mine and (loss := next(_version_losses(live, ours), None)):
         return (
             f"it may be newer, since this operator's would {loss}. "
             f"If that is meant, set revision={mine + 1} on the class."
+        )
+    names = {version["name"] for version in ours["spec"]["versions"]}
+    if stranded := sorted(set(live.get("status", {}).get("storedVersions") or ()) - names):
+        return (
+            f"objects may still be stored as {stranded[0]}, which this operator does not have. "
+            "First run a release that has both versions, without --namespace, until it has migrated them."
         )
     return ""
 
 
 def _version_losses(live: Object, ours: Object) -> Iterator[str]:
-    versions = {version["name"]: version for version in ours["versions"]}
-    for old in live["versions"]:
+    versions = {version["name"]: version for version in ours["spec"]["versions"]}
+    for old in live["spec"]["versions"]:
         if (new := versions.get(old["name"])) is None:
             yield f"drop version {old['name']}"
             continue
@@ -81,6 +103,8 @@ def _version_losses(live: Object, ours: Object) -> Iterator[str]:
                 v["schema"]["openAPIV3Schema"].get("properties", {}).get(part, {}) for v in (old, new)
             )
             yield from _losses(before, after, part)
+    if maturity(storage_version(ours)) < maturity(storage_version(live)):
+        yield f"store {storage_version(ours)} in place of {storage_version(live)}"
 
 
 def _losses(old: Object, new: Object, path: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
+import msgspec
 from pydantic import BaseModel, ValidationError
 
 from trimtab.errors import UserError
@@ -13,6 +14,8 @@ from trimtab.kube.objects import Object
 from trimtab.operator.crd import Definition, build_crd
 from trimtab.operator.desired import Condition, PermanentError
 from trimtab.operator.model import SpellChecked, to_wire
+
+UNCONVERTED = "trimtab.dev/unconverted"
 
 SpecT = TypeVar("SpecT", bound=BaseModel)
 StatusT = TypeVar("StatusT", bound=BaseModel)
@@ -92,6 +95,11 @@ def models_of(cls: type[AnyResource]) -> tuple[type[BaseModel], type[BaseModel]]
     )
 
 
+def schema_of(cls: type[AnyResource]) -> Object:
+    schema: Object = cls.__crd__["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    return schema
+
+
 def kind_name(kind: KindName) -> str:
     if isinstance(kind, str):
         split_kind(kind)
@@ -107,7 +115,33 @@ def kind_name(kind: KindName) -> str:
 R = TypeVar("R", bound=AnyResource)
 
 
+class Unconverted(msgspec.Struct, rename="camel"):
+    """An object that its own version's model refused, so that no converter could be given it."""
+
+    version: Literal[1]
+    api_version: str
+    generation: int
+    problem: str
+    body: dict[Literal["spec", "status"], Object]
+
+
+def unconverted(obj: Object) -> Unconverted | None:
+    """None once somebody has written a spec in the version that it is seen in."""
+    metadata = obj["metadata"]
+    if not (text := (metadata.get("annotations") or {}).get(UNCONVERTED)):
+        return None
+    try:
+        record = msgspec.json.decode(text, type=Unconverted)
+    except msgspec.DecodeError:
+        return None
+    return record if record.generation == metadata.get("generation", 1) else None
+
+
 def from_object(cls: type[R], obj: Object) -> R:
+    if record := unconverted(obj):
+        raise InvalidSpecError(
+            f"As {record.api_version} it is invalid, and was not converted: {record.problem}"
+        )
     try:
         return cls.model_validate(fields_of(obj))
     except ValidationError as error:
@@ -121,7 +155,7 @@ def fields_of(obj: Object) -> Object:
     status.pop("observedGeneration", None)
     conditions = [Condition._from_wire(entry) for entry in status.pop("conditions", None) or ()]
     return {
-        "name": metadata["name"],
+        "name": metadata.get("name", ""),  # A defaulter may be asked before one is generated.
         "namespace": metadata.get("namespace", ""),
         "uid": metadata.get("uid", ""),
         "generation": metadata.get("generation", 1),

@@ -2,12 +2,11 @@
 
 import asyncio
 import logging
-import os
+import time
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import UserError
 from trimtab.kube.client import Client
@@ -17,31 +16,26 @@ from trimtab.operator.cache import Cache
 from trimtab.operator.controller import Controller
 from trimtab.operator.declaration import Operator
 from trimtab.operator.installing import install_crd
-from trimtab.operator.lease import Election, Timing
+from trimtab.operator.lease import Election
 from trimtab.operator.permissions import Permissions
+from trimtab.operator.serving.deployment import serves_https
+from trimtab.operator.settings import Settings as Settings
 from trimtab.operator.store import Store
+from trimtab.operator.versions import crds
+
+if TYPE_CHECKING:
+    from trimtab.operator.serving.server import Server
 
 DRAIN_SECONDS = 20.0  # Within a pod's default grace of 30 s.
 
 log = logging.getLogger("trimtab")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    kubeconfig: str | os.PathLike[str] | None = None
-    context: str | None = None
-    namespace: str = ""  # "" for all of them.
-    operator_class: str = ""  # "" for the objects that have none.
-    workers: int = 32  # For each reconciler.
-    leader_elect: bool = False
-    lease_timing: Timing = field(default_factory=Timing)
-    listen: tuple[str, int] | None = None
-
-
 class Runtime:
     def __init__(self, operator: Operator, settings: Settings) -> None:
-        if not operator._reconcilers:
-            raise UserError(f'The operator "{operator.name}" has no reconciler.')
+        if not (operator._reconcilers or serves_https(operator)):
+            raise UserError(f'The operator "{operator.name}" has no reconciler, webhook or API.')
+        self._crds = crds(operator)
         self.stopping = asyncio.Event()
         self._operator = operator
         self._settings = settings
@@ -55,6 +49,8 @@ class Runtime:
             Controller(reconciler, self._cache, writer, self._check_leading)
             for reconciler in operator._reconcilers.values()
         ]
+        self._server = self._new_server() if serves_https(operator) else None
+        self._stopping_since = 0.0
         self._tasks: set[asyncio.Future[None]] = set()
         self._announced = False
         for store in self._cache.stores.values():
@@ -65,7 +61,10 @@ class Runtime:
         return any(controller.queue.active for controller in self._controllers)
 
     def problems(self) -> list[str]:
-        """Why it is not ready. A replica that stands by is ready, or a rolling update could never finish."""
+        """Why it does not work yet. Standing by is no problem, or a rolling update could never finish."""
+        return self._watch_problems() + (self._server.problems() if self._server else [])
+
+    def _watch_problems(self) -> list[str]:
         found = [f"Missing permission to {access}" for access in sorted(self._permissions.missing)]
         for kind, store in self._cache.stores.items():
             if problem := store.problem or (store.missing if kind in self._operator._reconcilers else None):
@@ -74,13 +73,23 @@ class Runtime:
                 found.append(f"{kind}: not listed yet")
         return found
 
+    def _unready(self) -> list[str]:
+        """A list may need this pod's own converter, and its Service calls only pods that are ready."""
+        if self._server is None:
+            return self.problems()
+        if self.stopping.is_set():
+            return ["Stopping"]
+        return [] if self._server.ready else self._server.problems()
+
     async def run(self) -> None:
         """Returns once `stopping` is set and work has drained. Raises if any of its tasks ends."""
-        threads = self._settings.workers * len(self._controllers) + 4  # And some for name lookups.
+        # Requests have a share, so that busy reconcilers cannot starve them. And some for name lookups.
+        threads = self._settings.workers * (len(self._controllers) + bool(self._server)) + 4
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads, "reconcile"))
         async with self._client, AsyncExitStack() as stack:
             if self._settings.listen:
                 await self._serve(stack, self._settings.listen)
+            stack.push_async_callback(self._stop_serving)
             stop = self._spawn(self._await_stop())
             drained = False
             try:
@@ -109,18 +118,33 @@ class Runtime:
             name += f".class.{self._settings.operator_class}"
         return Election(client, name, client.namespace, self._settings.lease_timing)
 
+    def _new_server(self) -> "Server":
+        from trimtab.operator.serving.server import Server  # Imported only by operators that need it.
+
+        def leading() -> bool:
+            return self._election is None or self._election.leading
+
+        return Server(self._operator, self._client, self._settings, leading)
+
+    async def _stop_serving(self) -> None:
+        if self._server:
+            await self._server.close(stopping_for=time.monotonic() - self._stopping_since)
+
     async def _serve(self, stack: AsyncExitStack, address: tuple[str, int]) -> None:
         # Imported here: an operator that opens no port need not pay for a web server.
         from trimtab.operator.serving.metrics import Metrics
         from trimtab.operator.serving.probes import serve_probes
 
         metrics = Metrics(self._controllers, self._settings.workers, self._client._transport, self._election)
-        await stack.enter_async_context(serve_probes(address, self.problems, metrics.render))
+        await stack.enter_async_context(serve_probes(address, self._unready, metrics.render))
 
     async def _prepare(self) -> None:
         await self._client._discover("v1/Namespace")  # A wrong address or credential is said at once.
-        for resource in self._operator._resources.values():
-            await install_crd(self._client, resource.__crd__)
+        for crd in self._crds:
+            if "conversion" not in crd["spec"]:  # The others wait for an address and a certificate.
+                await install_crd(self._client, crd)
+        if self._server and not await self._server.start():
+            self._server = None
 
     def _start_background(self) -> None:
         for kind, store in self._cache.stores.items():
@@ -128,6 +152,8 @@ class Runtime:
                 Watch(self._client, kind, store, self._settings.namespace, self._cache.selectors[kind]).run()
             )
         self._spawn(self._permissions.run())
+        if self._server:
+            self._spawn(self._server.run())
         if self._election:
             self._election.start()
             self._tasks.add(asyncio.wrap_future(self._election.ended))
@@ -143,6 +169,7 @@ class Runtime:
 
     async def _await_stop(self) -> None:
         await self.stopping.wait()
+        self._stopping_since = time.monotonic()
 
     async def _unless_stopped(self, goal: asyncio.Future[None]) -> bool:
         done, _ = await asyncio.wait({goal, *self._tasks}, return_when=asyncio.FIRST_COMPLETED)
@@ -198,7 +225,7 @@ class Runtime:
         if problem := store.problem or (None if may_be_absent else store.missing):
             log.warning("%s: %s", store.kind, problem)
             self._announced = False
-        elif not self._announced and not self.problems():
+        elif not self._announced and not self._watch_problems():
             where = f"namespace {self._settings.namespace}" if self._settings.namespace else "all namespaces"
             log.info("Watching %s in %s", ", ".join(self._operator._reconcilers), where)
             self._announced = True

@@ -12,11 +12,13 @@ from trimtab.operator.crd import crd_of
 from trimtab.operator.declaration import Operator
 from trimtab.operator.resource import AnyResource, kind_name
 
+CONVERSION_PATH = "/convert"
+
 Step = tuple[Callable[[Any], Any], type[AnyResource]]  # A converter, and what it must return.
 
 
 def crds(operator: Operator) -> list[Object]:
-    """One of several versions names a webhook that is not there yet: the operator points it at itself."""
+    """One with several versions names a webhook that is not there, until it is `pointed` at one."""
     kinds: dict[tuple[str, str], list[type[AnyResource]]] = defaultdict(list)
     for name, resource in operator._resources.items():
         if name not in operator._apis:
@@ -29,6 +31,15 @@ def crds(operator: Operator) -> list[Object]:
 
 def converted_crds(operator: Operator) -> list[Object]:
     return [crd for crd in crds(operator) if "conversion" in crd["spec"]]
+
+
+def pointed(crd: Object, client_config: Object) -> Object:
+    """The CRD with this conversion webhook, if it has several versions."""
+    if "conversion" not in crd["spec"]:
+        return crd
+    crd = copy.deepcopy(crd)
+    crd["spec"]["conversion"]["webhook"]["clientConfig"] = client_config
+    return crd
 
 
 def storage_version(crd: Object) -> str:
@@ -73,7 +84,7 @@ def _joined(operator: Operator, versions: list[type[AnyResource]]) -> Object:
                 raise UserError(f"{kind_name(resource)} and {kind_name(stored)} must have the same {option}.")
     webhook = {
         "conversionReviewVersions": ["v1"],
-        "clientConfig": {"service": {"name": operator.name, "namespace": "default", "path": "/convert"}},
+        "clientConfig": {"service": {"name": operator.name, "namespace": "default", "path": CONVERSION_PATH}},
     }
     body = copy.deepcopy(stored.__crd__["spec"])
     body["versions"] = [

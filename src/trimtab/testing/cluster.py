@@ -55,9 +55,12 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
-    def run(self, operator: Operator, *, all_namespaces: bool = False) -> RunningOperator:
-        """Installs its CRDs, starts it in a thread and waits until it watches."""
-        settings = Settings(kubeconfig=self.kubeconfig, namespace="" if all_namespaces else self.namespace)
+    def run(
+        self, operator: Operator, *, all_namespaces: bool = False, operator_class: str = ""
+    ) -> RunningOperator:
+        """Installs its CRDs, starts it in a thread and waits until it watches and the API server calls it."""
+        namespace = "" if all_namespaces else self.namespace
+        settings = Settings(kubeconfig=self.kubeconfig, namespace=namespace, operator_class=operator_class)
         running = self._exits.enter_context(RunningOperator(Runtime(operator, settings)))
         self._checks.append(running._check)
         self._poll(lambda: not running._problems(), TIMEOUT, lambda: f"the operator: {running._problems()}")

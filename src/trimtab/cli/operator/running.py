@@ -45,6 +45,7 @@ _RUNNING_OPTIONS = (
         "--namespace",
         metavar="NAME",
         callback=check_namespace,
+        envvar="WATCH_NAMESPACE",  # As OLM sets it.
         help="Serve one namespace. Default: all.",
     ),
     click.option(
@@ -73,6 +74,18 @@ _RUNNING_OPTIONS = (
         help="Serve probes and metrics. Default: :8080 in a pod.",
     ),
     click.option(
+        "--service",
+        metavar="NAME",
+        callback=check_class,
+        help="The Service through which the API server calls this pod's webhooks and APIs.",
+    ),
+    click.option(
+        "--tls-dir",
+        type=click.Path(exists=True, file_okay=False),
+        metavar="DIR",
+        help="Serve them with DIR/tls.crt and tls.key, and leave registering them to others, such as OLM.",
+    ),
+    click.option(
         "--log-format", type=click.Choice(["text", "json"]), help="Default: json in a pod, else text."
     ),
     click.option("-v", "--verbose", is_flag=True, help="Log each write and effect."),
@@ -94,6 +107,8 @@ def run_until_stopped(
     workers: int,
     leader_elect: bool | None,
     listen: tuple[str, int] | None,
+    service: str,
+    tls_dir: str | None,
     log_format: str | None,
     verbose: bool,
 ) -> None:
@@ -102,6 +117,8 @@ def run_until_stopped(
     from trimtab.operator.process import run_process
     from trimtab.operator.runtime import Settings
 
+    if service and tls_dir:
+        raise click.UsageError("Give --service or --tls-dir, not both.")
     logs.configure(as_json=log_format == "json" if log_format else in_pod(), verbose=verbose)
     settings = Settings(
         kubeconfig=kubeconfig,
@@ -111,5 +128,7 @@ def run_until_stopped(
         workers=workers,
         leader_elect=in_pod() if leader_elect is None else leader_elect,
         listen=listen or (POD_ADDRESS if in_pod() else None),
+        service=service,
+        tls_dir=tls_dir or "",
     )
     sys.exit(run_process(loaded, settings))

@@ -9,13 +9,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trimtab.kube.objects import Object
+from trimtab.operator import versions
 from trimtab.operator.declaration import Operator
 from trimtab.operator.serving.declared import Permissions, Stage
 from trimtab.operator.versions import converted_crds
 
 PORT = 9443
 SERVICE_PORT = 443
-CONVERSION_PATH = "/convert"
+CONVERSION_PATH = versions.CONVERSION_PATH
 FRONT_PROXY_SETTINGS = "extension-apiserver-authentication"
 CONFIGURATIONS: dict[Stage, str] = {
     "default": "MutatingWebhookConfiguration",
@@ -29,6 +30,7 @@ class Service:
 
     name: str
     namespace: str
+    port: int = SERVICE_PORT
 
     @property
     def secret(self) -> str:
@@ -38,8 +40,8 @@ class Service:
     def configuration(self) -> str:
         return f"{self.name}.{self.namespace}.trimtab.dev"
 
-    def reference(self, port: int = SERVICE_PORT) -> Object:
-        return {"name": self.name, "namespace": self.namespace, "port": port}
+    def reference(self) -> Object:
+        return {"name": self.name, "namespace": self.namespace, "port": self.port}
 
 
 def serves_https(operator: Operator) -> bool:
@@ -79,7 +81,7 @@ def objects(operator: Operator, service: Service, pod_labels: Object) -> list[Ob
     """To install beside a Deployment whose pods are run with `--service NAME`."""
     if not serves_https(operator):
         return []
-    port = {"name": "https", "port": SERVICE_PORT, "targetPort": PORT}
+    port = {"name": "https", "port": service.port, "targetPort": PORT}
     return [
         {
             "apiVersion": "v1",
@@ -95,6 +97,12 @@ def objects(operator: Operator, service: Service, pod_labels: Object) -> list[Ob
         *(empty_configuration(stage, service.configuration) for stage in stages(operator)),
         *(api_service(version, service.reference()) for version in api_versions(operator)),
     ]
+
+
+def crds(operator: Operator, service: Service) -> list[Object]:
+    """Unlike `versions.crds`, these can be applied again without taking conversion from the operator."""
+    config = {"service": {**service.reference(), "path": CONVERSION_PATH}}
+    return [versions.pointed(crd, config) for crd in versions.crds(operator)]
 
 
 def home_rules(operator: Operator, service: Service) -> list[Object]:

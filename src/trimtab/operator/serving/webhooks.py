@@ -7,10 +7,10 @@ from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
 from trimtab.operator.declaration import Operator
+from trimtab.operator.ownership import CLASS
 from trimtab.operator.serving.declared import Hook
 from trimtab.operator.serving.deployment import Service
 
-CLASS = "trimtab.dev/class"
 TIMEOUT_SECONDS = 10
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
@@ -21,14 +21,9 @@ def hook_path(hook: Hook) -> str:
     return f"/{hook.stage}/{bare.lower()}.{group or 'core'}"
 
 
-def selector_of(operator: Operator, hook: Hook, operator_class: str) -> Selector:
-    terms = [hook.labels.text]
-    if operator_class:
-        terms.append(f"{CLASS}={operator_class}")
-    elif hook.resource or hook.kind in operator._reconcilers:
-        # Not for other kinds, or anybody could exempt a Pod from a policy by giving it a class.
-        terms.append(f"!{CLASS}")
-    return Selector.parse(",".join(filter(None, terms)))
+def is_split_by_class(operator: Operator, hook: Hook, operator_class: str) -> bool:
+    """If the kind is somebody else's, the copy with no class sees it all: a label must not evade a policy."""
+    return bool(operator_class or hook.resource or hook.kind in operator._reconcilers)
 
 
 def webhook(
@@ -49,6 +44,8 @@ def webhook(
         "operations": sorted({operation.upper() for operation in hook.operations}),
         "scope": "*",
     }
+    by_class = operator_class and f"{CLASS}={operator_class}"
+    conditions = [_in_class(operator_class)] if is_split_by_class(operator, hook, operator_class) else []
     entry: Object = {
         "name": f"{hook_path(hook).rpartition('/')[2]}.{operator.name}.trimtab.dev",
         "admissionReviewVersions": ["v1"],
@@ -57,7 +54,7 @@ def webhook(
         "matchPolicy": "Equivalent",
         "timeoutSeconds": TIMEOUT_SECONDS,
         "rules": [rule],
-        "objectSelector": selector_of(operator, hook, operator_class).structured(),
+        "objectSelector": Selector.parse(",".join(filter(None, [hook.labels.text, by_class]))).structured(),
         "namespaceSelector": {},
     }
     # While the operator is down, its own webhook must not stop the cluster from starting it again.
@@ -65,11 +62,42 @@ def webhook(
     if namespace:
         entry["namespaceSelector"] = Selector.parse(f"{_NAMESPACE_NAME}={namespace}").structured()
         if built_in and service and service.namespace == namespace:
-            entry["matchConditions"] = [_not_its_own(service.name, operator.name)]
+            conditions.append(_not_its_own(service.name, operator.name))
     elif built_in:
         spared = ",".join({"kube-system", service.namespace} if service else ["kube-system"])
         entry["namespaceSelector"] = Selector.parse(f"{_NAMESPACE_NAME} notin ({spared})").structured()
-    return entry
+    return {**entry, "matchConditions": conditions} if conditions else entry
+
+
+def probe_webhook(token: str) -> Object:
+    """Matches only `probe_object`, whose dry run shows whether the API server has read a configuration."""
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
+    return {
+        "name": "probe.trimtab.dev",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",
+        "matchPolicy": "Equivalent",
+        "timeoutSeconds": TIMEOUT_SECONDS,
+        "rules": [{**rule, "scope": "*"}],
+        "objectSelector": {"matchLabels": probe_object(token)["metadata"]["labels"]},
+    }
+
+
+def probe_object(token: str) -> Object:
+    metadata = {
+        "name": "trimtab-probe",
+        "namespace": "kube-system",
+        "labels": {"trimtab.dev/probe": token[:8]},
+    }
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
+
+
+def _in_class(operator_class: str) -> Object:
+    """A selector also matches the old labels, so a copy that is down could stop an object from leaving it."""
+    labelled = f'has(object.metadata.labels) && "{CLASS}" in object.metadata.labels'
+    its_class = f'({labelled} ? object.metadata.labels["{CLASS}"] : "")'
+    return {"name": "class", "expression": f"object == null || {its_class} == {json.dumps(operator_class)}"}
 
 
 def _not_its_own(*prefixes: str) -> Object:

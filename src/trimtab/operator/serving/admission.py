@@ -1,0 +1,164 @@
+"""Answers an AdmissionReview with a defaulter or a validator."""
+
+import asyncio
+import base64
+import copy
+from contextlib import suppress
+from typing import Any
+
+import jsonpatch  # type: ignore[import-untyped,unused-ignore]
+import msgspec
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.kinds import split_kind
+from trimtab.kube.objects import Object, kind_of
+from trimtab.operator import logs, redaction
+from trimtab.operator.deciding import call
+from trimtab.operator.declaration import Operator
+from trimtab.operator.desired import PermanentError
+from trimtab.operator.ownership import class_of
+from trimtab.operator.resource import fields_of, from_object, to_object
+from trimtab.operator.salvage import salvage
+from trimtab.operator.serving.conversion import convert
+from trimtab.operator.serving.declared import Hook
+from trimtab.operator.serving.request import Request, confined, report_failure
+from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
+
+_BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
+
+
+class Admission:
+    def __init__(self, operator: Operator, client: Client | None, operator_class: str) -> None:
+        self._operator = operator
+        self._client = client
+        self._class = operator_class
+        self._hooks = {hook_path(hook): hook for hook in operator._hooks}
+
+    async def answer(self, path: str, asked: Object) -> Object:
+        if (hook := self._hooks.get(path)) is None:  # In a rolling update, another release registered it.
+            return {"allowed": True, "warnings": [f"This replica of {self._operator.name} has no {path}."]}
+        obj, old = asked.get("object") or asked["oldObject"], asked.get("oldObject")
+        operation = asked["operation"].lower()
+        ours = class_of(obj) == self._class or not is_split_by_class(self._operator, hook, self._class)
+        # An object from before a rule must still be able to lose a finalizer, or be migrated.
+        idle = operation == "update" and old and _substance(obj) == _substance(old)
+        if idle or not ours or operation not in hook.operations:
+            return {"allowed": True}
+        namespace = asked.get("namespace", "")
+        request = Request(
+            operation=operation,
+            user=asked["userInfo"].get("username", ""),
+            groups=asked["userInfo"].get("groups") or [],
+            namespace=namespace,
+            client=self._client and confined(self._client, hook.permissions, namespace, writes=False),
+        )
+        logs.subject.set((hook.kind, namespace, obj["metadata"].get("name", "")))
+        redaction.handled.set(set())
+        try:
+            verdict = await self._judge(hook, obj, old if operation == "update" else None, request)
+        except PermanentError as error:
+            verdict = _refusal(403, str(error))
+        except Exception as error:
+            message = report_failure(hook.function, error)
+            verdict = {"allowed": True} if hook.fail_open else _refusal(500, message)
+            request.warnings += [message] if hook.fail_open else []
+        return {**verdict, "warnings": [str(warning) for warning in request.warnings]}
+
+    async def _judge(self, hook: Hook, obj: Object, old: Object | None, request: Request) -> Object:
+        own = await self._in_version(hook, obj)
+        if old:
+            request.old = _lenient(hook, await self._in_version(hook, old))
+        if hook.stage == "validate":
+            given = _lenient(hook, own) if request.operation == "delete" else _typed(hook, own)
+            # What cannot be read at all must still be deletable.
+            if given is not None and await call(hook.function, given, request) is not None:
+                raise UserError("a validator returns nothing. To refuse, raise PermanentError.")
+            return {"allowed": True}
+        try:
+            given = _typed(hook, own)
+        except PermanentError:  # The schema is checked next, and says it better.
+            return {"allowed": True}
+        before = copy.deepcopy(to_object(given)) if hook.resource else own
+        result = await call(hook.function, given, request)
+        if not isinstance(result, hook.resource or dict):
+            raise UserError(f"it returned {type(result).__name__}, and a defaulter returns the object.")
+        after = result if isinstance(result, dict) else _rebased(own, before, to_object(result))
+        if kind_of(obj) != kind_of(own):
+            after = await convert(self._operator, after, obj["apiVersion"])
+        if not (patch := _patch(obj, after)):
+            return {"allowed": True}
+        encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+        return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+
+    async def _in_version(self, hook: Hook, obj: Object) -> Object:
+        """The server converts, but in a rolling update it may have been told another release's version."""
+        if kind_of(obj) == hook.kind:
+            return redaction.notice(obj)
+        return await convert(self._operator, obj, hook.kind.rpartition("/")[0])
+
+
+async def admitted(operator: Operator, obj: Object, operator_class: str = "") -> Object:
+    """A new object after the operator's defaulter and validator, with no cluster. Raises if it is refused."""
+    admission = Admission(operator, None, operator_class)
+    for hook in sorted(operator._hooks, key=lambda hook: hook.stage):
+        metadata = obj["metadata"]
+        same_kind = split_kind(hook.kind)[::2] == split_kind(kind_of(obj))[::2]
+        if same_kind and hook.labels.matches(metadata.get("labels") or {}):
+            asked = {"operation": "CREATE", "userInfo": {}, "namespace": metadata.get("namespace", "")}
+            # In a task, so that the object that its log lines name is forgotten afterwards.
+            answer = await asyncio.create_task(admission.answer(hook_path(hook), {**asked, "object": obj}))
+            if not answer["allowed"]:
+                raise UserError(f"The operator's webhook refuses it: {answer['status']['message']}")
+            obj = jsonpatch.apply_patch(obj, base64.b64decode(answer.get("patch", "")).decode() or [])
+    return obj
+
+
+def _refusal(code: int, message: str) -> Object:
+    return {"allowed": False, "status": {"code": code, "message": message}}
+
+
+def _substance(obj: Object) -> Object:
+    return {**obj, "metadata": {k: v for k, v in obj["metadata"].items() if k not in _BOOKKEEPING}}
+
+
+def _typed(hook: Hook, obj: Object) -> Any:
+    return from_object(hook.resource, copy.deepcopy(obj)) if hook.resource else copy.deepcopy(obj)
+
+
+def _lenient(hook: Hook, obj: Object) -> Any:
+    """What is stored may break today's rules, and the write may be the one that mends it."""
+    if hook.resource is None:
+        return copy.deepcopy(obj)
+    with suppress(ValueError):
+        return salvage(hook.resource, fields_of(copy.deepcopy(obj)))
+    return None
+
+
+def _rebased(raw: Any, before: Any, after: Any) -> Any:
+    """`raw` with what the function changed. Fields that the model does not know stay as they came."""
+    if before == after:
+        return raw
+    if all(isinstance(value, dict) for value in (raw, before, after)):
+        merged = {key: value for key, value in raw.items() if key in after or key not in before}
+        for key, value in after.items():
+            if key not in before or before[key] != value:
+                merged[key] = _rebased(raw.get(key), before.get(key, {}), value) if key in raw else value
+        return merged
+    if all(isinstance(value, list) for value in (raw, before, after)) and len(raw) == len(before):
+        if len(after) == len(before) and not any(
+            a != b and a in before for a, b in zip(after, before, strict=True)
+        ):
+            return [_rebased(*items) for items in zip(raw, before, after, strict=True)]
+        return [raw[before.index(item)] if item in before else item for item in after]
+    return after
+
+
+def _patch(old: Object, new: Object) -> list[Object]:
+    """Whole top-level fields: the server applies it to exactly the object that it sent."""
+    changes = [("remove", key) for key in old if key not in new]
+    changes += [("add", key) for key in new if old.get(key) != new[key]]
+    return [
+        {"op": op, "path": "/" + key.replace("~", "~0").replace("/", "~1"), "value": new.get(key)}
+        for op, key in changes
+    ]

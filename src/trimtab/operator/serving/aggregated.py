@@ -1,0 +1,204 @@
+"""Speaks the Kubernetes API, for the kinds that an operator serves from functions."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+import jsonpatch  # type: ignore[import-untyped,unused-ignore]
+import msgspec
+from aiohttp import web
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import Access, ApiError
+from trimtab.kube.objects import Object
+from trimtab.kube.selectors import Selector
+from trimtab.operator.declaration import Operator
+from trimtab.operator.serving.collection import Collection, as_served
+from trimtab.operator.serving.declared import Api
+from trimtab.operator.serving.describing import documents, table, verbs_of
+from trimtab.operator.serving.front_proxy import FrontProxy
+
+_PATH = re.compile(
+    "/apis/(?P<group>[^/]+)/(?P<version>[^/]+)(?:/namespaces/(?P<namespace>[^/]+))?"
+    "/(?P<plural>[^/]+)(?:/(?P<name>[^/]+))?"
+)
+# By method, and whether the path has a name.
+_VERBS = {
+    ("GET", False): "list",
+    ("GET", True): "get",
+    ("POST", False): "create",
+    ("PUT", True): "update",
+    ("PATCH", True): "patch",
+    ("DELETE", True): "delete",
+}
+
+
+class Aggregated:
+    def __init__(self, operator: Operator, client: Client) -> None:
+        self.front_proxy: FrontProxy | None = None
+        self._client = client
+        self._documents = documents(operator._apis)
+        self._apis: dict[tuple[str, ...], Api] = {}
+        for api in operator._apis.values():
+            definition = api.resource.__definition__
+            self._apis[definition.group, definition.version, definition.plural] = api
+        self._locks: WeakValueDictionary[Access, asyncio.Lock] = WeakValueDictionary()
+
+    async def handle(self, request: web.Request) -> web.Response:
+        warnings: list[str] = []
+        try:
+            body = await self._answer(request, warnings)
+            code = 201 if request.method == "POST" else 200
+        except UserError as error:
+            code, reason = (error.code, error.reason) if isinstance(error, ApiError) else (503, "")
+            body = _status("Failure", code=code, reason=reason, message=str(error))
+        response = web.Response(status=code, body=msgspec.json.encode(body), content_type="application/json")
+        for warning in warnings:
+            response.headers.add(
+                "Warning", f"299 - {msgspec.json.encode(' '.join(warning.split())).decode()}"
+            )
+        return response
+
+    async def _answer(self, request: web.Request, warnings: list[str]) -> Object:
+        if self.front_proxy is None:
+            raise ApiError(503, "ServiceUnavailable", "The operator is starting.")
+        caller = self.front_proxy.identify(request)
+        if request.method == "GET" and request.path in self._documents:
+            return self._documents[request.path]
+        parts = _PATH.fullmatch(request.path)
+        if not parts or not (api := self._apis.get(parts.group("group", "version", "plural"))):
+            raise ApiError(404, "NotFound", "the server could not find the requested resource")
+        namespace, name = parts["namespace"] or "", parts["name"] or ""
+        verb = _VERBS.get((request.method, bool(name)), request.method.lower() + " a collection of")
+        if request.query.get("watch", "false").lower() not in ("false", "0"):
+            verb = "watch"
+        if verb not in verbs_of(api):
+            raise ApiError(405, "MethodNotAllowed", f"One cannot {verb} {parts['plural']}.")
+        namespaced = api.resource.__definition__.scope == "Namespaced"
+        if namespaced != bool(namespace) and (namespace or verb != "list"):
+            raise ApiError(
+                404, "NotFound", f"{parts['plural']} {'need a' if namespaced else 'have no'} namespace."
+            )
+        fields = _field_terms(request.query.get("fieldSelector", "")) if verb == "list" else []
+        # RBAC counts a list that selects one name as being about that name.
+        named = name or next((value for key, equal, value in fields if key == "name" and equal), "")
+        access = Access(verb, parts["group"], parts["plural"], namespace, named)
+        await caller.authorize(self._client, access, parts["version"])
+        body = await _body(request) if verb not in ("get", "list") else {}
+        dry_run = "dryRun" in request.query or (verb == "delete" and bool(_mapping(body).get("dryRun")))
+        collection = Collection(api, self._client, caller, namespace, dry_run=dry_run)
+        collection.warnings = warnings
+        if verb == "list":
+            return _listing(api, request, fields, [as_served(each) for each in await collection.list()])
+        if verb == "get":
+            obj = as_served(await collection.get(name))
+            return _as_table(api, request, [obj]) or obj
+        # Between its look at an object and its write, no other request to this replica may write.
+        async with self._locks.setdefault(access._replace(verb=""), asyncio.Lock()):
+            return await _write(collection, verb, name, body, request.content_type)
+
+
+async def _write(collection: Collection, verb: str, name: str, body: Any, content_type: str) -> Object:
+    if verb == "create":
+        return as_served(await collection.create(_object(body)))
+    if verb == "delete":
+        await collection.delete(name, _mapping(_mapping(body).get("preconditions") or {}))
+        return _status("Success", details={"name": name})
+    old = await collection.get(name)
+    if verb == "patch":
+        body = _patched(as_served(old), body, content_type)
+    return as_served(await collection.update(old, _object(body)))
+
+
+def _listing(
+    api: Api, request: web.Request, fields: list[tuple[str, bool, str]], found: list[Object]
+) -> Object:
+    try:
+        labels = Selector.parse(request.query.get("labelSelector", ""))
+    except UserError as error:
+        raise ApiError(400, "BadRequest", str(error)) from None
+    items = [
+        obj
+        for obj in found
+        if labels.matches(obj["metadata"].get("labels", {}))
+        and all((obj["metadata"].get(key, "") == value) == equal for key, equal, value in fields)
+    ]
+    definition = api.resource.__definition__
+    return _as_table(api, request, items) or {
+        "apiVersion": f"{definition.group}/{definition.version}",
+        "kind": f"{definition.kind}List",
+        "metadata": {},
+        "items": items,
+    }
+
+
+def _as_table(api: Api, request: web.Request, objects: list[Object]) -> Object | None:
+    preferred = set(request.headers.get("Accept", "").partition(",")[0].replace(" ", "").split(";"))
+    wanted = {"as=Table", "v=v1"} <= preferred
+    return table(api, objects, request.query.get("includeObject", "")) if wanted else None
+
+
+def _field_terms(text: str) -> list[tuple[str, bool, str]]:
+    terms = []
+    for term in filter(None, text.split(",")):
+        if not (parts := re.fullmatch(r"metadata\.(name|namespace)(!=|==?)(.*)", term)):
+            raise ApiError(
+                400, "BadRequest", f'"{term}": only metadata.name and metadata.namespace can select.'
+            )
+        terms.append((parts[1], parts[2] != "!=", parts[3]))
+    return terms
+
+
+async def _body(request: web.Request) -> Any:
+    if not (content := await request.read()):
+        return {}
+    if not request.content_type.endswith(("json", "octet-stream")):  # The latter stands for no type.
+        raise _unsupported(request.content_type)
+    try:
+        return msgspec.json.decode(content)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise ApiError(400, "BadRequest", f"The body is not JSON: {error}") from None
+
+
+def _mapping(value: Any) -> Object:
+    if not isinstance(value, dict):
+        raise ApiError(400, "BadRequest", f"Expected an object, and found {type(value).__name__}.")
+    return value
+
+
+def _object(body: Any) -> Object:
+    return {**_mapping(body), "metadata": _mapping(body.get("metadata", {}))}
+
+
+def _patched(obj: Object, patch: Any, content_type: str) -> Any:
+    appliers: dict[str, Callable[[Any, Any], Any]] = {
+        "application/merge-patch+json": _merged,
+        "application/json-patch+json": jsonpatch.apply_patch,
+    }
+    if content_type not in appliers:
+        raise _unsupported(content_type)
+    try:
+        return appliers[content_type](obj, patch)
+    except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError, ValueError) as error:
+        raise ApiError(422, "Invalid", f"The patch does not apply: {error}") from None
+
+
+def _merged(target: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    target = target if isinstance(target, dict) else {}
+    changed = {key: _merged(target.get(key), value) for key, value in patch.items() if value is not None}
+    return {key: value for key, value in target.items() if key not in patch} | changed
+
+
+def _unsupported(content_type: str) -> ApiError:
+    return ApiError(
+        415, "UnsupportedMediaType", f"Send JSON, a merge patch or a JSON Patch, not {content_type}."
+    )
+
+
+def _status(outcome: str, **more: Any) -> Object:
+    return {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": outcome, **more}

@@ -1,0 +1,160 @@
+"""Turns an object into another version of its kind, with the author's converters."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object, kind_of
+from trimtab.operator.deciding import call
+from trimtab.operator.declaration import Operator
+from trimtab.operator.model import to_wire
+from trimtab.operator.resource import (
+    UNCONVERTED,
+    AnyResource,
+    InvalidSpecError,
+    Unconverted,
+    from_object,
+    schema_of,
+    unconverted,
+)
+from trimtab.operator.serving import kept
+from trimtab.operator.serving.request import report_failure
+from trimtab.operator.versions import route
+
+_CARRIED = ("conditions", "observedGeneration")  # The same in every version.
+
+
+async def answer_conversion(operator: Operator, asked: Object) -> Object:
+    try:
+        converted = [await convert(operator, obj, asked["desiredAPIVersion"]) for obj in asked["objects"]]
+    except UserError as error:
+        return {"result": {"status": "Failure", "message": str(error)}}
+    return {"result": {"status": "Success"}, "convertedObjects": converted}
+
+
+async def convert(operator: Operator, obj: Object, api_version: str) -> Object:
+    """Of its metadata, only trimtab's own annotations change."""
+    annotations = dict(obj["metadata"].get("annotations") or {})
+    annotations.pop(UNCONVERTED, None)
+    if (parked := unconverted(obj)) and f"{parked.api_version}/{obj['kind']}" in operator._resources:
+        obj = _with_body(obj, parked.api_version, _body(parked.body), annotations)
+    if obj["apiVersion"] == api_version:
+        return obj
+    source, target = kind_of(obj), f"{api_version}/{obj['kind']}"
+    source_version, target_version = (kind.split("/")[1] for kind in (source, target))
+    wanted = route(operator, source, target)[-1][1]
+    plain = _with_body(obj, obj["apiVersion"], _body(obj), annotations)
+    # Server-side apply sends objects with fields taken out, defaults too, to learn what a manager has
+    # given up. A field that came back as a default would seem to be wanted still, and keep its old value.
+    partial = _with_defaults(plain, schema_of(operator._resources[source])) != plain
+    try:
+        given = from_object(operator._resources[source], plain)
+    except Exception as error:  # A validator may raise anything.
+        # With its defaults, or the next write of any kind would add them and count as a new spec.
+        empty = _with_defaults({"spec": {}, "status": {}}, {} if partial else schema_of(wanted))
+        return _with_body(obj, api_version, empty, {**annotations, UNCONVERTED: _parked(obj, error)})
+    understood = _wire(given)
+
+    result = await _follow(operator, given, source, target)
+    body = _given_fields(result)
+    if (restored := kept.restore(target_version, body, annotations)) != body:
+        with suppress(Exception):  # Anybody who may edit the object can edit its annotations.
+            result = from_object(wanted, _with_body(obj, api_version, restored, annotations))
+            body = restored
+    if partial:
+        body["spec"] = _within(body["spec"], _sparse(result.spec, exclude_defaults=True))
+    elif not kept.is_exact(target_version, annotations):
+        body = _with_defaults(body, schema_of(wanted))
+
+    returned = _given_fields(await _follow(operator, result.model_copy(deep=True), target, source))
+    original = _overlaid(_within(understood, returned), _body(obj))
+    annotations = kept.without(annotations, source_version, target_version)
+    annotations |= kept.keep(source_version, original, returned, partial=partial)
+    return _with_body(obj, api_version, body, annotations)
+
+
+async def _follow(operator: Operator, given: AnyResource, source: str, target: str) -> AnyResource:
+    for function, wanted in route(operator, source, target):
+        try:
+            result = await call(function, given)
+            if not isinstance(result, wanted):
+                raise UserError(f"it returned {type(result).__name__}, and must return {wanted.__name__}.")
+        except Exception as error:
+            place = "/".join(filter(None, [given.namespace, given.name]))
+            raise UserError(f"{place}: {report_failure(function, error)}") from None
+        status = result.status if given.status is not None else None
+        given = wanted.model_construct(**{**dict(given), "spec": result.spec, "status": status})
+    return given
+
+
+def _parked(obj: Object, error: Exception) -> str:
+    """To fail would fail every list of the kind. So it travels whole, and `from_object` refuses it."""
+    body: Any = _body(obj)
+    problem = str(error) if isinstance(error, InvalidSpecError) else type(error).__name__
+    record = Unconverted(1, obj["apiVersion"], obj["metadata"].get("generation", 1), problem, body)
+    return msgspec.json.encode(record).decode()
+
+
+def _wire(resource: AnyResource) -> Object:
+    return {"spec": to_wire(resource.spec), "status": to_wire(resource.status) if resource.status else {}}
+
+
+def _given_fields(resource: AnyResource) -> Object:
+    """Without the defaults of fields that the converter never set."""
+    return {**_wire(resource), "spec": _sparse(resource.spec, exclude_unset=True)}
+
+
+def _sparse(spec: BaseModel, **exclusion: Any) -> Any:
+    whole = to_wire(spec)
+    sparse = _within(whole, spec.model_dump(mode="json", by_alias=True, **exclusion))
+    with suppress(Exception):  # It may have left out a union's tag, or a default that was changed in place.
+        if to_wire(type(spec).model_validate(sparse)) == whole:
+            return sparse
+    return whole
+
+
+def _within(value: Any, outline: Any) -> Any:
+    if isinstance(value, dict) and isinstance(outline, dict):
+        return {key: _within(item, outline[key]) for key, item in value.items() if key in outline}
+    return value
+
+
+def _body(obj: Mapping[Any, Any]) -> Object:
+    status = {key: value for key, value in (obj.get("status") or {}).items() if key not in _CARRIED}
+    return copy.deepcopy({"spec": obj.get("spec") or {}, "status": status})
+
+
+def _with_body(obj: Object, api_version: str, body: Object, annotations: dict[str, str]) -> Object:
+    metadata = {key: value for key, value in obj["metadata"].items() if key != "annotations"}
+    made = {
+        "apiVersion": api_version,
+        "kind": obj["kind"],
+        "metadata": {**metadata, "annotations": annotations} if annotations else metadata,
+        "spec": body["spec"],
+    }
+    carried = {key: value for key, value in (obj.get("status") or {}).items() if key in _CARRIED}
+    status = {**body["status"], **carried}
+    return {**made, "status": status} if status else made
+
+
+def _overlaid(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
+    return above
+
+
+def _with_defaults(value: Any, schema: Object) -> Any:
+    """As the server fills them in."""
+    if isinstance(value, list):
+        return [_with_defaults(item, schema.get("items", {})) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+    defaults = {name: field["default"] for name, field in fields.items() if field.get("default") is not None}
+    others = others if isinstance(others, dict) else {}
+    return {name: _with_defaults(item, fields.get(name, others)) for name, item in (defaults | value).items()}

@@ -1,0 +1,82 @@
+"""Keeps, in annotations, what one version of a kind holds and another cannot, so a round trip loses nothing.
+
+Each field has an annotation of its own. Server-side apply converts objects with some fields taken out,
+and sees only which keys come back.
+"""
+
+import copy
+import hashlib
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET
+
+from trimtab.kube.objects import Object
+
+_PREFIX = "kept.trimtab.dev/"
+
+
+class _Kept(msgspec.Struct):
+    version: Literal[1]
+    path: list[str]
+    value: Any = UNSET
+    instead_of: Any = msgspec.field(name="insteadOf", default=UNSET)  # What the converters make of it.
+
+
+def keep(version: str, original: Object, returned: Object, *, partial: bool) -> dict[str, str]:
+    """The annotations that turn `returned`, the result of a round trip, into `original`."""
+    annotations = {
+        _key(version, kept.path): msgspec.json.encode(kept).decode()
+        for kept in _differences([], original, returned)
+    }
+    return annotations | {_key(version, ["exact"]): "true"} if annotations or partial else {}
+
+
+def is_exact(version: str, annotations: Mapping[str, str]) -> bool:
+    """Whether it came from that version, so that a field which was not kept is absent, and not a default."""
+    return _key(version, ["exact"]) in annotations
+
+
+def restore(version: str, body: Object, annotations: Mapping[str, str]) -> Object:
+    """A field that was changed meanwhile, through the other version, keeps its new value."""
+    body = copy.deepcopy(body)
+    for key, text in annotations.items():
+        if not _is_for(version, key):
+            continue
+        try:
+            kept = msgspec.json.decode(text, type=_Kept)
+        except msgspec.DecodeError:
+            continue
+        holder: Any = body if len(kept.path) > 1 else None
+        for name in kept.path[:-1]:
+            holder = holder.get(name) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and holder.get(kept.path[-1], UNSET) == kept.instead_of:
+            holder[kept.path[-1]] = kept.value
+            if kept.value is UNSET:
+                del holder[kept.path[-1]]
+    return body
+
+
+def without(annotations: Mapping[str, str], *versions: str) -> dict[str, str]:
+    return {k: v for k, v in annotations.items() if not any(_is_for(version, k) for version in versions)}
+
+
+def _is_for(version: str, key: str) -> bool:
+    return key.startswith(f"{_PREFIX}{version}.")
+
+
+def _key(version: str, path: list[str]) -> str:
+    name = ".".join([version, *path])
+    if len(name) > 63 or not all(re.fullmatch("[A-Za-z0-9]+", part) for part in path):
+        name = f"{version}.{hashlib.sha256(msgspec.json.encode(path)).hexdigest()[:16]}"
+    return _PREFIX + name
+
+
+def _differences(path: list[str], original: Any, returned: Any) -> Iterator[_Kept]:
+    if isinstance(original, dict) and isinstance(returned, dict):
+        for key in original | returned:
+            yield from _differences([*path, key], original.get(key, UNSET), returned.get(key, UNSET))
+    elif original != returned:
+        yield _Kept(1, path, original, returned)

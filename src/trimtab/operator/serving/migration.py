@@ -1,0 +1,97 @@
+"""Rewrites objects in their kind's storage version, so that a later release may drop the older ones."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError
+from trimtab.kube.objects import Object
+from trimtab.operator.crd import CRD
+from trimtab.operator.resource import unconverted
+from trimtab.operator.serving.pace import Pace
+from trimtab.operator.versions import storage_version
+
+LONGEST_PAUSE_SECONDS = 600  # Each try writes to every object.
+
+log = logging.getLogger("trimtab")
+
+
+class Migration:
+    def __init__(self, client: Client, crd: Object, namespace: str, pace: Pace) -> None:
+        self._client = client
+        self._name = crd["metadata"]["name"]
+        self._version = storage_version(crd)
+        self._kind = f"{crd['spec']['group']}/{self._version}/{crd['spec']['names']['kind']}"
+        self._namespace = namespace if crd["spec"]["scope"] == "Namespaced" else ""
+        self._pace = pace
+        self._done: object = None
+
+    async def run(self, leading: Callable[[], bool]) -> None:
+        pause = self._pace.poll
+        while True:
+            try:
+                if leading():
+                    await self._migrate()
+                pause = self._pace.poll
+            except UserError as error:
+                log.warning("Cannot yet migrate %s to %s: %s", self._name, self._version, error)
+                pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
+            await asyncio.sleep(pause)
+
+    async def _migrate(self) -> None:
+        crd = await self._client.get(CRD, self._name)
+        # With another storage version the CRD is another release's, and so is the migration.
+        if crd is None or storage_version(crd) != self._version:
+            return
+        stored = crd["status"].get("storedVersions")
+        if stored == [self._version] or self._done == (crd["metadata"]["uid"], stored):
+            return
+        await asyncio.sleep(self._pace.settle)  # Until then, some API server may still store the old one.
+        count = await self._rewrite()
+        if self._namespace:
+            self._done = crd["metadata"]["uid"], stored
+            log.info(
+                "Stored %d %s in namespace %s as %s. Only a run without --namespace updates storedVersions.",
+                *(count, self._name, self._namespace, self._version),
+            )
+            return
+        now = await self._client.get(CRD, self._name)
+        if now and all(now["metadata"][key] == crd["metadata"][key] for key in ("uid", "generation")):
+            patch = {
+                "metadata": {"resourceVersion": now["metadata"]["resourceVersion"]},
+                "status": {"storedVersions": [self._version]},
+            }
+            await self._client.patch(CRD, self._name, patch, subresource="status")
+            log.info("Stored all %d %s as %s", count, self._name, self._version)
+
+    async def _rewrite(self) -> int:
+        count = 0
+        failures: list[str] = []
+        async with aclosing(self._client._pages(self._kind, self._namespace, "")) as pages:
+            async for first, items, _ in pages:
+                if first:
+                    count, failures = 0, []
+                for obj in items:
+                    count += 1
+                    if problem := await self._touch(obj):
+                        place = filter(None, [obj["metadata"].get("namespace"), obj["metadata"]["name"]])
+                        failures.append(f"{'/'.join(place)}: {problem}")
+        if failures:
+            raise UserError(f"{len(failures)} of {count} failed. {failures[0]}")
+        return count
+
+    async def _touch(self, obj: Object) -> str:
+        """An empty patch cannot undo anybody's write, and the server stores only what would differ."""
+        if parked := unconverted(obj):
+            return parked.problem
+        try:
+            await self._client.patch(
+                self._kind, obj["metadata"]["name"], {}, obj["metadata"].get("namespace")
+            )
+        except ApiError as error:
+            if error.code != 404 or error.reason != "NotFound":
+                return str(error)
+        return ""

@@ -1,0 +1,252 @@
+"""Points the API server at this copy of an operator: its webhooks, its conversions and its APIs.
+
+Each copy has webhook configurations of its own. A CRD or an APIService has room for one copy, and stays
+with the one that has it for as long as that one answers.
+"""
+
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import ApiError, UnknownKindError
+from trimtab.kube.objects import Object, kind_of, without_nulls
+from trimtab.operator.crd import CRD
+from trimtab.operator.declaration import Operator
+from trimtab.operator.installing import install_crd
+from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.serving import deployment
+from trimtab.operator.serving.address import LOOPBACK, Address
+from trimtab.operator.serving.declared import Stage
+from trimtab.operator.serving.keyring import bundle, missing
+from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
+from trimtab.operator.versions import converted_crds, pointed
+
+_TEMPORARY = "trimtab.dev/temporary"  # Made by a run on the API server's machine, and removed by it.
+
+log = logging.getLogger("trimtab")
+
+
+class Registrar:
+    def __init__(
+        self, operator: Operator, client: Client, address: Address, namespace: str, operator_class: str
+    ) -> None:
+        self.token = ""
+        """The secret end of our webhooks' paths. The first replica makes it up, and the others read it."""
+        self.tokens: set[str] = set()
+        self.held: set[Stage] = set()
+        self.notes: list[str] = []
+        """What is amiss, but no reason to take this replica out of its Service."""
+        self._operator = operator
+        self._client = client
+        self._address = address
+        self._namespace = namespace
+        self._class = operator_class
+        self._crds = converted_crds(operator)
+        self._installed: set[str] = set()
+        self._authorities: Sequence[str] = ()
+        self._leading = False
+        self._name = address.service.configuration
+        if address.local_port:
+            copy = [operator.name, namespace, operator_class and f"class.{operator_class}"]
+            self._name = ".".join([*filter(None, copy), "local.trimtab.dev"])
+
+    async def register(self, authorities: Sequence[str], *, leading: bool) -> None:
+        """When it returns, all that points at this copy trusts these authorities."""
+        self._authorities, self._leading = authorities, leading
+        steps = [partial(self._conversion, crd) for crd in self._crds]
+        steps += [partial(self._api, version) for version in deployment.api_versions(self._operator)]
+        steps += [partial(self._admission, stage) for stage in deployment.stages(self._operator)]
+        notes, failures = [], []
+        for step in steps:  # Each of them, or one that is broken would let the others' bundles expire.
+            try:
+                notes.append(await _despite_conflicts(step))
+            except UserError as error:
+                failures.append(error)
+        self.notes = list(filter(None, notes))
+        if failures:
+            raise failures[0]
+
+    async def withdraw(self) -> None:
+        """Removes what a local run made. A CRD keeps its webhook: without one, versions would be mixed up."""
+        made = [
+            deployment.empty_configuration(stage, self._name) for stage in deployment.stages(self._operator)
+        ]
+        made += [deployment.api_service(version, {}) for version in deployment.api_versions(self._operator)]
+        for obj in made:
+            live = await self._get(obj)
+            if live and _TEMPORARY in live["metadata"].get("labels", {}):
+                configs = [entry["clientConfig"] for entry in live.get("webhooks", [])] or [
+                    live.get("spec", {})
+                ]
+                if self._address.is_in(configs[0]):
+                    await self._client.delete(
+                        kind_of(obj), obj["metadata"]["name"], uid=live["metadata"]["uid"]
+                    )
+        if self._operator._apis:
+            await self._client.delete(
+                "v1/Service", self._address.service.name, self._address.service.namespace
+            )
+
+    async def _admission(self, stage: Stage) -> str:
+        empty = deployment.empty_configuration(stage, self._name)
+        if (live := await self._get(empty) or await self._make_locally(empty)) is None:
+            raise missing(f"{empty['kind']} {self._name}")
+        entries = live.get("webhooks") or []
+        config = entries[0]["clientConfig"] if entries else {}
+        ours = self._address.is_in(config)
+        if entries and not ours and self._address.local_port and await self._is_alive(config):
+            self.held.discard(stage)
+            return ""
+        if ours:
+            path = config.get("url") or config["service"].get("path", "")
+            if len(token := path.rpartition("/")[2]) == 32 and token.isalnum():
+                self.token = token
+        self.token = self.token or secrets.token_hex(16)
+        self.tokens.add(self.token)
+        # In a rolling update two releases run, and only one of them may say what the rules are.
+        wanted = await self._webhooks(stage) if self._leading or not ours else entries
+        trusted = bundle(config.get("caBundle", "") if ours else "", self._authorities)
+        wanted = [{**each, "clientConfig": {**each["clientConfig"], "caBundle": trusted}} for each in wanted]
+        if _compared(wanted) != _compared(entries):
+            await self._patch(live, {"webhooks": wanted})
+        self.held.add(stage)
+        return ""
+
+    async def _webhooks(self, stage: Stage) -> list[Object]:
+        local = bool(self._address.local_port)
+        entries = {}
+        for hook in self._operator._hooks:
+            if hook.stage == stage:
+                entries[hook_path(hook)] = webhook(
+                    self._operator,
+                    hook,
+                    {hook.kind: await self._plural(hook.kind)}.__getitem__,
+                    namespace=self._namespace,
+                    operator_class=self._class,
+                    service=None if local else self._address.service,
+                )
+        if local:
+            entries[f"/{stage}/probe"] = probe_webhook(self.token)
+        return [
+            {**entry, "clientConfig": without_nulls(self._address.client_config(f"{path}/{self.token}"))}
+            for path, entry in entries.items()
+        ]
+
+    async def _plural(self, kind: str) -> str:
+        if kind not in self._operator._resources:
+            with suppress(UnknownKindError):
+                return (self._client._endpoints.get(kind) or await self._client._discover(kind)).plural
+        return offline_endpoint(self._operator, kind).plural
+
+    async def _conversion(self, crd: Object) -> str:
+        name = crd["metadata"]["name"]
+        config = self._address.client_config(deployment.CONVERSION_PATH)
+        live = await self._client.get(CRD, name)
+        # A new version is added only once the requests to convert it would reach a replica that can.
+        due = name not in self._installed or live is None
+        if due and self._leading and (live is None or await self._address.is_reached(self._client)):
+            earlier = _conversion_config(live)
+            trusted = bundle(
+                earlier.get("caBundle", "") if self._address.is_in(earlier) else "", self._authorities
+            )
+            await install_crd(self._client, pointed(crd, {**config, "caBundle": trusted}))
+            self._installed.add(name)
+            live = await self._client.get(CRD, name)
+        if live is None or not (current := _conversion_config(live)):
+            return f"The CRD {name} does not have this operator's versions yet."
+        known = {version["name"] for version in crd["spec"]["versions"]}
+        able = all(version["name"] in known for version in live["spec"]["versions"])
+        if trusted := await self._claim(current, f"conversion of {name}", able=able):
+            webhook = {"clientConfig": {**config, "caBundle": trusted}}
+            await self._patch(live, {"spec": {"conversion": {"webhook": webhook}}})
+        return ""
+
+    async def _api(self, api_version: str) -> str:
+        wanted = deployment.api_service(api_version, self._address.reference)
+        name = wanted["metadata"]["name"]
+        if self._address.local_port:
+            await self._name_loopback()
+        if (live := await self._get(wanted) or await self._make_locally(wanted)) is None:
+            return str(missing(f"APIService {name}"))
+        if not live["spec"].get("service"):
+            raise UserError(
+                f"{api_version} is served by CRDs or by Kubernetes. Give the API a group of its own."
+            )
+        if trusted := await self._claim(live["spec"], api_version):
+            await self._patch(live, {"spec": {"service": self._address.reference, "caBundle": trusted}})
+        return ""
+
+    async def _claim(self, config: Object, what: str, *, able: bool = True) -> str:
+        """The bundle to write along with our address, if there is anything to write."""
+        registered = config.get("caBundle", "")
+        if self._address.is_in(config):
+            trusted = bundle(registered, self._authorities)
+            return trusted if trusted != registered else ""
+        if not able:
+            return ""
+        # Two copies that are both down must not pass it back and forth.
+        if registered and (await self._is_alive(config) or not await self._address.is_reached(self._client)):
+            return ""
+        log.info("Taking over the %s", what)
+        return bundle("", self._authorities)
+
+    async def _is_alive(self, config: Object) -> bool:
+        return await self._address.sees_alive(self._client, config)
+
+    async def _name_loopback(self) -> None:
+        """An APIService cannot have a URL."""
+        service = self._address.service
+        alias = {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"name": service.name, "namespace": service.namespace},
+            "spec": {"type": "ExternalName", "externalName": LOOPBACK},
+        }
+        if await self._get(alias) is None:
+            await self._make_locally(alias)
+
+    async def _make_locally(self, obj: Object) -> Object | None:
+        """In a pod nothing is made: one that is being uninstalled would bring its webhooks back."""
+        if not self._address.local_port:
+            return None
+        return await self._client.create({**obj, "metadata": {**obj["metadata"], "labels": {_TEMPORARY: ""}}})
+
+    async def _get(self, obj: Object) -> Object | None:
+        return await self._client.get(kind_of(obj), obj["metadata"]["name"], obj["metadata"].get("namespace"))
+
+    async def _patch(self, live: Object, change: Object) -> None:
+        guard = {"resourceVersion": live["metadata"]["resourceVersion"]}
+        await self._client.patch(kind_of(live), live["metadata"]["name"], {**change, "metadata": guard})
+
+
+async def _despite_conflicts(step: Callable[[], Awaitable[str]]) -> str:
+    while True:
+        try:
+            return await step()
+        except ApiError as error:
+            if error.code != 409:
+                raise
+
+
+def _conversion_config(crd: Object | None) -> Object:
+    return dict(crd["spec"].get("conversion", {}).get("webhook", {}).get("clientConfig", {})) if crd else {}
+
+
+def _compared(entries: list[Object]) -> list[Object]:
+    """Without what the server defaults, and what AKS adds to every namespace selector."""
+    return [
+        {
+            **entry,
+            "reinvocationPolicy": None,
+            "namespaceSelector": [
+                term
+                for term in entry.get("namespaceSelector", {}).get("matchExpressions", [])
+                if term["key"] == "kubernetes.io/metadata.name"
+            ],
+        }
+        for entry in entries
+    ]

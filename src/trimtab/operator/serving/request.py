@@ -1,0 +1,68 @@
+"""What a webhook or API function is told about the request that it answers."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import Access
+from trimtab.operator.deciding import authors_frames
+from trimtab.operator.serving.declared import Permissions
+
+log = logging.getLogger("trimtab")
+
+
+class Request:
+    """A test can make one, and call the function with it."""
+
+    def __init__(
+        self,
+        *,
+        operation: str = "create",
+        user: str = "",
+        groups: Sequence[str] = (),
+        namespace: str = "",
+        old: Any = None,
+        client: Client | None = None,
+    ) -> None:
+        self.operation = operation
+        """get, list, create, update or delete."""
+        self.user = user
+        self.groups = groups
+        self.namespace = namespace
+        """Empty for a cluster-scoped kind, and in a list of all namespaces."""
+        self.old = old
+        """In an update, the object as it was."""
+        self.warnings: list[str] = []
+        """What is appended here, kubectl prints."""
+        self._client = client
+
+    @property
+    def client(self) -> Client:
+        """It acts as the operator, within the function's `permissions`."""
+        if self._client is None:
+            raise UserError("This Request has no cluster. Make it with `client=`.")
+        return self._client
+
+
+def confined(client: Client, permissions: Permissions, namespace: str, *, writes: bool) -> Client:
+    def check(access: Access) -> None:
+        if access.verb not in permissions.get(access.target, ()):
+            raise UserError(f'Undeclared access. Add "{access.target}": ["{access.verb}"] to `permissions`.')
+        if not writes and access.verb not in ("get", "list", "watch"):
+            raise UserError(f"This function only reads, so it cannot {access.verb} {access.target}.")
+
+    view = client._guarded(check)
+    view.namespace = namespace or view.namespace
+    return view
+
+
+def report_failure(function: object, error: Exception) -> str:
+    """Logs it, and returns what the caller may know: an exception's text can hold anything."""
+    name = f"{getattr(function, '__name__', 'The function')}()"
+    if isinstance(error, UserError):
+        log.error("%s failed: %s", name, error)
+        return f"{name} failed: {error}"
+    log.error("%s failed", name, exc_info=(type(error), error, authors_frames(error)))
+    return f"{name} failed with {type(error).__name__}. The operator's log has the traceback."
