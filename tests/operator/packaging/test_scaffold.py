@@ -53,7 +53,7 @@ def test_a_new_project_s_tests_pass_at_once(project, control_plane):
             f"file:///trimtab/{WHEEL}#sha256={DIGEST}",
         ),
         (
-            {"url": "HERE", **GIT},
+            {"url": "file://PATH", **GIT},
             f"git+HERE@{COMMIT}",
             "--build-context trimtab=HERE/.git",
             f"git+file:///trimtab@{COMMIT}",
@@ -84,7 +84,7 @@ def test_the_project_and_its_image_install_trimtab_from_where_it_came(
 ):
     (project / ".git").mkdir()
     here, folder = project.root.as_uri(), project / "sites"
-    write_project(folder, origin_of(json.dumps(record).replace("HERE", here)))
+    write_project(folder, origin_of(json.dumps(record).replace("HERE", here).replace("PATH", str(project.root))))
     assert requirements(folder) == [
         f"{each} @ {url.replace('HERE', here)}" for each in ("trimtab", "trimtab[testing]")
     ]

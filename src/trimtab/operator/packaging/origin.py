@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import trimtab
 from trimtab.errors import UserError
@@ -56,4 +56,7 @@ def origin_of(direct_url: str) -> Origin:
         "subdirectory": record.get("subdirectory"),
     }
     fragment = "&".join(f"{key}={value}" for key, value in terms.items() if value)
-    return Origin(record["url"], vcs.get("vcs", ""), vcs.get("commit_id", ""), fragment and f"#{fragment}")
+    location = record["url"]
+    if location.startswith("file:"):  # pip leaves a local repository's path unescaped.
+        location = quote(location, safe="%/:")
+    return Origin(location, vcs.get("vcs", ""), vcs.get("commit_id", ""), fragment and f"#{fragment}")
