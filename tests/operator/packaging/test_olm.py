@@ -120,6 +120,12 @@ def test_the_bundle_s_permissions_run_the_operator_in_its_own_namespace(cluster,
     assert "Missing permission" not in running.so_far().out + running.so_far().err
 
 
+def test_a_kind_with_no_sample_is_pointed_out(project, app, name):
+    project.write("sample.yaml", f"{{apiVersion: {name}.example.com/v1, kind: Note}}")
+    said = operator_command("manifests", app(), "--image", IMAGE, "--olm", project / "bundle").stderr
+    assert f"no example of {name}.example.com/v1/Board" in said and "v1/Note" not in said
+
+
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [

@@ -84,7 +84,9 @@ def test_the_project_and_its_image_install_trimtab_from_where_it_came(
 ):
     (project / ".git").mkdir()
     here, folder = project.root.as_uri(), project / "sites"
-    write_project(folder, origin_of(json.dumps(record).replace("HERE", here).replace("PATH", str(project.root))))
+    write_project(
+        folder, origin_of(json.dumps(record).replace("HERE", here).replace("PATH", str(project.root)))
+    )
     assert requirements(folder) == [
         f"{each} @ {url.replace('HERE', here)}" for each in ("trimtab", "trimtab[testing]")
     ]

@@ -128,7 +128,7 @@ def _package(app: str, install: "Install", version: str | None, helm: Path | Non
     from trimtab.operator.packaging.about import project_folder, read_about, read_icon, read_samples
     from trimtab.operator.packaging.folder import write_generated
     from trimtab.operator.packaging.helm import Chart
-    from trimtab.operator.packaging.olm import bundle
+    from trimtab.operator.packaging.olm import bundle, kinds_without_sample
 
     project = project_folder(app)
     about = read_about(project, version)
@@ -138,7 +138,12 @@ def _package(app: str, install: "Install", version: str | None, helm: Path | Non
         )
         click.echo(f"Wrote the chart {install.title} {about.version} to {helm}", err=True)
     if olm:
-        write_generated(olm, bundle(install, about, read_samples(project), read_icon(project)))
+        samples = read_samples(project)
+        write_generated(olm, bundle(install, about, samples, read_icon(project)))
+        for kind in kinds_without_sample(install.operator, samples):
+            click.echo(
+                f"The bundle has no example of {kind}. Add one to {project / 'sample.yaml'}.", err=True
+            )
         click.echo(f"Wrote the bundle {install.title} {about.version} to {olm}", err=True)
 
 

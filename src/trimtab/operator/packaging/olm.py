@@ -51,11 +51,19 @@ def bundle(install: Install, about: About, samples: list[Object], icon: list[Obj
     }
 
 
+def kinds_without_sample(operator: Operator, samples: list[Object]) -> list[str]:
+    return sorted(operator._resources.keys() - map(_kind, samples))
+
+
+def _kind(sample: Object) -> str:
+    return f"{sample.get('apiVersion')}/{sample.get('kind')}"
+
+
 def _service_version(install: Install, about: About, samples: list[Object], icon: list[Object]) -> Object:
     operator = install.operator
     title = operator.name.replace("-", " ").title()
     description = about.description or f"The {operator.name} operator."
-    examples = [s for s in samples if f"{s.get('apiVersion')}/{s.get('kind')}" in operator._resources]
+    examples = [each for each in samples if _kind(each) in operator._resources]
     annotations = {
         "alm-examples": json.dumps(examples, indent=2),
         "capabilities": "Basic Install",
