@@ -27,7 +27,7 @@ from kube.samples import (
     wait_value,
 )
 
-from trimtab import Child, Client, Desired, Edit, Effect, Event, Model, Operator, Resource
+from trimtab import Child, Client, Desired, Edit, Effect, Event, Model, Operator, PermanentError, Resource
 from trimtab.errors import UserError
 from trimtab.operator.manifest import as_manifest
 from trimtab.operator.preview.files import Given
@@ -252,6 +252,45 @@ def test_new_code_is_planned_over_every_live_object_with_its_crd_and_finalizer(c
     for name in "ab":
         cluster.delete(lamp, name)
         cluster.wait_gone(lamp, name)
+
+
+def test_a_release_with_a_new_version_and_admission_is_planned_before_it_is_served(cluster, plan):
+    group = f"{cluster.namespace}.trimtab.dev"
+
+    class Bell(Resource[GadgetSpec, Model], group=group, version="v1"):
+        pass
+
+    class ToneSpec(Model):
+        tone: str
+
+    class NewBell(Resource[ToneSpec, Model], group=group, version="v2", kind="Bell"):
+        pass
+
+    with cluster.run(operator_of(lambda p, _: Desired(children=[config_map("a", p.spec.value)]), kind=Bell)):
+        cluster.apply(Bell(name="a", spec=GadgetSpec(value="low")))
+        cluster.wait(Bell, "a")
+    new = operator_of(lambda p, _: Desired(children=[config_map("a", f"{p.spec.tone}!")]), kind=NewBell)
+    new.converter(Bell, NewBell)(lambda bell: NewBell(name=bell.name, spec=ToneSpec(tone=bell.spec.value)))
+    new.converter(NewBell, Bell)(lambda bell: Bell(name=bell.name, spec=GadgetSpec(value=bell.spec.tone)))
+    new.defaulter(NewBell)(
+        lambda bell, _: bell.model_copy(update={"spec": ToneSpec(tone=bell.spec.tone.lower())})
+    )
+
+    @new.validator(NewBell)
+    def validate(bell, _):
+        if bell.spec.tone == "mute":
+            raise PermanentError("a bell must ring")
+
+    def value(*objects):
+        return changes(plan(new, *objects))["update ConfigMap/a"].after["data"]["value"]
+
+    assert value() == "low!"
+    assert value(NewBell(name="a", spec=ToneSpec(tone="HIGH"))) == "high!"
+    assert value(Bell(name="a", spec=GadgetSpec(value="MID"))) == "mid!"
+    with pytest.raises(UserError, match="the operator refuses it: a bell must ring"):
+        plan(new, NewBell(name="a", spec=ToneSpec(tone="MUTE")))
+    with pytest.raises(UserError, match=r"no kind .*v2/Bell"):  # It could not install its CRD.
+        plan(operator_of(kind=NewBell))
 
 
 def test_an_edited_object_is_planned_for_the_parents_that_read_it(cluster, plan):

@@ -16,13 +16,17 @@ from trimtab.kube.errors import Access, ApiError, UnknownKindError
 from trimtab.kube.objects import Object, kind_of, timestamp, without_nulls
 from trimtab.operator import logs
 from trimtab.operator.context import NO_CLUSTER
+from trimtab.operator.declaration import Operator
 from trimtab.operator.ownership import ONLY_IF_ABSENT
 from trimtab.operator.patches.merging import merge
 from trimtab.operator.preview.applying import applied_by, last_applied, merge_patched, three_way
+from trimtab.operator.preview.reading import Reader
 from trimtab.operator.redaction import notice
 
 _FIRST_VERSION = 10**19  # Newer than any that a server gives.
 _GUARDS = ("uid", "resourceVersion")
+
+Admit = Callable[[Object | None, Object], Awaitable[Object]]
 
 
 class Place(NamedTuple):
@@ -57,16 +61,17 @@ class Draft:
 
 
 class DryRun:
-    def __init__(self, client: Client | None, operator: str) -> None:
+    def __init__(self, client: Client | None, operator: Operator) -> None:
         self.drafts: dict[Place, Draft] = {}
         self.events: dict[Place, list[Object]] = {}
         self.uncheckable: dict[str, str] = {}  # Kinds whose schema the server does not have yet, and why.
         self._client = client
-        self._operator = operator
+        self._reader = client and Reader(operator, client)
+        self._operator = operator.name
         self._versions = itertools.count(_FIRST_VERSION)
 
-    async def apply_as_user(self, manifest: Object) -> Object:
-        """As `kubectl apply`, which also refuses unknown fields."""
+    async def apply_as_user(self, manifest: Object, admit: Admit) -> Object:
+        """As `kubectl apply`, which also refuses unknown fields. `admit` judges what the server cannot."""
         place = Place.of(manifest)
         draft = await self._draft(place)
         before = draft.latest
@@ -79,10 +84,18 @@ class DryRun:
                 return client._call("create", place.kind, place.namespace, None, query, manifest)
             return client._call("patch", *place, query, patch, content_type="application/merge-patch+json")
 
+        checked = await self._checked(place, ask)
         answer = self._keep(
-            draft, await self._checked(place, ask) or without_nulls(merge_patched(before, patch))
+            draft, checked or await admit(before, without_nulls(merge_patched(before, patch)))
         )
         draft.given = (draft.stored, copy.deepcopy(answer))
+        return answer
+
+    async def suppose(self, obj: Object) -> Object:
+        """Takes in another version of an object that the user applies, as no change of its own."""
+        draft = await self._draft(Place.of(obj))
+        answer = self._keep(draft, obj)
+        draft.given = (draft.latest, copy.deepcopy(answer))
         return answer
 
     # What follows is a Server.
@@ -91,7 +104,7 @@ class DryRun:
         if draft := self.drafts.get(Place(kind, namespace or "", name)):
             return copy.deepcopy(draft.latest)
         try:
-            return await self._client.get(kind, name, namespace) if self._client else None
+            return await self._reader.get(kind, name, namespace) if self._reader else None
         except UnknownKindError:
             return None
 
@@ -131,7 +144,7 @@ class DryRun:
     ) -> Object | None:
         """Only this operator's finalizer holds it up: the others are taken to come off."""
         draft = await self._draft(Place(kind, namespace or "", name))
-        if self._client and draft.on_server and not draft.collected:
+        if self._client and draft.on_server and not draft.collected and kind not in self.uncheckable:
             await self._client.delete(kind, name, namespace, uid=uid, dry_run=True)
         ours = f"trimtab.dev/{self._operator}"
         if draft.latest and ours in draft.latest["metadata"].get("finalizers", ()):

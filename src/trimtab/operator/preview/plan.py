@@ -1,6 +1,7 @@
 """Works out a whole preview: the CRDs, the user's objects, and all that the operator would then do."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 from trimtab.errors import UserError
@@ -12,12 +13,14 @@ from trimtab.operator import ownership, redaction
 from trimtab.operator.declaration import Operator
 from trimtab.operator.installing import install_crd
 from trimtab.operator.offline import offline_endpoint
-from trimtab.operator.preview.applying import unknown_fields
+from trimtab.operator.preview.admitting import admit, check_fields
 from trimtab.operator.preview.dry_run import DryRun, Place
 from trimtab.operator.preview.files import Given
+from trimtab.operator.preview.reading import other_versions
 from trimtab.operator.preview.rehearsal import Rehearsal
 from trimtab.operator.preview.report import Report, report_of
 from trimtab.operator.preview.snapshot import take_snapshot
+from trimtab.operator.serving.conversion import convert
 from trimtab.operator.versions import crds
 
 
@@ -30,11 +33,11 @@ async def preview(
     operator: Operator, client: Client | None, given: Sequence[Given], namespace: str, operator_class: str
 ) -> Report:
     """With nothing given, it covers every live parent. With no client, only what is given exists."""
-    dry_run = _Installing(client, operator.name)
+    dry_run = _Installing(client, operator)
     rehearsal = Rehearsal(await take_snapshot(operator, client, namespace, operator_class), dry_run)
     redaction.handled.set(rehearsal.secrets)
     if client:
-        await _install_crds(operator, dry_run)
+        await _install_crds(operator, client, dry_run)
     applied = []
     for place, manifest in given:
         try:
@@ -52,14 +55,18 @@ async def preview(
     return report_of(rehearsal, operator.name)
 
 
-async def _install_crds(operator: Operator, dry_run: DryRun) -> None:
+async def _install_crds(operator: Operator, client: Client, dry_run: DryRun) -> None:
     for crd in crds(operator):
         await install_crd(cast(Client, dry_run), crd)
         draft, spec = dry_run.drafts.get(Place.of(crd)), crd["spec"]
-        for version in spec["versions"] if draft and draft.sent else ():
-            assert draft
+        for version in spec["versions"]:
             kind = f"{spec['group']}/{version['name']}/{spec['names']['kind']}"
-            dry_run.uncheckable[kind] = "its CRD changes" if draft.stored else "its CRD is not installed yet"
+            if draft and draft.latest is not draft.stored:
+                dry_run.uncheckable[kind] = (
+                    "its CRD changes" if draft.stored else "its CRD is not installed yet"
+                )
+            elif kind in operator._reconcilers:
+                await client._discover(kind)  # The operator would wait for it, and do nothing.
 
 
 async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal, manifest: Object) -> Object:
@@ -72,12 +79,18 @@ async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal
             raise UserError(f'it is in the namespace "{namespace}", and --namespace is "{cache.namespace}".')
         metadata["namespace"] = namespace
     if client is None or kind in rehearsal.dry_run.uncheckable:
-        _check_fields(operator, manifest)
+        check_fields(operator, manifest)
     try:
-        applied = await rehearsal.dry_run.apply_as_user(manifest)
+        applied = await rehearsal.dry_run.apply_as_user(
+            manifest, partial(admit, operator, client, cache.operator_class)
+        )
     except ApiError as error:
         raise UserError(f"the server refuses it: {error}") from None
-    if reconciler := cache.reconcilers.get(kind):
+    if watched := next((other for other in other_versions(operator, kind) if other in cache.stores), None):
+        applied = await rehearsal.dry_run.suppose(
+            await convert(operator, applied, watched.rpartition("/")[0])
+        )
+    if reconciler := cache.reconcilers.get(kind_of(applied)):
         notes, theirs = rehearsal.findings[Place.of(applied)].notes, ownership.class_of(applied)
         if theirs != cache.operator_class:
             flag = f"with --class {theirs}" if theirs else "without --class"
@@ -92,19 +105,3 @@ async def _endpoint(operator: Operator, client: Client | None, kind: str) -> End
         return await client._discover(kind) if client else offline_endpoint(operator, kind)
     except UnknownKindError:  # Its CRD may be on the way.
         return offline_endpoint(operator, kind)
-
-
-def _check_fields(operator: Operator, manifest: Object) -> None:
-    """The reconcile validates values, but would pass over a misspelt name."""
-    kind = kind_of(manifest)
-    if resource := operator._resources.get(kind):
-        version = next(v for v in resource.__crd__["spec"]["versions"] if v["name"] == kind.split("/")[1])
-        body = {
-            key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "metadata")
-        }
-        if field := next(unknown_fields(body, version["schema"]["openAPIV3Schema"], ""), None):
-            raise UserError(f'unknown field "{field}".')
-    elif meant := [
-        known for known in operator._resources if known.lower().endswith(f"/{manifest['kind'].lower()}")
-    ]:
-        raise UserError(f'the operator has no kind "{kind}". Did you mean "{meant[0]}"?')

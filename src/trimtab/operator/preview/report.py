@@ -111,6 +111,8 @@ def _tidied(obj: Object | None, *, status: bool) -> Object | None:
         metadata.get("annotations", {}).pop(annotation, None)
     for owner in metadata.get("ownerReferences", ()):
         owner.pop("uid", None)
+    if obj.get("kind") == "CustomResourceDefinition":  # Its address depends on where the operator runs.
+        obj["spec"].get("conversion", {}).pop("webhook", None)
     for field in ("annotations", "labels", "finalizers"):
         if not metadata.get(field):
             metadata.pop(field, None)

@@ -1,0 +1,49 @@
+"""Reads live objects as new code would see them, even in a version that is not served yet."""
+
+import builtins
+
+from trimtab.kube.client import Client
+from trimtab.kube.errors import UnknownKindError
+from trimtab.kube.kinds import split_kind
+from trimtab.kube.objects import Object
+from trimtab.operator.declaration import Operator
+from trimtab.operator.serving.conversion import convert
+
+
+def other_versions(operator: Operator, kind: str) -> list[str]:
+    """Those that the operator has a class for."""
+    name = split_kind(kind)[::2]
+    known = operator._resources if kind in operator._resources else ()
+    return [other for other in known if other != kind and split_kind(other)[::2] == name]
+
+
+class Reader:
+    """Raises UnknownKindError only if the server has no version of the kind."""
+
+    def __init__(self, operator: Operator, client: Client) -> None:
+        self._operator = operator
+        self._client = client
+        self._served: dict[str, str] = {}
+
+    async def get(self, kind: str, name: str, namespace: str | None) -> Object | None:
+        served = await self._served_as(kind)
+        obj = await self._client.get(served, name, namespace)
+        return await self._as(kind, obj) if obj and served != kind else obj
+
+    async def list(self, kind: str, namespace: str, labels: str) -> builtins.list[Object]:
+        served = await self._served_as(kind)
+        found = await self._client.list(served, namespace, labels=labels)
+        return found if served == kind else [await self._as(kind, obj) for obj in found]
+
+    async def _as(self, kind: str, obj: Object) -> Object:
+        return await convert(self._operator, obj, kind.rpartition("/")[0])
+
+    async def _served_as(self, kind: str) -> str:
+        for version in () if kind in self._served else (kind, *other_versions(self._operator, kind)):
+            try:
+                await self._client._discover(version)
+            except UnknownKindError:
+                continue
+            self._served[kind] = version
+            break
+        return self._served.get(kind, kind)
