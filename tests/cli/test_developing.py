@@ -63,6 +63,13 @@ def test_an_edit_is_planned_applied_explained_and_its_code_reloaded(cluster, tmp
         assert supervisor.wait(60) == 0 and not operator.is_running()
 
 
+def test_a_reloaded_operator_does_not_outlive_its_command(cluster, tmp_path):
+    log, where = tmp_path / "log", ["--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace]
+    with process(trimtab("operator", "run", "widget", "--reload", *where), log, cwd=WIDGET_APP.parent):
+        cluster.eventually(lambda: "Watching" in log.read_text())
+    cluster.eventually(lambda: "Stopping" in log.read_text())
+
+
 def test_offline_prints_manifests_that_a_server_accepts(cluster, tmp_path):
     done = command(
         "plan", WIDGET_APP, "--offline", "--kubeconfig=none", "-n", cluster.namespace, "-f-", input=WIDGET

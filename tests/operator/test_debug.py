@@ -81,6 +81,18 @@ def test_a_paused_object_is_left_alone_until_it_is_resumed(cluster):
         cluster.wait_gone(Gadget, name)
 
 
+def test_a_pause_stops_a_reconcile_that_is_under_way(cluster):
+    def reconcile(parent, context):
+        pause(cluster, "a", "true")
+        cluster.eventually(lambda: PAUSED in context.get(Gadget, "a").annotations)
+        return copy_value(parent, context)
+
+    cluster.run(operator_of(reconcile, reads=[Gadget]))
+    cluster.apply(gadget())
+    cluster.wait(GADGET, "a", lambda obj: conditions(obj)["Paused"])
+    assert cluster.get(CONFIG_MAP, "a") is None
+
+
 def test_a_paused_object_of_a_built_in_kind_says_so_in_an_event(cluster):
     cluster.run(operator_of(lambda *_: Desired(children=[config_map("made")]), kind=SECRET, labels="chosen"))
     marks = {"name": "a", "labels": {"chosen": "yes"}, "annotations": {PAUSED: "true"}}

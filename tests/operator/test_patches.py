@@ -278,6 +278,7 @@ def test_a_patch_cannot_read_a_secret():
             operation("remove", "/spec/nothing/here"),
             "(remove /spec/nothing/here) names a place that does not exist",
         ),
+        (on("Deployment", metadata={"labels": {"backup": True}}), "labels.backup must be a string"),
         (operation("shout", "/spec"), "is not an operation"),
         (operation("replace", "", 3), "its result is not an object"),
         (

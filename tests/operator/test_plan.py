@@ -309,6 +309,16 @@ def test_an_edited_object_is_planned_for_the_parents_that_read_it(cluster, plan)
     assert report.applied[0].after["data"] == {"key": "[redacted]"}
 
 
+def test_two_parents_edits_of_one_object_add_up(cluster, plan):
+    cluster.apply(config_map("shared"))
+    operator = operator_of(
+        lambda parent, _: Desired(children=[Edit(manifest(CONFIG_MAP, "shared", data={parent.name: "x"}))]),
+        edits=[CONFIG_MAP],
+    )
+    planned = changes(plan(operator, gadget("a"), gadget("b")))
+    assert planned["update ConfigMap/shared"].after["data"] == {"value": "one", "a": "x", "b": "x"}
+
+
 def test_children_that_need_a_new_namespace_or_account_are_planned_unchecked(cluster, plan):
     home = f"{cluster.namespace}-new"
 

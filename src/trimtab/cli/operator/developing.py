@@ -29,13 +29,13 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @running_options
 def run(app: str, reload: bool, **settings: Any) -> None:
     """Install APP's CRDs where permitted, and reconcile until stopped."""
+    from trimtab.cli.operator import reloading
+    from trimtab.operator.loading import load_operator
+
     if reload:
-        from trimtab.cli.operator.reloading import run_reloading
-
-        run_reloading(app)
+        reloading.run_reloading(app)
     else:
-        from trimtab.operator.loading import load_operator
-
+        reloading.stop_with_reloader()
         run_until_stopped(load_operator(app), **settings)
 
 

@@ -6,18 +6,21 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import click
-import watchfiles
 
 from trimtab.errors import UserError
 from trimtab.operator.loading import is_file, split_app
 
+_RELOADER = "_TRIMTAB_RELOADER"  # Holds its process id, in the operator that it starts.
 _STOP_SECONDS = 5  # Someone who has just saved a mend is not waiting for a reconcile that hangs.
 
 
 def run_reloading(app: str) -> None:
+    import watchfiles
+
     folder, stopping = _source_folder(split_app(app)[0]), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())
@@ -63,7 +66,21 @@ def _start() -> subprocess.Popen[bytes]:
     arguments = [argument for argument in sys.orig_argv[1:] if argument != "--reload"]
     # Bytecode is matched to its source by size and by whole seconds, so a quick edit could be missed.
     # With a session of its own, Ctrl-C reaches it once, from us: twice would mean "do not drain".
-    return subprocess.Popen([sys.executable, "-B", *arguments], start_new_session=True)
+    environment = {**os.environ, _RELOADER: str(os.getpid())}
+    return subprocess.Popen([sys.executable, "-B", *arguments], env=environment, start_new_session=True)
+
+
+def stop_with_reloader() -> None:
+    """After `kill -9` of the command, its operator must not go on acting unseen."""
+    reloader = os.environ.pop(_RELOADER, "")
+
+    def follow() -> None:
+        while str(os.getppid()) == reloader:
+            time.sleep(0.5)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if reloader:
+        threading.Thread(target=follow, daemon=True).start()
 
 
 def _stop(operator: subprocess.Popen[bytes] | None) -> None:

@@ -133,6 +133,8 @@ def objection(before: Object, after: Object, allowed: tuple[str, ...], selected:
             return f"{change} is fixed"
         if mark[:1] == ("labels",) and mark[-1] in selected and (within is not None or not change.added):
             return f"{change} is fixed, since a selector uses it"
+        if len(mark) > 1 and not isinstance(change.value, str | None):
+            return f"{change} must be a string. Put it in quotes"
         if mark and _is_plain(change, mark) and kind not in _GRANTING:
             continue
         if within and any(rule.allows(change, within) for rule in (*_DEFAULT, *_widened(allowed, "Pod"))):
@@ -157,7 +159,7 @@ def _mark(path: Path, within: Path | None) -> Path:
 def _is_plain(change: Difference, mark: Path) -> bool:
     if len(mark) == 1:
         return change.value in ({}, None)
-    return len(mark) == 2 and isinstance(change.value, str | None) and not _GRANTING_KEYS.match(mark[1])
+    return len(mark) == 2 and not _GRANTING_KEYS.match(mark[1])
 
 
 def _is_fixed(path: Path, within: Path | None, mark: Path) -> bool:
