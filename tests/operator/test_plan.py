@@ -194,6 +194,7 @@ def test_a_new_operator_is_planned_from_its_crds_to_its_grandchildren_and_back(c
     assert planned["create ConfigMap/held"].waiting == "waits for Job/migrate"
     assert planned["create Inner/mid"].unchecked == "its CRD is not installed yet"
     assert planned["create Job/migrate"].unchecked is None
+    assert "trimtab.dev/" not in planned["create Job/migrate"].diff
     assert group not in kubectl(cluster, "get", "crds")
     with pytest.raises(UserError, match=r'file:1: Outer/top: unknown field "spec\.valeu"'):
         plan(operator, manifest(f"{group}/v1/Outer", "top", spec={"valeu": "x"}))

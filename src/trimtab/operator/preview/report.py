@@ -131,7 +131,7 @@ def _change(
         before and _without_secrets(before, after, "before", hide),
         after and _without_secrets(after, before, "after", hide),
     )
-    lines = difflib.unified_diff(_lines(before), _lines(after), lineterm="")
+    lines = difflib.unified_diff(_lines(before), _lines(after if before else _unmarked(after)), lineterm="")
     return Change(
         action=action,
         **place._asdict(),
@@ -141,6 +141,18 @@ def _change(
         waiting=draft.waiting or None,
         unchecked=draft.unchecked or None,
     )
+
+
+def _unmarked(child: Object | None) -> Object | None:
+    """Every new child has the same marks, which would be most of a short diff."""
+    if child is None or ownership.PARENT not in child["metadata"].get("annotations", ()):
+        return child
+    child = copy.deepcopy(child)
+    metadata = child["metadata"]
+    metadata["annotations"].pop(ownership.PARENT)
+    metadata.get("labels", {}).pop(ownership.OPERATOR, None)
+    metadata["ownerReferences"] = [o for o in metadata.get("ownerReferences", ()) if not o.get("controller")]
+    return {**child, "metadata": {key: value for key, value in metadata.items() if value}}
 
 
 def _lines(obj: Object | None) -> list[str]:
