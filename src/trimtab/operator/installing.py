@@ -63,7 +63,8 @@ async def _await_discovery(client: Client, spec: Object) -> None:
     """Only spares the log a warning: the watch goes on looking anyway."""
     for _ in range(100):
         try:
-            await client._discover(f"{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['kind']}")
+            for version in spec["versions"]:
+                await client._discover(f"{spec['group']}/{version['name']}/{spec['names']['kind']}")
         except UnknownKindError:
             await asyncio.sleep(0.05)
         else:

@@ -136,6 +136,8 @@ class Runtime:
         from trimtab.operator.serving.probes import serve_probes
 
         metrics = Metrics(self._controllers, self._settings.workers, self._client._transport, self._election)
+        if self._server:
+            self._server.https.on_answer = metrics.observe_webhooks()
         await stack.enter_async_context(serve_probes(address, self._unready, metrics.render))
 
     async def _prepare(self) -> None:

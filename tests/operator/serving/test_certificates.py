@@ -1,3 +1,4 @@
+import base64
 import ssl
 from dataclasses import replace
 from datetime import timedelta
@@ -75,6 +76,11 @@ def test_replicas_share_a_certificate_and_are_never_distrusted_as_it_is_replaced
         moved = all_move_on()
         cluster.patch("v1/Secret", app.service.secret, {"data": {"certificates.json": "ZGFtYWdlZA=="}})
         cluster.eventually(moved)
+
+        newer = {"certificates.json": base64.b64encode(b'{"version": 2, "certificates": [2]}').decode()}
+        cluster.patch("v1/Secret", app.service.secret, {"data": newer})
+        cluster.eventually(lambda: all("A newer trimtab" in str(each._problems()) for each in app.replicas))
+        assert is_asked(cluster) and cluster.get("v1/Secret", app.service.secret)["data"] == newer
 
 
 def test_an_expired_certificate_is_replaced_and_leaves_the_bundle(cluster, tmp_path):

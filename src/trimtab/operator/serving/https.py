@@ -2,11 +2,13 @@
 
 import secrets
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
 from trimtab.kube.client import Client
@@ -18,6 +20,7 @@ from trimtab.operator.serving.aggregated import Aggregated
 from trimtab.operator.serving.conversion import answer_conversion
 from trimtab.operator.serving.deployment import CONVERSION_PATH
 from trimtab.operator.serving.front_proxy import FrontProxy
+from trimtab.operator.serving.webhooks import hook_path
 
 _LARGEST_BODY = 256 * 2**20  # A whole list is converted in one request.
 _FINISH_SECONDS = 3
@@ -28,12 +31,15 @@ class Https:
         self.tokens: Collection[str] | None = ()
         """What a webhook's path must end with. None if somebody else chooses the paths."""
         self.probed: set[str] = set()
+        self.on_answer: Callable[[str, int, float], None] | None = None
+        """Given the route, the status and the seconds that it took."""
+        self._routes = [*map(hook_path, operator._hooks), CONVERSION_PATH, "/apis"]
         self._admission = Admission(operator, client, operator_class)
         self._aggregated = Aggregated(operator, client)
         self._identity: tuple[bytes, bytes, str] | None = None
         self._tls: ssl.SSLContext | None = None
         self._asks_certificate = bool(operator._apis)
-        application = web.Application(client_max_size=_LARGEST_BODY)
+        application = web.Application(client_max_size=_LARGEST_BODY, middlewares=[self._measure])
         application.router.add_post("/{stage:default|validate}/{kind}{token:(/[^/]*)?}", self._admit)
         if operator._converters:
             application.router.add_post(
@@ -74,6 +80,20 @@ class Https:
             return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR
         connection.context = self._tls
         return None
+
+    @web.middleware
+    async def _measure(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        began, status = time.monotonic(), 500
+        try:
+            status = (response := await handler(request)).status
+            return response
+        except web.HTTPException as refusal:
+            status = refusal.status
+            raise
+        finally:
+            route = next((each for each in self._routes if f"{request.path}/".startswith(f"{each}/")), None)
+            if route and self.on_answer:
+                self.on_answer(route, status, time.monotonic() - began)
 
     async def _admit(self, request: web.Request) -> web.Response:
         # The API server shows a webhook no credentials, but it alone calls the path that was registered.

@@ -8,7 +8,7 @@ import base64
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Any
 
 import msgspec
 from cryptography import x509
@@ -35,8 +35,8 @@ class Certificate(msgspec.Struct, frozen=True):
 
 
 class _Stored(msgspec.Struct):
-    version: Literal[1]
-    certificates: list[Certificate]
+    version: int
+    certificates: list[Any]
 
 
 class Keyring:
@@ -102,7 +102,12 @@ def bundle(registered: str, authorities: Sequence[str]) -> str:
 def _read(encoded: str) -> list[Certificate]:
     """What is damaged is replaced: a certificate costs nothing."""
     try:
-        certificates = msgspec.json.decode(base64.b64decode(encoded), type=_Stored).certificates
+        stored = msgspec.json.decode(base64.b64decode(encoded), type=_Stored)
+        if stored.version > 1:
+            raise UserError(
+                "A newer trimtab wrote the certificates in this operator's Secret. Upgrade, or empty it."
+            )
+        certificates = msgspec.convert(stored.certificates, list[Certificate])
         for each in certificates:
             server_context(each.certificate.encode(), each.key.encode())
     except (ValueError, OSError, msgspec.DecodeError):

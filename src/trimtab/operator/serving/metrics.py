@@ -1,6 +1,6 @@
 """Prometheus metrics, under controller-runtime's names so that its dashboards and alerts work."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -39,6 +39,19 @@ class Metrics(Collector):
         )
         for name, controller in self._controllers.items():
             self._observe(name, controller)
+
+    def observe_webhooks(self) -> Callable[[str, int, float], None]:
+        prefix, registry = "controller_runtime_webhook", self._registry
+        total = Counter(f"{prefix}_requests", "By HTTP status.", ["webhook", "code"], registry=registry)
+        latency = Histogram(
+            f"{prefix}_latency_seconds", "Time to answer.", ["webhook"], buckets=_BUCKETS, registry=registry
+        )
+
+        def record(route: str, status: int, elapsed: float) -> None:
+            total.labels(route, status).inc()
+            latency.labels(route).observe(elapsed)
+
+        return record
 
     def render(self) -> bytes:
         """With the default registry, which has the process's metrics and any of the author's own."""

@@ -40,7 +40,7 @@ class Server:
         self._settings = settings
         self._pace = settings.pace
         self._leading = leading
-        self._https = Https(operator, client, settings.operator_class)
+        self.https = Https(operator, client, settings.operator_class)
         self._local = not (settings.service or settings.tls_dir)
         self._registrar: Registrar | None = None
         self._front_proxy: FrontProxy | None = None
@@ -68,9 +68,9 @@ class Server:
             log.warning("%s Only reconciling.", reason)
             return False
         if settings.tls_dir:
-            self._https.tokens = None
+            self.https.tokens = None
             self._present_files()
-        port = await self._https.listen(*((LOOPBACK, 0) if self._local else settings.https))
+        port = await self.https.listen(*((LOOPBACK, 0) if self._local else settings.https))
         if not settings.tls_dir:
             service = Service(settings.service, self._client.namespace, settings.service_port)
             self._address = Address.local(port) if self._local else Address(service)
@@ -78,7 +78,7 @@ class Server:
             self._registrar = Registrar(
                 self._operator, self._client, self._address, settings.namespace, settings.operator_class
             )
-            self._https.tokens = self._registrar.tokens
+            self.https.tokens = self._registrar.tokens
         await self._tend()
         return True
 
@@ -107,7 +107,7 @@ class Server:
         except (UserError, TimeoutError) as error:
             log.warning("Could not remove this run's webhooks and APIs: %s", str(error) or "no answer")
         finally:
-            await self._https.close()
+            await self.https.close()
 
     async def _tend(self) -> None:
         try:
@@ -150,13 +150,13 @@ class Server:
 
     def _present(self, certificate: Certificate) -> None:
         self._presented = certificate
-        self._https.present(certificate.certificate.encode(), certificate.key.encode(), self._front_proxy)
+        self.https.present(certificate.certificate.encode(), certificate.key.encode(), self._front_proxy)
 
     def _present_files(self) -> None:
         folder = Path(self._settings.tls_dir)
         try:
             certificate, key = ((folder / name).read_bytes() for name in ("tls.crt", "tls.key"))
-            self._https.present(certificate, key, self._front_proxy)
+            self.https.present(certificate, key, self._front_proxy)
         except OSError as error:
             raise UserError(f"{folder} must hold a tls.crt and its tls.key, in PEM: {error}") from None
 
@@ -175,6 +175,6 @@ class Server:
     async def _probe(self) -> set[str]:
         """The stages at which the API server now calls this process."""
         assert self._registrar
-        self._https.probed = set()
+        self.https.probed = set()
         await self._client.create(probe_object(self._registrar.token), dry_run=True)
-        return self._https.probed
+        return self.https.probed
