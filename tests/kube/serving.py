@@ -46,12 +46,13 @@ class Installed:
             rules = [*role_rules(operator), *deployment.served_rules(operator)]
             role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": wide}
             subjects = [{"kind": "ServiceAccount", "name": service.name, "namespace": service.namespace}]
+            self.binding = manifest(f"{RBAC}/ClusterRoleBinding", wide, roleRef=role, subjects=subjects)
             self._objects = [
                 *deployment.objects(operator, service, {"app": service.name}),
                 manifest(
                     f"{RBAC}/ClusterRole", wide, rules=rules + deployment.cluster_rules(operator, service)
                 ),
-                manifest(f"{RBAC}/ClusterRoleBinding", wide, roleRef=role, subjects=subjects),
+                self.binding,
             ]
             self._objects[0]["spec"] = {"type": "ExternalName", "externalName": "127.0.0.1"}
             self._exits.callback(self.uninstall)

@@ -1,5 +1,6 @@
 import base64
 import ssl
+import time
 from dataclasses import replace
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from kube.serving import BRISK, Installed, call_directly, outcome, run_locally
 from trimtab import Operator, PermanentError
 from trimtab.errors import UserError
 from trimtab.kube.certificates import issue
+from trimtab.kube.objects import kind_of
 from trimtab.operator.lease import Timing
 from trimtab.operator.runtime import Runtime, Settings
 from trimtab.operator.serving import deployment
@@ -73,8 +75,16 @@ def test_replicas_share_a_certificate_and_are_never_distrusted_as_it_is_replaced
         app.start(pace=replace(BRISK, lifetime=timedelta(days=4 * 365)), wait=False)
         cluster.eventually(moved)
 
-        moved = all_move_on()
-        cluster.patch("v1/Secret", app.service.secret, {"data": {"certificates.json": "ZGFtYWdlZA=="}})
+        # While the bundle cannot be updated, a new certificate is made and nobody presents it.
+        moved, before = all_move_on(), presented(app.replicas[0])
+        cluster.delete(kind_of(app.binding), app.binding["metadata"]["name"])
+        cluster.eventually(lambda: all("Cannot get" in str(each._problems()) for each in app.replicas))
+        damaged = {"certificates.json": "ZGFtYWdlZA=="}
+        cluster.patch("v1/Secret", app.service.secret, {"data": damaged})
+        cluster.wait("v1/Secret", app.service.secret, lambda secret: secret["data"] != damaged)
+        time.sleep(2 * BRISK.settle)
+        assert {presented(replica) for replica in app.replicas} == {before}
+        cluster.apply(app.binding)
         cluster.eventually(moved)
 
         newer = {"certificates.json": base64.b64encode(b'{"version": 2, "certificates": [2]}').decode()}
