@@ -229,6 +229,8 @@ def test_a_plan_with_no_cluster_can_ask_the_same_functions():
     assert asyncio.run(admitted(operator, kettle(litres=4)))["spec"] == {"litres": 8}
     with pytest.raises(UserError, match="10 litres is too much"):
         asyncio.run(admitted(operator, kettle(litres=5)))
+    with pytest.raises(UserError, match="cannot shrink"):
+        asyncio.run(admitted(operator, kettle(litres=1), old=kettle(litres=3)))
 
 
 def test_an_operator_that_serves_nothing_loads_no_server(control_plane):

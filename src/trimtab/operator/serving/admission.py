@@ -6,7 +6,7 @@ import copy
 from contextlib import suppress
 from typing import Any
 
-import jsonpatch  # type: ignore[import-untyped,unused-ignore]
+import jsonpatch
 import msgspec
 
 from trimtab.errors import UserError
@@ -98,16 +98,26 @@ class Admission:
         return await convert(self._operator, obj, hook.kind.rpartition("/")[0])
 
 
-async def admitted(operator: Operator, obj: Object, operator_class: str = "") -> Object:
-    """A new object after the operator's defaulter and validator, with no cluster. Raises if it is refused."""
-    admission = Admission(operator, None, operator_class)
+async def admitted(
+    operator: Operator,
+    obj: Object,
+    operator_class: str = "",
+    *,
+    old: Object | None = None,
+    client: Client | None = None,
+) -> Object:
+    """The object after the operator's defaulter and validator, with no webhook. Raises if it is refused."""
+    admission = Admission(operator, client, operator_class)
+    write = {"operation": "UPDATE" if old else "CREATE", "oldObject": old, "userInfo": {}}
     for hook in sorted(operator._hooks, key=lambda hook: hook.stage):
         metadata = obj["metadata"]
         same_kind = split_kind(hook.kind)[::2] == split_kind(kind_of(obj))[::2]
-        if same_kind and hook.labels.matches(metadata.get("labels") or {}):
-            asked = {"operation": "CREATE", "userInfo": {}, "namespace": metadata.get("namespace", "")}
+        if same_kind and any(
+            hook.labels.matches(each["metadata"].get("labels") or {}) for each in (obj, old or obj)
+        ):
+            asked = {**write, "namespace": metadata.get("namespace", ""), "object": obj}
             # In a task, so that the object that its log lines name is forgotten afterwards.
-            answer = await asyncio.create_task(admission.answer(hook_path(hook), {**asked, "object": obj}))
+            answer = await asyncio.create_task(admission.answer(hook_path(hook), asked))
             if not answer["allowed"]:
                 raise UserError(f"The operator's webhook refuses it: {answer['status']['message']}")
             obj = jsonpatch.apply_patch(obj, base64.b64decode(answer.get("patch", "")).decode() or [])

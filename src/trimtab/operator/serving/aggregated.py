@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-import jsonpatch  # type: ignore[import-untyped,unused-ignore]
+import jsonpatch
 import msgspec
 from aiohttp import web
 
