@@ -2,6 +2,11 @@ import pytest
 import yaml
 from support.shipping import by_name, container_of, helm, operator_command, refusal
 
+from trimtab.operator.loading import load_operator
+from trimtab.operator.runtime import Runtime, Settings
+from trimtab.testing.background import RunningOperator
+from trimtab.testing.control_plane import free_port
+
 IMAGE = "registry.example:5000/notes@sha256:" + "1234e5" * 10 + "1234"
 DEPLOYMENT = "apps/v1/Deployment"
 
@@ -18,6 +23,7 @@ def test_the_chart_makes_what_the_command_prints(project, app, name, namespace, 
     printed = by_name(operator_command("manifests", path, "--image", IMAGE, *flags).stdout)
     home = namespace or next(title for kind, _, title in printed if kind == "Namespace")
     printed.pop(("Namespace", "", home), None)  # Helm makes it with --create-namespace.
+    printed |= by_name(operator_command("manifests", path, "--crds").stdout)  # These cannot name the Service.
     values = [f"--set=clusterWide={not namespace},upgradeCrds=false", f"--set-string=class={operator_class}"]
     chart = write_chart(project, path)
     assert by_name(helm(project, "template", chart, "--include-crds", "-n", home, *values)) == printed
@@ -78,6 +84,50 @@ def test_an_upgrade_reaches_the_crds_and_uninstalling_spares_the_objects(
     helm(project, "uninstall", "old", *where)
     assert cluster.get(kind, "kept")["status"]["added"] == 1
     cluster.patch(kind, "kept", {"metadata": {"finalizers": None}})
+
+
+def test_an_operator_that_serves_registers_itself_and_leaves_nothing_behind(
+    cluster, project, kubectl, app, name
+):
+    home, account, path = cluster.namespace, f"{name}-operator", app(serving=True)
+    # With no pod the Service has no endpoint, so the API server calls nobody.
+    where = ["-n", home, f"--kubeconfig={cluster.kubeconfig}"]
+    release = ["main", write_chart(project, path), "--set=replicas=0,clusterWide=false", *where]
+    admission, configuration = "admissionregistration.k8s.io/v1", f"{account}.{home}.trimtab.dev"
+    registrations = {
+        f"{admission}/ValidatingWebhookConfiguration": configuration,
+        f"{admission}/MutatingWebhookConfiguration": configuration,
+        "apiregistration.k8s.io/v1/APIService": f"v1.pins.{name}.example.com",
+    }
+
+    def trusting():
+        return all("caBundle" in str(cluster.get(*each)) for each in registrations.items())
+
+    helm(project, "install", *release)
+    try:
+        assert container_of(cluster.get(DEPLOYMENT, account))["args"] == [
+            "--namespace",
+            home,
+            "--service",
+            account,
+        ]
+        kubectl.act_as(project, home, account)
+        settings = Settings(
+            kubeconfig=project.environment["KUBECONFIG"],
+            namespace=home,
+            service=account,
+            leader_elect=True,
+            https=("127.0.0.1", free_port()),
+        )
+        with RunningOperator(Runtime(load_operator(str(path)), settings)) as running:
+            cluster.eventually(lambda: trusting() and not running._problems())
+        certificates = cluster.get("v1/Secret", f"{account}-tls")["data"]
+        helm(project, "upgrade", *release)
+        assert trusting() and cluster.get("v1/Secret", f"{account}-tls")["data"] == certificates
+    finally:
+        helm(project, "uninstall", "main", *where)
+    assert not any(cluster.get(*each) for each in registrations.items())
+    kubectl("delete", "crd", f"notae.{name}.example.com")
 
 
 def test_writing_again_drops_what_is_outdated_and_keeps_the_user_s_files(project, app, name):

@@ -5,13 +5,12 @@ from trimtab.kube.objects import Object
 from trimtab.operator.packaging.access import RBAC, Role, roles
 from trimtab.operator.packaging.install import Install
 from trimtab.operator.serving import deployment as serving
-from trimtab.operator.versions import crds
 
 
 def manifests(install: Install) -> list[Object]:
     """In the order to apply them. All but the CRDs carry the install's labels."""
     return [
-        *crds(install.operator),
+        *serving.crds(install.operator, install.service),
         *([] if install.namespace else [_own_namespace(install)]),
         *account(install),
         *registrations(install),
