@@ -2,8 +2,8 @@
 
 import click
 
-from trimtab.cli.operator.running import check_class, check_namespace
-from trimtab.cli.operator.shipping import check_image
+from trimtab.cli.operator.running import check_namespace
+from trimtab.cli.operator.shipping import check_image, class_option
 
 
 @click.command()
@@ -17,13 +17,7 @@ from trimtab.cli.operator.shipping import check_image
     callback=check_namespace,
     help="Run in this namespace, and serve no other. Default: serve all, from trimtab-system.",
 )
-@click.option(
-    "--class",
-    "operator_class",
-    metavar="NAME",
-    callback=check_class,
-    help="Serve the objects labelled trimtab.dev/class=NAME, beside another install.",
-)
+@class_option
 @click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
 @click.option("--dry-run", is_flag=True, help="Print the manifests, and contact no cluster.")
 @click.option("--roiergasias", is_flag=True, help="Also run Roiergasias manifests.")

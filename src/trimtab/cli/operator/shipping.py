@@ -20,6 +20,14 @@ _NEEDLESS = {
     "--crds": (("--image", "--namespace", "--class"), "CRDs are the same for every install."),
 }
 
+class_option = click.option(
+    "--class",
+    "operator_class",
+    metavar="NAME",
+    callback=check_class,
+    help="Serve the objects labelled trimtab.dev/class=NAME, beside another install.",
+)
+
 
 def check_image(_: click.Context, __: click.Parameter, value: str | None) -> str:
     if value is not None and not re.fullmatch(r"[\w\[][\w.:/@\[\]-]*", value, re.ASCII):
@@ -61,13 +69,7 @@ def new(name: str) -> None:
     callback=check_namespace,
     help="Run in this namespace, and serve no other. Default: serve all, from a new one.",
 )
-@click.option(
-    "--class",
-    "operator_class",
-    metavar="NAME",
-    callback=check_class,
-    help="Serve the objects labelled trimtab.dev/class=NAME, beside another install.",
-)
+@class_option
 @click.option("--crds", is_flag=True, help="Print only the CRDs.")
 @click.option("--helm", metavar="DIR", type=_FOLDER, help="Write a Helm chart.")
 @click.option("--olm", metavar="DIR", type=_FOLDER, help="Write an OperatorHub bundle.")
