@@ -1,14 +1,13 @@
 """`trimtab runs`, `status`, `logs` and `outputs`: the commands that read the history."""
 
 import sys
-import time
 from pathlib import Path
 
 import click
 
 from trimtab.cli import options
 from trimtab.cli.options import Target
-from trimtab.cli.views import report, text
+from trimtab.cli.views import listing, report, text
 from trimtab.cli.views.lines import Lines
 from trimtab.errors import UserError
 from trimtab.workflow import naming
@@ -22,13 +21,13 @@ from trimtab.workflow.local.state import StateFolder
 @options.as_json
 @options.cluster
 def runs(folder: Path, as_json: bool, target: Target | None) -> None:
-    """List the runs, newest first."""
+    """List the runs, newest first, with their params and results."""
     if target:
         from trimtab.cli import remote
 
         summaries = remote.summaries(target)
     else:
-        summaries = history.summaries(StateFolder(folder))
+        summaries = history.summaries(StateFolder(folder), full=True)
     if as_json:
         listed = [
             {
@@ -38,24 +37,18 @@ def runs(folder: Path, as_json: bool, target: Target | None) -> None:
                 "started": naming.timestamp(summary.started),
                 "seconds": summary.seconds,
                 "params": summary.params,
+                "results": summary.results,
             }
             for summary in summaries
         ]
         return report.print_json({"runs": listed})
     if not summaries:
         return click.echo('There are no runs here yet. Start one with "trimtab run".', err=True)
-    rows = [
-        [
-            summary.run,
-            summary.state,
-            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(summary.started)),
-            "" if summary.seconds is None else text.duration(summary.seconds),
-            text.counts(summary.counts),
-            text.pairs(summary.params),
-        ]
-        for summary in summaries
-    ]
-    return click.echo(text.table(("RUN", "STATE", "STARTED", "TIME", "TASKS", "PARAMS"), rows))
+    table, left_out = listing.table(summaries)
+    click.echo(table)
+    if left_out:
+        click.echo(f"{text.plural(left_out, 'more column')} in --json.", err=True)
+    return None
 
 
 @click.command()

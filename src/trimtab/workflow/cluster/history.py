@@ -1,7 +1,9 @@
-"""Reads and steers a cluster's runs, for the command line."""
+"""Reads and steers a cluster's runs, for the command line and the page."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable
+from pathlib import Path
 from typing import Any
 
 from msgspec import structs
@@ -11,13 +13,14 @@ from trimtab.errors import UserError
 from trimtab.operator.resource import from_object
 from trimtab.workflow.board import Board
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.journal import Reader
+from trimtab.workflow.cluster.journal import Entry, Reader
 from trimtab.workflow.cluster.manifests import MAIN
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, POD
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.records import UNFINISHED, Record, RunState
+from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.problems import quote, suggest
 from trimtab.workflow.store.store import Store, file_stem
 
@@ -63,10 +66,20 @@ def summary(run: Workflow) -> Summary:
         started=started,
         state=_STATES.get(status.phase, "running") if status else "running",
         seconds=status.finished_at.timestamp() - started if status and status.finished_at else None,
-        params=run.spec.params,
+        given=run.spec.params,
+        params=_default_params(run.spec.workflow) | run.spec.params,
         store=run.spec.store,
         counts=status.counts if status else {},
+        results=status.results if status else {},
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _default_params(text: str) -> dict[str, str]:
+    try:
+        return loading.parse(text.removeprefix("\ufeff"), Path("spec.workflow"), to_run=False).params
+    except UserError:
+        return {}
 
 
 class ClusterRun:
@@ -88,18 +101,28 @@ class ClusterRun:
             raise UserError(f"{self.run.name} was deleted.")
         self.run = from_object(Workflow, found)
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, on_entry: Callable[[Entry], None] | None = None) -> None:
+        """`on_entry` hears of each entry before it takes effect."""
         while True:
             page = await self._client.get(CONFIG_MAP, names.journal(self.run.name, self._journal.page))
             for entry in self._journal.read(page):
+                if on_entry:
+                    on_entry(entry)
                 self.replay.apply(entry)
             if not self._journal.page_is_full:
                 return
             self._journal.turn()
 
     def board(self) -> Board:
+        board, records = Board(), self.records()
+        if self.run.spec.store and any(record.spilled for record in records):
+            records = Store.at(self.run.spec.store).all_whole(records)
+        board.update(records)
+        return board
+
+    def records(self) -> list[Record]:
         """With what only the status knows: which parts have not started, and why."""
-        status, board = self.run.status, Board()
+        status = self.run.status
         listed = {task.name: task for task in status.tasks} if status else {}
         records = []
         for record in self.replay.board.records():
@@ -110,10 +133,7 @@ class ClusterRun:
             ):
                 record = structs.replace(record, state="pending", reason=listed[record.name].reason)
             records.append(record)
-        if self.run.spec.store and any(record.spilled for record in records):
-            records = Store.at(self.run.spec.store).all_whole(records)
-        board.update(records)
-        return board
+        return records
 
     async def change(self, **spec: object) -> None:
         if self.ended:

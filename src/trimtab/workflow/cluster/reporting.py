@@ -45,12 +45,15 @@ def status(replay: Replay, verdicts: Mapping[str, Verdict], recorded: int, now: 
     cause = next(itertools.chain(stalled, fatal), None)
     waiting = f"waiting for approval: {', '.join(planner.waiting)}"[:600] if planner.waiting else None
     begun = recorded or counts["running"] or waiting
+    # A look through many tasks at each step would make a step's cost grow with the run.
+    with_results = len(replay.board.tasks) <= _LISTED or planner.state != "running"
     return WorkflowStatus(
         phase=_PHASES.get(planner.state, "Running" if begun else "Pending"),
         progress=f"{ended}/{total}",
         message=f"{cause.name[:300]}: {describe(cause).reason}" if cause else waiting,
         counts=dict(+counts),
         tasks=[describe(record) for record in shown],
+        results=replay.board.brief_results() if with_results else {},
         recorded=recorded,
         finished_at=None if planner.state == "running" else now.replace(microsecond=0),
     )
