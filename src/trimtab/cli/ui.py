@@ -1,9 +1,45 @@
 """`trimtab ui`: the web page."""
 
+from pathlib import Path
+
 import click
+
+from trimtab.cli import options
+
+DEFAULT_PORT = 8746
 
 
 @click.command()
-def ui() -> None:
-    """Serve the web page."""
-    raise click.UsageError("It is not built yet.")
+@options.folder
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"On 127.0.0.1; 0 takes any. Default: {DEFAULT_PORT}, or any if that is in use.",
+)
+@options.cluster
+def ui(folder: Path, port: int | None, target: options.Target | None) -> None:
+    """Serve a web page of the runs, and print its address."""
+    # "trimtab --help" imports this module, and should not wait for aiohttp.
+    import asyncio
+
+    from trimtab.workflow.web import server
+
+    async def serve() -> None:
+        with server.listen(DEFAULT_PORT if port is None else port, or_any=port is None) as listener:
+            if target:
+                from trimtab.workflow.web import cluster
+
+                async with cluster.connect(target.namespace, target.context) as source:
+                    await server.serve(source, listener, _announce)
+            else:
+                from trimtab.workflow.web.local import LocalRuns
+
+                await server.serve(LocalRuns(folder), listener, _announce)
+
+    asyncio.run(serve())
+
+
+def _announce(address: str) -> None:
+    click.echo(address)
+    click.echo("Open this address in a browser. Ctrl-C stops the page, and no run.", err=True)

@@ -168,7 +168,8 @@ _moments = msgspec.json.Decoder(Moment)
 
 
 def _now(node: str | None = None) -> bytes:
-    return _encoder.encode(Moment(round(time.time(), 3), node)) + b"\n"
+    # Rounded down, so that nothing which follows seems to have come first.
+    return _encoder.encode(Moment(time.time_ns() // 10**6 / 1000, node)) + b"\n"
 
 
 def _decode(lines: Iterable[bytes]) -> Iterator[Record | Moment | None]:

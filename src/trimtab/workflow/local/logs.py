@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.records import UNFINISHED, Record
-from trimtab.workflow.store.backend import CHUNK
+from trimtab.workflow.store.backend import CHUNK, Backend
+from trimtab.workflow.store.disk import Disk
 from trimtab.workflow.store.store import file_stem, index_logs
 
 
@@ -53,7 +54,20 @@ class Logs:
         if last:
             yield record, record.attempts, b""
 
+    def locate(self, record: Record, attempt: int) -> tuple[Backend, str] | None:
+        """Where an attempt's log is. Attempt 0 is the last, or the one that a cached task came from."""
+        if not attempt and record.cached_from:
+            return self._find(record.cached_from, record.name, None)
+        attempt = attempt or record.attempts
+        if self._run.logs.is_dir() or not self._store_url:
+            return Disk(), str(self._run.log(record.name, attempt))
+        return self._find(self._run.name, record.name, attempt)
+
     def _elsewhere(self, run: str, instance: str, attempt: int | None) -> Iterator[bytes]:
+        if found := self._find(run, instance, attempt):
+            yield from found[0].read(found[1])
+
+    def _find(self, run: str, instance: str, attempt: int | None) -> tuple[Backend, str] | None:
         """One attempt's log, by default the last's."""
         folder = RunFolder(self._state.runs / os.path.basename(run))
         store = self._state.store(None if folder.logs.is_dir() else self._store_url)
@@ -61,5 +75,5 @@ class Logs:
             here = index_logs(store.backend.list(str(folder.logs))) if folder.logs.is_dir() else None
             self._listings[run] = here or store.logs_of(folder.name)
         by_attempt = self._listings[run].get(file_stem(instance), {})
-        if name := by_attempt.get(attempt or max(by_attempt, default=0)):
-            yield from store.backend.read(name)
+        name = by_attempt.get(attempt or max(by_attempt, default=0))
+        return (store.backend, name) if name else None

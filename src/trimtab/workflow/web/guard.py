@@ -1,0 +1,64 @@
+"""Lets in only the browser that was given the token, and only from the page itself."""
+
+import secrets
+from urllib.parse import urlsplit
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+# With any port, so that `ssh -L` works. Another name is somebody else's, even if it resolves to us.
+_HOSTS = ("127.0.0.1", "localhost", "::1")
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    def __init__(self, port: int) -> None:
+        self.token = secrets.token_urlsafe(24)
+        # All ports of a host share its cookies.
+        self._cookie = f"trimtab-{port}"
+
+    @web.middleware
+    async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host = request.headers.get("Host", "")
+        if _name_of(host) not in _HOSTS:
+            raise web.HTTPForbidden(text="This page answers only as 127.0.0.1 or localhost.")
+        reading = request.method in ("GET", "HEAD")
+        own = f"http://{host}"
+        foreign = request.headers.get("Origin", own if reading else None) != own
+        # A link from elsewhere may lead to the page, but not to its data.
+        linked = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
+        if foreign or (linked and request.path.startswith("/api/")):
+            raise web.HTTPForbidden(text="This request did not come from trimtab's page.")
+        in_url = self._is_token(request.query.get("token"))
+        if not (in_url or self._is_token(request.cookies.get(self._cookie))):
+            raise web.HTTPUnauthorized(text='Open the address that "trimtab ui" printed, with its token.')
+        response = await handler(request)
+        if in_url and not response.prepared:
+            response.set_cookie(self._cookie, self.token, httponly=True, samesite="Lax")
+        return response
+
+    def _is_token(self, given: str | None) -> bool:
+        return secrets.compare_digest((given or "").encode(errors="replace"), self.token.encode())
+
+
+def _name_of(host: str) -> str | None:
+    try:
+        return None if "@" in host else urlsplit(f"//{host}").hostname
+    except ValueError:
+        return None
+
+
+async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)

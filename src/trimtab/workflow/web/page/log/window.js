@@ -1,0 +1,84 @@
+// The stretch of a log that the page holds. It slides, so a log of any size costs the same.
+
+import { Outage } from "../core/data.js";
+
+const MOST_LINES = 1200;
+const MOST_BYTES = 400_000;
+
+export class LogWindow {
+  // Each line is its offset and its text.
+  lines = [];
+  start = 0;
+  end = 0;
+  size = 0;
+  loaded = false;
+  busy = false;
+  error = null;
+  #next = 0;
+  #copy;
+  #turn = 0;
+
+  /** `read(query)` fetches some lines. `onchange(jumped)` is told whether the stretch is another. */
+  constructor(read, onchange) {
+    Object.assign(this, { read, onchange });
+  }
+
+  get reachesEnd() {
+    return this.end >= this.size;
+  }
+
+  /** With no offset, to the end. */
+  jump(offset) {
+    return this.#fetch({ around: offset }, true, (got) => this.#take(got, got.lines));
+  }
+
+  earlier() {
+    return this.#fetch({ before: this.start }, false, (got) => {
+      [this.lines, this.start] = [[...got.lines, ...this.lines], got.start];
+      while (this.#tooLarge()) this.end = this.#next = this.lines.pop()[0];
+    });
+  }
+
+  later() {
+    return this.#fetch({ after: this.#next }, false, (got) => {
+      this.#take(got, [...this.lines.filter(([offset]) => offset < got.start), ...got.lines]);
+      while (this.#tooLarge()) {
+        this.lines.shift();
+        this.start = this.lines[0][0];
+      }
+    });
+  }
+
+  /** Only learns how large it has become. */
+  measure() {
+    return this.#fetch({ after: Number.MAX_SAFE_INTEGER }, false, () => {});
+  }
+
+  #take(got, lines) {
+    Object.assign(this, { lines, start: lines[0]?.[0] ?? got.start, end: got.end });
+    this.#next = got.next;
+  }
+
+  #tooLarge() {
+    return this.lines.length > MOST_LINES || (this.lines.length > 2 && this.end - this.start > MOST_BYTES);
+  }
+
+  async #fetch(query, jumped, apply) {
+    const turn = ++this.#turn;
+    this.busy = true;
+    const got = await this.read(query).catch((error) => error);
+    if (turn !== this.#turn) return;
+    this.busy = false;
+    if (got instanceof Error) {
+      this.error = got instanceof Outage ? this.error : got.message;
+    } else if (!jumped && got.copy !== this.#copy) {
+      // A pod's log has given way to the store's, whose offsets may differ.
+      return this.jump(this.reachesEnd ? undefined : this.start);
+    } else {
+      Object.assign(this, { size: got.size, loaded: true, error: null });
+      this.#copy = got.copy;
+      apply(got);
+    }
+    this.onchange(jumped);
+  }
+}

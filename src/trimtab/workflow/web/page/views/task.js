@@ -1,0 +1,104 @@
+// The chosen task of a run: one instance's log, outputs and facts, or a matrix's plot and table.
+
+import { apiPath, changed, here, url } from "../core/address.js";
+import { load, pace } from "../core/data.js";
+import { h } from "../core/dom.js";
+import { count, plural, sentence, took } from "../core/format.js";
+import { logView } from "../log/view.js";
+import { absent, tabs } from "../parts/controls.js";
+import { facts } from "../parts/facts.js";
+import { outputs } from "../parts/outputs.js";
+import { axes, plot } from "../parts/plot.js";
+import { badge, total } from "../parts/states.js";
+import { filterBar, filters, table } from "../parts/table.js";
+
+const GLIMPSE = 180;
+const UNSTARTED = {
+  pending: "It has not started yet.",
+  waiting: "It starts once it is approved.",
+  skipped: "It was skipped, so it has no log.",
+};
+
+const wholeNumber = (text) => (/^\d{1,15}$/.test(text ?? "") ? Number(text) : null);
+
+function matrix(run, task, link) {
+  const every = pace(run.state === "running") * 2;
+  const query = { task: task.name, ...filters() };
+  const rows = load(
+    `instances ${task.name}`,
+    url(apiPath(run.name, "instances"), { ...query, page: here().query.page }),
+    every,
+  );
+  const points = load(
+    `plot ${task.name}`,
+    url(apiPath(run.name, "plot"), { ...query, ...axes(), sort: null }),
+    every,
+  );
+  const pin = { task: task.name };
+  return [
+    h(
+      "header",
+      h("h2", task.name),
+      badge(task.state),
+      h("span.muted", plural(total(task.counts), "instance")),
+    ),
+    plot(points, { link, pin }),
+    h("div.toolbar", filterBar(rows.value, pin)),
+    rows.value ? table(rows.value, { noun: "Instance", link: (row) => link(row.name), pin }) : absent(rows),
+  ];
+}
+
+function instance(run, task, link) {
+  const { tab, log: asked, find, at } = here().query;
+  const log = wholeNumber(asked) ?? task.log;
+  const onOutputs = tab === "outputs";
+  const live = task.live && log === task.log;
+  const logs = () =>
+    log != null
+      ? logView({ run: run.name, task: task.name, log, live, find, at: wholeNumber(at) })
+      : h("p.empty", UNSTARTED[task.state] ?? "It did not start, so it has no log.");
+  const title =
+    task.name === task.task
+      ? task.name
+      : [h("a", { href: link(task.task) }, task.task), task.name.slice(task.task.length)];
+  const allowed = task.state === "failed" && task.allowFailure && " (allowed to fail)";
+  return [
+    h(
+      "header",
+      h("h2", title),
+      badge(task.state),
+      h("span.muted", took(task)),
+      task.reason && h("p.reason", { "data-state": task.state }, sentence(task.reason), allowed),
+      tabs("Views of the task", [
+        ["Log", changed({ task: task.name, tab: null }), !onOutputs],
+        [
+          ["Outputs", task.outputs > 0 && h("span.number", count(task.outputs))],
+          changed({ task: task.name, tab: "outputs" }),
+          onOutputs,
+        ],
+      ]),
+    ),
+    h("div.split", h("div.pane", onOutputs ? outputs(run, task) : logs()), facts(task, log, link)),
+  ];
+}
+
+export function taskPanel(run, name, link) {
+  const slot = load(
+    `task ${run.name}`,
+    url(apiPath(run.name, "task"), { task: name }),
+    pace(run.state === "running"),
+  );
+  const task = slot.value;
+  // Below a tall graph, a click would seem to do nothing.
+  const drawn = (panel) => {
+    const [asked, { top }] = [here().query.task, panel.getBoundingClientRect()];
+    if (asked && asked !== panel.asked && (top < 0 || top > innerHeight - GLIMPSE))
+      scrollBy(0, top - innerHeight / 2);
+    panel.asked = asked;
+  };
+  return h(
+    "section.card.task",
+    { "aria-label": "Task", drawn },
+    task ? (task.counts ? matrix : instance)(run, task, link) : absent(slot),
+  );
+}

@@ -1,0 +1,114 @@
+"""Lays a run's instances out in time, with waiting apart from running."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from trimtab.workflow.records import UNFINISHED, Record, Shape
+from trimtab.workflow.web import describing, table
+from trimtab.workflow.web.source import Run
+
+_PAGE = 40
+# A matrix up to this size is always unfolded.
+_SMALL = 8
+# In a folded matrix, gaps shorter than this share of the run are closed. It bounds the number of bars.
+_RESOLUTION = 1 / 300
+_WAITS = ("queued", "approval")
+
+
+class Span(NamedTuple):
+    # "queued", "approval", or an attempt's state.
+    kind: str
+    start: float
+    end: float
+
+
+class Timeline:
+    """Times are seconds into the run, less those between a run's end and its resume."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._chronicle = run, run.chronicle
+        self._now = max(run.chronicle.now, time.time() if run.live else 0)
+        self._unfinished = {
+            task
+            for task, instances in run.board.tasks.items()
+            if any(record.state in UNFINISHED for record in instances.values())
+        }
+        self._before_finally = any(not run.shapes.get(task, Shape()).final for task in self._unfinished)
+        self._length = self._elapsed(None)
+
+    def describe(self, query: Mapping[str, str]) -> dict[str, object]:
+        opened = query.get("task", "").partition("[")[0]
+        lines: list[tuple[str, list[Record]]] = []
+        for task, instances in self._run.board.tasks.items():
+            lines.append((task, list(instances.values())))
+            if task not in instances and (len(instances) <= _SMALL or task == opened):
+                lines += ((name, [record]) for name, record in instances.items())
+        shown, where = table.paged(lines, query.get("rows"), _PAGE)
+        return {
+            **where,
+            "length": self._length,
+            "resumes": [self._elapsed(period.start) for period in self._chronicle.passes[1:]],
+            "pauses": self._pauses(),
+            "lines": [self._line(name, records) for name, records in shown],
+        }
+
+    def _pauses(self) -> list[tuple[float, float]]:
+        """The long stretches in which nothing went on but waiting for approval. The page draws them short."""
+        if not self._chronicle.approvals:
+            return []
+        attempts = itertools.chain.from_iterable(self._chronicle.attempts.values())
+        busy = sorted(self._span("busy", attempt.ready, attempt.ended) for attempt in attempts)
+        gaps, reached = [], 0.0
+        for span in (*busy, Span("end", self._length, self._length)):
+            gaps.append((reached, max(reached, span.start)))
+            reached = max(reached, span.end)
+        working = self._length - sum(end - start for start, end in gaps)
+        return [(start, end) for start, end in gaps if working and end - start > working]
+
+    def _line(self, name: str, records: list[Record]) -> dict[str, object]:
+        spans = [span for record in records for span in self._spans(record)]
+        return {
+            "name": name,
+            "task": records[0].task,
+            "instances": len(records) if name != records[0].name else None,
+            "state": describing.state_of(Counter(record.state for record in records)),
+            "waited": sum(span.end - span.start for span in spans if span.kind in _WAITS) / len(records),
+            "ran": sum(span.end - span.start for span in spans if span.kind not in _WAITS) / len(records),
+            "spans": self._merged(spans),
+        }
+
+    def _spans(self, record: Record) -> Iterator[Span]:
+        for period in self._chronicle.approvals.get(record.name, ()):
+            yield self._span("approval", period.start, period.end)
+        for attempt in self._chronicle.attempts.get(record.name, ()):
+            yield self._span("queued", attempt.ready, attempt.started or attempt.ended)
+            if attempt.started:
+                state = attempt.state if attempt.ended else record.state
+                yield self._span(state, attempt.started, attempt.ended)
+        if record.state == "pending" and not self._chronicle.current(record.name):
+            shape = self._run.shapes.get(record.task, Shape())
+            if self._unfinished.isdisjoint(shape.needs) and not (shape.final and self._before_finally):
+                yield self._span("queued", self._chronicle.ready(record), None)
+
+    def _span(self, kind: str, start: float, end: float | None) -> Span:
+        return Span(kind, self._elapsed(start), self._elapsed(max(start, end) if end else None))
+
+    def _elapsed(self, moment: float | None) -> float:
+        until, total = moment or self._now, 0.0
+        for period in self._chronicle.passes:
+            total += max(0, min(until, period.end or self._now) - period.start)
+        return total
+
+    def _merged(self, spans: Iterable[Span]) -> list[Span]:
+        """In the order of drawing: waits below, failures on top."""
+        merged: list[Span] = []
+        for span in sorted(spans, key=lambda span: (span.kind not in _WAITS, span.kind == "failed", span)):
+            last = merged[-1] if merged else None
+            if last and last.kind == span.kind and span.start - last.end <= self._length * _RESOLUTION:
+                merged[-1] = Span(last.kind, last.start, max(last.end, span.end))
+            else:
+                merged.append(span)
+        return merged

@@ -1,0 +1,119 @@
+"""Who may ask the server, and what it answers to requests that make no sense."""
+
+import http.client
+import socket
+
+import psutil
+import pytest
+from support.browser import Ui
+from support.project import eventually
+from support.s3 import url_of
+
+
+def test_it_listens_on_loopback_and_answers_only_its_own_page_with_the_token(project, ui):
+    listening = [c.laddr for c in psutil.Process(ui.started.process.pid).net_connections() if not c.raddr]
+    assert listening == [("127.0.0.1", ui.port)]
+    for path in ("/", "/page/main.js", "/api/runs", "/runs/any"):
+        assert [ui.request(path, token=token).status for token in ("", "é", ui.token)] == [401, 401, 200]
+    first = ui.request("/")
+    assert "default-src 'none'" in first.headers["Content-Security-Policy"]
+    assert (
+        "unsafe" not in first.headers["Content-Security-Policy"] and "HttpOnly" in first.headers["Set-Cookie"]
+    )
+
+    def status(path="/api/runs", method="GET", **headers):
+        cookie = {"Cookie": first.headers["Set-Cookie"].partition(";")[0]}
+        named = {name.replace("_", "-"): value for name, value in headers.items()}
+        return ui.request(path, method, cookie | named, token="").status
+
+    assert status() == status(Host="localhost:9000") == status(Origin=ui.origin) == 200
+    for host in (f"example.test:{ui.port}", "127.0.0.1.example.test", "example.test@localhost", "[", ""):
+        assert status(Host=host) == 403
+    for origin in ("http://example.test", "null", f"http://127.0.0.1:{ui.port + 1}"):
+        assert status(Origin=origin) == status("/api/runs/any/cancel", "POST", Origin=origin) == 403
+    assert status("/api/runs/any/cancel", "POST") == status(Sec_Fetch_Site="same-site") == 403
+    assert status("/runs/any", Sec_Fetch_Site="cross-site") == 200
+    assert status("/api/runs/any/cancel") == 405
+
+    assert "it is in use" in project.trimtab("ui", "--port", ui.port, code=2).err
+    assert not (project / ".trimtab").exists()
+
+
+def test_bad_requests_and_a_damaged_history_get_a_reason(project, ui):
+    project.workflow(
+        "tasks: {t: {run: seq 50000 > big; echo 1 > small; echo 2 > gone, outputs: [big, small, gone]}}"
+    )
+    run = project.run().json["run"]
+
+    def refusal(path, **query):
+        answer = ui.request(f"/api/{path}", **query)
+        assert answer.status == 400
+        return answer.body.decode()
+
+    for name in ("nothing", "..%2Fruns%2F" + run, "%00", "x" * 300, "%ff"):
+        assert "there is no run" in refusal(f"runs/{name}")
+    assert "there is no run" in refusal("compare", run="nothing")
+    assert "has no output" in refusal(f"runs/{run}/output", task="t", file="../workflow.yaml")
+    assert "whole number" in refusal(f"runs/{run}/log", task="t", after="-1")
+    assert "has no log" in refusal(f"runs/{run}/whole-log", task="t")
+    assert ui.get("runs", page="inf", sort="-__class__", q="'")["page"] == 1
+    assert b"is not running" in ui.post(f"runs/{run}/cancel").body
+    assert ui.request("/page/../server.py").status == 404
+    with socket.create_connection(("127.0.0.1", ui.port)) as raw:
+        raw.sendall(b"GET / HTTP/1.1\r\nno colon\r\n\r\n")
+        assert b" 400 " in raw.recv(100)
+
+    digests = {
+        output["path"]: output["digest"] for output in project.trimtab("outputs", "--json").json["outputs"]
+    }
+    blobs = {path: next(project.root.rglob(digest)) for path, digest in digests.items()}
+    blobs.pop("gone").unlink()
+    for blob in blobs.values():
+        blob.write_bytes(blob.read_bytes()[::-1])
+    assert "no longer holds" in refusal(f"runs/{run}/output", task="t", file="gone")
+    assert "damaged" in refusal(f"runs/{run}/output", task="t", file="small")
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        ui.request(f"/api/runs/{run}/output", task="t", file="big")
+    project.write(f".trimtab/runs/{run}/run.json", "{")
+    assert "damaged" in refusal(f"runs/{run}") and ui.get("runs")["total"] == 0
+
+
+def test_a_crashed_run_shows_as_failed_and_its_resume_outlives_the_page(project, ui):
+    project.workflow("""
+        tasks:
+          first: {run: 'echo loss=0.5 > "$TRIMTAB_RESULTS"'}
+          second: {needs: [first], run: 'echo $TRIMTAB_ATTEMPT > began; until test -e go; do sleep 0.1; done'}
+    """)
+    running = project.start("run")
+    project.wait_for("began")
+    run = ui.get("runs", state="running")["rows"][0]["name"]
+    assert b"still running" in ui.post(f"runs/{run}/resume").body
+    running.close()
+    [row] = ui.get("runs")["rows"]
+    assert (row["state"], row["results"]) == ("failed", {"first.loss": "0.5"})
+    assert ui.get(f"runs/{run}/task", task="second")["attempts"][0]["state"] == "failed"
+    try:
+        assert ui.post(f"runs/{run}/resume").status == 200
+        eventually(lambda: project.read("began") == "2\n")
+        attempts = ui.get(f"runs/{run}/task", task="second")["attempts"]
+        assert [attempt["state"] for attempt in attempts] == ["failed", "running"]
+        assert len(ui.get(f"runs/{run}/task", task="first")["attempts"]) == 1
+        ui.stop()
+    finally:
+        project.write("go", "")
+    eventually(lambda: project.trimtab("status", "--json").json["state"] == "succeeded")
+
+
+def test_logs_and_outputs_come_from_a_shared_store(project, other_project, bucket):
+    for each in (project, other_project):
+        each.workflow("tasks: {t: {run: seq 50000 | tee n.csv, inputs: [], outputs: [n.csv]}}")
+    other_project.run("--store", url_of(bucket))
+    run = project.run("--store", url_of(bucket)).json["run"]
+    ui = Ui(project)
+    assert ui.get(f"runs/{run}/log", task="t")["lines"][-1][1] == "50000"
+    assert [line for _, line in ui.get(f"runs/{run}/search", task="t", find="43210")["matches"]] == ["43210"]
+    assert ui.get(f"runs/{run}/preview", task="t", file="n.csv")["rows"][:2] == [["1"], ["2"]]
+    assert ui.request(f"/api/runs/{run}/output", task="t", file="n.csv").body.decode() == project.read(
+        "n.csv"
+    )
+    ui.stop()
