@@ -1,0 +1,197 @@
+"""Installs a web shop's components in order, and moves them from version to version through migrations."""
+
+from collections import deque
+from typing import Annotated, Any, Literal
+
+from trimtab import Child, Condition, Context, Desired, Event, Immutable, Model, Operator, Resource
+
+Manifest = dict[str, Any]
+Version = Literal["1", "1.1", "2", "3"]
+
+ROLL_OUT = "roll-out"
+# The graph of versions, with the steps of each move. Every step but ROLL_OUT is a migration Job.
+MOVES: dict[tuple[Version, Version], list[str]] = {
+    ("1", "1.1"): [ROLL_OUT],
+    ("1.1", "1"): [ROLL_OUT],
+    ("1", "2"): ["add-carts", ROLL_OUT],
+    ("1.1", "2"): ["add-carts", ROLL_OUT],
+    # In two phases: the new columns come before the code that needs them, and the old go after the old code.
+    ("2", "3"): ["expand", ROLL_OUT, "contract"],
+}
+
+
+class ReleaseSpec(Model):
+    version: Version
+    repository: str
+    """Where the images are, as REPOSITORY/COMPONENT:VERSION."""
+    storage: Annotated[str, Immutable()] = "1Gi"
+    """The size of the database's volume."""
+
+
+class Progress(Model):
+    version: Version
+    """The last version that was reached in full."""
+    moving_to: Version | None = None
+    step: str | None = None
+    """The step of that move which is under way. Those before it are done."""
+
+
+class Release(
+    Resource[ReleaseSpec, Progress],
+    group="examples.trimtab.dev",
+    version="v1",
+    columns={"Version": "status.version", "Next": "status.movingTo", "Step": "status.step"},
+):
+    """A web shop: a database, an API and a front end."""
+
+
+operator = Operator("release")
+
+
+@operator.reconciler(
+    Release,
+    owns=["v1/ConfigMap", "v1/Service", "apps/v1/StatefulSet", "apps/v1/Deployment", "batch/v1/Job"],
+    reads=[("v1/Pod", "shop")],
+)
+def reconcile(release: Release, context: Context) -> Desired:
+    """Returns the current step, and a record of the next that is held until this one is finished."""
+    name, wanted = release.name, release.spec.version
+    stored = context.child("v1/ConfigMap", f"{name}-progress")
+    now = Progress(**stored["data"]) if stored else release.status or Progress(version=wanted)
+
+    children = stack(release, running_version(now))
+    step = [f"StatefulSet/{name}-db", f"Deployment/{name}-api", f"Deployment/{name}-web"]
+    job = None
+    if now.step not in (None, ROLL_OUT):
+        job = f"{name}-{now.version}-to-{now.moving_to}-{now.step}".replace(".", "-")
+        children.append(Child(migration(release, job, now), once=True, after=step))
+        step = [f"Job/{job}"]
+
+    # The record describes the data, so like the database's volume it outlives the Release.
+    if stored and not old_code_runs(release, running_version(now), context):
+        record = Child(progress_record(release, advance(now, wanted)), keep=True, after=step)
+    else:
+        record = Child(progress_record(release, now), keep=True)
+
+    conditions = report(now, wanted, job and context.child("batch/v1/Job", job))
+    return Desired(
+        children=[record, *children],
+        status=now,
+        conditions=conditions,
+        events=[Event(each.reason, each.message, warning=each.reason != "Moving") for each in conditions[:1]],
+    )
+
+
+def route(start: Version, goal: Version) -> list[Version]:
+    """The versions after `start` on a shortest way to `goal`. Empty if there is no way, or no need."""
+    ways, seen = deque([[start]]), {start}
+    while ways:
+        way = ways.popleft()
+        if way[-1] == goal:
+            return way[1:]
+        for source, target in MOVES:
+            if source == way[-1] and target not in seen:
+                seen.add(target)
+                ways.append([*way, target])
+    return []
+
+
+def advance(now: Progress, wanted: Version) -> Progress:
+    """What follows the current step. A move that has begun is finished, whatever is wanted by then."""
+    if now.moving_to:
+        steps = MOVES[now.version, now.moving_to]
+        if later := steps[steps.index(now.step) + 1 :]:
+            return Progress(version=now.version, moving_to=now.moving_to, step=later[0])
+        return Progress(version=now.moving_to)
+    if way := route(now.version, wanted):
+        return Progress(version=now.version, moving_to=way[0], step=MOVES[now.version, way[0]][0])
+    return now
+
+
+def running_version(now: Progress) -> Version:
+    if now.moving_to is None:
+        return now.version
+    steps = MOVES[now.version, now.moving_to]
+    return now.moving_to if steps.index(now.step) >= steps.index(ROLL_OUT) else now.version
+
+
+def old_code_runs(release: Release, version: Version, context: Context) -> bool:
+    """A Deployment counts as rolled out while its old pods are still shutting down."""
+    return any(
+        pod["metadata"]["labels"]["version"] != version and pod["status"]["phase"] in ("Pending", "Running")
+        for pod in context.list("v1/Pod", labels={"shop": release.name})
+    )
+
+
+def report(now: Progress, wanted: Version, job: Manifest | None) -> list[Condition]:
+    outcomes = job["status"].get("conditions", []) if job else []
+    if any((each["type"], each["status"]) == ("Failed", "True") for each in outcomes):
+        return stalled("Paused", f"Job/{job['metadata']['name']} failed. Delete it to run it again.")
+    if now.moving_to:
+        return [Condition("Ready", False, "Moving", f"From {now.version} to {now.moving_to}: {now.step}")]
+    if now.version == wanted:
+        return []  # trimtab's own Ready follows the children.
+    if way := route(now.version, wanted):
+        return [Condition("Ready", False, "Moving", f"At {now.version}, with {', '.join(way)} to come")]
+    return stalled("NoRoute", f"No migrations lead from {now.version} to {wanted}.")
+
+
+def stalled(reason: str, message: str) -> list[Condition]:
+    """Not a PermanentError, which would also stop the repair of the components."""
+    return [Condition("Ready", False, reason, message), Condition("Stalled", True, reason, message)]
+
+
+def stack(release: Release, version: Version) -> list[Any]:
+    """Each component is created, or moved to a new version, only when the one before it is ready."""
+    db, api = f"{release.name}-db", f"{release.name}-api"
+    database = workload("StatefulSet", release, "db", version, 5432)
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": release.spec.storage}}}
+    database["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
+    (server,) = database["spec"]["template"]["spec"]["containers"]
+    server["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    return [
+        service(release, "db", 5432),
+        service(release, "api", 8000),
+        service(release, "web", 8080),
+        database,
+        Child(workload("Deployment", release, "api", version, 8000, DB=db), after=[f"StatefulSet/{db}"]),
+        Child(workload("Deployment", release, "web", version, 8080, API=api), after=[f"Deployment/{api}"]),
+    ]
+
+
+def workload(
+    kind: str, release: Release, component: str, version: Version, port: int, **hosts: str
+) -> Manifest:
+    main = container(release, component, version, **hosts) | {"readinessProbe": {"tcpSocket": {"port": port}}}
+    labels = {"shop": release.name, "component": component}
+    template = {"metadata": {"labels": labels | {"version": version}}, "spec": {"containers": [main]}}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    metadata = {"name": f"{release.name}-{component}"}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def service(release: Release, component: str, port: int) -> Manifest:
+    spec = {"selector": {"shop": release.name, "component": component}, "ports": [{"port": port}]}
+    metadata = {"name": f"{release.name}-{component}"}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+
+
+def migration(release: Release, name: str, now: Progress) -> Manifest:
+    main = container(release, "migrate", now.moving_to, DB=f"{release.name}-db") | {"args": [now.step]}
+    # No retries: whether a migration that stopped halfway may run again is for a person to say.
+    spec = {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [main]}}}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def container(release: Release, component: str, version: Version, **hosts: str) -> Manifest:
+    environment = [{"name": f"{name}_HOST", "value": host} for name, host in hosts.items()]
+    return {
+        "name": component,
+        "image": f"{release.spec.repository}/{component}:{version}",
+        "env": environment,
+    }
+
+
+def progress_record(release: Release, progress: Progress) -> Manifest:
+    metadata, data = {"name": f"{release.name}-progress"}, progress.model_dump(exclude_none=True)
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
