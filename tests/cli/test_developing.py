@@ -51,6 +51,9 @@ def test_an_edit_is_planned_applied_explained_and_its_code_reloaded(cluster, tmp
         assert edit.stdout.endswith("1 object reconciled: 2 to update.\n")
         wrong = command("plan", app, "-f", "-", *where, input=WIDGET.replace("3", "-1"))
         assert wrong.returncode == 2 and wrong.stderr.count("stdin:1: Widget/a: the server refuses it") == 1
+        moved = kubectl(cluster, "label", "widget/a", "trimtab.dev/class=next", "--dry-run=client", "-oyaml")
+        handed = command("plan", app, "--class=next", "-f", "-", *where, input=moved)
+        assert handed.stdout.endswith("1 object reconciled: 1 to update.\n") and "note:" not in handed.stdout
         assert "└─ ConfigMap/a  ready\n" in command("explain", app, "widget/a", *where).stdout
 
         app.write_text(f"{source}\ndef broken(:\n")

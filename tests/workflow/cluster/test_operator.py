@@ -281,3 +281,16 @@ def test_a_patch_that_is_not_allowed_fails_the_run_and_makes_no_job(cluster, ope
     submit(cluster, "tasks: {a: {run: x}, b: {run: x}}", patches=[patch])
     assert "does not let a patch change spec.template.spec.hostPID" in reach(cluster, "Failed").message
     assert cluster.list(JOB) == []
+
+
+def test_a_run_is_handed_to_another_release_in_mid_task_and_nothing_runs_twice(cluster, nodes):
+    cluster.run(build("trimtab:next"), operator_class="next")
+    submit(cluster, CHAIN)
+    first = running(cluster, "a")
+    cluster.patch(Workflow, "run", {"metadata": {"labels": {"trimtab.dev/class": "next"}}})
+    end(cluster, first)
+    second = running(cluster, "b")
+    end(cluster, second)
+    reach(cluster, "Succeeded")
+    images = {pod["metadata"]["uid"]: pod["spec"]["initContainers"][0]["image"] for pod in cluster.list(POD)}
+    assert images == {first["metadata"]["uid"]: "trimtab:test", second["metadata"]["uid"]: "trimtab:next"}
