@@ -288,7 +288,7 @@ def test_a_release_with_a_new_version_and_admission_is_planned_before_it_is_serv
     assert value() == "low!"
     assert value(NewBell(name="a", spec=ToneSpec(tone="HIGH"))) == "high!"
     assert value(Bell(name="a", spec=GadgetSpec(value="MID"))) == "mid!"
-    with pytest.raises(UserError, match="the operator refuses it: a bell must ring"):
+    with pytest.raises(UserError, match="refuses it: a bell must ring"):
         plan(new, NewBell(name="a", spec=ToneSpec(tone="MUTE")))
     with pytest.raises(UserError, match=r"no kind .*v2/Bell"):  # It could not install its CRD.
         plan(operator_of(kind=NewBell))

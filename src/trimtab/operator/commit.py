@@ -94,7 +94,7 @@ class Commit:
                 elif target.action and target.live:
                     await self._update(target, target.live)
             except ApiError as error:
-                if target.patched and (error.code in (400, 422) or "typed patch" in str(error)):
+                if target.patched and _is_about_content(error):
                     self.refused_patched = self.refused_patched or f"{target}: {error}"
                 refusals.append(ApiError(error.code, error.reason, f"{target}: {error}"))
         if refusals:
@@ -211,6 +211,13 @@ class Commit:
     def _record_gone(self, entry: Entry) -> None:
         self.written.add((entry.uid, ""))
         self._stores[entry.kind].bury(entry)
+
+
+def _is_about_content(error: ApiError) -> bool:
+    """A field of the wrong name or type, or a bad quantity, comes back from an apply as a 500."""
+    return error.code in (400, 422) or any(
+        words in str(error) for words in ("typed patch", "convert new object")
+    )
 
 
 def _with(manifest: Object, **metadata: str) -> Object:

@@ -276,9 +276,13 @@ def test_split_prints_each_part_with_its_pod_patch(project, cluster):
     assert (main["imagePullPolicy"], main["resources"]["limits"]) == ("Never", {"nvidia.com/gpu": "1"})
 
 
-def test_a_patch_that_is_not_allowed_fails_the_run_and_makes_no_job(cluster, operator):
+def test_a_patch_that_is_refused_fails_the_run_and_makes_no_job(cluster, operator):
     patch = Patch(kind="Job", merge={"spec": {"template": {"spec": {"hostPID": True}}}})
     submit(cluster, "tasks: {a: {run: x}, b: {run: x}}", patches=[patch])
+    main = {"name": "main", "resources": {"limits": {"memory": "lots"}}}
+    invalid = Patch(kind="Job", merge={"spec": {"template": {"spec": {"containers": [main]}}}})
+    submit(cluster, CHAIN, name="invalid", patches=[invalid])
+    assert "quantities must match" in reach(cluster, "Failed", "invalid").message
     assert "does not let a patch change spec.template.spec.hostPID" in reach(cluster, "Failed").message
     assert cluster.list(JOB) == []
 

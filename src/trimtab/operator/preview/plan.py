@@ -1,7 +1,6 @@
 """Works out a whole preview: the CRDs, the user's objects, and all that the operator would then do."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import cast
 
 from trimtab.errors import UserError
@@ -13,13 +12,14 @@ from trimtab.operator import ownership, redaction
 from trimtab.operator.declaration import Operator
 from trimtab.operator.installing import install_crd
 from trimtab.operator.offline import offline_endpoint
-from trimtab.operator.preview.admitting import admit, check_fields
+from trimtab.operator.preview.applying import unknown_fields
 from trimtab.operator.preview.dry_run import DryRun, Place
 from trimtab.operator.preview.files import Given
 from trimtab.operator.preview.reading import other_versions
 from trimtab.operator.preview.rehearsal import Rehearsal
 from trimtab.operator.preview.report import Report, report_of
 from trimtab.operator.preview.snapshot import take_snapshot
+from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.versions import crds
 
@@ -79,10 +79,10 @@ async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal
             raise UserError(f'it is in the namespace "{namespace}", and --namespace is "{cache.namespace}".')
         metadata["namespace"] = namespace
     if client is None or kind in rehearsal.dry_run.uncheckable:
-        check_fields(operator, manifest)
+        _check_fields(operator, manifest)
     try:
         applied = await rehearsal.dry_run.apply_as_user(
-            manifest, partial(admit, operator, client, cache.operator_class)
+            manifest, lambda old, new: admitted(operator, new, cache.operator_class, old=old, client=client)
         )
     except ApiError as error:
         raise UserError(f"the server refuses it: {error}") from None
@@ -105,3 +105,17 @@ async def _endpoint(operator: Operator, client: Client | None, kind: str) -> End
         return await client._discover(kind) if client else offline_endpoint(operator, kind)
     except UnknownKindError:  # Its CRD may be on the way.
         return offline_endpoint(operator, kind)
+
+
+def _check_fields(operator: Operator, manifest: Object) -> None:
+    """The reconcile validates values, but would pass over a misspelt name."""
+    kind = kind_of(manifest)
+    if resource := operator._resources.get(kind):
+        schema = resource.__crd__["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        body = {
+            key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "metadata")
+        }
+        if field := next(unknown_fields(body, schema, ""), None):
+            raise UserError(f'unknown field "{field}".')
+    elif meant := [k for k in operator._resources if k.lower().endswith(f"/{manifest['kind'].lower()}")]:
+        raise UserError(f'the operator has no kind "{kind}". Did you mean "{meant[0]}"?')

@@ -170,7 +170,7 @@ class Step:
             # Its other instances have the same template, and would be refused one slow retry at a time.
             self._memory.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
         for condition in self._run.conditions:  # Its patches cannot be mended, so waiting would not help.
-            if condition.type == "Patched" and f"failed on Job/{launch.job}:" in condition.message:
+            if condition.reason == "PatchFailed" and f" Job/{launch.job}:" in condition.message:
                 self._memory.refused[launch.part.task.name] = condition.message[:500]
         if reason := self._memory.refused.get(launch.part.task.name):
             return Verdict(Outcome(state="failed", reason=reason))
