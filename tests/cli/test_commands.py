@@ -79,7 +79,10 @@ def test_gc_keeps_what_kept_runs_need_and_frees_the_rest(project):
     assert "Removed 0 runs" in project.trimtab("gc").out + project.trimtab("gc", "--older-than", "1h").out
     assert runs[1] in project.trimtab("gc", "--keep", "1", "--dry-run").out
     assert len(project.trimtab("runs", "--json").json["runs"]) == 3
-    project.trimtab("gc", "--keep", "1")
+    assert project.trimtab("gc", "--max-size", "1MB").out.startswith("Removed 0 runs")
+    own = f"file://{project.root}/.trimtab/store"
+    assert "own store" in project.trimtab("gc", "--keep", "0", "--store", own, code=2).err
+    assert "over --max-size" in project.trimtab("gc", "--keep", "1", "--max-size", "1B").err
     assert [run["run"] for run in project.trimtab("runs", "--json").json["runs"]] == runs[2:]
     assert [blob.read_text() for blob in project.root.glob(".trimtab/store/blobs/*/*")] == ["1\n"]
     (project / "out").unlink()

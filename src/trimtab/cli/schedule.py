@@ -84,6 +84,8 @@ def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chose
 
     if name is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
         raise click.UsageError('--name takes up to 63 lower-case letters, digits and "-".')
+    if not file.exists() and str(file) in schedule.commands:
+        raise UserError(f'"{file}" comes before its options: trimtab schedule {file} ...')
     if not file.exists() and (verb := suggest(str(file), schedule.commands)):
         raise UserError(f"{file}: there is no such file or command.{verb}")
     request = Request(Options(file=file, **chosen))

@@ -55,13 +55,15 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
     waiting = start("waits")
     foreign = f"blobs/aa/{'a' * 64}"
     bucket.put(f"team/{cluster.namespace}/{foreign}", b"foreign")
-    bucket.put(f"team/{cluster.namespace}/claims/cluster-other/train-x/1-0.json", f'["{foreign}"]'.encode())
+    bucket.put(
+        f"team/{cluster.namespace}/gc.claims/cluster-other/train-x/1-0.json", f'["{foreign}"]'.encode()
+    )
 
     before = names_in(bucket)
     assert gc("--keep=0", "--dry-run").out.splitlines()[:-1] == sorted([old, maker])
     assert "add --cluster" in project.trimtab("gc", "--store", own, "--keep=0").err
     assert names_in(bucket) == before and len(cluster.list(Workflow)) == 3
-    assert "claims/cluster-other/" in gc("--keep=0").err
+    assert "gc.claims/cluster-other/" in gc("--keep=0").err
     assert [run.name for run in cluster.list(Workflow)] == [waiting]
     assert [word for word in ("outdated", "old", "scheduled", "waits", "foreign") if not held(word)] == [
         "outdated",
@@ -108,12 +110,12 @@ def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, 
         assert held("submitted") and held("applied") and held("unused")
 
         await create(applied)
-        for claim in top.glob("claims/printed/*/*"):
+        for claim in top.glob("gc.claims/printed/*/*"):
             os.utime(claim, (time.time() - 31 * 86400,) * 2)
         await gc()
         assert held("submitted") and held("applied") and not held("unused")
         # As when a cluster is restored from a backup, and its old claims are deleted.
-        shutil.rmtree(top / "claims")
+        shutil.rmtree(top / "gc.claims")
         await gc()
         project.trimtab("gc", "--store", f"file://{top}", "--keep=0")
         assert held("submitted") and held("applied")

@@ -129,7 +129,7 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
 def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_project, store, gate):
     old = project.run(*store).json["run"]
     # gc has chosen what to delete, and not yet said so: it spares what the new run has found.
-    gc = gate.start(project, "^PUT .*/sweeps/.*blobs", "gc", *store, "--keep=0")
+    gc = gate.start(project, "^PUT .*/gc.sweeps/.*blobs", "gc", *store, "--keep=0")
     found = other_project.run(*store)
     gate.opened.set()
     assert gc.finish().out.startswith(f"{old}\nRemoved 1 run and 0 cache entries")
@@ -189,9 +189,9 @@ def test_keys_that_only_read_can_use_the_cache_and_cannot_write_unclaimed(
     gate.refusal, before = 403, names_in(bucket)
     read = gate.start(other_project, "^(PUT|DELETE) ", "run", "--json", *store).finish()
     assert read.states == {"t": "cached"} and "cannot write to the store" in read.err
-    unclaimed = gate.start(other_project, "^PUT .*/(claims|logs)/", "run", "--json", "-pp=2", *store).finish(
-        1
-    )
+    unclaimed = gate.start(
+        other_project, "^PUT .*/(gc.claims|logs)/", "run", "--json", "-pp=2", *store
+    ).finish(1)
     assert "cannot write to the store" in unclaimed.tasks["t"]["reason"]
     assert "refused" in gate.start(project, "^(PUT|DELETE) ", "gc", *store, "--keep=0").finish(2).err
     assert names_in(bucket) == before

@@ -112,7 +112,7 @@ def test_what_a_running_writer_relies_on_survives_every_interleaving(tmp_path, o
 
     def write(store, notify):
         # The run does not end, so the marker that says so is written by hand.
-        store.backend.write(f"{top}/claims/local/train-new/1-0.running", 0, [])
+        store.backend.write(f"{top}/gc.claims/local/train-new/1-0.running", 0, [])
         store.claim_for(claims.LOCAL, "train-new", notify)
         if writer == "saves what is there":
             workspace(tmp_path / "made", store).save(["out"])
@@ -184,8 +184,8 @@ def test_what_dead_processes_leave_holds_nobody_up_for_good(tmp_path, old):
     store, artifact = old
     top, long_ago = tmp_path / "old", time.time() - claims.RUN_IS_DEAD - 1
     left = [
-        top / "sweeps/1-0.json",
-        top / "claims/local/train-old/1-0.running",
+        top / "gc.sweeps/1-0.json",
+        top / "gc.claims/local/train-old/1-0.running",
         top / "blobs/00/.trimtab-partial-0",
     ]
     claims.write_names(store.backend, str(left[0]), [f"manifests/{artifact.digest[:2]}/{artifact.digest}"])
@@ -204,7 +204,7 @@ def test_what_dead_processes_leave_holds_nobody_up_for_good(tmp_path, old):
 def test_a_long_run_keeps_saying_that_it_runs(tmp_path, old, monkeypatch):
     monkeypatch.setattr(claims, "HEARTBEAT", 0.01)
     with old[0].running(claims.LOCAL, "train-old", print):
-        (marker,) = tmp_path.glob("old/claims/local/train-old/*.running")
+        (marker,) = tmp_path.glob("old/gc.claims/local/train-old/*.running")
         os.utime(marker, (0, 0))
         eventually(lambda: marker.stat().st_mtime)
         assert sweeping.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == []

@@ -29,7 +29,7 @@ async def collect(client: Client, url: str | None, policy: Policy, dry_run: bool
     schedules_found = [from_object(CronWorkflow, cron) for cron in crons]
     namespace = _Namespace(home, schedules_found, runs)
     if collector:
-        collector.take_stock()
+        collector.take_stock(policy)
     kept = retention.choose(
         namespace.candidates(collector),
         policy,

@@ -2,6 +2,7 @@
 
 from trimtab import Client
 from trimtab.workflow.cluster.stepping import CONFIG_MAP
+from trimtab.workflow.store.claims import SOME_CLUSTER
 
 
 def store_url(url: str, namespace: str) -> str:
@@ -15,4 +16,4 @@ async def of(client: Client) -> str:
     Every namespace has this ConfigMap, and unlike the Namespace it can be read by all who can follow a run.
     """
     found = await client.get(CONFIG_MAP, "kube-root-ca.crt")
-    return f"cluster-{found['metadata']['uid']}" if found else "cluster"
+    return f"cluster-{found['metadata']['uid']}" if found else SOME_CLUSTER

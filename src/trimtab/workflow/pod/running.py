@@ -24,7 +24,7 @@ from trimtab.workflow.runner.sources import Sources
 from trimtab.workflow.scope import Scope
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.store import disk, formats
+from trimtab.workflow.store import claims, disk, formats
 from trimtab.workflow.store.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
@@ -128,15 +128,17 @@ class _Pod:
         given, store = self._order, self._store
         store.check(create=True)
         if given.store:
-            run, folder = given.values[values.RUN], filter(None, (given.folder.snapshot, given.folder.inputs))
-            store.claim_for(given.home or "cluster", run, self._console.notice)
-            store.claim([logs_path(run), *self._traces, *map(manifest_path, folder)])
+            store.claim_for(given.home or claims.SOME_CLUSTER, given.values[values.RUN], self._console.notice)
         if given.folder.blobs:
             self._unpack(given.folder.blobs)
         part = self._part()
         unread = inputs.Unread({*(output.path for output in part.outputs), *part.task.volumes})
         attempt = Attempt(
             part=part, listener=self._console, stop=self._stop, unread=unread, use_cache=given.use_cache
+        )
+        shipped = map(manifest_path, filter(None, (given.folder.snapshot, given.folder.inputs)))
+        store.claim(
+            [logs_path(part.run), *self._traces, *shipped], attempt.workspace(self._site).scanner.meter
         )
         brought: Tree = {}
         for location in part.inputs if given.folder.inputs else ():

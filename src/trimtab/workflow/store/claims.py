@@ -16,9 +16,11 @@ import msgspec
 from trimtab.workflow.store.backend import Backend, Item, Meter, StoreError, unmetered
 from trimtab.workflow.store.tree import join
 
-CLAIMS, SWEEPS, RUNNING = "claims", "sweeps", ".running"
+# Namespaces' stores lie beside these two folders, and no namespace's name has a dot.
+CLAIMS, SWEEPS = "gc.claims", "gc.sweeps"
+RUNNING = ".running"
 # A home is where a run lives: on somebody's machine, in a printed manifest, or else in one cluster.
-LOCAL, PRINTED = "local", "printed"
+LOCAL, PRINTED, SOME_CLUSTER = "local", "printed", "cluster"
 
 # gc starts no deletion this long after it last wrote its sweep.
 SWEEP_LEASE = 60.0

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Collection, Iterable
 
+from trimtab.workflow.spec.paths import STATE_FOLDER
 from trimtab.workflow.store import census, claims, disk, formats, retention
 from trimtab.workflow.store.backend import Item, StoreError
 from trimtab.workflow.store.census import Census, at_once
@@ -20,7 +21,7 @@ _SWEEP_NAMES = 20_000
 def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
     """Only a cluster can tell which of its runs are going, so those all stay."""
     collector = Collector(store)
-    collector.take_stock()
+    collector.take_stock(policy)
     runs = [collector.candidate(run, pinned=not _is_local(run)) for run in collector.newest_first()]
     cleaned = collector.sweep(retention.choose(runs, policy, collector.sizes), dry_run)
     if all(_is_local(run.run) for run in runs):
@@ -38,6 +39,10 @@ class Collector:
     """The claims are read first. So whatever is written later, or is missed by a listing, has a new claim."""
 
     def __init__(self, store: Store) -> None:
+        if store.top.endswith(f"/{STATE_FOLDER}/store"):
+            raise StoreError(
+                f"{store.label} is a folder's own store. Run gc in that folder, with no --store."
+            )
         store.check(create=False)
         if not store.backend.stat(join(store.top, formats.MARKER)):
             raise StoreError(f"there is no store at {store.label}: it has no {formats.MARKER}.")
@@ -46,8 +51,11 @@ class Collector:
         self._contents: dict[str, list[Item]] = {}
         self._adopted: set[str] = set()
 
-    def take_stock(self) -> None:
+    def take_stock(self, policy: Policy) -> None:
         self._contents = census.contents(self._store)
+        if policy.max_size is not None:
+            # Runs are weighed one by one, which is quick once all their claims have been read together.
+            self.census.needs(self.census.runs)
 
     def newest_first(self) -> list[str]:
         def last_written(run: str) -> tuple[float, str]:
@@ -122,7 +130,7 @@ class Collector:
 
     def _litter(self) -> list[Item]:
         """What processes that died have left: sweeps, and in a folder, half-written files."""
-        found = [item for path, item in census.below(self._store, claims.SWEEPS) if "/" not in path]
+        found = [item for _, item in census.below(self._store, claims.SWEEPS)]
         if not self._backend.remote:
             blobs = census.below(self._store, "blobs")
             found += [item for path, item in blobs if path[3:].startswith(disk.PARTIAL)]

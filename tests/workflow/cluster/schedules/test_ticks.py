@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trimtab.workflow.cluster.schedules import ticks
+from trimtab.workflow.cluster.schedules.resource import CronWorkflow, CronWorkflowSpec, run_manifest
 from trimtab.workflow.spec.model import Schedule
 
 NEW_YORK = "America/New_York"
@@ -67,3 +68,10 @@ def test_after_downtime_only_the_last_missed_tick_starts(cron, zone, stopped, do
 def test_centuries_of_missed_minutes_are_not_counted_through():
     decision = ticks.decide(Schedule("* * * * *"), at("1700-01-01"), at("2026-05-05T05:05:05"), busy=False)
     assert decision == ("start", at("2026-05-05T05:05"), at("2026-05-05T05:06"))
+
+
+def test_a_run_is_of_its_schedule_s_class_and_takes_no_other_label():
+    labels = {"trimtab.dev/class": "canary", "app.kubernetes.io/instance": "gitops"}
+    cron = CronWorkflow(name="nightly", labels=labels, spec=CronWorkflowSpec(workflow=""))
+    made = run_manifest(cron, "nightly-x", None)["metadata"]["labels"]
+    assert made == {"trimtab.dev/class": "canary", "trimtab.dev/schedule": "nightly"}

@@ -11,6 +11,8 @@ from trimtab.workflow.cluster.resource import ShippedFolder, Workflow
 KIND = "trimtab.dev/v1alpha1/CronWorkflow"
 # On each of its runs.
 LABEL = "trimtab.dev/schedule"
+# A run takes this label from its schedule, so that the same operator serves both.
+_CLASS = "trimtab.dev/class"
 LONGEST_NAME = 63  # as a label's value
 
 
@@ -78,7 +80,8 @@ def run_manifest(schedule: CronWorkflow, name: str, time: str | None) -> dict[st
         "metadata": {
             "name": name,
             "namespace": schedule.namespace,
-            "labels": {LABEL: schedule.name},
+            "labels": {LABEL: schedule.name}
+            | {key: text for key, text in schedule.labels.items() if key == _CLASS},
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": spec | ({"scheduledTime": time} if time else {}),
