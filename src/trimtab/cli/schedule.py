@@ -77,7 +77,6 @@ def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chose
     """Ship the folder, and make or update the schedule that FILE describes."""
     from trimtab import Client
     from trimtab.operator.printing import to_yaml
-    from trimtab.workflow import naming
     from trimtab.workflow.cluster.schedules import control, ticks
     from trimtab.workflow.local.request import Options, Request
     from trimtab.workflow.spec.problems import suggest
@@ -91,7 +90,7 @@ def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chose
     request = Request(Options(file=file, **chosen))
     for warning in request.workflow.warnings:
         click.echo(warning, err=True)
-    when, called = control.schedule_in(request), name or naming.slug(request.workflow.name)
+    when, called = control.schedule_in(request), name or control.default_name(request)
     if dry_run:
         namespace = target.namespace
         with contextlib.suppress(UserError):

@@ -17,7 +17,7 @@ from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.retention import Policy
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
-from trimtab.workflow.store.tree import Damaged
+from trimtab.workflow.store.tree import Damaged, describe
 from trimtab.workflow.store.workspace import Workspace
 
 EVERYTHING = Policy(keep=0)
@@ -104,17 +104,22 @@ def assert_whole(top, artifact):
     assert b"".join(store.read(store.tree_of(artifact)["model"].content)) == b"weights"
 
 
-@pytest.mark.parametrize("writer", ["saves what is there", "finds it cached", "only refers to it"])
+@pytest.mark.parametrize(
+    "writer", ["saves an old file in a new folder", "finds it cached", "only refers to it"]
+)
 def test_what_a_running_writer_relies_on_survives_every_interleaving(tmp_path, old, writer, monkeypatch):
     monkeypatch.setattr(claims, "POLL", 0.001)
     artifact, top, seen = old[1], tmp_path / "store", set()
+    if writer.startswith("saves"):
+        (tmp_path / "made/out/empty").mkdir()
+        artifact = describe(Scanner(str(tmp_path / "made"), Ledger()).scan("out"))[0]
     outcome = Outcome(state="cached", outputs={"out": artifact})
 
     def write(store, notify):
         # The run does not end, so the marker that says so is written by hand.
         store.backend.write(f"{top}/gc.claims/local/train-new/1-0.running", 0, [])
         store.claim_for(claims.LOCAL, "train-new", notify)
-        if writer == "saves what is there":
+        if writer.startswith("saves"):
             workspace(tmp_path / "made", store).save(["out"])
         elif writer == "finds it cached":
             workspace(tmp_path / "made", store).reuse(outcome)

@@ -128,6 +128,7 @@ def test_the_commands_make_list_suspend_trigger_and_delete_a_schedule(project, c
         ("schedule: {cron: '0 0 */31 2 1#2'}", "no such day"),
         ("schedule: {cron: 0 0 * * *, timezone: localtime}", "no time zone"),
         ("", 'no "schedule"'),
+        ("schedule: {cron: 0 0 * * *}\nname: 夜間", "Give --name"),
     ],
 )
 def test_a_bad_schedule_is_refused_before_any_cluster_is_asked(project, schedule, words):

@@ -21,6 +21,15 @@ def schedule_in(request: Request) -> Schedule:
     return request.workflow.schedule
 
 
+def default_name(request: Request) -> str:
+    """It must keep every letter, or two workflows could get one name and replace each other's schedule."""
+    given = request.workflow.name
+    name = naming.slug(given)
+    if name.replace("-", "") != "".join(filter(str.isalnum, given.lower())) or not given.isascii():
+        raise UserError(f"{request.file}: {quote(given)} cannot name an object on a cluster. Give --name.")
+    return name
+
+
 def manifest(request: Request, namespace: str, name: str) -> dict[str, Any]:
     """To be applied later, by somebody else."""
     with shipping.ship(request, namespace, None) as spec:
