@@ -86,11 +86,11 @@ def finished(
             output for output, held in zip(outputs, at_once(store.has, outputs), strict=True) if not held
         }
         if not missing:
-            return _pack(records, earlier)
+            return pack(records, earlier)
         gone |= missing
 
 
-def _pack(records: list[Record], earlier: Mapping[str, Record]) -> str | None:
+def pack(records: list[Record], earlier: Mapping[str, Record]) -> str | None:
     """The finished records, and for the rest of a resumed run's, just their count of attempts."""
     done = {record.name for record in records}
     records = records + [
