@@ -32,7 +32,7 @@ def test_the_gate_publishes_only_above_the_threshold_and_after_approval(project,
     states = project.run("-p", registry, "-p", "threshold=0.999").states
     assert (states["publish"], states["report"]) == ("skipped", "succeeded") and not published.exists()
     run = project.start("run", "-p", registry)
-    eventually(lambda: project.trimtab("status", "--json").states.get("publish") == "waiting")
+    eventually(lambda: "publish: waiting" in run.so_far().err)
     assert not published.exists()
     project.trimtab("approve")
     assert "publishing: succeeded" in run.finish().out

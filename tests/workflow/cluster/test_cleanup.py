@@ -6,6 +6,7 @@ import shutil
 import time
 
 import pytest
+from support.in_process import command
 from support.s3 import names_in, url_of
 
 from trimtab import Client
@@ -35,19 +36,19 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
 
     def start(word, *flags):
         project.write("word", word)
-        return project.trimtab("run", "--detach", *flags, *remote).out.strip()
+        return command(project, "run", "--detach", *flags, *remote).out.strip()
 
     def finish(run):
         cluster.patch(Workflow, run, {"spec": {"approved": ["use"]}})
         assert cluster.wait(Workflow, run, lambda run: run.status.finished_at).status.phase == "Succeeded"
 
     def gc(*words):
-        return project.trimtab("gc", "--store", url, *words, *remote)
+        return command(project, "gc", "--store", url, *words, *remote)
 
     project.workflow(FILE)
     for word in ("outdated", "scheduled"):
         project.write("word", word)
-        project.trimtab("schedule", ".", *remote)
+        command(project, "schedule", ".", *remote)
     old, maker = start("old", "--only=make"), start("waits", "--only=make")
     for run in (old, maker):
         finish(run)
@@ -61,7 +62,7 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
 
     before = names_in(bucket)
     assert gc("--keep=0", "--dry-run").out.splitlines()[:-1] == sorted([old, maker])
-    assert "add --cluster" in project.trimtab("gc", "--store", own, "--keep=0").err
+    assert "add --cluster" in command(project, "gc", "--store", own, "--keep=0").err
     assert names_in(bucket) == before and len(cluster.list(Workflow)) == 3
     assert "gc.claims/cluster-other/" in gc("--keep=0").err
     assert [run.name for run in cluster.list(Workflow)] == [waiting]
@@ -70,14 +71,14 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
         "old",
     ]
 
-    triggered = project.trimtab("schedule", "trigger", "train", *remote).out.strip()
+    triggered = command(project, "schedule", "trigger", "train", *remote).out.strip()
     for run in (waiting, triggered):
         finish(run)
     # The cache of a run whose Workflow is gone stays for as long as the run would have.
     cluster.delete(Workflow, waiting)
     assert gc("--older-than=1h").out.startswith("Removed 0 runs") and held("waits")
     assert gc("--max-size=1B").out.splitlines()[:-1] == [waiting] and not held("waits")
-    assert project.trimtab("logs", triggered, "use", *remote).out == "scheduled" * 2
+    assert command(project, "logs", triggered, "use", *remote).out == "scheduled" * 2
 
 
 def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, tmp_path):
@@ -117,7 +118,7 @@ def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, 
         # As when a cluster is restored from a backup, and its old claims are deleted.
         shutil.rmtree(top / "gc.claims")
         await gc()
-        project.trimtab("gc", "--store", f"file://{top}", "--keep=0")
+        command(project, "gc", "--store", f"file://{top}", "--keep=0")
         assert held("submitted") and held("applied")
 
     async def connected():

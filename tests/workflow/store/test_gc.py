@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.in_process import command
 from support.project import eventually
 from support.s3 import names_in, url_of
 
@@ -89,7 +90,7 @@ def store(project, other_project, bucket):
 
 def fetched(project, run):
     """The run's model, from the store alone."""
-    project.trimtab("outputs", run, "--to", run)
+    command(project, "outputs", run, "--to", run)
     assert project.read(f"{run}/out/shared") == "same\n"
     return project.read(f"{run}/out/model")[0]
 
@@ -107,7 +108,7 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     before = names_in(bucket)
 
     def gc(*words):
-        *runs, total = project.trimtab("gc", *store, *words).out.splitlines()
+        *runs, total = command(project, "gc", *store, *words).out.splitlines()
         return set(runs), total
 
     assert "say what stays" in project.trimtab("gc", *store, code=2).err
@@ -147,7 +148,7 @@ def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_p
 
     # The run has seen that a file is there and skipped its upload, and a whole gc comes before its next step.
     run = gate.start(other_project, "^PUT .*/manifests/", "run", "--json", "-pp=2", *store)
-    assert "1 cache entry" in project.trimtab("gc", *store, "--keep=0").out
+    assert "1 cache entry" in command(project, "gc", *store, "--keep=0").out
     gate.opened.set()
     assert fetched(other_project, run.finish().json["run"]) == "2"
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
+from support.in_process import command
 from support.stand_in import end
 
 from trimtab.workflow.cluster.operator import build
@@ -95,25 +96,25 @@ def test_the_commands_make_list_suspend_trigger_and_delete_a_schedule(project, c
     clock.set("2050-03-13T12:00", "nightly-job")
     cluster.wait(Workflow, "nightly-job-205003130700")
     assert runs(cluster, "nightly-job") == ["nightly-job-205003130700"]
-    assert project.trimtab("logs", "t", *remote).out == "shipped 1.10 2050-03-13T07:00:00Z\n"
-    row = project.trimtab("schedule", "list", *here).out.splitlines()[1]
+    assert command(project, "logs", "t", *remote).out == "shipped 1.10 2050-03-13T07:00:00Z\n"
+    row = command(project, "schedule", "list", *here).out.splitlines()[1]
     assert row.startswith("nightly-job") and row.endswith("2050-03-13 03:00 EDT  2050-03-14 02:30 EDT")
 
-    project.trimtab("schedule", "suspend", "nightly-job", *here)
+    command(project, "schedule", "suspend", "nightly-job", *here)
     project.write("word", "edited")
-    assert "still suspended" in project.trimtab("schedule", "-pp=2", ".", *remote).out
+    assert "still suspended" in command(project, "schedule", "-pp=2", ".", *remote).out
     clock.set("2050-03-20T12:00", "nightly-job")
-    triggered = project.trimtab("schedule", "trigger", "nightly-job", *here).out.strip()
+    triggered = command(project, "schedule", "trigger", "nightly-job", *here).out.strip()
     created = cluster.wait(Workflow, triggered).created
-    assert project.trimtab("logs", triggered, "t", *remote).out == f"edited 2 {created:%Y-%m-%dT%H:%M:%SZ}\n"
-    project.trimtab("schedule", "resume", "nightly-job", *here)
+    assert command(project, "logs", triggered, "t", *remote).out == f"edited 2 {created:%Y-%m-%dT%H:%M:%SZ}\n"
+    command(project, "schedule", "resume", "nightly-job", *here)
     cluster.wait(CronWorkflow, "nightly-job", lambda cron: cron.status.next_time)
-    (listed,) = project.trimtab("schedule", "list", "--json", *here).json["schedules"]
+    (listed,) = command(project, "schedule", "list", "--json", *here).json["schedules"]
     assert (listed["last_time"], listed["next_time"]) == ("2050-03-13T07:00:00Z", "2050-03-21T06:30:00Z")
     assert len(runs(cluster, "nightly-job")) == 2
 
     assert '"nightly-job"' in project.trimtab("schedule", "delete", "nightly-jo", *here, code=2).err
-    project.trimtab("schedule", "delete", "nightly-job", *here)
+    command(project, "schedule", "delete", "nightly-job", *here)
     assert not cluster.list(CronWorkflow)
     owners = [run["metadata"]["ownerReferences"] for run in cluster.list("trimtab.dev/v1alpha1/Workflow")]
     assert all(owner["kind"] == "CronWorkflow" for (owner,) in owners)
@@ -141,7 +142,7 @@ def test_kubectl_applies_a_schedule_and_shows_its_times_or_its_mistake(
     project, cluster, control_plane, clock, operator
 ):
     def kubectl(*words, **options):
-        command = [
+        program = [
             control_plane.program("kubectl"),
             "--kubeconfig",
             cluster.kubeconfig,
@@ -149,12 +150,12 @@ def test_kubectl_applies_a_schedule_and_shows_its_times_or_its_mistake(
             cluster.namespace,
         ]
         return subprocess.run(
-            [*command, *words], capture_output=True, text=True, check=True, **options
+            [*program, *words], capture_output=True, text=True, check=True, **options
         ).stdout
 
     project.environment["KUBECONFIG"] = str(cluster.kubeconfig)
     project.workflow("schedule: {cron: 30 2 * * *, timezone: Asia/Tokyo}\ntasks: {t: {run: x}}")
-    printed = project.trimtab("schedule", ".", "--name", "nightly", "--dry-run", "-n", cluster.namespace).out
+    printed = command(project, "schedule", ".", "--name", "nightly", "--dry-run", "-n", cluster.namespace).out
     kubectl("apply", "-f", "-", input=printed.replace("Tokyo", "Tokio"))
     refused = cluster.wait(CronWorkflow, "nightly", lambda cron: cron.conditions)
     assert refused.conditions[0].reason == "InvalidSpec" and "Asia/Tokyo" in refused.conditions[0].message
