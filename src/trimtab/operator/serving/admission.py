@@ -54,11 +54,11 @@ class Admission:
             client=self._client and confined(self._client, hook.permissions, namespace, writes=False),
         )
         logs.subject.set((hook.kind, namespace, obj["metadata"].get("name", "")))
-        redaction.handled.set(set())
+        redaction.handled.set(redaction.handled.get(set()))  # A plan has its own, and prints what follows.
         try:
             verdict = await self._judge(hook, obj, old if operation == "update" else None, request)
         except PermanentError as error:
-            verdict = _refusal(403, str(error))
+            verdict = _refusal(403, redaction.redact(str(error)))
         except Exception as error:
             message = report_failure(hook.function, error)
             verdict = {"allowed": True} if hook.fail_open else _refusal(500, message)
