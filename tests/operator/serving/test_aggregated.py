@@ -1,5 +1,6 @@
 import json
 import ssl
+from contextlib import suppress
 from typing import Annotated
 
 import pytest
@@ -67,13 +68,16 @@ def test_kubectl_creates_changes_explains_and_deletes_what_functions_keep(cluste
     def apply(obj, *flags):
         return kubectl(cluster, "apply", "-f-", *flags, input=json.dumps(obj))
 
+    def explained():
+        with suppress(AssertionError):  # The API server fetches the schema a second after the API is up.
+            return kubectl(cluster, "explain", "notes.spec.text")
+
     def create(obj):
         return cluster._background.call(cluster._client.create(obj))
 
     operator, notes = notebook()
     with cluster.run(operator):
-        cluster.eventually(lambda: "notes" in kubectl(cluster, "api-resources", f"--api-group={GROUP}"))
-        assert "What it says." in kubectl(cluster, "explain", "notes.spec.text")
+        assert "What it says." in cluster.eventually(explained)
         assert "created" in apply(note("a"), "--dry-run=server") and not notes
         assert "created" in apply(note("a"))
         first = cluster.get(NOTE, "a")
