@@ -237,7 +237,11 @@ def test_the_keyboard_reaches_everything_and_the_theme_follows_the_system_until_
 
 def test_many_runs_a_large_matrix_and_a_large_log_make_a_small_page(project, page):
     """One real run is copied and added to: making them all is left to the benchmark."""
-    project.workflow("tasks: {long: {run: seq 300000}, wide: {matrix: {i: 1}, run: 'true'}}")
+    project.workflow("""
+        tasks:
+          long: {run: seq 300000}
+          wide: {matrix: {i: 1}, run: echo first; seq 50000 | tr '\\n' '\\r'}
+    """)
     run = project.run().json["run"]
     folder = RunFolder(project / f".trimtab/runs/{run}")
     summary = folder.summary()
@@ -251,6 +255,7 @@ def test_many_runs_a_large_matrix_and_a_large_log_make_a_small_page(project, pag
                     name=f"wide[i={i}]",
                     task="wide",
                     state=state,
+                    attempts=1,
                     matrix={"i": str(i)},
                     results={"loss": Raw(b"%d" % abs(i - 4321))},
                 )
@@ -297,4 +302,8 @@ def test_many_runs_a_large_matrix_and_a_large_log_make_a_small_page(project, pag
     expect(pane.locator("[aria-current] mark")).to_be_in_viewport()
     pane.press("End")
     expect(pane.get_by_text("300000")).to_be_in_viewport()
+    # A progress bar has filled several windows, and there is nothing to scroll.
+    page.goto(f"/runs/{run}?task=wide[i=0]")
+    expect(pane.locator("div").first).to_have_text("first")
+    expect(pane.locator("div").last).to_have_text("50000")
     assert max(sizes) < 200_000

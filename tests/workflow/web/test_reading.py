@@ -71,6 +71,7 @@ def test_a_search_finds_each_line_once_and_a_jump_shows_it(log_of, text, sought)
     [
         'name,note\ncafé,"a,\nb"\n'.encode(),
         '\ufeffname,note\r\n\r\ncafé,"a,\nb"'.encode(),
+        'name, note\ncafé, "a,\nb"\n'.encode(),
         'name;note\rcafé;"a,\nb"\r'.encode("cp1252"),
         'name\tnote\r\ncafé\t"a,\nb"\r\n'.encode("utf-16"),
     ],

@@ -21,9 +21,10 @@ _RANKED = ("running", "waiting", "pending", "failed", "cancelled", "succeeded", 
 _NOTABLE = ("waiting", "running", "failed", "cancelled")
 
 
-def state_of(counts: Mapping[str, int]) -> str:
-    """Of a task, given its instances'."""
-    return next(state for state in _RANKED if counts.get(state))
+def state_of(found: Run, task: str, counts: Mapping[str, int]) -> str:
+    """Given its instances'. A sweep that may lose some trials has not failed for doing so."""
+    forgiven = _shape(found, task).allow_failure and any(map(counts.get, DONE))
+    return next(state for state in _RANKED if counts.get(state) and not (forgiven and state == "failed"))
 
 
 def run(found: Run) -> dict[str, object]:
@@ -58,7 +59,7 @@ def _focus(found: Run, boxes: Mapping[str, Counter[str]]) -> str | None:
         for task, counts in boxes.items()
         if counts[state] and not (state == "failed" and _shape(found, task).allow_failure)
     )
-    done = (t for t in reversed(list(boxes)) if state_of(boxes[t]) in DONE and not _shape(found, t).final)
+    done = (t for t in reversed(list(boxes)) if any(map(boxes[t].get, DONE)) and not _shape(found, t).final)
     return next(itertools.chain(notable, done, boxes), None)
 
 
@@ -72,7 +73,7 @@ def _box(found: Run, task: str, counts: Counter[str], drawn: Mapping[str, object
         "name": task,
         "needs": [need for need in shape.needs if need in drawn],
         "final": shape.final,
-        "state": state_of(counts),
+        "state": state_of(found, task, counts),
         "counts": None if record else counts,
         "started": record and _started(found, record),
         "seconds": record and record.seconds,
@@ -113,7 +114,7 @@ def task(found: Run, name: str) -> dict[str, object]:
     instances = found.board.tasks.get(name)
     if instances and name not in instances:
         counts = Counter[str](record.state for record in instances.values())
-        return {"name": name, "task": name, "state": state_of(counts), "counts": counts}
+        return {"name": name, "task": name, "state": state_of(found, name, counts), "counts": counts}
     record, params = instance(found, name), found.summary.params
     shape = _shape(found, record.task)
     mentioned = {param: params[param] for param in shape.mentions if param in params}

@@ -104,15 +104,18 @@ def _decode(head: bytes) -> str | None:
 
 
 def _rows(text: str, suffix: str, cut: bool) -> list[list[str]]:
-    # Where the comma marks decimals, spreadsheets write semicolons.
-    header = text.lstrip("\r\n").partition("\n")[0]
-    delimiter = "\t" if suffix == ".tsv" else max(",;\t", key=header.count)
+    # Where the comma marks decimals, spreadsheets write semicolons. So of a tie the comma loses.
+    lines = text.splitlines()[:_MOST_ROWS]
+    delimiter = (
+        "\t" if suffix == ".tsv" else max("\t;,", key=lambda mark: sum(mark in line for line in lines))
+    )
     try:
-        read = filter(None, csv.reader(io.StringIO(text, newline=""), delimiter=delimiter))
-        rows = list(itertools.islice(read, _MOST_ROWS + 2))
+        read = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        rows = list(itertools.islice(filter(None, read), _MOST_ROWS + 2))
     except csv.Error:
         return []
-    return rows[:-1] if cut else rows
+    width = max(map(len, rows), default=0)
+    return [row + [""] * (width - len(row)) for row in (rows[:-1] if cut else rows)]
 
 
 def content(store: Store, record: Record, output: Output) -> Iterator[bytes]:

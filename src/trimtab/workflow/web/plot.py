@@ -8,6 +8,8 @@ _MOST_POINTS = 10_000
 _MOST_CHOICES = 100
 # More could not be told apart.
 _MOST_COLOURS = 8
+# Such params only number the repeats of a trial, and make a dull axis.
+_REPEATS = ("seed", "fold", "repeat")
 
 
 def describe(rows: Sequence[Row], query: Mapping[str, str]) -> dict[str, object]:
@@ -20,7 +22,7 @@ def describe(rows: Sequence[Row], query: Mapping[str, str]) -> dict[str, object]
             if (found := number(value)) is not None:
                 numeric.setdefault(f"results.{name}", set()).add(found)
     results = sorted(numeric, key=lambda key: len(numeric[key]) == 1)[:_MOST_CHOICES]
-    params = sorted(values, key=lambda key: -len(values[key]))[:_MOST_CHOICES]
+    params = sorted(values, key=lambda key: (key.endswith(_REPEATS), -len(values[key])))[:_MOST_CHOICES]
     ys, xs = [*results, "seconds"], [*params, "started", "seconds", *results]
     colours = [key for key in params if 1 < len(values[key]) <= _MOST_COLOURS]
 

@@ -13,7 +13,7 @@ from trimtab.workflow.web.source import Run
 _PAGE = 40
 # A matrix up to this size is always unfolded.
 _SMALL = 8
-# In a folded matrix, gaps shorter than this share of the run are closed. It bounds the number of bars.
+# Gaps shorter than this share of the working time are closed, which bounds a folded matrix's bars.
 _RESOLUTION = 1 / 300
 _WAITS = ("queued", "approval")
 
@@ -38,6 +38,8 @@ class Timeline:
         }
         self._before_finally = any(not run.shapes.get(task, Shape()).final for task in self._unfinished)
         self._length = self._elapsed(None)
+        self._pauses = self._find_pauses()
+        self._smallest_gap = (self._length - sum(end - start for start, end in self._pauses)) * _RESOLUTION
 
     def describe(self, query: Mapping[str, str]) -> dict[str, object]:
         opened = query.get("task", "").partition("[")[0]
@@ -51,11 +53,11 @@ class Timeline:
             **where,
             "length": self._length,
             "resumes": [self._elapsed(period.start) for period in self._chronicle.passes[1:]],
-            "pauses": self._pauses(),
+            "pauses": self._pauses,
             "lines": [self._line(name, records) for name, records in shown],
         }
 
-    def _pauses(self) -> list[tuple[float, float]]:
+    def _find_pauses(self) -> list[tuple[float, float]]:
         """The long stretches in which nothing went on but waiting for approval. The page draws them short."""
         if not self._chronicle.approvals:
             return []
@@ -73,8 +75,9 @@ class Timeline:
         return {
             "name": name,
             "task": records[0].task,
+            "values": list(map(table.clip, records[0].matrix.values())),
             "instances": len(records) if name != records[0].name else None,
-            "state": describing.state_of(Counter(record.state for record in records)),
+            "state": describing.state_of(self._run, records[0].task, Counter(r.state for r in records)),
             "waited": sum(span.end - span.start for span in spans if span.kind in _WAITS) / len(records),
             "ran": sum(span.end - span.start for span in spans if span.kind not in _WAITS) / len(records),
             "spans": self._merged(spans),
@@ -107,7 +110,7 @@ class Timeline:
         merged: list[Span] = []
         for span in sorted(spans, key=lambda span: (span.kind not in _WAITS, span.kind == "failed", span)):
             last = merged[-1] if merged else None
-            if last and last.kind == span.kind and span.start - last.end <= self._length * _RESOLUTION:
+            if last and last.kind == span.kind and span.start - last.end <= self._smallest_gap:
                 merged[-1] = Span(last.kind, last.start, max(last.end, span.end))
             else:
                 merged.append(span)

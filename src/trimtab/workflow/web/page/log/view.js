@@ -1,7 +1,7 @@
 // <log-view>: one attempt's log, which follows its end, scrolls without bounds, and can be searched.
 
 import { apiPath, changed, go, url } from "../core/address.js";
-import { request } from "../core/data.js";
+import { outage, request } from "../core/data.js";
 import { h, render } from "../core/dom.js";
 import { count, plural, sentence, size } from "../core/format.js";
 import { searchBox } from "../parts/controls.js";
@@ -82,16 +82,14 @@ class LogView extends HTMLElement {
 
   #scrolled({ target: pane }) {
     const held = this.#window;
-    if (held.busy && this.#following !== (this.#target == null)) return;
-    const below = pane.scrollHeight - pane.scrollTop - pane.clientHeight;
-    const following = below < 4 && held.reachesEnd;
-    if (following !== this.#following && pane.scrollTop !== pane.placedAt) {
-      [this.#following, this.#target] = [following, following ? null : held.start];
+    const following = below(pane) < 4 && held.reachesEnd;
+    if (following !== this.#following && pane.scrollTop !== pane.placedAt && !held.jumping) {
+      this.#following = following;
       this.#draw();
     }
     if (held.busy) return;
     if (pane.scrollTop < NEAR_PIXELS && held.start > 0 && !this.#following) held.earlier();
-    else if (below < NEAR_PIXELS && !held.reachesEnd) held.later();
+    else if (below(pane) < NEAR_PIXELS && !held.reachesEnd) held.later();
   }
 
   #step(by) {
@@ -211,7 +209,12 @@ class LogView extends HTMLElement {
           onkeydown,
         },
         held.lines.map((line) => this.#line(line, line === marked)),
-        held.loaded && !held.size && h("p.empty", live ? "No output yet." : "There is no output."),
+        held.loaded &&
+          !held.size &&
+          h(
+            "p.empty",
+            live ? "It has printed nothing yet." : held.copy ? "It printed nothing." : "There is no log.",
+          ),
       ),
     ]);
     const pane = this.querySelector(".text");
@@ -220,8 +223,19 @@ class LogView extends HTMLElement {
     if (target) place(pane, target.offsetTop - pane.clientHeight / 3);
     else if (this.#following && held.reachesEnd) place(pane, pane.scrollHeight);
     else if (anchor?.isConnected) place(pane, anchor.offsetTop - anchorAt);
+    this.#fill(pane);
+  }
+
+  /** A progress bar takes many bytes for one line, and what is too short to scroll could never ask for more. */
+  #fill(pane) {
+    const held = this.#window;
+    if (!held.loaded || held.busy || held.error || outage() || !this.isConnected || !held.hasRoom) return;
+    if (!held.reachesEnd && !this.#following && below(pane) < NEAR_PIXELS) held.later();
+    else if (held.start > 0 && pane.scrollHeight < pane.clientHeight + NEAR_PIXELS) held.earlier();
   }
 }
+
+const below = (pane) => pane.scrollHeight - pane.scrollTop - pane.clientHeight;
 
 /** Remembers where, to tell the user's scrolling from its own. */
 function place(pane, top) {

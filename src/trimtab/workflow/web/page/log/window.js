@@ -3,7 +3,7 @@
 import { Outage } from "../core/data.js";
 
 const MOST_LINES = 1200;
-const MOST_BYTES = 400_000;
+const MOST_CHARACTERS = 400_000;
 
 export class LogWindow {
   // Each line is its offset and its text.
@@ -13,9 +13,11 @@ export class LogWindow {
   size = 0;
   loaded = false;
   busy = false;
+  jumping = false;
   error = null;
   #next = 0;
-  #copy;
+  // Tells one copy of the log from another. Null if there is none.
+  copy = null;
   #turn = 0;
 
   /** `read(query)` fetches some lines. `onchange(jumped)` is told whether the stretch is another. */
@@ -27,6 +29,11 @@ export class LogWindow {
     return this.end >= this.size;
   }
 
+  /** Whether more can be fetched with nothing dropped for it. */
+  get hasRoom() {
+    return this.#fitting([...this.lines, ...this.lines]) === 2 * this.lines.length;
+  }
+
   /** With no offset, to the end. */
   jump(offset) {
     return this.#fetch({ around: offset }, true, (got) => this.#take(got, got.lines));
@@ -35,17 +42,15 @@ export class LogWindow {
   earlier() {
     return this.#fetch({ before: this.start }, false, (got) => {
       [this.lines, this.start] = [[...got.lines, ...this.lines], got.start];
-      while (this.#tooLarge()) this.end = this.#next = this.lines.pop()[0];
+      const [dropped] = this.lines.splice(this.#fitting(this.lines));
+      if (dropped) this.end = this.#next = dropped[0];
     });
   }
 
   later() {
     return this.#fetch({ after: this.#next }, false, (got) => {
-      this.#take(got, [...this.lines.filter(([offset]) => offset < got.start), ...got.lines]);
-      while (this.#tooLarge()) {
-        this.lines.shift();
-        this.start = this.lines[0][0];
-      }
+      const lines = [...this.lines.filter(([offset]) => offset < got.start), ...got.lines];
+      this.#take(got, lines.slice(-this.#fitting(lines.toReversed())));
     });
   }
 
@@ -59,24 +64,27 @@ export class LogWindow {
     this.#next = got.next;
   }
 
-  #tooLarge() {
-    return this.lines.length > MOST_LINES || (this.lines.length > 2 && this.end - this.start > MOST_BYTES);
+  /** How many lines may stay, counting from the end that is kept. */
+  #fitting(lines) {
+    let characters = 0;
+    const over = lines.findIndex(([, text]) => (characters += text.length) > MOST_CHARACTERS);
+    return Math.min(MOST_LINES, over < 0 ? lines.length : over);
   }
 
   async #fetch(query, jumped, apply) {
     const turn = ++this.#turn;
-    this.busy = true;
+    [this.busy, this.jumping] = [true, jumped];
     const got = await this.read(query).catch((error) => error);
     if (turn !== this.#turn) return;
-    this.busy = false;
+    this.busy = this.jumping = false;
     if (got instanceof Error) {
       this.error = got instanceof Outage ? this.error : got.message;
-    } else if (!jumped && got.copy !== this.#copy) {
+    } else if (!jumped && got.copy !== this.copy) {
       // A pod's log has given way to the store's, whose offsets may differ.
       return this.jump(this.reachesEnd ? undefined : this.start);
     } else {
       Object.assign(this, { size: got.size, loaded: true, error: null });
-      this.#copy = got.copy;
+      this.copy = got.copy;
       apply(got);
     }
     this.onchange(jumped);

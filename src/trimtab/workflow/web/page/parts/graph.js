@@ -71,6 +71,12 @@ function moveFocus(event) {
   event.preventDefault();
 }
 
+function drag(event) {
+  if (event.pointerType === "mouse" && event.buttons === 1 && !event.target.closest(".box")) {
+    event.currentTarget.scrollBy(-event.movementX, -event.movementY);
+  }
+}
+
 function reveal(frame) {
   const chosen = frame.querySelector("[aria-current]");
   if (!chosen) return;
@@ -108,7 +114,7 @@ export function graph(run, chosen, link) {
     "div.graph",
     h(
       "div.frame",
-      { drawn, onkeydown: moveFocus },
+      { drawn, onkeydown: moveFocus, onpointermove: drag },
       h(
         "div.sheet",
         { style: { width: `${width}px`, height: `${height}px`, zoom } },

@@ -8,7 +8,8 @@ import { numberLabel, scale } from "./scales.js";
 
 const HEIGHT = 290;
 const MARGIN = { left: 64, right: 20, top: 14, bottom: 46 };
-const MOST_JOINED = 200;
+const MOST_JOINED = 100;
+const DENSE = 200;
 const REACH = 40;
 let width = 900;
 let pointedAt = null;
@@ -39,6 +40,7 @@ function layOut(data) {
     .sort((a, b) => a.left - b.left || b.top - a.top);
   const byValue = (a, b) => (isNumber(a) && isNumber(b) ? a - b : a.localeCompare(b));
   const series = [...Map.groupBy(points, (point) => point.group)].sort(([a], [b]) => byValue(a, b));
+  dodge(series, across / new Set(points.map((point) => point.x)).size);
   const drawing = [
     ys.ticks.map(([share, label]) => [
       h("line.grid", { x1: MARGIN.left, x2: width - MARGIN.right, y1: toTop(share), y2: toTop(share) }),
@@ -55,17 +57,28 @@ function layOut(data) {
   return laidOut.get(data);
 }
 
+/** Where several colors have several points at one x, each color steps aside a little. */
+function dodge(series, room) {
+  const repeats = ([, points]) => new Set(points.map((point) => point.x)).size < points.length;
+  if (!series.some(repeats)) return;
+  const step = Math.min(9, room / series.length / 2);
+  series.forEach(([, points], index) => {
+    for (const point of points) point.left += (index - (series.length - 1) / 2) * step;
+  });
+}
+
+/** Its line goes through the mean at each x. */
 function drawSeries(points, index, data) {
-  const places = points.map(({ left, top }) => `${left.toFixed(1)} ${top.toFixed(1)}`);
-  const single = new Set(points.map((point) => point.x)).size === points.length;
+  const place = (left, top) => `${left.toFixed(1)} ${top.toFixed(1)}`;
+  const stacks = [...Map.groupBy(points, (point) => point.left)];
+  const mean = ([left, stack]) => place(left, stack.reduce((sum, { top }) => sum + top, 0) / stack.length);
   return h(
     "g.series",
-    { "data-series": index % 8, class: data.points.length > MOST_JOINED && "dense" },
-    single &&
-      data.scale !== "category" &&
-      points.length <= MOST_JOINED &&
-      h("path.join", { d: `M${places.join("L")}` }),
-    h("path.points", { d: `M${places.join("h0M")}h0` }),
+    { "data-series": index % 8, class: data.points.length > DENSE && "dense" },
+    data.scale !== "category" &&
+      stacks.length <= MOST_JOINED &&
+      h("path.join", { d: `M${stacks.map(mean).join("L")}` }),
+    h("path.points", { d: points.map(({ left, top }) => `M${place(left, top)}h0`).join("") }),
   );
 }
 

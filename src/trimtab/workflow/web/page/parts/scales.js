@@ -32,61 +32,70 @@ export function numberLabel(value) {
     : String(rounded);
 }
 
-function padded(values) {
-  const [low, high] = [Math.min(...values), Math.max(...values)];
-  const margin = (high - low) * 0.06 || Math.abs(low) * 0.1 || 1;
-  return [low - margin, high + margin];
+/** The ends of an axis, a little beyond its sorted values. */
+function ends(sorted, marginOfOne) {
+  const margin = (sorted.at(-1) - sorted[0]) * 0.06 || marginOfOne;
+  return [sorted[0] - margin, sorted.at(-1) + margin];
+}
+
+function categories(values, mostTicks) {
+  const places = new Map(values.map((value, index) => [value, (index + 0.5) / values.length]));
+  const labelled = values.filter((_, index) => index % Math.ceil(values.length / mostTicks) === 0);
+  const short = (text) => (text.length > 16 ? `${text.slice(0, 15)}…` : text);
+  return {
+    at: (value) => places.get(value),
+    ticks: labelled.map((value) => [places.get(value), short(value)]),
+  };
+}
+
+function times(sorted, mostTicks) {
+  const [low, high] = ends(sorted, 60);
+  const at = (value) => (value - low) / (high - low);
+  // Ticks fall on round local times.
+  const offset = new Date(low * 1000).getTimezoneOffset() * 60;
+  const local = clockTicks(low - offset, high - offset, Math.min(mostTicks, high - low));
+  const step = local[1] - local[0];
+  const style = {
+    ...(high - low > DAY && { month: "short", day: "numeric" }),
+    ...(!(step >= DAY) && { hour: "numeric", minute: "2-digit" }),
+    ...(step < 60 && { second: "2-digit" }),
+  };
+  const tick = (moment) => [at(moment), new Date(moment * 1000).toLocaleString(undefined, style)];
+  return { at, ticks: local.map((moment) => tick(moment + offset)) };
+}
+
+/** Learning rates and the like: spread over decades, with most of them at the low end. */
+function suitsLog(sorted) {
+  const [least, middle, most] = [sorted[0], sorted[(sorted.length - 1) >> 1], sorted.at(-1)];
+  return sorted.length > 2 && least > 0 && most / least >= 99 && middle < most / 8;
+}
+
+/** `given` has a tick at each value, if they are few, short and apart. */
+function numbers(sorted, mostTicks) {
+  const log = suitsLog(sorted);
+  const warp = log ? Math.log10 : (value) => value;
+  const [low, high] = ends(sorted.map(warp), Math.abs(sorted[0]) * 0.1 || 1);
+  const at = (value) => (warp(value) - low) / (high - low);
+  const tick = (value) => [at(value), numberLabel(value)];
+  const round = log
+    ? multiples(low, high, Math.ceil((high - low) / mostTicks)).map((power) => 10 ** power)
+    : roundTicks(low, high, mostTicks);
+  const fits = (value, index) =>
+    numberLabel(value).length < 7 && (!index || at(value) - at(sorted[index - 1]) > 0.6 / mostTicks);
+  return {
+    at,
+    log,
+    ticks: round.map(tick),
+    given: sorted.length <= mostTicks && sorted.every(fits) && sorted.map(tick),
+  };
 }
 
 /** `at(value)` lies between 0 and 1, and each tick is such a position with its label. */
 export function scale(kind, values, mostTicks) {
   const distinct = [...new Set(values)];
-  if (kind === "category") {
-    const places = new Map(distinct.map((value, index) => [value, (index + 0.5) / distinct.length]));
-    const every = Math.ceil(distinct.length / mostTicks);
-    const short = (text) => (text.length > 16 ? `${text.slice(0, 15)}…` : text);
-    const ticks = distinct
-      .filter((_, index) => index % every === 0)
-      .map((value) => [places.get(value), short(value)]);
-    return { at: (value) => places.get(value), ticks };
-  }
-  const sorted = distinct.toSorted((a, b) => a - b);
-  // Learning rates and the like: spread over decades, with most of them at the low end.
-  const log =
-    kind === "number" &&
-    sorted[0] > 0 &&
-    sorted.at(-1) / sorted[0] >= 99 &&
-    sorted.length > 2 &&
-    sorted[(sorted.length - 1) >> 1] < sorted.at(-1) / 8;
-  const warp = log ? Math.log10 : (value) => value;
-  const [low, high] =
-    kind === "time" && sorted.length === 1 ? [sorted[0] - 60, sorted[0] + 60] : padded(sorted.map(warp));
-  const at = (value) => (warp(value) - low) / (high - low);
-  if (kind === "time") {
-    const offset = new Date(low * 1000).getTimezoneOffset() * 60;
-    const ticks = clockTicks(low - offset, high - offset, Math.min(mostTicks, high - low)).map(
-      (tick) => tick + offset,
-    );
-    const day = high - low > DAY ? { month: "short", day: "numeric" } : {};
-    const clock = ticks[1] - ticks[0] >= DAY ? {} : { hour: "numeric", minute: "2-digit" };
-    const style = { ...day, ...clock, second: high - low < 60 * mostTicks ? "2-digit" : undefined };
-    return {
-      at,
-      ticks: ticks.map((tick) => [at(tick), new Date(tick * 1000).toLocaleString(undefined, style)]),
-    };
-  }
-  const apart = sorted.every((value, index) => !index || at(value) - at(sorted[index - 1]) > 0.6 / mostTicks);
-  const decades = () => multiples(low, high, Math.ceil((high - low) / mostTicks)).map((power) => 10 ** power);
-  const asGiven =
-    sorted.length <= mostTicks && apart && sorted.every((value) => numberLabel(value).length < 7);
-  return {
-    at,
-    log,
-    ticks: (log ? decades() : roundTicks(low, high, mostTicks)).map(labelled),
-    given: asGiven && sorted.map(labelled),
-  };
-
-  function labelled(value) {
-    return [at(value), numberLabel(value)];
-  }
+  if (kind === "category") return categories(distinct, mostTicks);
+  return (kind === "time" ? times : numbers)(
+    distinct.sort((a, b) => a - b),
+    mostTicks,
+  );
 }

@@ -32,6 +32,10 @@ function axis({ length, pauses }) {
   return { place, ticks };
 }
 
+/** With several names there is room only for the values. */
+const instanceLabel = ({ name, task, values }) =>
+  values.length > 1 ? values.join(", ") : name.slice(task.length + 1, -1);
+
 function line(entry, percent, chosen, link) {
   const bar = ([kind, start, end]) =>
     h("i", {
@@ -55,7 +59,7 @@ function line(entry, percent, chosen, link) {
       "span.label",
       { title: entry.name },
       mark(entry.state),
-      h("span", inMatrix ? entry.name.slice(entry.task.length + 1, -1) : entry.name),
+      h("span", inMatrix ? instanceLabel(entry) : entry.name),
       entry.instances && h("span.times", `×${count(entry.instances)}`),
     ),
     h("span.track", entry.spans.map(bar)),

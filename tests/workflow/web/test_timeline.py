@@ -1,0 +1,46 @@
+"""What the page makes of a run's changes, at times that the test chooses."""
+
+from trimtab.workflow.board import Board
+from trimtab.workflow.local.history import Summary
+from trimtab.workflow.records import Record, Shape
+from trimtab.workflow.web import describing
+from trimtab.workflow.web.chronicle import Chronicle
+from trimtab.workflow.web.source import Run
+from trimtab.workflow.web.timeline import Timeline
+
+
+def run_of(shapes, *changes):
+    board, chronicle = Board(), Chronicle(shapes, 100, in_pods=False)
+    chronicle.begin(100, "here")
+    for second, task, state in changes:
+        chronicle.now = 100 + second
+        records = [Record(name=task, task=task, state=state)]
+        board.update(records)
+        chronicle.observe(records)
+    summary = Summary(run="r", workflow="w", file="", started=100, state="succeeded")
+    return Run(summary=summary, board=board, shapes=shapes, chronicle=chronicle, store=None)
+
+
+def test_waiting_counts_from_the_end_of_the_needs_and_a_long_approval_is_a_pause():
+    run = run_of(
+        {"fit": Shape(), "ship": Shape(needs=("fit",)), "tidy": Shape(final=True)},
+        *((1, "fit", "running"), (3, "fit", "pending"), (4, "fit", "running"), (9, "fit", "succeeded")),
+        *((9, "ship", "waiting"), (900, "ship", "pending"), (902, "ship", "running")),
+        *((903, "ship", "succeeded"), (905, "tidy", "running"), (906, "tidy", "succeeded")),
+    )
+    timeline = Timeline(run).describe({})
+    assert [sorted(line["spans"], key=lambda span: span.start) for line in timeline["lines"]] == [
+        [("queued", 0, 1), ("failed", 1, 3), ("queued", 3, 4), ("succeeded", 4, 9)],
+        [("approval", 9, 900), ("queued", 900, 902), ("succeeded", 902, 903)],
+        [("queued", 903, 905), ("succeeded", 905, 906)],
+    ]
+    assert [(line["waited"], line["ran"]) for line in timeline["lines"]] == [(2, 7), (893, 1), (2, 1)]
+    assert timeline["pauses"] == [(9, 900)]
+
+
+def test_of_a_long_chain_the_part_around_the_failure_is_drawn():
+    shapes = {f"t{n}": Shape(needs=(f"t{n - 1}",) * bool(n)) for n in range(1000)}
+    run = run_of(shapes, *((0, name, "failed" if name == "t700" else "skipped") for name in shapes))
+    boxes = describing.run(run)["tasks"]
+    assert [box["name"] for box in boxes] == [f"t{n}" for n in range(550, 850)]
+    assert (boxes[0]["needs"], boxes[1]["needs"]) == ([], ["t550"])
