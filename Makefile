@@ -6,7 +6,7 @@ RAIN := examples/workflows/rain
 IN_VENV := PATH="$$(cd "$(VENV)" && pwd)/bin:$$PATH"
 INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-cluster lint format chart benchmark-workflows
+.PHONY: demo test test-cluster lint format chart benchmark-workflows benchmark-cluster benchmark-ui
 
 demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
@@ -21,6 +21,8 @@ lint: $(VENV)/.dev
 	$(IN_VENV) ruff check
 	$(IN_VENV) ruff format --check
 	$(IN_VENV) mypy
+	@# One at a time, since each has a module named app.
+	for app in examples/operators/*/app.py; do $(IN_VENV) mypy $$app || exit; done
 	$(IN_VENV) lint-imports
 
 format: $(VENV)/.dev
@@ -35,6 +37,12 @@ benchmark-workflows: $(VENV)/.dev
 	$(PYTHON) -m venv "$(VENV)/peers"
 	"$(VENV)/peers/bin/pip" install --quiet --requirement benchmarks/workflows/requirements.txt
 	$(IN_VENV):"$$(cd "$(VENV)" && pwd)/peers/bin" python benchmarks/workflows/chain.py $(ARGS)
+
+benchmark-cluster: $(VENV)/.dev
+	$(IN_VENV) python benchmarks/cluster/run.py $(ARGS)
+
+benchmark-ui: $(VENV)/.dev
+	$(IN_VENV) python benchmarks/ui/scale.py $(ARGS)
 
 $(VENV)/.created:
 	@test -n "$(PYTHON)" || { echo "trimtab needs Python 3.11 or later. Name one: make PYTHON=/path/to/python" >&2; exit 1; }
