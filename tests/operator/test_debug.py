@@ -18,6 +18,7 @@ from kube.samples import (
     wait_reason,
     wait_value,
 )
+from kube.serving import as_client
 
 from trimtab import Child, Client, Desired, Effect, Event
 from trimtab.cli.operator.explain_view import lines
@@ -101,6 +102,23 @@ def test_a_paused_object_of_a_built_in_kind_says_so_in_an_event(cluster):
     assert cluster.get(CONFIG_MAP, "made") is None
     pause(cluster, "a", None, SECRET)
     cluster.wait(CONFIG_MAP, "made")
+
+
+def test_the_last_error_has_its_own_time_though_the_object_was_unready_before(cluster):
+    operator = operator_of(lambda *_: {}["missing"])
+    long_ago = "2020-01-01T00:00:00Z"
+    with cluster.run(operator):
+        cluster.apply(gadget())
+        ready = wait_reason(cluster, "ReconcileError")
+        cluster.eventually(lambda: cluster.events("a"))
+    status = {"status": {"conditions": [{**ready, "lastTransitionTime": long_ago}]}}
+    as_client(
+        cluster.kubeconfig,
+        lambda client: client.patch(GADGET, "a", status, cluster.namespace, subresource="status"),
+    )
+    found = explained(cluster.kubeconfig, operator, "gadget/a", cluster.namespace)
+    assert found.last_error.time == found.events[0].time > long_ago
+    assert next(lines(found)).endswith(": KeyError: 'missing'") and "not ready" not in next(lines(found))
 
 
 def test_explain_shows_the_tree_what_it_waits_for_the_last_error_and_the_events(cluster, proxy, tmp_path):

@@ -125,6 +125,7 @@ def test_patches_reach_children_and_their_troubles_reach_a_condition(cluster):
         "spec.template.spec.containers[main].image."
     )
     assert found["Ready"]["reason"] == "PatchFailed"
+    assert cluster.eventually(lambda: cluster.events("a"))[0]["message"] == found["Patched"]["message"]
     assert container() == good and cluster.get(CONFIG_MAP, "settings")["metadata"]["labels"]["team"] == "x"
 
     found = apply("PatchFailed", main(resources={"limits": {"memory": "lots"}}))
@@ -279,6 +280,10 @@ def test_a_patch_cannot_read_a_secret():
             "(remove /spec/nothing/here) names a place that does not exist",
         ),
         (on("Deployment", metadata={"labels": {"backup": True}}), "labels.backup must be a string"),
+        (operation("replace", "spec.replicas", 2), "Write a path with slashes"),
+        (operation("add", "/metadata/annotations/a", "b"), "Use merge"),
+        (pod(containers=[{"name": "mian", "env": []}]), 'No container is named "mian". There is main.'),
+        (pod(containers=[{"resources": {}}]), "Give each container a name of its own. There is main."),
         (operation("shout", "/spec"), "is not an operation"),
         (operation("replace", "", 3), "its result is not an object"),
         (

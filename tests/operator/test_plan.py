@@ -271,7 +271,13 @@ def test_a_release_with_a_new_version_and_admission_is_planned_before_it_is_serv
         cluster.apply(Bell(name="a", spec=GadgetSpec(value="low")))
         cluster.wait(Bell, "a")
     new = operator_of(lambda p, _: Desired(children=[config_map("a", f"{p.spec.tone}!")]), kind=NewBell)
-    new.converter(Bell, NewBell)(lambda bell: NewBell(name=bell.name, spec=ToneSpec(tone=bell.spec.value)))
+
+    @new.converter(Bell, NewBell)
+    def up(bell):
+        if bell.spec.value == "cracked":
+            raise ValueError
+        return NewBell(name=bell.name, spec=ToneSpec(tone=bell.spec.value))
+
     new.converter(NewBell, Bell)(lambda bell: Bell(name=bell.name, spec=GadgetSpec(value=bell.spec.tone)))
     new.defaulter(NewBell)(
         lambda bell, _: bell.model_copy(update={"spec": ToneSpec(tone=bell.spec.tone.lower())})
@@ -290,8 +296,13 @@ def test_a_release_with_a_new_version_and_admission_is_planned_before_it_is_serv
     assert value(Bell(name="a", spec=GadgetSpec(value="MID"))) == "mid!"
     with pytest.raises(UserError, match="refuses it: a bell must ring"):
         plan(new, NewBell(name="a", spec=ToneSpec(tone="MUTE")))
-    with pytest.raises(UserError, match=r"no kind .*v2/Bell"):  # It could not install its CRD.
+    with pytest.raises(UserError, match=r"no kind .*v2/Bell.* would leave the installed CRD"):
         plan(operator_of(kind=NewBell))
+
+    for name in ("b", "c"):
+        cluster.apply(Bell(name=name, spec=GadgetSpec(value="cracked")))
+    with pytest.raises(UserError, match=r"would reconcile none.*\n.*/b: up\(\) failed.*\n.*/c: up"):
+        plan(new)
 
 
 def test_an_edited_object_is_planned_for_the_parents_that_read_it(cluster, plan):
@@ -384,5 +395,5 @@ def test_what_would_fail_is_an_error_of_its_own_parent(cluster, plan):
     assert "does not come to rest" in parents["restless"].notes[0]
     assert parents["fine"].error is None and parents["fine"].changes[0].name == "ok"
     for spec, message in (({"value": 3}, "must be of type string"), ({"valeu": "x"}, "unknown field")):
-        with pytest.raises(UserError, match=f"file:1: Gadget/fine: the server refuses it: .*{message}"):
+        with pytest.raises(UserError, match=f"file:1: Gadget/fine: the server refuses it: [^{{]*{message}"):
             plan(operator, manifest(GADGET, "fine", spec=spec))

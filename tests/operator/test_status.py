@@ -72,7 +72,7 @@ def test_a_status_field_that_the_installed_crd_drops_is_reported(cluster):
     assert 'unknown field "status.novelty"' in wait_reason(cluster, "ReconcileError")["message"]
 
 
-def test_an_error_is_retried_and_a_permanent_one_is_not(cluster):
+def test_an_error_is_retried_and_a_permanent_one_is_not(cluster, caplog):
     passes = []
 
     def reconcile(parent, _):
@@ -89,6 +89,8 @@ def test_an_error_is_retried_and_a_permanent_one_is_not(cluster):
     cluster.apply(gadget("flaky"))
     cluster.wait(Gadget, "flaky")
     assert passes.count("hopeless") == 1
+    tracebacks = [bool(record.exc_info) for record in caplog.records if "TimeoutError" in record.getMessage()]
+    assert tracebacks == [True, False, False, False]
     assert (
         Condition("Stalled", True, "UnknownPlan", "no such plan")
         in cluster.get(Gadget, "hopeless").conditions

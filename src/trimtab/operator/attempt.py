@@ -113,7 +113,10 @@ class Attempt:
                 family, self._context.now, conditions_after(family, plan), fields, added
             ):
                 await commit.set_status(status)
-        await self._record(desired.events, worthwhile=bool(commit.written or desired.effects))
+        events = list(desired.events)
+        if plan.patched and plan.patched.reason == "PatchFailed":
+            events.append(Event(plan.patched.reason, plan.patched.message, warning=True))
+        await self._record(events, worthwhile=bool(commit.written or desired.effects))
         if desired.wake is None:
             return Result("success")
         due = desired.wake if isinstance(desired.wake, datetime) else self._context.now + desired.wake
@@ -156,10 +159,10 @@ class Attempt:
         reason, message = describe_error(error)
         expected = isinstance(error, (UserError, PermanentError, ValidationError))
         shown = (error.__cause__ or error) if isinstance(error, EffectError) else error
+        repeated = Event(reason, message, warning=True) in self.memory.events
+        trace = None if expected or repeated else (type(shown), shown, authors_frames(shown))
         # A stalled parent is woken by each change to what it read, and mostly fails as before.
-        known = permanent and Event(reason, message, warning=True) in self.memory.events
-        trace = None if expected else (type(shown), shown, authors_frames(shown))
-        log.log(logging.DEBUG if known else logging.ERROR, "%s", message, exc_info=trace)
+        log.log(logging.DEBUG if permanent and repeated else logging.ERROR, "%s", message, exc_info=trace)
         if isinstance(error, UnreachableError):
             return Result("error")
         status = None

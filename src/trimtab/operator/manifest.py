@@ -60,7 +60,8 @@ def as_manifest(value: Any, declared: Sequence[str] = ()) -> Object:
         ("metadata.name", name),
     ):
         if not given or not isinstance(given, str):
-            raise UserError(f"The object {obj.get('kind') or '?'}/{name or '?'} has no {field}.")
+            title = "/".join(str(part) for part in (obj.get("kind"), name) if part)
+            raise UserError(f"The object {title and f'{title} '}has no {field}.")
     for field in SET_BY_SERVER.intersection(metadata):
         del metadata[field]
     if is_secret(obj):

@@ -72,10 +72,10 @@ def plan(
 
     if offline and not files:
         raise click.UsageError("--offline has no live objects to plan. Give some with -f.")
-    if (app == WORKFLOWS) != bool(runner_image) or (roiergasias and app != WORKFLOWS):
-        raise click.UsageError(
-            f"--runner-image is needed for {WORKFLOWS}, and its flags are for no other APP."
-        )
+    if app == WORKFLOWS and not runner_image:
+        raise click.UsageError(f"{WORKFLOWS} needs --runner-image: the image that the operator runs with.")
+    if app != WORKFLOWS and (runner_image or roiergasias):
+        raise click.UsageError(f"--runner-image and --roiergasias are only for {WORKFLOWS}.")
     operator, given = _load(app, runner_image or "", roiergasias), read_objects(files)
     report = _look(
         operator,

@@ -37,7 +37,8 @@ def _tree(node: Node, namespace: str, branch: str, trunk: str) -> Iterator[str]:
     where = f" in {node.namespace}" if node.namespace and (node.namespace != namespace or not branch) else ""
     title = safe(f"{node.kind.rpartition('/')[2]}/{node.name}{where}")
     state = click.style(node.state, _COLOURS[node.state])
-    yield f"{branch}{title}  {state}" + (f": {safe(node.why)}" if node.why else "")
+    why = node.why.removeprefix("is not ready: ")  # The state says that.
+    yield f"{branch}{title}  {state}" + (f": {safe(why)}" if why else "")
     for child in node.children:
         last = child is node.children[-1]
         yield from _tree(

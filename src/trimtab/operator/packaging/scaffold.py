@@ -47,7 +47,7 @@ def write_project(folder: Path, origin: Origin) -> list[str]:
     if not re.fullmatch("[a-z]([a-z0-9-]*[a-z0-9])?", name) or len(name) > _LONGEST_NAME:
         raise UserError(
             f'The name "{name}" must be up to {_LONGEST_NAME} lower-case letters, digits and hyphens, '
-            'as in "web-sites".'
+            'and begin with a letter, as in "web-sites".'
         )
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder}: not a folder.")

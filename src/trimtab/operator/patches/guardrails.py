@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from trimtab.kube.objects import Object
 from trimtab.operator.patches.differences import Difference, Item, Path, differences
+from trimtab.operator.patches.merging import keyed
 
 _TEMPLATES: tuple[Path, ...] = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"))
 _MARKS = ("labels", "annotations")
@@ -140,7 +141,21 @@ def objection(before: Object, after: Object, allowed: tuple[str, ...], selected:
         if within and any(rule.allows(change, within) for rule in (*_DEFAULT, *_widened(allowed, "Pod"))):
             continue
         if not any(rule.allows(change, path) for rule in _widened(allowed, kind)):
-            return f"this operator does not let a patch change {change}"
+            return f"this operator does not let a patch change {change}{_likely_slip(before, after, path)}"
+    return ""
+
+
+def _likely_slip(before: Any, after: Any, path: Path) -> str:
+    """A misspelt name adds a container, and a missing one replaces them all."""
+    for field in path:
+        if isinstance(field, Item) or not (isinstance(before, dict) and isinstance(after, dict)):
+            break
+        before, after = before.get(field), after.get(field)
+        if field in ("containers", "initContainers") and (known := keyed(field, before)):
+            if after is not None and keyed(field, after) is None:
+                return f". Give each container a name of its own. There is {', '.join(known)}"
+            if new := next((step for step in path if isinstance(step, Item)), None):
+                return f'. No container is named "{new}". There is {", ".join(known)}' if new.new else ""
     return ""
 
 

@@ -120,7 +120,13 @@ def _json_patched(document: Any, operations: list[Object]) -> Any:
         except jsonpatch.InvalidJsonPatch:
             raise _PatchError(f"{step} is not an operation with all of its fields") from None
         except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError, LookupError):
-            raise _PatchError(f"{step} names a place that does not exist") from None
+            raise _PatchError(f"{step} names a place that does not exist{_advice(operation)}") from None
         if operation["op"] == "copy" and len(msgspec.json.encode(document)) > _LARGEST:
             raise _PatchError(f"{step} makes the object too large")
     return document
+
+
+def _advice(operation: Object) -> str:
+    if not str(operation.get("path")).startswith("/"):
+        return ". Write a path with slashes, as in /spec/replicas"
+    return ". Use merge, which also adds the fields above it" if operation.get("op") == "add" else ""

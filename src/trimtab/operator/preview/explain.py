@@ -100,7 +100,7 @@ async def explain(operator: Operator, client: Client, subject: str, namespace: s
         paused=family.paused,
         conditions=conditions,
         waits_for=[redaction.redact(text) for text in dict.fromkeys(waits)],
-        last_error=_standing_error(conditions) or next((e for e in reversed(events) if e.warning), None),
+        last_error=_last_error(conditions, events),
         events=events,
     )
 
@@ -115,7 +115,9 @@ def _reconciler(operator: Operator, word: str) -> Reconciler:
         if word.lower() in (*names, *(f"{name}.{endpoint.group}" for name in names)):
             found.append(reconciler)
     if not found:
-        known = ", ".join(reconciler.title for reconciler in operator._reconcilers.values())
+        known = (
+            ", ".join(reconciler.title for reconciler in operator._reconcilers.values()) or "no reconciler"
+        )
         raise UserError(f'The operator "{operator.name}" does not reconcile "{word}". It has: {known}.')
     if len(found) > 1:
         raise UserError(f'"{word}" may be {" or ".join(r.title for r in found)}. Name one of these.')
@@ -256,10 +258,12 @@ async def _events(client: Client, about: Object) -> list[Happening]:
     ]
 
 
-def _standing_error(conditions: list[Object]) -> Happening | None:
-    """Events expire after an hour, and a condition does not."""
+def _last_error(conditions: list[Object], events: list[Happening]) -> Happening | None:
+    """Events expire after an hour. A condition does not, but its time is when it last turned False."""
+    warnings = [event for event in events if event.warning]
     for entry in conditions:
         if entry.get("reason") in _ERRORS or (entry["type"], entry["status"]) == ("Stalled", "True"):
             reason, message = entry.get("reason", ""), entry.get("message", "")
-            return Happening(entry.get("lastTransitionTime", ""), True, reason, message)
-    return None
+            times = [event.time for event in warnings if event.reason == reason]
+            return Happening(max([entry.get("lastTransitionTime", ""), *times]), True, reason, message)
+    return warnings[-1] if warnings else None

@@ -1,5 +1,6 @@
 """Works out a whole preview: the CRDs, the user's objects, and all that the operator would then do."""
 
+import re
 from collections.abc import Sequence
 from typing import cast
 
@@ -22,6 +23,9 @@ from trimtab.operator.preview.snapshot import take_snapshot
 from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.versions import crds
+
+# Of a patch whose result it cannot decode, the server quotes the whole object before it says why.
+_QUOTED_OBJECT = re.compile(r'^.*? is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": ')
 
 
 class _Installing(DryRun):
@@ -66,7 +70,17 @@ async def _install_crds(operator: Operator, client: Client, dry_run: DryRun) -> 
                     "its CRD changes" if draft.stored else "its CRD is not installed yet"
                 )
             elif kind in operator._reconcilers:
-                await client._discover(kind)  # The operator would wait for it, and do nothing.
+                await _check_served(client, kind)
+
+
+async def _check_served(client: Client, kind: str) -> None:
+    try:
+        await client._discover(kind)
+    except UnknownKindError:
+        raise UserError(
+            f'The cluster has no kind "{kind}", and the operator would leave the installed CRD as it is. '
+            "It would wait, and reconcile nothing."
+        ) from None
 
 
 async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal, manifest: Object) -> Object:
@@ -85,7 +99,7 @@ async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal
             manifest, lambda old, new: admitted(operator, new, cache.operator_class, old=old, client=client)
         )
     except ApiError as error:
-        raise UserError(f"the server refuses it: {error}") from None
+        raise UserError(f"the server refuses it: {_QUOTED_OBJECT.sub('', str(error))}") from None
     if watched := next((other for other in other_versions(operator, kind) if other in cache.stores), None):
         applied = await rehearsal.dry_run.suppose(
             await convert(operator, applied, watched.rpartition("/")[0])

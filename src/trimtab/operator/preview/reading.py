@@ -2,12 +2,15 @@
 
 import builtins
 
+from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.declaration import Operator
 from trimtab.operator.serving.conversion import convert
+
+_MOST_FAILURES = 10  # Each logs a traceback.
 
 
 def other_versions(operator: Operator, kind: str) -> list[str]:
@@ -33,7 +36,22 @@ class Reader:
     async def list(self, kind: str, namespace: str, labels: str) -> builtins.list[Object]:
         served = await self._served_as(kind)
         found = await self._client.list(served, namespace, labels=labels)
-        return found if served == kind else [await self._as(kind, obj) for obj in found]
+        if served == kind:
+            return found
+        converted, failures = [], []
+        for obj in found:
+            try:
+                converted.append(await self._as(kind, obj))
+            except UserError as error:
+                failures.append(f"\n  {error}")
+                if len(failures) == _MOST_FAILURES:
+                    break
+        if failures:
+            raise UserError(
+                f'This code could not list "{kind}", so it would reconcile none. '
+                f"Before you release it, mend the converter or these objects:{''.join(failures)}"
+            )
+        return converted
 
     async def _as(self, kind: str, obj: Object) -> Object:
         return await convert(self._operator, obj, kind.rpartition("/")[0])
