@@ -12,6 +12,7 @@ from pydantic import field_validator
 from trimtab import Desired, Model, Operator, PermanentError, Resource
 from trimtab.errors import UserError
 from trimtab.operator.crd import CRD
+from trimtab.operator.logs import ReadableFormatter
 from trimtab.operator.serving import deployment
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.versions import crds
@@ -264,6 +265,13 @@ def test_what_was_kept_yields_to_an_edit_and_cannot_be_forged():
             there_and_back(new, lambda old, a=annotations: old["metadata"].update(annotations=a))
             == new["spec"]
         )
+
+
+def test_the_log_names_the_object_that_a_converter_fails_on(caplog):
+    caplog.handler.setFormatter(ReadableFormatter())
+    with pytest.raises(UserError):
+        there_and_back(manifest(OFFLINE.v1, "odd", spec={"address": "a:http"}))
+    assert "Relay odd: up() failed" in caplog.text
 
 
 def test_versions_that_cannot_all_be_converted_are_refused():

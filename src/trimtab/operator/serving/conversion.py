@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of
+from trimtab.operator import logs
 from trimtab.operator.deciding import call
 from trimtab.operator.declaration import Operator
 from trimtab.operator.model import to_wire
@@ -80,6 +81,7 @@ async def convert(operator: Operator, obj: Object, api_version: str) -> Object:
 
 async def _follow(operator: Operator, given: AnyResource, source: str, target: str) -> AnyResource:
     for function, wanted in route(operator, source, target):
+        earlier = logs.subject.set((source, given.namespace, given.name))
         try:
             result = await call(function, given)
             if not isinstance(result, wanted):
@@ -87,6 +89,8 @@ async def _follow(operator: Operator, given: AnyResource, source: str, target: s
         except Exception as error:
             place = "/".join(filter(None, [given.namespace, given.name]))
             raise UserError(f"{place}: {report_failure(function, error)}") from None
+        finally:
+            logs.subject.reset(earlier)
         status = result.status if given.status is not None else None
         given = wanted.model_construct(**{**dict(given), "spec": result.spec, "status": status})
     return given
