@@ -235,3 +235,14 @@ def test_a_traceback_starts_in_the_authors_code(cluster, caplog, where):
     wait_reason(cluster, "EffectFailed" if where == "effect" else "ReconcileError")
     logged = next(record.exc_info for record in caplog.records if record.exc_info)
     assert {frame.filename for frame in traceback.extract_tb(logged[2])} == {__file__}
+
+
+@pytest.mark.parametrize(("error", "traced"), [(ConnectionError, False), (ConnectionRefusedError, True)])
+def test_an_authors_own_connection_error_is_logged_without_a_traceback(cluster, caplog, error, traced):
+    def reconcile(gadget, context):
+        raise error("the server is down")
+
+    cluster.run(operator_of(reconcile))
+    cluster.apply(gadget())
+    wait_reason(cluster, "ReconcileError")
+    assert any(record.exc_info for record in caplog.records) == traced

@@ -159,6 +159,8 @@ class Attempt:
         reason, message = describe_error(error)
         expected = isinstance(error, (UserError, PermanentError, ValidationError))
         shown = (error.__cause__ or error) if isinstance(error, EffectError) else error
+        # Python raises only its subclasses, so this is the author's own word that a server is down.
+        expected = expected or type(shown) is ConnectionError
         repeated = Event(reason, message, warning=True) in self.memory.events
         trace = None if expected or repeated else (type(shown), shown, authors_frames(shown))
         # A stalled parent is woken by each change to what it read, and mostly fails as before.
