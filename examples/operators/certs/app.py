@@ -35,10 +35,12 @@ RESTART_FOR = f"certs.{GROUP}/restart-for"  # On a workload.
 LOADED = f"certs.{GROUP}/loaded"  # On its pod template.
 OUR_SECRETS = ("v1/Secret", "trimtab.dev/operator=certs")  # No other Secret is cached, or can be read.
 DAY = 24 * 60 * 60
+EXPIRY = {"Expires": "status.notAfter"}
 
 Object = dict[str, Any]
 Files = dict[str, bytes]  # A Secret's content.
 Host = Annotated[str, Field(max_length=253, pattern=r"^(\*\.)?([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}$")]
+Domain = Annotated[str, Field(max_length=253, pattern=r"^([a-z0-9-]{1,63}\.)*[a-z0-9-]{1,63}$")]
 
 
 class Validity(Model):
@@ -48,13 +50,15 @@ class Validity(Model):
 
 
 class AuthoritySpec(Model):
-    key_namespace: Annotated[str, Immutable()]
+    key_namespace: Annotated[str, Immutable()] = Field(min_length=1)
     """Where its key is kept, in a Secret of its own name. No team should have access there."""
-    grants: dict[str, list[str]] = Field(default={})
-    """For each namespace, the domains that it may have besides NAMESPACE.svc[.cluster.local]."""
+    grants: dict[str, list[Domain]] = Field(default={})
+    """For each namespace, its domains besides NAMESPACE.svc[.cluster.local]. Each covers all under it."""
 
 
-class Authority(Resource[AuthoritySpec, Validity], group=GROUP, version="v1", scope="Cluster"):
+class Authority(
+    Resource[AuthoritySpec, Validity], group=GROUP, version="v1", scope="Cluster", columns=EXPIRY
+):
     """A self-signed CA. Delete its Secret to rotate it."""
 
 
@@ -66,7 +70,7 @@ class CertificateSpec(Model):
     """Adds keystore.p12 and keystore.password to the Secret."""
 
 
-class Certificate(Resource[CertificateSpec, Validity], group=GROUP, version="v1"):
+class Certificate(Resource[CertificateSpec, Validity], group=GROUP, version="v1", columns=EXPIRY):
     """A key and a certificate, kept in a kubernetes.io/tls Secret of the same name."""
 
 
@@ -124,22 +128,24 @@ def certify_ingress(ingress: Object, context: Context) -> Desired:
 def restart_on_change(workload: Object, context: Context) -> Desired:
     """Stamps the pod template with its certificates. Kubernetes rolls the pods when the stamp changes."""
     metadata = workload["metadata"]
-    stamp = hashlib.sha256()
+    stamp, events = hashlib.sha256(), []
     for name in sorted(set(metadata["annotations"][RESTART_FOR].replace(",", " ").split())):
         certificate, files = context.get(Certificate, name), files_of(context.get("v1/Secret", name))
         if certificate is None:
             raise PermanentError(f'There is no Certificate "{name}".', reason="NoCertificate")
         # Wait for every one, so that a new CA costs one restart. Its Secret's change wakes this workload.
-        if "tls.crt" not in files or is_about_to_change(certificate, files, context):
+        if is_about_to_change(certificate, files, context):
             return Desired()
-        stamp.update(files["tls.crt"])
+        if "tls.crt" not in files:  # The others still expire, so they still restart it.
+            events.append(Event("NotIssued", f'The Certificate "{name}" cannot be issued.', warning=True))
+        stamp.update(files.get("tls.crt", b""))
     edit = {
         "apiVersion": "apps/v1",
         "kind": workload["kind"],
         "metadata": {"name": metadata["name"]},
         "spec": {"template": {"metadata": {"annotations": {LOADED: stamp.hexdigest()[:16]}}}},
     }
-    return Desired(children=[Edit(edit)])
+    return Desired(children=[Edit(edit)], events=events)
 
 
 for kind in ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet"):
@@ -173,9 +179,12 @@ def is_current(certificate: Certificate, files: Files, ca: Files, now: datetime)
 
 
 def is_about_to_change(certificate: Certificate, files: Files, context: Context) -> bool:
+    """One that cannot be issued is not, or it would hold back a workload's others until they expired."""
+    if not files and any(each.reason == "ReconcileError" for each in certificate.conditions):
+        return False  # Such as when somebody else's Secret has its name.
     try:
         return not is_current(certificate, files, authority_for(certificate, context), context.now)
-    except PermanentError:  # One that cannot be issued must not hold back a workload's others.
+    except PermanentError:
         return False
 
 

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from trimtab import PermanentError
+from trimtab import ApiError, PermanentError
 from trimtab.testing import Cluster, reconcile_once
 
 from .app import (
@@ -186,6 +186,25 @@ def test_a_team_gets_neither_anothers_names_nor_a_secret_that_exists(cluster, ad
     cluster.apply(certificate())
     cluster.wait(Certificate, "web", lambda refused: "already exists" in refused.conditions[0].message)
     assert cluster.get("v1/Secret", "web") == theirs
+
+
+def test_certificates_that_were_never_issued_do_not_stop_restarts_for_the_others(cluster, admin):
+    cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "taken"}})
+    for each in (certificate("web"), certificate("taken"), certificate("refused", ["example.org"])):
+        cluster.apply(each)
+    issued(cluster)
+    cluster.apply(workload("StatefulSet", "app", {RESTART_FOR: "web,taken,refused"}))
+    before = stamp(cluster.wait("apps/v1/StatefulSet", "app", stamp))
+    cluster.delete("v1/Secret", "web")
+    cluster.wait("apps/v1/StatefulSet", "app", lambda live: stamp(live) != before)
+    for name in ("taken", "refused"):
+        cluster.eventually(lambda name=name: any(name in event["message"] for event in cluster.events("app")))
+
+
+def test_a_grant_that_could_match_no_name_is_refused(cluster, admin):
+    for domain in ("*.example.com", "example.com.", "Example.com"):
+        with pytest.raises(ApiError, match=r"spec\.grants"):
+            admin.patch(Authority, "internal", {"spec": {"grants": {"shop": [domain]}}})
 
 
 def test_a_plan_is_truthful_and_shows_no_key(cluster, admin, plan):
