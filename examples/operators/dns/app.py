@@ -41,6 +41,7 @@ TIMEOUT = 5  # Seconds. A reconcile has no limit of its own.
 
 # 230 leaves room for the mark.
 Name = Annotated[str, Field(max_length=230, pattern=r"^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9-]{1,63}$")]
+Domain = Annotated[str, Field(max_length=230, pattern=r"^([a-z0-9_-]{1,63}\.)*[a-z0-9-]{1,63}$")]
 Value = Annotated[str, Field(max_length=2048, pattern=r"^[^\r\n]+$")]
 
 
@@ -53,13 +54,13 @@ class Key(Model):
 
 
 class ZoneSpec(Model):
-    domain: Annotated[Name, Immutable()]
+    domain: Annotated[Domain, Immutable()]
     server: str
     """The host name or address of its primary server."""
     port: int = Field(default=53, ge=1, le=65535)
     key: Key
-    grants: dict[str, list[str]] = Field(default={})
-    """For each namespace, the domains in which it may have records."""
+    grants: dict[str, list[Domain]] = Field(default={})
+    """For each namespace, the domains in which it may have records. Each covers all under it."""
     cluster: Annotated[str, Immutable()] = Field(default="default", max_length=63)
     """Tells this cluster's records from those of others that write to the zone."""
     check_seconds: int = Field(default=300, ge=1)
@@ -96,8 +97,11 @@ operator = Operator("dns")
 def reconcile(record: Record, context: Context) -> Desired:
     spec, wanted = record.spec, parse(record.spec)
     zone = zone_of(record, context)
+    if not is_under(spec.host, zone.spec.domain):
+        problem = f"spec.host: {spec.host} is not a full name in the zone {zone.spec.domain}."
+        raise PermanentError(problem, reason="InvalidSpec")
     domains = zone.spec.grants.get(record.namespace, [])
-    if not any(f".{spec.host}".endswith(f".{domain}") for domain in domains):
+    if not any(is_under(spec.host, domain) for domain in domains):
         raise PermanentError(
             f"{spec.host} is outside this namespace's domains: {', '.join(domains) or 'it has none'}.",
             reason="NotGranted",
@@ -140,6 +144,10 @@ def outlive_records(zone: Zone, context: Context) -> Desired | None:
         return None
     in_use = Condition("Ready", False, "InUse", f"The Record {users[0].namespace}/{users[0].name} is left.")
     return Desired(conditions=[in_use], wake=timedelta(hours=1))  # A Record's going wakes it sooner.
+
+
+def is_under(host: str, domain: str) -> bool:
+    return f".{host}".endswith(f".{domain}")
 
 
 def zone_of(record: Record, context: Context) -> Zone:
@@ -199,10 +207,15 @@ class Server:
 def connect(zone: Zone, context: Context) -> Server:
     key = zone.spec.key
     secret = context.get("v1/Secret", key.secret_name, key.secret_namespace) or {}
-    if "secret" not in secret.get("data", {}):
-        place = f"{key.secret_namespace}/{key.secret_name}"
+    place = f"{key.secret_namespace}/{key.secret_name}"
+    if not secret.get("data", {}).get("secret"):
         raise PermanentError(f'No Secret {place} has the label {KEYS[1]} and a "secret".', reason="NoKey")
-    return Server(zone.spec, dns.tsig.Key(key.name, base64.b64decode(secret["data"]["secret"]).decode()))
+    text = base64.b64decode(secret["data"]["secret"]).strip()
+    try:
+        return Server(zone.spec, dns.tsig.Key(key.name, base64.b64decode(text, validate=True)))
+    except ValueError:
+        problem = f"The Secret {place} must hold only the key, in base64, as the server's configuration does."
+        raise PermanentError(problem, reason="BadKey") from None
 
 
 class Slot:

@@ -187,6 +187,10 @@ def test_each_type_is_served_and_a_bad_value_is_named(cluster, knot, running):
         assert knot.at(f"{host}.shop") == {f"300 IN {kind} {served}"}
     cluster.apply(record(values=["192.0.2"]))
     assert '"192.0.2" does not fit the type A' in problem(cluster, "www", "InvalidSpec")
+    cluster.apply(Record(name="short", spec=RecordSpec(**RECORD["spec"] | {"host": "www"})))
+    assert "not a full name in the zone example.test" in problem(cluster, "short", "InvalidSpec")
+    with pytest.raises(ApiError, match=r"spec\.grants"):
+        cluster.patch(Zone, "example", {"spec": {"grants": {"shop": ["*.example.test"]}}})
 
 
 def test_others_records_are_left_alone(cluster, neighbour, knot, running):
@@ -264,9 +268,13 @@ def test_a_delete_waits_for_a_server_that_is_down_and_the_zone_waits_for_it(clus
 def test_a_wrong_or_unlabelled_key_shows_on_the_zone(cluster, knot, running):
     cluster.apply(key_secret(base64.b64encode(b"wrong").decode()))
     assert "signature" in problem(cluster, "example", "ReconcileError", Zone)
+    cluster.apply(key_secret(""))
+    problem(cluster, "example", "NoKey", Zone)
+    cluster.apply(key_secret(f"hmac-sha256:trimtab:{knot.secret}"))
+    assert "only the key, in base64" in problem(cluster, "example", "BadKey", Zone)
     cluster.patch("v1/Secret", "dns-key", {"metadata": {"labels": None}})
     problem(cluster, "example", "NoKey", Zone)
-    cluster.apply(key_secret(knot.secret))
+    cluster.apply(key_secret(knot.secret + "\r\n"))  # As from a file.
     cluster.wait(Zone, "example")
 
 

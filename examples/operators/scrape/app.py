@@ -5,6 +5,7 @@ import hashlib
 import re
 import subprocess
 import tempfile
+import urllib.error
 import urllib.request
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -290,8 +291,15 @@ def has_loaded(url: str, revision: str) -> bool:
 
 def request(method: str, url: str, path: str) -> bytes:
     message = urllib.request.Request(url.rstrip("/") + path, method=method)
-    with urllib.request.urlopen(message, timeout=TIMEOUT) as answer:
-        return bytes(answer.read())
+    try:
+        with urllib.request.urlopen(message, timeout=TIMEOUT) as answer:
+            return bytes(answer.read())
+    except urllib.error.HTTPError as error:  # The body says why.
+        with error:
+            why = error.read(500).decode(errors="replace").strip()
+        raise ConnectionError(f"Prometheus said {error.code}: {why}") from None
+    except urllib.error.URLError as error:
+        raise ConnectionError(f"Prometheus does not answer: {error.reason}") from None
 
 
 def as_yaml(data: object) -> str:

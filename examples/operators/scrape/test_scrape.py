@@ -212,6 +212,12 @@ def test_a_bad_resource_gets_a_condition_and_breaks_nobody_else(cluster, neighbo
     assert prometheus.admin.get("v1/ConfigMap", "prometheus")["data"] == config
 
 
+def test_a_failed_reload_is_reported_in_prometheus_own_words(cluster, prometheus, app):
+    (prometheus.folder / "prometheus.yml").unlink()
+    cluster.apply(scrape(app))
+    assert "prometheus.yml: no such file" in problem(cluster, "prometheus", "EffectFailed", Monitor)
+
+
 def test_a_plan_is_truthful_reloads_nothing_and_shows_no_token(cluster, prometheus, app, plan):
     def last_reload():
         return re.findall(

@@ -12,7 +12,7 @@ from trimtab import Context, Desired, Edit, Event, Model, Operator, PermanentErr
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 DAYS: list[Day] = list(get_args(Day))
 CLOCK = r"^([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?$"
-TIME_ZONES = available_timezones()
+TIME_ZONES = available_timezones() - {"localtime"}  # That one differs from machine to machine.
 
 
 class Target(Model):
@@ -59,7 +59,7 @@ class TimeScale(
     Resource[TimeScaleSpec, TimeScaleStatus],
     group="examples.trimtab.dev",
     version="v1",
-    columns={"Target": "spec.target.name", "Replicas": "status.replicas"},
+    columns={"Target": "spec.target.name", "Replicas": "status.replicas", "Until": "status.nextBoundary"},
 ):
     """Sets a workload's replicas by time windows."""
 
