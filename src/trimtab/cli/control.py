@@ -28,7 +28,7 @@ def cancel(run: str | None, folder: Path, target: options.Target | None) -> None
     if target:
         from trimtab.cli import remote
 
-        run = remote.cancel(target, run)
+        run = remote.cancel(target, folder, run)
     else:
         control.cancel(found := history.find(StateFolder(folder), run))
         run = found.name
@@ -45,7 +45,7 @@ def approve(run: str | None, task: str | None, folder: Path, target: options.Tar
     if target:
         from trimtab.cli import remote
 
-        run, task = remote.approve(target, run, task)
+        run, task = remote.approve(target, folder, run, task)
     else:
         found, task = history.find_task(StateFolder(folder), run, task)
         run, task = found.name, control.approve(found, task)

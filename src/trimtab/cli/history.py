@@ -43,7 +43,8 @@ def runs(folder: Path, as_json: bool, target: Target | None) -> None:
         ]
         return report.print_json({"runs": listed})
     if not summaries:
-        return click.echo('There are no runs here yet. Start one with "trimtab run".', err=True)
+        where, flags = ("in this namespace", f" {target.flags}") if target else ("here", "")
+        return click.echo(f'There are no runs {where} yet. Start one with "trimtab run{flags}".', err=True)
     table, left_out = listing.table(summaries)
     click.echo(table)
     if left_out:
@@ -64,7 +65,7 @@ def status(run: str | None, folder: Path, as_json: bool, target: Target | None) 
     if as_json:
         report.print_json(report.document(summary.run, summary.state, board))
     else:
-        click.echo(f"{report.headline(summary, board)}\n\n{report.table(board, fold=False)}")
+        click.echo(f"{report.headline(summary, board)}\n\n{report.table(board, fold=False)}".rstrip())
 
 
 @click.command()
@@ -78,7 +79,7 @@ def logs(run: str | None, task: str | None, folder: Path, follow: bool, target: 
     if target:
         from trimtab.cli import remote
 
-        remote.logs(target, run, task, follow)
+        remote.logs(target, folder, run, task, follow)
         return
     from trimtab.workflow.local.logs import Logs
 
@@ -137,6 +138,6 @@ def _read(
     if target:
         from trimtab.cli import remote
 
-        return remote.read(target, run, task)
+        return remote.read(target, folder, run, task)
     found, task = history.find_task(StateFolder(folder), run, task)
     return found.summary(), found.board(), task

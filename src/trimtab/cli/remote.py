@@ -12,7 +12,7 @@ import click
 from trimtab import Client
 from trimtab.cli.following import Follower
 from trimtab.cli.options import Target
-from trimtab.cli.views import report
+from trimtab.cli.views import report, text
 from trimtab.cli.views.lines import Lines
 from trimtab.cli.views.plain import STDERR, STDOUT, PlainView
 from trimtab.errors import UserError
@@ -21,6 +21,7 @@ from trimtab.operator.resource import from_object
 from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.cluster import history, shipping
+from trimtab.workflow.cluster.choosing import default_run, is_going, is_waiting
 from trimtab.workflow.cluster.history import ClusterRun
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.cluster.shipping import Resumed
@@ -47,29 +48,48 @@ def with_client(target: Target, action: Callable[[Client], Awaitable[T]]) -> T:
     return asyncio.run(work())
 
 
+class _NeverBegan(UserError):
+    """The run's spec has a mistake, so it has no tasks."""
+
+    def __init__(self, run: Workflow, mistake: UserError) -> None:
+        super().__init__(f"{run.name} cannot start:\n{mistake}")
+        self.run = run
+
+
+async def _open(client: Client, run: Workflow) -> ClusterRun:
+    try:
+        found = ClusterRun(client, run)
+    except UserError as mistake:
+        raise _NeverBegan(run, mistake) from None
+    await found.catch_up()
+    return found
+
+
 def _with_run(
     target: Target,
+    folder: Path,
     name: str | None,
     task: str | None,
     action: Callable[[Client, ClusterRun, str | None], Awaitable[T]],
+    fits: Callable[[Workflow], bool] | None = None,
 ) -> T:
-    async def work() -> T:
-        async with _connect(target) as client:
+    async def work(client: Client) -> T:
+        if name is None:
+            return await action(client, await _open(client, await default_run(client, folder, fits)), task)
+        try:
+            run = await history.find(client, name)
+        except UserError as unknown:
+            # A lone word that names no run may name a task of the default one.
             try:
-                run, named = await history.find(client, name), task
+                tasks = ClusterRun(client, await default_run(client, folder, None)).replay.workflow.tasks
             except UserError:
-                # A lone word that names no run may name a task of the latest one.
-                run, named = await history.find(client, None), name
-                if (
-                    task
-                    or (name or "").partition("[")[0] not in ClusterRun(client, run).replay.workflow.tasks
-                ):
-                    raise
-            found = ClusterRun(client, run)
-            await found.catch_up()
-            return await action(client, found, named)
+                raise unknown from None
+            if task or name.partition("[")[0] not in tasks:
+                raise
+            return await action(client, await _open(client, await default_run(client, folder, fits)), name)
+        return await action(client, await _open(client, run), task)
 
-    return asyncio.run(work())
+    return with_client(target, work)
 
 
 def prepare_resume(asked: Options, target: Target) -> Resumed | None:
@@ -77,19 +97,20 @@ def prepare_resume(asked: Options, target: Target) -> Resumed | None:
 
     async def work() -> Resumed | None:
         async with _connect(target) as client:
-            name = asked.resume
+            name, file = asked.resume, loading.locate(asked.file or Path())
+            workflow = loading.load(file, to_run=False, check_folder=False)
             if not name:
-                file = loading.locate(asked.file or Path())
-                stem = naming.slug(loading.load(file, to_run=False, check_folder=False).name)
+                stem = naming.slug(workflow.name)
                 name = next(
                     (r.name for r in await history.runs(client) if r.name.rpartition("-")[0] == stem), None
                 )
             if not name:
                 return None
-            found = ClusterRun(client, await history.find(client, name))
+            found = await _open(client, await history.find(client, name))
             if not found.ended:
                 raise UserError(f"{name} is still running. Cancel it first, or wait.")
-            await found.catch_up()
+            if not found.replay.workflow.tasks.keys() & workflow.tasks.keys():
+                raise UserError(f"{name} has none of the tasks of {file}. Name the file that it ran.")
             spec = found.run.spec
             asked.params, asked.only = spec.params | asked.params, asked.only or tuple(spec.only)
             asked.store = asked.store or (spec.store and spec.store.removesuffix(f"/{client.namespace}"))
@@ -102,7 +123,7 @@ def print_manifest(request: Request, target: Target, resumed: Resumed | None) ->
     namespace = target.namespace
     with contextlib.suppress(UserError):
         namespace = namespace or Client(context=target.context).namespace
-    click.echo(to_yaml([shipping.manifest(request, namespace or "default", resumed)]), nl=False)
+    click.echo(to_yaml([shipping.manifest(request, namespace or "default", resumed)], blocks=True), nl=False)
 
 
 def run(
@@ -141,14 +162,20 @@ def summaries(target: Target) -> list[Summary]:
     return [history.summary(run) for run in with_client(target, history.runs)]
 
 
-def read(target: Target, name: str | None, task: str | None = None) -> tuple[Summary, Board, str | None]:
+def read(
+    target: Target, folder: Path, name: str | None, task: str | None
+) -> tuple[Summary, Board, str | None]:
     async def action(_: Client, found: ClusterRun, task: str | None) -> tuple[Summary, Board, str | None]:
         return history.summary(found.run), found.board(), task
 
-    return _with_run(target, name, task, action)
+    try:
+        return _with_run(target, folder, name, task, action)
+    except _NeverBegan as error:
+        click.echo("\n".join(map(text.safe, str(error).splitlines())), err=True)
+        return history.summary(error.run), Board(), None
 
 
-def logs(target: Target, name: str | None, task: str | None, follow: bool) -> None:
+def logs(target: Target, folder: Path, name: str | None, task: str | None, follow: bool) -> None:
     async def action(client: Client, found: ClusterRun, task: str | None) -> None:
         records = found.replay.board.named(task)
         if follow and not found.ended:
@@ -159,28 +186,32 @@ def logs(target: Target, name: str | None, task: str | None, follow: bool) -> No
             await follower.follow()
             return
         lines: dict[str, Lines] = {}
+        silent = True
         async for record, chunk in found.logs(records):
+            silent = silent and not chunk
             sys.stdout.buffer.write(
                 chunk if record.name == task else report.prefixed(lines, record.name, chunk)
             )
+        if silent and not found.run.spec.store:
+            click.echo(f"{found.run.name} has no store, so its logs last only as long as its pods.", err=True)
 
-    _with_run(target, name, task, action)
+    _with_run(target, folder, name, task, action)
 
 
-def cancel(target: Target, name: str | None) -> str:
+def cancel(target: Target, folder: Path, name: str | None) -> str:
     async def action(_: Client, found: ClusterRun, task: str | None) -> str:
         if task:
             raise UserError(f'"{task}" is a task, and only a whole run can be cancelled.')
         await found.change(cancel=True)
         return found.run.name
 
-    return _with_run(target, name, None, action)
+    return _with_run(target, folder, name, None, action, is_going)
 
 
-def approve(target: Target, name: str | None, task: str | None) -> tuple[str, str]:
+def approve(target: Target, folder: Path, name: str | None, task: str | None) -> tuple[str, str]:
     async def action(_: Client, found: ClusterRun, task: str | None) -> tuple[str, str]:
         chosen = found.board().waiting_task(task)
         await found.approve(chosen)
         return found.run.name, chosen
 
-    return _with_run(target, name, task, action)
+    return _with_run(target, folder, name, task, action, is_waiting)

@@ -95,7 +95,9 @@ def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chose
         namespace = target.namespace
         with contextlib.suppress(UserError):
             namespace = namespace or Client(context=target.context).namespace
-        click.echo(to_yaml([control.manifest(request, namespace or "default", called)]), nl=False)
+        click.echo(
+            to_yaml([control.manifest(request, namespace or "default", called)], blocks=True), nl=False
+        )
         return
 
     async def apply(client: "Client") -> str:

@@ -22,7 +22,16 @@ _Dumper.add_implicit_resolver(
 )
 
 
-def to_yaml(manifests: Iterable[Object]) -> str:
+class _BlockDumper(_Dumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        # Readers differ on what else ends a line in a block.
+        is_block = "\n" in value and value.replace("\n", "").isprintable()
+        return super().represent_scalar(tag, value, "|" if is_block else style)
+
+
+def to_yaml(manifests: Iterable[Object], *, blocks: bool = False) -> str:
+    """With `blocks`, text of several lines is written as it is, so that it can be read and diffed."""
+    dumper = _BlockDumper if blocks else _Dumper
     return yaml.dump_all(
-        manifests, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=100
+        manifests, Dumper=dumper, sort_keys=False, allow_unicode=True, explicit_start=True, width=100
     )

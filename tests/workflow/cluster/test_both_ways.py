@@ -185,7 +185,11 @@ def test_resume_keeps_what_finished_and_the_checkpoint_and_takes_the_mended_file
     failed = project.run("-pp=7", *remote, code=1)
     name = failed.json["run"]
     assert f"trimtab run --resume {name} --cluster" in failed.err
+    project.write("other.yaml", "tasks: {t: {run: x}}")
+    assert "none of the tasks" in project.run("other.yaml", "--resume", name, *remote, code=2).err
     project.workflow(text.replace("; false", ""))
-    second = project.run("--resume", *remote).tasks["second"]
+    resumed = project.run("--resume", *remote)
+    assert "first: succeeded earlier" in resumed.err and "second: succeeded in " in resumed.err
+    second = resumed.tasks["second"]
     assert (second["attempts"], second["results"]) == (2, {"seen": f"{name} 7 {name} 7"})
     assert len(project.node.processes) == 3

@@ -27,7 +27,7 @@ def test_ctrl_c_asks_whether_to_detach_or_cancel(project, cluster, remote):
 
     terminal = Terminal(project, "run", *remote)
     terminal.expect("Run ship? [y/n]")
-    interrupt(terminal, b"c")
+    interrupt(terminal, b"c\n")
     assert "hold cancelled" in terminal.finish(130)
     phases = {run.name == left.name: run.status.phase for run in cluster.list(Workflow)}
     assert phases == {True: "Running", False: "Cancelled"}
@@ -40,7 +40,16 @@ def test_a_printed_manifest_runs_by_kubectl_and_its_log_can_be_followed(
     project.workflow("params: {v: 1.10}\ntasks: {t: {run: 'echo $v $(cat words)'}}")
     manifest = project.trimtab("run", "--dry-run", "-p", "v=010", *remote).raw
     assert cluster.list(Workflow) == []
+    assert b"  workflow: |-\n    params: {v: 1.10}\n" in manifest
     kubectl = [control_plane.program("kubectl"), "--kubeconfig", cluster.kubeconfig, "--cache-dir="]
     subprocess.run([*kubectl, "apply", "-f", "-"], input=manifest, check=True)
     eventually(lambda: cluster.list(Workflow))
     assert "010 on: 1e-5" in project.trimtab("logs", "-f", *remote).out
+
+
+def test_output_that_a_pod_cannot_give_comes_from_the_store(project, remote):
+    # The simulated node serves no logs.
+    project.workflow("tasks: {a: {run: echo fine}, b: {needs: [a], run: printf broken; false}}")
+    failed = project.trimtab("run", *remote, code=1)
+    assert failed.out == "a | fine\nb | broken\n"
+    assert "broken" in failed.err

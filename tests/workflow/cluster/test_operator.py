@@ -202,7 +202,8 @@ def limit(cluster, hard):
 def test_a_full_quota_shows_its_cause(cluster, nodes, counted):
     limit(cluster, {counted: "0"})
     submit(cluster, "tasks: {t: {run: x}}")
-    assert says(cluster, "exceeded quota").phase == "Pending"
+    status = says(cluster, "exceeded quota")
+    assert status.phase == "Pending" and 'pods "' not in status.message
 
 
 def test_ended_jobs_give_way_under_a_quota_on_jobs(cluster, operator):

@@ -1,6 +1,7 @@
 """The cluster's warnings about Jobs and pods that do not start. A quota's refusal shows only there."""
 
 import contextlib
+import re
 import time
 
 from trimtab import ApiError, Context
@@ -8,6 +9,11 @@ from trimtab import ApiError, Context
 _SHORTEST_PAUSE = 2.0
 # To list events the server reads all of a namespace's, so a slow answer is asked for less often.
 _PAUSE_PER_SECOND_TAKEN = 30
+
+
+def _steady(message: str) -> str:
+    """Each try at a refused pod has a new name, which would make one cause look like many."""
+    return re.sub(r'^Error creating: pods "[^"]*" is forbidden', "its pod is forbidden", message)
 
 
 class Complaints:
@@ -28,7 +34,7 @@ class Complaints:
             with contextlib.suppress(ApiError):
                 events = await context.client.list("v1/Event", namespace, fields="type=Warning")
                 events.sort(key=lambda event: event.get("lastTimestamp") or "")
-                found = {e["involvedObject"].get("uid", ""): e.get("message", "") for e in events}
+                found = {e["involvedObject"].get("uid", ""): _steady(e.get("message", "")) for e in events}
         finally:
             now = time.monotonic()
             pause = max(_SHORTEST_PAUSE, (now - began) * _PAUSE_PER_SECOND_TAKEN)

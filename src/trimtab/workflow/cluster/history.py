@@ -46,15 +46,11 @@ async def runs(client: Client) -> list[Workflow]:
     return [from_object(Workflow, run) for run in reversed(found)]
 
 
-async def find(client: Client, name: str | None) -> Workflow:
+async def find(client: Client, name: str) -> Workflow:
     if name and "/" not in name and (found := await client.get(KIND, name)):
         return from_object(Workflow, found)
-    known = await runs(client)
-    if name or not known:
-        fix = suggest(name, [run.name for run in known], 'See "trimtab runs --cluster".') if name else ""
-        what = f"is no run {quote(name)}" if name else "are no runs"
-        raise UserError(f"there {what} in the namespace {client.namespace}.{fix}")
-    return known[0]
+    fix = suggest(name, [run.name for run in await runs(client)], 'See "trimtab runs --cluster".')
+    raise UserError(f"there is no run {quote(name)} in the namespace {client.namespace}.{fix}")
 
 
 def summary(run: Workflow) -> Summary:
@@ -128,6 +124,8 @@ class ClusterRun:
         for record in self.replay.board.records():
             if self.ended and record.state in UNFINISHED:
                 record = structs.replace(record, state="cancelled", reason=status and status.message)
+            elif record.state == "running" and status is None:
+                record = structs.replace(record, state="pending", reason="no operator has taken this run yet")
             elif (
                 record.state == "running" and record.name in listed and listed[record.name].state == "pending"
             ):
@@ -152,12 +150,13 @@ class ClusterRun:
         return sorted(filter(_has_started, pods), key=lambda pod: pod["metadata"]["creationTimestamp"])
 
     async def pod_log(self, pod: dict[str, Any], follow: bool) -> AsyncIterator[bytes]:
-        # The pod may be gone, or its node out of reach.
-        with contextlib.suppress(ApiError):
-            async for line in self._client.logs(pod["metadata"]["name"], container=MAIN, follow=follow):
-                yield f"{line}\n".encode()
+        """Raises ApiError if the pod is gone, or its node is out of reach."""
+        async for line in self._client.logs(pod["metadata"]["name"], container=MAIN, follow=follow):
+            yield f"{line}\n".encode()
 
-    async def logs(self, records: list[Record]) -> AsyncIterator[tuple[Record, bytes]]:
+    async def logs(
+        self, records: list[Record], only_last: bool = False
+    ) -> AsyncIterator[tuple[Record, bytes]]:
         """Each launch's log: from the store, or else from its pod."""
         store = Store.at(self.run.spec.store) if self.run.spec.store else None
         listings: dict[str, dict[str, dict[int, str]]] = {}
@@ -171,13 +170,14 @@ class ClusterRun:
                 listings[run] = store.logs_of(run) if store else {}
             stored, live = listings[run].get(file_stem(record.name), {}), pods.get(record.name, {})
             launches = sorted(stored)[-1:] if record.cached_from else sorted({*stored, *live})
-            for launch in launches:
+            for launch in launches[-1:] if only_last else launches:
                 if store and launch in stored:
                     for chunk in store.backend.read(stored[launch]):
                         yield record, chunk
                 else:
-                    async for chunk in self.pod_log(live[launch], follow=False):
-                        yield record, chunk
+                    with contextlib.suppress(ApiError):
+                        async for chunk in self.pod_log(live[launch], follow=False):
+                            yield record, chunk
                 yield record, b""
 
 

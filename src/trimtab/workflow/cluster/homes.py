@@ -2,11 +2,14 @@
 
 from trimtab import Client
 from trimtab.workflow.cluster.stepping import CONFIG_MAP
+from trimtab.workflow.store.backend import open_url
 from trimtab.workflow.store.claims import SOME_CLUSTER
 
 
 def store_url(url: str, namespace: str) -> str:
     """Whoever can write to a store is trusted by all who read it, so each namespace has its own."""
+    if "://" not in url:
+        open_url(url)  # Refuses it as it was typed.
     return f"{url.rstrip('/')}/{namespace}"
 
 

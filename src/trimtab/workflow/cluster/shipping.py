@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trimtab import Client
+from trimtab import ApiError, Client
 from trimtab.errors import UserError
 from trimtab.workflow import naming
 from trimtab.workflow.cluster import head_start, homes
@@ -48,7 +48,12 @@ async def submit(client: Client, request: Request, resumed: Resumed | None) -> d
     name = naming.new_run(request.workflow.name)
     start = resumed or Resumed(Origin(run=name, uid="", scheduled_time=naming.timestamp(time.time())), {})
     with ship(request, client.namespace, await home_for(client, request), start) as spec:
-        return await client.create(wrap(KIND, name, client.namespace, spec | _resumes(resumed)))
+        try:
+            return await client.create(wrap(KIND, name, client.namespace, spec | _resumes(resumed)))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            raise UserError(f'there is no namespace "{client.namespace}". Name another with -n.') from None
 
 
 def manifest(request: Request, namespace: str, resumed: Resumed | None) -> dict[str, Any]:

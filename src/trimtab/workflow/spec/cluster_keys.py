@@ -20,6 +20,13 @@ RESOURCES = {
     "gpu": (r"\d{1,4}", "a whole number"),
 }
 OVERLAPS = ("skip", "allow", "replace")
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
 
 
 def read_node(fields: Fields, node: Node | None) -> dict[str, str]:
@@ -89,13 +96,14 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
 
     given = fields.scalar_map(node, '"schedule"', ("cron", "timezone", "overlap", "keep"))
     cron, zone = given.get("cron"), given.get("timezone")
+    expression = _NICKNAMES.get(cron.text, cron.text) if cron else ""
     if cron is None:
         fields.error(node.place, '"schedule" needs "cron", such as cron: "30 2 * * *".')
     else:
         try:
-            if len(cron.text.split()) != 5:
+            if len(expression.split()) != 5:
                 raise cronsim.CronSimError("It needs five fields: minute, hour, day, month and weekday")
-            if not next(cronsim.CronSim(cron.text, datetime.datetime(2000, 1, 1)), None):
+            if not next(cronsim.CronSim(expression, datetime.datetime(2000, 1, 1)), None):
                 raise cronsim.CronSimError("There is no such day")
         except cronsim.CronSimError as error:
             fields.error(cron.place, f"{quote(cron.text)} is not a cron expression. {error}.")
@@ -109,7 +117,7 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
         fields.error(zone.place, f"there is no time zone {quote(zone.text)}.{fix}")
     keep = fields.count(given.get("keep"), '"keep"', 0, 100_000)
     return Schedule(
-        cron=cron.text if cron else "",
+        cron=expression,
         timezone=zone.text if zone else "UTC",
         overlap=fields.matching(
             given.get("overlap"), '"overlap"', "|".join(OVERLAPS), "skip, allow or replace"

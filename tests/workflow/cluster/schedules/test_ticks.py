@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from trimtab.workflow.cluster.schedules import ticks
 from trimtab.workflow.cluster.schedules.resource import CronWorkflow, CronWorkflowSpec, run_manifest
+from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Schedule
 
 NEW_YORK = "America/New_York"
@@ -75,3 +77,18 @@ def test_a_run_is_of_its_schedule_s_class_and_takes_no_other_label():
     cron = CronWorkflow(name="nightly", labels=labels, spec=CronWorkflowSpec(workflow=""))
     made = run_manifest(cron, "nightly-x", None)["metadata"]["labels"]
     assert made == {"trimtab.dev/class": "canary", "trimtab.dev/schedule": "nightly"}
+
+
+@pytest.mark.parametrize(
+    ("nickname", "due"),
+    [
+        ("hourly", "2026-03-04 06:00"),
+        ("daily", "2026-03-05"),
+        ("weekly", "2026-03-08"),
+        ("monthly", "2026-04-01"),
+        ("yearly", "2027-01-01"),
+    ],
+)
+def test_cron_s_nicknames_mean_what_they_do_elsewhere(nickname, due):
+    workflow = loading.parse(f"schedule: {{cron: '@{nickname}'}}\ntasks: {{t: {{run: x}}}}", Path("w.yaml"))
+    assert next(ticks.after(workflow.schedule, at("2026-03-04 05:06"))) == at(due)
