@@ -307,3 +307,12 @@ def test_many_runs_a_large_matrix_and_a_large_log_make_a_small_page(project, pag
     expect(pane.locator("div").first).to_have_text("first")
     expect(pane.locator("div").last).to_have_text("50000")
     assert max(sizes) < 200_000
+
+
+def test_a_failed_matrix_with_no_results_shows_its_instances_and_no_plot(project, page):
+    project.workflow("tasks: {train: {matrix: {i: 2}, run: exit 3}}")
+    page.goto(f"/runs/{project.run(code=1).json['run']}")
+    expect(page.locator("tbody .name")).to_have_count(2)
+    expect(page.locator(".plot")).to_have_count(0)
+    page.goto(f"{page.url.partition('?')[0]}?task=train&y=seconds")
+    expect(page.get_by_role("application")).to_be_visible()

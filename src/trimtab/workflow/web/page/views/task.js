@@ -35,6 +35,8 @@ function matrix(run, task, link) {
     every,
   );
   const pin = { task: task.name };
+  // With no result there are only times to plot, and they would push the failures out of sight.
+  const isDull = task.state === "failed" && points.value?.ys.length === 1 && !axes().y;
   return [
     h(
       "header",
@@ -42,7 +44,7 @@ function matrix(run, task, link) {
       badge(task.state),
       h("span.muted", plural(total(task.counts), "instance")),
     ),
-    plot(points, { link, pin }),
+    !isDull && plot(points, { link, pin }),
     h("div.toolbar", filterBar(rows.value, pin)),
     rows.value ? table(rows.value, { noun: "Instance", link: (row) => link(row.name), pin }) : absent(rows),
   ];
