@@ -31,7 +31,7 @@ async def install_crd(client: Client, crd: Object) -> None:
                 continue
             if error.code != 403:
                 raise
-            log.info("May not install the CRD %s. `trimtab operator manifests APP --crds` prints it.", name)
+            log.info("Left the CRD %s as it is, since this account may not install it", name)
             return
         log.info("Installed the CRD %s", name)
         await _await_discovery(client, crd["spec"])

@@ -45,7 +45,10 @@ class Collector:
             )
         store.check(create=False)
         if not store.backend.stat(join(store.top, formats.MARKER)):
-            raise StoreError(f"there is no store at {store.label}: it has no {formats.MARKER}.")
+            raise StoreError(
+                f"there is no store at {store.label}: it has no {formats.MARKER}. "
+                "For that of a cluster's namespace, add --cluster."
+            )
         self._store, self._backend, self._now = store, store.backend, time.time()
         self.census = Census(store)
         self._contents: dict[str, list[Item]] = {}
