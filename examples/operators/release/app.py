@@ -3,6 +3,8 @@
 from collections import deque
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from trimtab import Child, Condition, Context, Desired, Event, Immutable, Model, Operator, Resource
 
 Manifest = dict[str, Any]
@@ -24,7 +26,7 @@ class ReleaseSpec(Model):
     version: Version
     repository: str
     """Where the images are, as REPOSITORY/COMPONENT:VERSION."""
-    storage: Annotated[str, Immutable()] = "1Gi"
+    storage: Annotated[str, Immutable()] = Field(default="1Gi", pattern=r"^[1-9][0-9]*[MGT]i?$")
     """The size of the database's volume."""
 
 
@@ -132,7 +134,7 @@ def report(now: Progress, wanted: Version, job: Manifest | None) -> list[Conditi
     if now.version == wanted:
         return []  # trimtab's own Ready follows the children.
     if way := route(now.version, wanted):
-        return [Condition("Ready", False, "Moving", f"At {now.version}, with {', '.join(way)} to come")]
+        return [Condition("Ready", False, "Moving", f"To {way[0]}, once every component is ready")]
     return stalled("NoRoute", f"No migrations lead from {now.version} to {wanted}.")
 
 

@@ -55,12 +55,16 @@ class Restore(Bucket):
 
 
 class ValkeySpec(
-    Model, rules=[Rule("!has(self.restore) || has(oldSelf.restore)", "only a new Valkey can be restored")]
+    Model,
+    rules=[
+        Rule("!has(self.restore) || has(oldSelf.restore)", "only a new Valkey can be restored"),
+        Rule("self.settings.minReplicasToWrite < self.replicas", "minReplicasToWrite must be below replicas"),
+    ],
 ):
     image: str = "valkey/valkey:9.0"
     replicas: int = Field(default=2, ge=1, le=9)
     """How many servers there are, the primary included."""
-    storage: Annotated[str, Immutable()] = "1Gi"
+    storage: Annotated[str, Immutable()] = Field(default="1Gi", pattern=r"^[1-9][0-9]*[MGT]i?$")
     """The size of each server's volume."""
     settings: Settings = Settings()
     backup: Backup | None = None

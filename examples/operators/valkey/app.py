@@ -45,7 +45,8 @@ def reconcile(valkey: Valkey, context: Context) -> Desired:
     stateful_set = manifests.stateful_set(valkey, replicas=max(spec.replicas, ordinal(target) + 1))
     children = [
         Child(manifests.secret(f"{name}-admin", secrets.token_hex(24)), once=True),
-        manifests.service(name, {POD_NAME: target}),
+        # It is the only record of whose volume is the latest, so it stays when the volumes do.
+        Child(manifests.service(name, {POD_NAME: target}), keep=True),
         manifests.service(f"{name}-read", {MEMBER: name}),
         manifests.disruption_budget(valkey),
         stateful_set,

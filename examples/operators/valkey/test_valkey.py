@@ -12,6 +12,7 @@ import valkey
 import yaml
 
 from trimtab import ApiError
+from trimtab.testing import reconcile_once
 
 from .app import User, Valkey, operator
 
@@ -121,6 +122,16 @@ def test_a_crashed_primary_is_replaced_but_never_by_a_server_that_may_be_behind(
     assert node.connect("cache-0").mget("first", "second") == ["1", "2"]
 
 
+def test_a_valkey_made_again_waits_for_the_primary_of_the_old_one():
+    service = reconcile_once(operator, CACHE).children["Service/cache"]
+    assert "ownerReferences" not in service["metadata"]
+    service["spec"]["selector"] = dict.fromkeys(service["spec"]["selector"], "cache-1")
+    assert (
+        reconcile_once(operator, CACHE, children=[service]).children["Service/cache"]["spec"]
+        == service["spec"]
+    )
+
+
 def info(node, pod):
     with suppress(valkey.ValkeyError):
         return node.connect(pod).info()
@@ -180,6 +191,10 @@ def test_live_settings_restart_nothing_and_the_others_roll_as_planned(cluster, n
 
     with pytest.raises(ApiError, match="appendfsync"):
         change(cluster, settings={"appendfsync": "sometimes"})
+    with pytest.raises(ApiError, match="must be below replicas"):
+        change(cluster, settings={"minReplicasToWrite": 3})
+    with pytest.raises(ApiError, match="storage in body should match"):
+        cluster.apply(CACHE | {"metadata": {"name": "other"}, "spec": {"storage": "1GB"}})
     with pytest.raises(ApiError, match="only a new Valkey can be restored"):
         change(cluster, restore={"file": "s3://bucket/old.rdb", "secret": "keys"})
 
