@@ -15,7 +15,7 @@ test: lint
 	$(IN_VENV) pytest -n 2 $(ARGS)
 
 test-cluster: $(VENV)/.dev
-	$(IN_VENV) pytest tests/lab --timeout 900 --maxfail 2 --durations 10 $(ARGS)
+	$(IN_VENV) pytest tests/lab -n 3 --timeout 1200 --maxfail 2 --durations 10 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(IN_VENV) ruff check

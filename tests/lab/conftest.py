@@ -1,5 +1,7 @@
 """Real nodes, with the operator in a pod under its own account."""
 
+import contextlib
+import fcntl
 import os
 
 import pytest
@@ -8,16 +10,32 @@ from support.project import Project, eventually
 
 from trimtab.testing import Cluster
 
-SECONDS = 480
+SECONDS = 1000  # Tests share the nodes, so one may take as long as all of them.
+
+
+def describe_site(config):
+    """Starts the emulated lab, unless the caller has named a cluster."""
+    if not os.environ.get("TRIMTAB_TEST_KUBECONFIG"):
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ.pop("AWS_SESSION_TOKEN", None)  # It belongs to other keys.
+        os.environ.update(stack.enter_context(sites.emulated()))
+    return sites.described(os.environ)
+
+
+def pytest_xdist_setupnodes(config):
+    """With `-n`, one lab serves all the workers, which inherit its variables."""
+    describe_site(config)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest first, so that none is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_rain.py", "test_valkey.py"))
 
 
 @pytest.fixture(scope="session")
-def site(tmp_path_factory):
-    if os.environ.get("TRIMTAB_TEST_KUBECONFIG"):
-        yield sites.given()
-    else:
-        with sites.emulated(tmp_path_factory.mktemp("lab")) as made:
-            yield made
+def site(pytestconfig):
+    return describe_site(pytestconfig)
 
 
 @pytest.fixture(scope="session")
@@ -25,14 +43,16 @@ def operator(site, tmp_path_factory):
     with (
         Project(tmp_path_factory.mktemp("install") / "folder") as project,
         Cluster(site.kubeconfig) as cluster,
+        (tmp_path_factory.getbasetemp().parent / "install.lock").open("w") as lock,
     ):
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Each worker comes here.
         project.environment["KUBECONFIG"] = str(site.kubeconfig)
         project.trimtab("install", "--image", site.trimtab_image, "--roiergasias")
         cluster.wait("apps/v1/Deployment", "trimtab", namespace="trimtab-system", timeout=300)
 
 
 @pytest.fixture
-def cluster(site, operator, project):
+def cluster(site, project):
     """A `restricted` namespace. Its pods and `project` hold the store's keys."""
     project.environment |= site.keys | {"KUBECONFIG": str(site.kubeconfig)}
     with Cluster(site.kubeconfig) as made:
@@ -69,7 +89,7 @@ class Following:
 
 
 @pytest.fixture
-def start_on_cluster(project, cluster):
+def start_on_cluster(project, cluster, operator):
     command = ["run", "--cluster", "-n", cluster.namespace, "--json"]
     return lambda *words: Following(project.start(*command, *words))
 

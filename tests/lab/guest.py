@@ -1,7 +1,10 @@
 """A real node (kubelet, containerd, runc) in an emulated machine, where it can do the host no harm."""
 
+import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
@@ -10,15 +13,28 @@ from lab.images import BUILD, run
 from trimtab.testing.control_plane import free_port
 
 GATEWAY = "10.0.2.100"  # Exists only in a guest: where the host's forwarded loopback ports appear.
-UNINITIALIZED = "node.cloudprovider.kubernetes.io/uninitialized"
-BOOT_SECONDS = 400  # It takes under a minute on an idle machine.
+BOOT_SECONDS = 600  # It takes under a minute on an idle machine.
+# With one, the emulator need not keep processors in step, and does the same work for less.
+PROCESSORS = 1 if os.cpu_count() < 4 else 2
+VOLUMES = range(20)  # Each serves one claim, and is not used again.
+STORAGE_CLASS = {
+    "apiVersion": "storage.k8s.io/v1",
+    "kind": "StorageClass",
+    "metadata": {"name": "local", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+    "provisioner": "kubernetes.io/no-provisioner",
+    "volumeBindingMode": "WaitForFirstConsumer",
+}
 
 
 class Guest:
-    """`machine` is what `build guest` made. The guest reaches the API server and `ports`, and no more."""
+    """One of two. It reaches the other, the API server and `ports`, and no more.
 
-    def __init__(self, machine, number, kubeconfig, images, ports):
+    `machine` is what `build guest` made, and `cable` has a free port for each guest's number.
+    """
+
+    def __init__(self, machine, number, kubeconfig, images, ports, cable):
         self.name = f"node{number}"
+        self._peer, self._cable = 3 - number, cable
         self._machine, self._number, self._kubeconfig, self._images = machine, number, kubeconfig, images
         server = yaml.safe_load(kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
         self._api_port = urlsplit(server).port
@@ -28,39 +44,52 @@ class Guest:
 
     def __enter__(self):
         disk = self._write_disk()
-        # The emulator joins this shell's group. It ends it when its input closes, even if we are killed.
-        self._reaper = subprocess.Popen(
-            ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=subprocess.PIPE, process_group=0
-        )
+        # A subshell ends the emulator when its input closes, even if we are killed.
+        guarded = ["/bin/sh", "-c", 'exec 3<&0; (read _ <&3; kill -KILL 0) & exec "$@" </dev/null', "sh"]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                self._command(disk),
-                stdin=subprocess.DEVNULL,
+                [*guarded, *self._command(disk)],
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                process_group=self._reaper.pid,
+                start_new_session=True,
             )
         return self
 
     def __exit__(self, *_):
-        self._reaper.communicate()
-        self._process.wait()
+        self._process.communicate()
 
-    def join(self, cluster):
-        """Waits for the node, then does a cloud provider's part: `logs` needs an address on loopback."""
-
-        def ready():
-            assert self._process.poll() is None, f"{self.name} stopped:\n{self._log.read_text()[-3000:]}"
-            node = cluster.get("v1/Node", self.name) or {}
-            conditions = node.get("status", {}).get("conditions", [])
-            taints = {taint["key"] for taint in node.get("spec", {}).get("taints", [])}
-            is_ready = any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-            return is_ready and taints <= {UNINITIALIZED}
-
-        cluster.eventually(ready, timeout=BOOT_SECONDS)
+    def register(self, cluster):
+        """Does a cloud provider's part, before the boot: `logs` needs an address on loopback."""
+        metadata = {"name": self.name, "labels": {"trimtab.dev/node": self.name}}
+        cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": metadata})
         addresses = [{"type": "InternalIP", "address": "127.0.0.1"}]
         cluster.patch("v1/Node", self.name, {"status": {"addresses": addresses}}, subresource="status")
-        cluster.patch("v1/Node", self.name, {"spec": {"taints": None}})
+        for number in VOLUMES:
+            cluster.apply(self._volume(number))
+
+    def wait(self, cluster):
+        def ready():
+            log = self._log.read_text(errors="replace")
+            assert self._process.poll() is None, f"{self.name} stopped:\n{log[-3000:]}"
+            node = cluster.get("v1/Node", self.name)
+            conditions = {each["type"]: each["status"] for each in node["status"].get("conditions", [])}
+            untainted = not node["spec"].get("taints")
+            return conditions.get("Ready") == "True" and untainted and "The images are mounted." in log
+
+        cluster.eventually(ready, timeout=BOOT_SECONDS)
+
+    def _volume(self, number):
+        here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [self.name]}
+        spec = {
+            "storageClassName": STORAGE_CLASS["metadata"]["name"],
+            "capacity": {"storage": "1Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": f"/volumes/{number}"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+        }
+        metadata = {"name": f"{self.name}-{number}"}
+        return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}
 
     def _write_disk(self):
         """What guest-init finds in /config."""
@@ -70,7 +99,8 @@ class Guest:
         settings = {
             "name": self.name,
             "number": self._number,
-            "labels": f"trimtab.dev/node={self.name}",
+            "peer": self._peer,
+            "volumes": " ".join(map(str, VOLUMES)),
             "ports": " ".join(map(str, self._ports)),
             "api_port": self._api_port,
             "kubelet_port": self._kubelet_port,
@@ -86,16 +116,31 @@ class Guest:
             f"hostfwd=tcp:127.0.0.1:{self._kubelet_port}-:{self._kubelet_port}",
             *(f"guestfwd=tcp:{GATEWAY}:{port}-cmd:socat - TCP:127.0.0.1:{port}" for port in self._ports),
         ]
+        cable = [
+            f"socket,model=virtio-net-pci,mac=52:54:00:00:03:0{self._number}",
+            f"localaddr=127.0.0.1:{self._cable[self._number]},udp=127.0.0.1:{self._cable[self._peer]}",
+        ]
+        kernel = "root=/dev/nvme0n1 rw init=/init console=ttyS0 quiet panic=1"
+        # Hardening costs an emulator dearly. Code at a random address is translated anew for each process.
+        kernel += " mitigations=off norandmaps init_on_alloc=0 randomize_kstack_offset=off audit=0 apparmor=0"
+        # Go reads the clock and naps all the time. Other clocks and fine timers are emulated devices.
+        kernel += f" clocksource=tsc tsc=reliable tsc_early_khz={_tsc_khz()} no_timer_check highres=off"
         return [
             "qemu-system-x86_64",
             *("-accel", "tcg", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16"),
-            *("-smp", "2", "-m", "3G", "-no-reboot"),
+            *("-smp", str(PROCESSORS), "-m", "3G", "-no-reboot"),
             *("-display", "none", "-monitor", "none", "-serial", "stdio"),
-            *("-nic", ",".join(network)),
+            *("-nic", ",".join(network), "-nic", ",".join(cable)),
             *("-drive", f"file={self._machine}/root.ext4,format=raw,if=none,id=root,snapshot=on"),
             *("-device", "nvme,drive=root,serial=root"),
             *("-drive", f"file={disk},format=raw,if=virtio,readonly=on"),
             *("-drive", f"file={self._images},format=raw,if=virtio,readonly=on"),
             *("-kernel", self._machine / "vmlinuz"),
-            *("-append", "root=/dev/nvme0n1 rw init=/init console=ttyS0 quiet panic=1 mitigations=off"),
+            *("-append", kernel),
         ]
+
+
+def _tsc_khz():
+    """A guest's cycle counter is the host's, and on a busy host it would measure the rate wrongly."""
+    bogomips = re.search(r"bogomips\s*: (\S+)", Path("/proc/cpuinfo").read_text())[1]
+    return round(float(bogomips) * 500)  # Linux gives twice the counter's rate, in MHz.

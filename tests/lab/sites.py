@@ -1,19 +1,24 @@
-"""Where the tests run: the emulated lab, or a cluster that the caller names."""
+"""Where the tests run: the emulated lab, or a cluster that the caller names. Variables describe either."""
 
 import contextlib
 import os
 import platform
+import shlex
 import shutil
+import signal
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from lab import images
-from lab.guest import GATEWAY, Guest
-from support.s3 import seaweedfs, url_of
+from lab.guest import GATEWAY, STORAGE_CLASS, Guest
+from support.s3 import free_ports, seaweedfs, url_of
 
 from trimtab.testing import Cluster, ControlPlane
+from trimtab.testing.conda import fetch_programs
 
 TOOLS = ("apt-get", "depmod", "mke2fs", "qemu-system-x86_64", "socat")
 
@@ -24,13 +29,18 @@ class Site:
     trimtab_image: str
     rain_image: str
     bare_image: str
+    valkey_operator_image: str
+    old_valkey_image: str
+    new_valkey_image: str
+    rclone_image: str
     store: str
     keys: dict[str, str]  # The variables with which this machine reaches the store.
     pod_keys: dict[str, str]
 
 
 @contextlib.contextmanager
-def emulated(folder):
+def emulated():
+    """Starts the lab, and gives the variables from which `described` makes its Site."""
     path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
     has_tools = all(shutil.which(tool, path=path) for tool in TOOLS)
     # The guests' kernel is a package that Ubuntu lacks.
@@ -41,51 +51,83 @@ def emulated(folder):
             returncode=2,
         )
     with contextlib.ExitStack() as stack:
-        stack.callback(shutil.rmtree, folder)  # Gigabytes, which pytest would keep.
-        with ThreadPoolExecutor() as pool:
-            builders = (images.trimtab_image, images.rain_image, images.busybox_images)
-            building = [pool.submit(build, folder / "images") for build in builders]
-            plane = stack.enter_context(ControlPlane(folder / "control-plane"))
-            images.run(images.BUILD, "guest", folder / "guest", plane.program("kubelet"))
-            for built in building:
-                built.result()
-        images.run(images.BUILD, "disk", folder / "images")
-        disk = folder / "images.ext4"
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-lab-")))
+        pool = stack.enter_context(ThreadPoolExecutor())
+        plane = ControlPlane(folder / "control-plane")
+        building = [pool.submit(build, folder / "images") for build in images.BUILDERS]
+        machine = pool.submit(_build_machine, folder / "guest", plane)
+        stack.enter_context(plane)
         (folder / "s3").mkdir()
         s3 = stack.enter_context(seaweedfs(folder / "s3"))
+        disk, cable = images.blank_disk(folder / "images"), dict(enumerate(free_ports(2), start=1))
         guests = [
-            stack.enter_context(Guest(folder / "guest", number, plane.kubeconfig, disk, [s3.port]))
-            for number in (1, 2)
+            Guest(machine.result(), number, plane.kubeconfig, disk, [s3.port], cable) for number in cable
         ]
         with Cluster(plane) as cluster:
+            cluster.apply(STORAGE_CLASS)
             for guest in guests:
-                guest.join(cluster)
-        yield Site(
-            kubeconfig=plane.kubeconfig,
-            trimtab_image=images.TRIMTAB,
-            rain_image=images.RAIN,
-            bare_image=images.BARE,
-            store=url_of(s3.new_bucket(), "lab"),
-            keys=s3.environment,
-            pod_keys=s3.environment | {"AWS_ENDPOINT_URL": f"http://{GATEWAY}:{s3.port}"},
-        )
+                guest.register(cluster)
+                stack.enter_context(guest)
+            images.write_disk(folder / "images", [image for built in building for image in built.result()])
+            for guest in guests:
+                guest.wait(cluster)
+        settings = {
+            "KUBECONFIG": str(plane.kubeconfig),
+            "IMAGE": images.TRIMTAB,
+            "RAIN_IMAGE": images.RAIN,
+            "BARE_IMAGE": images.BARE,
+            "VALKEY_OPERATOR_IMAGE": images.VALKEY_OPERATOR,
+            "OLD_VALKEY_IMAGE": images.OLD_VALKEY,
+            "NEW_VALKEY_IMAGE": images.NEW_VALKEY,
+            "RCLONE_IMAGE": images.RCLONE,
+            "STORE": url_of(s3.new_bucket(), "lab"),
+            "POD_ENDPOINT_URL": f"http://{GATEWAY}:{s3.port}",
+        }
+        yield s3.environment | {f"TRIMTAB_TEST_{name}": value for name, value in settings.items()}
 
 
-def given():
-    needed = [f"TRIMTAB_TEST_{name}" for name in ("KUBECONFIG", "IMAGE", "RAIN_IMAGE", "STORE")]
-    needed += ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
-    if missing := [name for name in needed if not os.environ.get(name)]:
+def _build_machine(folder, plane):
+    programs = [
+        plane.program("kubelet"),
+        plane.program("kube-proxy"),
+        fetch_programs(["coredns"]) / "coredns",
+    ]
+    images.run(images.BUILD, "guest", folder, *programs)
+    return folder
+
+
+def described(variables):
+    required = ("KUBECONFIG", "IMAGE", "RAIN_IMAGE", "VALKEY_OPERATOR_IMAGE", "STORE")
+    needed = [*(f"TRIMTAB_TEST_{name}" for name in required), "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+    if missing := [name for name in needed if not variables.get(name)]:
         pytest.exit(f"Set {', '.join(missing)} too: see tests/lab/README.md.", returncode=2)
     names = (*needed[-2:], "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_ENDPOINT_URL")
-    keys = {name: os.environ[name] for name in names if name in os.environ}
+    keys = {name: variables[name] for name in names if variables.get(name)}
     keys["AWS_EC2_METADATA_DISABLED"] = "true"
-    pod_endpoint = os.environ.get("TRIMTAB_TEST_POD_ENDPOINT_URL")
+
+    def setting(name, default=None):
+        return variables.get(f"TRIMTAB_TEST_{name}", default)
+
+    pod_endpoint = setting("POD_ENDPOINT_URL")
     return Site(
-        kubeconfig=Path(os.environ["TRIMTAB_TEST_KUBECONFIG"]).absolute(),
-        trimtab_image=os.environ["TRIMTAB_TEST_IMAGE"],
-        rain_image=os.environ["TRIMTAB_TEST_RAIN_IMAGE"],
-        bare_image=os.environ.get("TRIMTAB_TEST_BARE_IMAGE", "busybox:musl"),
-        store=os.environ["TRIMTAB_TEST_STORE"].rstrip("/"),
+        kubeconfig=Path(setting("KUBECONFIG")).absolute(),
+        trimtab_image=setting("IMAGE"),
+        rain_image=setting("RAIN_IMAGE"),
+        bare_image=setting("BARE_IMAGE", "busybox:musl"),
+        valkey_operator_image=setting("VALKEY_OPERATOR_IMAGE"),
+        old_valkey_image=setting("OLD_VALKEY_IMAGE", "valkey/valkey:9.0"),
+        new_valkey_image=setting("NEW_VALKEY_IMAGE", "valkey/valkey:9.1"),
+        rclone_image=setting("RCLONE_IMAGE", "rclone/rclone:1.73"),
+        store=setting("STORE").rstrip("/"),
         keys=keys,
         pod_keys=keys | ({"AWS_ENDPOINT_URL": pod_endpoint} if pod_endpoint else {}),
     )
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), emulated() as variables:
+        for name, value in variables.items():
+            print(f"export {name}={shlex.quote(value)}", flush=True)
+        print("The lab is up. Ctrl-C takes it down.", file=sys.stderr)
+        signal.pause()

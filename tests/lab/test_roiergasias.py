@@ -11,7 +11,7 @@ task:
 """
 
 
-def test_the_runtime_stands_in_for_the_roiergasias_program(cluster, site):
+def test_the_runtime_stands_in_for_the_roiergasias_program(cluster, site, operator):
     container = {
         "name": "roiergasias",
         "image": site.bare_image,
