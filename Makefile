@@ -11,8 +11,9 @@ INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
 
+# More workers than cores, since tests spend much of their time waiting for servers.
 test: lint
-	$(IN_VENV) pytest -n 2 $(ARGS)
+	$(IN_VENV) pytest -n 4 --durations 25 $(ARGS)
 
 test-cluster: $(VENV)/.dev
 	$(IN_VENV) pytest tests/lab -n 3 --timeout 1200 --maxfail 2 --durations 10 $(ARGS)

@@ -56,8 +56,11 @@ def test_rain_runs_split_across_nodes_and_scores_as_it_does_locally(
     assert len(cluster.list("v1/Pod")) == len(NODES)
 
 
-def test_rain_takes_its_raw_data_from_a_bucket(project, site, store, run_on_cluster, local_results):
+def test_rain_takes_its_raw_data_from_a_bucket(project, cluster, site, store, run_on_cluster):
     copy_example(project)
+    project.run("--only", "process")
+    expected = project.read("build/clean.csv")
+    shutil.rmtree(project / "build")
     url = urlsplit(f"{store}-raw/weather.csv")
     keys = {name.lower(): value for name, value in site.keys.items() if "METADATA" not in name}
     S3Store(url.netloc, client_options={"allow_http": True}, **keys).put(
@@ -67,6 +70,8 @@ def test_rain_takes_its_raw_data_from_a_bucket(project, site, store, run_on_clus
     fetched = f'inputs: [{{data/weather.csv: "{url.geturl()}"}}]'
     project.workflow(project.read("workflow.yaml").replace("inputs: [data/weather.csv]", fetched))
 
-    result = run_on_cluster("--store", store, "-p", f"image={site.rain_image}")
-    assert result.states == dict.fromkeys(NODES, "succeeded")
-    assert result.tasks["evaluate"]["results"] == local_results
+    # The later tasks read only this one's output, and take minutes on an emulated node.
+    result = run_on_cluster("--store", store, "-p", f"image={site.rain_image}", "--only", "process")
+    assert result.states["process"] == "succeeded"
+    project.trimtab("outputs", "--cluster", "-n", cluster.namespace, "--to", "fetched")
+    assert project.read("fetched/build/clean.csv") == expected
