@@ -64,9 +64,9 @@ def reconcile(release: Release, context: Context) -> Desired:
     children = stack(release, running_version(now))
     step = [f"StatefulSet/{name}-db", f"Deployment/{name}-api", f"Deployment/{name}-web"]
     job = None
-    if now.step not in (None, ROLL_OUT):
+    if now.moving_to and now.step and now.step != ROLL_OUT:
         job = f"{name}-{now.version}-to-{now.moving_to}-{now.step}".replace(".", "-")
-        children.append(Child(migration(release, job, now), once=True, after=step))
+        children.append(Child(migration(release, job, now.moving_to, now.step), once=True, after=step))
         step = [f"Job/{job}"]
 
     # The record describes the data, so like the database's volume it outlives the Release.
@@ -75,7 +75,7 @@ def reconcile(release: Release, context: Context) -> Desired:
     else:
         record = Child(progress_record(release, now), keep=True)
 
-    conditions = report(now, wanted, job and context.child("batch/v1/Job", job))
+    conditions = report(now, wanted, context.child("batch/v1/Job", job) if job else None)
     return Desired(
         children=[record, *children],
         status=now,
@@ -100,7 +100,7 @@ def route(start: Version, goal: Version) -> list[Version]:
 
 def advance(now: Progress, wanted: Version) -> Progress:
     """What follows the current step. A move that has begun is finished, whatever is wanted by then."""
-    if now.moving_to:
+    if now.moving_to and now.step:
         steps = MOVES[now.version, now.moving_to]
         if later := steps[steps.index(now.step) + 1 :]:
             return Progress(version=now.version, moving_to=now.moving_to, step=later[0])
@@ -111,7 +111,7 @@ def advance(now: Progress, wanted: Version) -> Progress:
 
 
 def running_version(now: Progress) -> Version:
-    if now.moving_to is None:
+    if now.moving_to is None or now.step is None:
         return now.version
     steps = MOVES[now.version, now.moving_to]
     return now.moving_to if steps.index(now.step) >= steps.index(ROLL_OUT) else now.version
@@ -127,7 +127,7 @@ def old_code_runs(release: Release, version: Version, context: Context) -> bool:
 
 def report(now: Progress, wanted: Version, job: Manifest | None) -> list[Condition]:
     outcomes = job["status"].get("conditions", []) if job else []
-    if any((each["type"], each["status"]) == ("Failed", "True") for each in outcomes):
+    if job and any((each["type"], each["status"]) == ("Failed", "True") for each in outcomes):
         return stalled("Paused", f"Job/{job['metadata']['name']} failed. Delete it to run it again.")
     if now.moving_to:
         return [Condition("Ready", False, "Moving", f"From {now.version} to {now.moving_to}: {now.step}")]
@@ -178,8 +178,8 @@ def service(release: Release, component: str, port: int) -> Manifest:
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 
-def migration(release: Release, name: str, now: Progress) -> Manifest:
-    main = container(release, "migrate", now.moving_to, DB=f"{release.name}-db") | {"args": [now.step]}
+def migration(release: Release, name: str, version: Version, step: str) -> Manifest:
+    main = container(release, "migrate", version, DB=f"{release.name}-db") | {"args": [step]}
     # No retries: whether a migration that stopped halfway may run again is for a person to say.
     spec = {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [main]}}}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}

@@ -1,7 +1,7 @@
 """The two resources. The API server refuses what these classes do not allow, so a typo reaches no server."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -31,7 +31,7 @@ class Settings(Model):
     def at_start(self) -> dict[str, str]:
         return self._as_text(include=NEED_A_RESTART)
 
-    def _as_text(self, **which: set[str]) -> dict[str, str]:
+    def _as_text(self, **which: Any) -> dict[str, str]:
         values = self.model_dump(by_alias=False, **which)
         return {name.replace("_", "-"): str(value) for name, value in values.items()}
 

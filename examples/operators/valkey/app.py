@@ -50,7 +50,7 @@ def reconcile(valkey: Valkey, context: Context) -> Desired:
         manifests.service(f"{name}-read", {MEMBER: name}),
         manifests.disruption_budget(valkey),
         stateful_set,
-        *([manifests.backup_job(valkey)] if spec.backup else []),
+        *([manifests.backup_job(valkey, spec.backup)] if spec.backup else []),
     ]
 
     serving = {server.name for server in servers if server.serving}
@@ -70,7 +70,9 @@ def reconcile(valkey: Valkey, context: Context) -> Desired:
         effects=effects,
         events=[Event("Changed", effect.description) for effect in effects],
         conditions=conditions,
-        status=ValkeyStatus(primary=primary and primary.name, replicas=len(serving), last_backup=last_backup),
+        status=ValkeyStatus(
+            primary=primary.name if primary else None, replicas=len(serving), last_backup=last_backup
+        ),
         wake=AT_ONCE if effects else SOON if conditions else LATER,
     )
 
@@ -139,7 +141,7 @@ def is_outdated(server: Server, stateful_set: Manifest, context: Context) -> boo
     live = context.child("apps/v1/StatefulSet", stateful_set["metadata"]["name"])
     if live is None or live["status"].get("observedGeneration") != live["metadata"]["generation"]:
         return False
-    return pod["labels"]["controller-revision-hash"] != live["status"]["updateRevision"]
+    return bool(pod["labels"]["controller-revision-hash"] != live["status"]["updateRevision"])
 
 
 def report(effects: list[Effect], absent: list[str], old_pods: bool) -> list[Condition]:

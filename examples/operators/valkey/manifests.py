@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from api import GROUP, Bucket, Valkey
+from api import GROUP, Backup, Bucket, Valkey
 from server import PORT
 
 Manifest = dict[str, Any]
@@ -52,8 +52,7 @@ def stateful_set(valkey: Valkey, replicas: int) -> Manifest:
     return _object("apps/v1", "StatefulSet", valkey.name, spec=spec)
 
 
-def backup_job(valkey: Valkey) -> Manifest:
-    backup = valkey.spec.backup
+def backup_job(valkey: Valkey, backup: Backup) -> Manifest:
     dump = _container("dump", valkey.spec.image, ["sh", "-c", DUMP, "dump", valkey.name], [_password(valkey)])
     upload = _rclone("upload", backup, ["rclone", "copy", "/data", _remote(backup.to)])
     pod = _pod([upload], [dump], restartPolicy="Never", volumes=[{"name": "data", "emptyDir": {}}])

@@ -16,7 +16,7 @@ class Server:
     def __init__(self, pod: dict[str, Any], password: str) -> None:
         self.pod, self._password = pod, password
         self.name: str = pod["metadata"]["name"]
-        self.address: str | None = pod["status"].get("podIP")
+        self.address: str = pod["status"].get("podIP", "")
         self.leaving = "deletionTimestamp" in pod["metadata"]
         conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", [])}
         self.ready = conditions.get("Ready") == "True" and not self.leaving
@@ -58,7 +58,7 @@ class Server:
     @property
     def offset(self) -> int:
         """How much of the stream of writes it has."""
-        return self.info["master_repl_offset"]
+        return int(self.info["master_repl_offset"])
 
     @property
     def serving(self) -> bool:
