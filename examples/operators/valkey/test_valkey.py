@@ -54,10 +54,13 @@ def no_write_lost(cluster, node):
     def write():
         numbers = map(str, itertools.count())
         while not done.wait(0.02):
-            with suppress(valkey.ValkeyError), node.connect(target(cluster), "shop") as client:
-                while not done.wait(0.002):
-                    client.rpush("cart:log", number := next(numbers))
-                    acknowledged.append(number)
+            try:
+                with node.connect(target(cluster), "shop") as client:
+                    while not done.wait(0.002):
+                        client.rpush("cart:log", number := next(numbers))
+                        acknowledged.append(number)
+            except valkey.ValkeyError as error:
+                print(f"Not written: {error}")  # pytest shows it if the test fails.
 
     def more_are_written():
         so_far = len(acknowledged)
@@ -93,7 +96,8 @@ def test_upgrading_and_scaling_lose_no_write_and_take_the_primary_last(cluster, 
         node.starts.clear()
         label = {"spec": {"template": {"metadata": {"labels": {"tier": "gold"}}}}}
         change(cluster, patches=[{"kind": "StatefulSet", "merge": label}])
-        cluster.eventually(lambda: node.starts == ["cache-0", "cache-1"])
+        cluster.wait(Valkey, "cache", lambda cache: len(node.starts) > 1 and ready(cache).status)
+        assert node.starts == ["cache-0", "cache-1"]
 
 
 def test_a_crashed_primary_is_replaced_but_never_by_a_server_that_may_be_behind(cluster, node, running):
