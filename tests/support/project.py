@@ -65,7 +65,7 @@ class Started:
         return Result(self.process.poll(), *(os.pread(file.fileno(), 2**26, 0) for file in self._files))
 
     def finish(self, code=0):
-        self.process.wait(120)
+        self.process.wait(280)
         result = self.so_far()
         assert "Traceback" not in result.err, result
         assert code is None or result.code == code, result

@@ -21,6 +21,7 @@ async def install_crd(client: Client, crd: Object) -> None:
         try:
             live = await client.get(CRD, name)
             if live and live["metadata"].get("annotations", {}).items() >= _marks(crd).items():
+                await _await_discovery(client, crd["spec"])  # Another copy may have only just made it.
                 return
             if live and (objection := _objection(live, crd)):
                 log.warning("Left the CRD %s as it is: %s", name, objection)

@@ -9,7 +9,7 @@ import yaml
 from support.stand_in import end
 
 from trimtab import Patch
-from trimtab.workflow.cluster import names, stepping, verdict
+from trimtab.workflow.cluster import journal, names, stepping, verdict
 from trimtab.workflow.cluster.operator import build
 from trimtab.workflow.cluster.resource import KIND, Workflow, WorkflowSpec
 
@@ -239,10 +239,12 @@ def test_awkward_names_give_valid_distinct_objects(cluster, operator):
     assert names.part("rain", "train[depth=4]", 1) == "rain-train-depth-4-55ca2537a823-1"
 
 
-def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator):
+def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator, monkeypatch):
+    """benchmarks/cluster runs one of 5,000."""
+    monkeypatch.setattr(journal, "PAGE_BYTES", 4096)
     cluster.simulate_nodes(exit_code=lambda pod: 0)
-    submit(cluster, "tasks: {t: {run: x, matrix: {i: 500}}, gather: {run: x, needs: [t]}}", parallelism=50)
-    assert reach(cluster, "Succeeded", timeout=240).progress == "501/501"
+    submit(cluster, "tasks: {t: {run: x, matrix: {i: 100}}, gather: {run: x, needs: [t]}}", parallelism=50)
+    assert reach(cluster, "Succeeded", timeout=240).progress == "101/101"
     assert len(json.dumps(cluster.get(KIND, "run"))) < 10_000 and len(cluster.list(JOB)) <= 30
     assert cluster.get("v1/ConfigMap", names.journal("run", 1))
 

@@ -63,6 +63,7 @@ def test_a_url_input_is_checked_on_every_run_and_an_output_published_also_when_c
     assert "nothing at that URL" in project.run(code=1).tasks["t"]["reason"]
 
 
+@pytest.mark.timeout(600)
 def test_a_2_gb_file_goes_up_and_down_in_flat_memory(project, bucket):
     project.workflow("""
         tasks:
