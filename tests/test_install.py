@@ -29,6 +29,7 @@ def clone(other_project):
     return other_project
 
 
+@pytest.mark.timeout(900)
 def test_make_demo_trains_then_is_cached_then_reruns_only_what_trees_changes(clone):
     demo = ["make", "demo", f"PYTHON={sys.executable}"]
     first = shell(demo, clone)
