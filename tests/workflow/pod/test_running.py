@@ -2,12 +2,10 @@
 
 import base64
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import msgspec
 import pytest
@@ -16,14 +14,13 @@ from hypothesis import strategies as st
 from support.caps import capped
 from support.damage import damaged
 
-from trimtab.errors import UserError
 from trimtab.workflow.cluster import shipping
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.manifests import Manifests
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.local.request import Options, Request
-from trimtab.workflow.pod import environment, running
+from trimtab.workflow.pod import running
 from trimtab.workflow.records import Outcome
 
 
@@ -96,45 +93,5 @@ def test_a_damaged_part_ends_with_an_outcome(order, tmp_path):
         assert "too old" in outcome_of('{"format": 2}').reason
         assert "spec.folder.blobs" in outcome_of(json.dumps(order | {"folder": {"blobs": "AAAA"}})).reason
         any_damage()
-
-    check()
-
-
-def loaded(base):
-    with mock.patch.dict(os.environ, clear=True):
-        environment.load_credentials(str(base))
-        return dict(os.environ)
-
-
-def test_the_secret_s_keys_become_variables_however_they_were_saved(tmp_path):
-    secret = {
-        "AWS_ACCESS_KEY_ID": b"\xef\xbb\xbfid\r\n",
-        "AWS_CA_BUNDLE": b"ca.pem\n",
-        "ca.pem": b"\xff",
-        "AWS_WEB_IDENTITY_TOKEN_FILE": b"/var/run/token",
-        "GOOGLE_APPLICATION_CREDENTIALS": b'{"private_key": "a/b"}',
-    }
-    base = lay_out(tmp_path, secret=secret)
-    assert loaded(base) == {
-        "AWS_ACCESS_KEY_ID": "id",
-        "AWS_CA_BUNDLE": f"{base}/credentials/ca.pem",
-        "AWS_WEB_IDENTITY_TOKEN_FILE": "/var/run/token",
-        "GOOGLE_APPLICATION_CREDENTIALS": f"{base}/credentials/GOOGLE_APPLICATION_CREDENTIALS",
-    }
-
-
-def test_any_value_in_the_secret_is_taken_or_refused_by_its_key(tmp_path):
-    base = lay_out(tmp_path)
-
-    @given(st.sampled_from(["AWS_REGION", "TOKEN_FILE"]), st.sampled_from([b"", b"/"]), st.binary())
-    def check(key, start, rest):
-        file = base / "credentials" / key
-        file.write_bytes(start + rest)
-        try:
-            assert loaded(base).keys() == {key}
-        except UserError as refusal:
-            assert str(refusal) == f"{key} in the Secret trimtab-store is not UTF-8 text"
-        finally:
-            file.unlink()
 
     check()

@@ -28,6 +28,8 @@ USER = 65532
 RUNTIME, RUNTIME_VOLUME = f"{BASE}/{order.RUNTIME}", f"trimtab-{order.RUNTIME}"
 # Stands for the runner's image in the key of a task that names none.
 DEFAULT_IMAGE = "trimtab"
+_SECRET_MOUNT = {"name": f"trimtab-{order.CREDENTIALS}", "mountPath": f"{BASE}/secret"}
+_KEYS_MOUNT = {"name": "trimtab-keys", "mountPath": f"{BASE}/{order.CREDENTIALS}"}
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 # After the task's own grace period the runner still has to store its checkpoint and log.
 UPLOAD_SECONDS = 60
@@ -156,11 +158,18 @@ class Manifests:
         sources: dict[str, Object] = {
             order.RUNTIME: {"emptyDir": {}},
             order.PART: {"projected": {"sources": [{"configMap": {"name": name}} for name in config_maps]}},
-            order.CREDENTIALS: {"secret": {"secretName": order.STORE_SECRET, "optional": True}},
             order.WORK: {"emptyDir": {}},
         }
         volumes: list[Object] = [{"name": f"trimtab-{name}", **source} for name, source in sources.items()]
-        mounts = [{"name": f"trimtab-{name}", "mountPath": f"{BASE}/{name}"} for name in sources]
+        mounts: list[Object] = [{"name": f"trimtab-{n}", "mountPath": f"{BASE}/{n}"} for n in sources]
+        # The runner imports modules after the task has started, so the task must not be able to edit them.
+        mounts[0]["readOnly"] = True
+        # Only the init container mounts the Secret. The runner erases the copy before the task starts.
+        volumes += [
+            {"name": _SECRET_MOUNT["name"], "secret": {"secretName": order.STORE_SECRET, "optional": True}},
+            {"name": _KEYS_MOUNT["name"], "emptyDir": {"medium": "Memory"}},
+        ]
+        mounts.append(_KEYS_MOUNT)
         claims = {volume.claim: f"trimtab-claim-{n}" for n, volume in enumerate(task.volumes.values())}
         volumes += [{"name": name, "persistentVolumeClaim": {"claimName": c}} for c, name in claims.items()]
         mounts += [
@@ -194,7 +203,7 @@ class Manifests:
                 "runAsUser": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "initContainers": [copier(self._runner_image)],
+            "initContainers": [copier(self._runner_image, _SECRET_MOUNT, _KEYS_MOUNT)],
             "containers": [main],
             "volumes": volumes,
         }
@@ -216,19 +225,19 @@ def start(module: str) -> list[str]:
     return [f"{RUNTIME}/bin/bash", "-p", f"{RUNTIME}/start", module]
 
 
-def copier(runner_image: str) -> Object:
-    """The init container that brings the runtime."""
+def copier(runner_image: str, *key_mounts: Object) -> Object:
+    """The init container that brings the runtime, and copies the store's keys from one mount to another."""
     return {
         "name": RUNTIME_VOLUME,
         "image": runner_image,
-        "command": ["/opt/trimtab/copy", RUNTIME],
+        "command": ["/opt/trimtab/copy", RUNTIME, *(mount["mountPath"] for mount in key_mounts)],
         # A quota refuses a container that names none.
         "resources": {
             "requests": {"cpu": "10m", "memory": "32Mi"},
             "limits": {"cpu": "1", "memory": "128Mi"},
         },
         "securityContext": _UNPRIVILEGED | {"readOnlyRootFilesystem": True},
-        "volumeMounts": [{"name": RUNTIME_VOLUME, "mountPath": RUNTIME}],
+        "volumeMounts": [{"name": RUNTIME_VOLUME, "mountPath": RUNTIME}, *key_mounts],
     }
 
 

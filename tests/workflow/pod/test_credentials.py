@@ -1,0 +1,165 @@
+"""The store's keys reach the runner, and nothing that its task can read."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.caps import capped
+from support.s3 import KEYS, names_in, url_of
+
+from trimtab.errors import UserError
+from trimtab.workflow.cluster.manifests import Manifests
+from trimtab.workflow.cluster.replay import Replay
+from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
+from trimtab.workflow.pod import credentials
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="pods are Linux"),
+    pytest.mark.xdist_group("s3"),
+]
+
+COPY_KEYS = Path(__file__).parents[3] / "image/copy-keys"
+PROFILE = "[default]\n" + "".join(f"{name.lower()}={value}\n" for name, value in KEYS.items())
+# A pod's containers have no capabilities, even as root.
+NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.getuid() == 0 else []
+
+
+def part_for(script, store="s3://bucket"):
+    text = json.dumps({"tasks": {"t": {"run": script, "outputs": ["seen"]}}})
+    run = Workflow(name="run", spec=WorkflowSpec(workflow=text, store=store))
+    replay = Replay(run)
+    return Manifests(run, replay, "trimtab").part(replay.launches["t"])
+
+
+def mount_secret(folder, secret):
+    """Lays it out as the kubelet does."""
+    (folder / "..data").mkdir(parents=True)
+    for key, value in secret.items():
+        (folder / "..data" / key).write_bytes(value)
+        (folder / key).symlink_to(f"..data/{key}")
+
+
+def copy_secret(base, secret):
+    mount_secret(base / "secret", secret)
+    (base / "credentials").mkdir()
+    subprocess.run(["sh", COPY_KEYS, base / "secret", base / "credentials"], check=True)
+    shutil.rmtree(base / "secret")
+
+
+@pytest.fixture
+def run_task(project, bucket, tmp_path):
+    """Runs a script under the runner, whose only way into the bucket is the Secret."""
+    base = tmp_path / "pod"
+
+    def run(script, secret, mounted=False):
+        (base / "work").mkdir(parents=True)
+        (base / "part").mkdir()
+        (base / "part/part.json").write_text(part_for(script, url_of(bucket))[0]["data"]["part.json"])
+        secret = {key: value.encode() for key, value in secret.items()}
+        mount_secret(base / "credentials", secret) if mounted else copy_secret(base, secret)
+        environment = {k: v for k, v in project.environment.items() if k not in KEYS} | {"BASE": str(base)}
+        command = [*NO_CAPABILITIES, sys.executable, "-m", "trimtab.workflow.pod", base, base / "message"]
+        printed = subprocess.run(command, env=environment, capture_output=True).stdout
+        stored = b"".join(bytes(bucket.get(name).bytes()) for name in names_in(bucket))
+        message = (base / "message").read_bytes()
+        assert KEYS["AWS_SECRET_ACCESS_KEY"].encode() not in printed + stored + message
+        return json.loads(message), stored
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [KEYS, {"AWS_SHARED_CREDENTIALS_FILE": PROFILE}, {"AWS_CONFIG_FILE": ".aws", ".aws": PROFILE}],
+    ids=["variables", "a file", "a named file"],
+)
+def test_a_task_finds_the_keys_neither_in_a_file_nor_in_the_runner(run_task, secret):
+    script = """
+        (env; grep -rs . "$BASE/credentials"; ls -l /proc/self/fd/; echo looked) > seen || true
+        opened=
+        for file in /proc/$PPID/{environ,mem} /proc/$PPID/fd/{0..30} /proc/$PPID/task/*/{environ,mem}; do
+          if true 2>/dev/null < "$file"; then opened+=" $file"; fi
+        done
+        echo "opened=$opened" > "$TRIMTAB_RESULTS"
+    """
+    outcome, stored = run_task(script, secret)
+    assert (outcome["state"], outcome["results"]) == ("succeeded", {"opened": ""})
+    assert b"looked" in stored and b"memfd" not in stored
+
+
+@pytest.mark.parametrize("file", ["$TRIMTAB_RESULTS", "$BASE/work/log"])
+def test_a_link_does_not_make_the_runner_publish_a_key(run_task, file):
+    # The key is the first file that the runner keeps open.
+    script = f'touch seen; ln -sf /proc/self/fd/3 "{file}"'
+    outcome, stored = run_task(script, {"AWS_SHARED_CREDENTIALS_FILE": PROFILE})
+    assert stored and (file.endswith("log") or "link to one of the store's keys" in outcome["reason"])
+
+
+def test_a_pod_that_mounts_the_secret_itself_still_runs(run_task, tmp_path):
+    outcome, stored = run_task("echo made > seen", {"AWS_SHARED_CREDENTIALS_FILE": PROFILE}, mounted=True)
+    assert outcome["state"] == "succeeded" and b"made" in stored
+    assert (tmp_path / "pod/credentials/AWS_SHARED_CREDENTIALS_FILE").read_text() == PROFILE
+
+
+def test_a_restricted_pod_gives_the_secret_only_to_its_init_container(cluster):
+    level = {"pod-security.kubernetes.io/enforce": "restricted"}
+    cluster.patch("v1/Namespace", cluster.namespace, {"metadata": {"labels": level}})
+    cluster.apply(part_for("true")[1])
+    (pod,) = (found["spec"] for found in cluster.eventually(lambda: cluster.list("v1/Pod")))
+    volumes = {volume.pop("name"): volume for volume in pod["volumes"]}
+    init, main = (
+        {mount["mountPath"]: mount for mount in container["volumeMounts"]}
+        for container in (*pod["initContainers"], *pod["containers"])
+    )
+    runtime, secret, copy = pod["initContainers"][0]["command"][1:]
+    assert volumes[init[secret]["name"]]["secret"]["secretName"] == "trimtab-store"
+    assert not any("secret" in volumes[mount["name"]] for mount in main.values())
+    assert main["/trimtab/credentials"] == init[copy]
+    assert volumes[init[copy]["name"]] == {"emptyDir": {"medium": "Memory"}}
+    assert main[runtime]["readOnly"]
+
+
+def loaded(base):
+    with mock.patch.dict(os.environ, clear=True):
+        credentials.load(str(base))
+        return dict(os.environ)
+
+
+@capped()
+def test_the_secret_s_keys_become_variables_however_they_were_saved(tmp_path):
+    secret = {
+        "AWS_ACCESS_KEY_ID": b"\xef\xbb\xbfid\r\n",
+        "AWS_CA_BUNDLE": b"ca.pem\n",
+        "SSL_CERT_FILE": f"{tmp_path}/credentials/ca.pem".encode(),
+        "ca.pem": b"\xff",
+        "AWS_WEB_IDENTITY_TOKEN_FILE": b"/var/run/token",
+        "GOOGLE_APPLICATION_CREDENTIALS": b'{"private_key": "a/b"}',
+    }
+    copy_secret(tmp_path, secret)
+    variables = loaded(tmp_path)
+    assert not list((tmp_path / "credentials").iterdir())
+    files = ("AWS_CA_BUNDLE", "SSL_CERT_FILE", "GOOGLE_APPLICATION_CREDENTIALS")
+    assert [Path(variables.pop(name)).read_bytes() for name in files] == [b"\xff", b"\xff", secret[files[2]]]
+    assert variables == {"AWS_ACCESS_KEY_ID": "id", "AWS_WEB_IDENTITY_TOKEN_FILE": "/var/run/token"}
+
+
+@capped()
+def test_any_value_in_the_secret_is_taken_or_refused_by_its_key(tmp_path):
+    (tmp_path / "credentials").mkdir()
+
+    @given(st.sampled_from(["AWS_REGION", "TOKEN_FILE"]), st.sampled_from([b"", b"/"]), st.binary())
+    def check(key, start, rest):
+        (tmp_path / "credentials" / key).write_bytes(start + rest)
+        try:
+            assert loaded(tmp_path).keys() == {key}
+        except UserError as refusal:
+            assert str(refusal) == f"{key} in the Secret trimtab-store is not UTF-8 text"
+
+    check()
