@@ -18,7 +18,7 @@ BASE = "/trimtab"
 # Below BASE.
 RUNTIME, PART, CREDENTIALS, WORK, VOLUMES = "runtime", "part", "credentials", "work", "volumes"
 ORDER_FILE = "part.json"
-# Of the namespace, and mounted at CREDENTIALS.
+# Of the namespace, and copied to CREDENTIALS by the init container.
 STORE_SECRET = "trimtab-store"
 
 

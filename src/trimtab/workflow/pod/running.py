@@ -12,7 +12,7 @@ from pathlib import Path
 from trimtab.errors import UserError
 from trimtab.workflow.group import Group
 from trimtab.workflow.part import Part
-from trimtab.workflow.pod import environment, message, order
+from trimtab.workflow.pod import credentials, environment, message, order
 from trimtab.workflow.records import DONE, Artifact, Outcome
 from trimtab.workflow.runner import commands, fresh, inputs
 from trimtab.workflow.runner.attempt import FAILURES, Attempt, failure
@@ -76,7 +76,7 @@ class _Pod:
         self._base, self._stop, self._work = base, stop, f"{base}/{order.WORK}"
         self._order = given = order.read(Path(base, order.PART))
         inherited = environment.for_task(base)
-        environment.load_credentials(base)
+        credentials.load(base)
         commands.SPARE_BASH.append(f"{base}/{order.RUNTIME}/bin/bash")
         self._store = Store.at(given.store or f"file://{self._work}/store")
         self._console = Console(Path(self._work, "log") if given.store else None)
