@@ -19,7 +19,7 @@ def test_the_manual_s_manifests_run_with_the_namespace_set_up_as_it_says(cluster
     cluster.simulate_nodes(exit_code=lambda pod: 0)
     kubectl("create", "serviceaccount", "ml", *here)
     for block in blocks("cluster", "sh"):
-        if block.startswith("kubectl"):
+        if block.startswith(("kubectl create", "kubectl label")):
             kubectl(*shlex.split(block.replace("\\\n", "").replace("team", cluster.namespace))[1:])
     examples = [*blocks("cluster", "yaml"), *blocks("schedules", "yaml")]
     manifests = "---\n".join(example for example in examples if example.startswith("apiVersion"))

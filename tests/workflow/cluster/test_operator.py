@@ -3,13 +3,15 @@
 import json
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 import yaml
 from support.runs import CHAIN, JOB, POD, reach, running, says, submit
 from support.stand_in import end
 
-from trimtab import Patch
+from trimtab import Context, Patch
 from trimtab.workflow.cluster import journal, manifests, names, replay, reporting, stepping, verdict
 from trimtab.workflow.cluster.operator import build
 from trimtab.workflow.cluster.resource import KIND, Workflow
@@ -39,8 +41,8 @@ def test_kubectl_applies_waits_for_lists_and_deletes_a_bare_manifest(cluster, co
     )
     manifest = {"apiVersion": "trimtab.dev/v1alpha1", "kind": "Workflow", "metadata": {"name": "run"}}
     kubectl("apply", "-f-", input=json.dumps(manifest | {"spec": {"workflow": CHAIN}}))
-    kubectl("wait", "--for=condition=Complete", "workflow/run", "--timeout=60s")
-    assert re.search(r"Succeeded +2/2", kubectl("get", "workflows"))
+    kubectl("wait", "--for=condition=Complete", "workflows.trimtab.dev/run", "--timeout=60s")
+    assert re.search(r"Succeeded +2/2", kubectl("get", "workflows.trimtab.dev"))
     assert len(cluster.list(JOB, labels="trimtab.dev/workflow=run")) == 2
     cluster.delete(Workflow, "run")
     cluster.eventually(lambda: not cluster.list(POD) and not cluster.list("v1/ConfigMap", labels=names.RUN))
@@ -230,6 +232,45 @@ def test_a_finished_run_can_expire(cluster, operator):
     cluster.simulate_nodes(exit_code=lambda pod: 0)
     submit(cluster, CHAIN, ttl_seconds_after_finished=1)
     cluster.wait_gone(Workflow, "run")
+
+
+def test_a_run_is_kept_for_all_of_its_ttl_although_its_end_is_rounded_down(cluster, operator, monkeypatch):
+    ended = datetime(2030, 1, 1, microsecond=900_000, tzinfo=UTC)
+    clock = [ended]
+    monkeypatch.setattr(Context, "now", property(lambda _: clock[0], lambda *_: None), raising=False)
+    submit(cluster, "tasks: {}", ttl_seconds_after_finished=10)
+    reach(cluster, "Failed")
+    clock[0] = ended + timedelta(seconds=9.99)
+    cluster.patch(Workflow, "run", {"spec": {"approved": ["a"]}})
+    # A pass deletes before it writes the status.
+    cluster.wait(KIND, "run", lambda run: run["status"]["observedGeneration"] == 2)
+    clock[0] = ended + timedelta(seconds=11)
+    cluster.patch(Workflow, "run", {"spec": {"approved": ["b"]}})
+    cluster.wait_gone(Workflow, "run")
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"), [("succeeds", 0), ("fails", 1), ("cancelled", 1), ("invalid", 1)]
+)
+def test_the_manual_s_kubectl_wait_ends_with_the_run(cluster, control_plane, nodes, ending, code):
+    manual = (Path(__file__).parents[3] / "docs/workflows/cluster.md").read_text()
+    finished, complete = (line.split() for line in re.findall(r"(?m)^kubectl (wait .*)", manual))
+    kubectl = [control_plane.program("kubectl"), "--kubeconfig", cluster.kubeconfig, "--cache-dir="]
+    kubectl += ["-n", cluster.namespace]
+    submit(cluster, "tasks: {}" if ending == "invalid" else "tasks: {t: {run: x}}", name="hello")
+    waiting = subprocess.Popen([*kubectl, *finished])
+    try:
+        if ending != "invalid":
+            pod = running(cluster, "t")
+            assert waiting.poll() is None
+            if ending == "cancelled":
+                cluster.patch(Workflow, "hello", {"spec": {"cancel": True}})
+            else:
+                end(cluster, pod, code)
+        assert waiting.wait(60) == 0
+    finally:
+        waiting.kill()
+    assert subprocess.run([*kubectl, *complete]).returncode == code
 
 
 def test_awkward_names_give_valid_distinct_objects(cluster, operator):

@@ -24,7 +24,10 @@ def tend(run: Workflow, status: WorkflowStatus, context: Context) -> Desired:
     kept += [existing(CONFIG_MAP, name) for name in config_maps if name in jobs or name.startswith(journal)]
     effects = stop_orphans(busy, context)
     ttl = run.spec.ttl_seconds_after_finished
-    expiry = None if ttl is None or not status.finished_at else status.finished_at + timedelta(seconds=ttl)
+    # `finished_at` is rounded down, so the run may have ended up to a second later.
+    expiry = (
+        None if ttl is None or not status.finished_at else status.finished_at + timedelta(seconds=ttl + 1)
+    )
     if expiry is None or expiry > context.now:
         return reporting.desired(status, kept, expiry, effects)
     delete = Effect("delete the expired run", lambda: context.client.delete(KIND, run.name, uid=run.uid))

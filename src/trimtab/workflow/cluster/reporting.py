@@ -79,10 +79,11 @@ def status(replay: Replay, verdicts: Mapping[str, Verdict], recorded: int, now: 
 def desired(
     status: WorkflowStatus, children: Sequence[object], wake: datetime | None, effects: Sequence[Effect] = ()
 ) -> Desired:
-    """The conditions are a Job's, so that `kubectl wait --for=condition=Complete` works."""
+    """Complete and Failed are as a Job's. Finished lets `kubectl wait` return at either."""
     phase, message = status.phase, status.message or ""
     conditions = [Condition("Ready", phase == "Succeeded", phase, message)]
     if phase in ENDED:
+        conditions.append(Condition("Finished", True, phase))
         conditions.append(Condition("Complete" if phase == "Succeeded" else "Failed", True, phase, message))
     if phase in ("Failed", "Cancelled"):
         conditions.append(Condition("Stalled", True, phase, message))
