@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.caps import capped
+from support.crafted import many, named
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec import limits, loading
@@ -15,18 +16,8 @@ BOMB = "x-0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
 LONG = "1" * 100_000
 
 
-def many(count, prefix="t", **keys):
-    """So many tasks, with each one's number in place of "#"."""
-    task = json.dumps({"run": "x", **keys})
-    return {f"{prefix}{n}": json.loads(task.replace("#", str(n))) for n in range(count)}
-
-
 def one(**keys):
     return {"tasks": many(1, **keys)}
-
-
-def named(count, value):
-    return {f"v{n}": value for n in range(count)}
 
 
 def load(tmp_path, workflow):

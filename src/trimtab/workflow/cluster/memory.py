@@ -1,10 +1,11 @@
 """What spares a pass from reading a run's whole journal again. A restart loses it, at no other cost."""
 
+import asyncio
 from collections import OrderedDict
 
 from trimtab import Client, Context
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.journal import Reader
+from trimtab.workflow.cluster.journal import Entry, Reader
 from trimtab.workflow.cluster.manifests import Manifests, Object
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
@@ -30,26 +31,46 @@ class Memory:
         self.over_quota: tuple[str, float] | None = None
         self.next_inquiry = 0.0
         self.status_due: float | None = None
+        # In a large run one entry can take seconds, as when it opens a matrix. A thread then applies it.
+        self.large = False
+        self._applying: asyncio.Future[None] | None = None
 
-    def catch_up(self, context: Context) -> None:
-        while self._read(context.child(CONFIG_MAP, self.page_names[-1])):
+    async def catch_up(self, context: Context) -> None:
+        """It does not yield after its last look at the cache, so the caller sees the same journal."""
+        await self._finish_applying()
+        while await self._read(context.child(CONFIG_MAP, self.page_names[-1])):
             pass
 
     async def fetch(self, client: Client) -> None:
         """Asks the server: a cache may lack what another copy of the operator recorded."""
-        while self._read(await client.get(CONFIG_MAP, self.page_names[-1])):
+        await self._finish_applying()
+        while await self._read(await client.get(CONFIG_MAP, self.page_names[-1])):
             pass
 
-    def _read(self, page: Object | None) -> bool:
-        """Says whether another page may follow."""
+    async def _read(self, page: Object | None) -> bool:
+        """Says whether there may be more."""
         # An earlier run of the same name may have left one to the garbage collector.
-        if page and page["metadata"].get("labels", {}).get(names.RUN) == self._uid:
-            for entry in self.journal.read(page):
-                self.replay.apply(entry)
+        ours = page and page["metadata"].get("labels", {}).get(names.RUN) == self._uid
+        entries = self.journal.read(page) if ours else []
         if full := self.journal.page_is_full:
             self.journal.turn()
             self.page_names.append(names.journal(self.replay.name, self.journal.page))
-        return full
+        if not (entries and self.large):
+            self._apply(entries)
+            return full
+        self._applying = asyncio.get_running_loop().run_in_executor(None, self._apply, entries)
+        await self._finish_applying()
+        return True
+
+    def _apply(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.replay.apply(entry)
+
+    async def _finish_applying(self) -> None:
+        """The thread goes on if its reconcile is cancelled, so the next reconcile waits for it."""
+        if self._applying:
+            await asyncio.shield(self._applying)
+            self._applying = None
 
 
 class Memories:

@@ -1,11 +1,12 @@
 """The workflow operator. It reads no Secret and no store."""
 
-import asyncio
+import functools
 from datetime import UTC, datetime
 
 from trimtab import Client, Condition, Context, Desired, Operator
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import accounts, aftermath, homes, names, reporting, roiergasias, verdict
+from trimtab.workflow.cluster.check_queue import CheckQueue
 from trimtab.workflow.cluster.complaints import Complaints
 from trimtab.workflow.cluster.memory import Memories, Memory
 from trimtab.workflow.cluster.resource import ENDED, Workflow, WorkflowStatus
@@ -25,6 +26,7 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
     if with_roiergasias:
         roiergasias.add_to(operator, runner_image)
     memories, complaints, turns = Memories(), Complaints(), reporting.Turns()
+    checks: CheckQueue[Memory] = CheckQueue()
 
     @operator.reconciler(
         Workflow,
@@ -41,10 +43,19 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         if not memory:
             if not context.children(CONFIG_MAP) and schedules.is_held(run, context):
                 return Desired(conditions=[Condition("Ready", False, "Pending", "waiting for its schedule")])
+            # A run that has begun goes on, even if the release that accepted it had higher limits.
+            begun = bool(run.status and run.status.progress)
+            check = checks.start(run.uid, functools.partial(Memory, run, runner_image), limited=not begun)
+            if not (begun or context.children(CONFIG_MAP)) and (later := checks.postponed(check)):
+                return later
             try:
-                memory = await _remember(run, runner_image)
+                memory = await check.wait()
             except UserError as error:
                 return aftermath.fail(run, str(error), context)
+            finally:
+                if check.done:
+                    checks.forget(run.uid)
+            memory.large = not check.quick
             memory.manifests.account = accounts.chosen(context)
             if client := _client(context):
                 memory.manifests.home = await homes.of(client) if run.spec.store else ""
@@ -52,7 +63,7 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         elif memory.journal.count < recorded:  # Another release had the run meanwhile.
             await memory.fetch(context.client)
         memories.put(run.uid, memory, now)
-        memory.catch_up(context)
+        await memory.catch_up(context)
         if memory.journal.count < recorded:
             return aftermath.fail(run, _LOST_JOURNAL, context)
         step = await _take_step(run, memory, complaints, context)
@@ -76,12 +87,6 @@ def _client(context: Context) -> Client | None:
         return None
 
 
-async def _remember(run: Workflow, runner_image: str) -> Memory:
-    # A large file takes seconds to check, which must not keep the lease from being renewed.
-    large = len(run.spec.workflow) > 2**15
-    return await asyncio.to_thread(Memory, run, runner_image) if large else Memory(run, runner_image)
-
-
 def _report(
     run: Workflow, memory: Memory, step: Step, turns: reporting.Turns, now: datetime
 ) -> WorkflowStatus:
@@ -101,7 +106,7 @@ async def _take_step(run: Workflow, memory: Memory, complaints: Complaints, cont
     step = Step(run, memory, context)
     step.take()
     if step.silent and await _inquire(run, step, memory, complaints, context):
-        memory.catch_up(context)  # The cache has moved on meanwhile.
+        await memory.catch_up(context)  # The cache has moved on meanwhile.
         step = Step(run, memory, context)
         step.take()
     if step.silent:

@@ -1,23 +1,18 @@
 """A run's state as it follows from its spec and its journal, and from nothing else. It does no I/O."""
 
-import base64
-import zlib
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
-from trimtab.errors import UserError
 from trimtab.workflow.board import Board
-from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster import checking, names
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.resource import Workflow, origin_of
 from trimtab.workflow.part import Part
 from trimtab.workflow.planner import Planner, backoff
 from trimtab.workflow.records import DONE, Record
-from trimtab.workflow.spec import loading, model
+from trimtab.workflow.spec import budget, model
 
 # The Jobs of this many ended parts are left to look at. All of a large sweep's would burden the cluster.
 KEPT_PARTS = 30
@@ -44,23 +39,23 @@ class Replay:
         """`workflow` stands in for the spec's."""
         spec = run.spec
         self.name, self._parallelism, self._on_change = run.name, spec.parallelism, on_change
+        self._finished = checking.finished_records(spec.finished)
         if workflow is None:
-            text = spec.workflow.removeprefix("\ufeff")
-            workflow = loading.parse(text, Path("spec.workflow"), spec.params, only=spec.only)
-            check_for_cluster(workflow, spec.only, has_store=spec.store is not None)
+            workflow = checking.load(spec.workflow, spec.params, spec.only, spec.store is not None)
         self.workflow = workflow
         self.origin = origin_of(run)
-        self._finished = _unpack(spec.finished)
         # What was only cached is no earlier success, and would still have to be approved.
         earlier = {name: record for name, record in self._finished.items() if record.attempts}
-        self.planner = Planner(workflow, self.origin.run, self.origin.scheduled_time, spec.only, earlier)
         self.board = Board()
         self.launches: dict[str, Launch] = {}
         self.recent: deque[Launch] = deque(maxlen=KEPT_PARTS)
         self.failed: dict[str, Record] = {}
         self.cancelled = False
         self._last: dict[str, tuple[int, float]] = {}
-        self._advance()
+        # The check has already allowed for the planner's work.
+        with budget.limited(None):
+            self.planner = Planner(workflow, self.origin.run, self.origin.scheduled_time, spec.only, earlier)
+            self._advance()
 
     def apply(self, entry: Entry) -> None:
         if entry.cancelled:
@@ -118,27 +113,3 @@ class Replay:
             self.failed |= {record.name: record for record in changes if record.state == "failed"}
             if self._on_change:
                 self._on_change(changes)
-
-
-def _unpack(finished: str | None) -> dict[str, Record]:
-    try:
-        # The limit stops a small field from filling the operator's memory.
-        data = zlib.decompressobj().decompress(base64.b64decode(finished), 2**26) if finished else b"[]"
-        records = msgspec.json.decode(data, type=list[Record])
-    except (ValueError, zlib.error, msgspec.DecodeError):
-        raise UserError("spec.finished cannot be read. Leave it to `trimtab run --cluster`.") from None
-    return {record.name: record for record in records}
-
-
-def check_for_cluster(workflow: model.Workflow, only: list[str], has_store: bool) -> None:
-    selected, problems = workflow.select(only), []
-    tasks = [task for task in workflow.tasks.values() if task.name in selected]
-    if not has_store and (task := next((task for task in tasks if task.outputs), None)):
-        problems.append(
-            f'task "{task.name}" has outputs, and on a cluster those need a store. '
-            "Give --store s3://bucket/prefix, or spec.store."
-        )
-    unclaimed = {path for task in tasks for path, volume in task.volumes.items() if not volume.claim}
-    problems += [f'volume "{path}" needs a "claim" on a cluster.' for path in sorted(unclaimed)]
-    if problems:
-        raise UserError("\n".join(problems))

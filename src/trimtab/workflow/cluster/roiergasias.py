@@ -1,5 +1,6 @@
 """Runs Roiergasias manifests unchanged, with the names, volume and status that their users rely on."""
 
+import functools
 import posixpath
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from pydantic import Field
 from trimtab import Child, Condition, Context, Desired, Model, Operator, PermanentError, Resource, merge
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import manifests
+from trimtab.workflow.cluster.check_queue import CheckQueue
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, JOB
-from trimtab.workflow.spec import loading
+from trimtab.workflow.spec import budget, loading
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.roiergasias import NODE_LABEL
 
@@ -70,13 +72,23 @@ class _JobTemplate(msgspec.Struct):
 
 
 def add_to(operator: Operator, runner_image: str) -> None:
+    checks: CheckQueue[list[tuple[Object, Object]]] = CheckQueue()
+
     @operator.reconciler(Workflow, owns=[CONFIG_MAP, JOB])
     async def reconcile(run: Workflow, context: Context) -> Desired:
+        key = (run.name, run.spec.model_dump_json())
+        check = checks.start(key, functools.partial(_parts, run, runner_image))
+        if not context.children(CONFIG_MAP) and (later := checks.postponed(check)):
+            return later
+        try:
+            parts = await check.wait()
+        except UserError as error:
+            raise PermanentError(str(error), reason="InvalidSpec") from None
         before, status, children = run.status or Status(), Status(), []
         # The status outlives a Job that is deleted, so that its task does not run again.
         ended = {job["name"]: ("Complete", job) for job in before.successful_jobs}
         ended |= {job["name"]: ("Failed", job) for job in before.failed_jobs}
-        for config_map, job in _parts(run, runner_image):
+        for config_map, job in parts:
             name = job["metadata"]["name"]
             live = context.child(JOB, name)
             if live or name not in ended:
@@ -88,7 +100,8 @@ def add_to(operator: Operator, runner_image: str) -> None:
                 break
         phase = "Failed" if status.failed_jobs else "Running" if status.active_jobs else "Complete"
         conditions = [Condition("Ready", phase == "Complete", phase)]
-        conditions += [] if phase == "Running" else [Condition(phase, True, phase)]
+        if phase != "Running":
+            conditions += [Condition(phase, True, phase), Condition("Finished", True, phase)]
         return Desired(children=children, status=status, conditions=conditions)
 
 
@@ -103,27 +116,35 @@ def _reference(run: Workflow, name: str, job: Object | None) -> dict[str, str]:
 
 
 def _parts(run: Workflow, runner_image: str) -> list[tuple[Object, Object]]:
-    file = run.spec.file
+    file, template = run.spec.file, msgspec.json.encode(run.spec.job_template)
+    template_steps = 100 + len(template) / 100 + template.count(b",") + 2 * template.count(b"{")
+    budget.spend(template_steps)
     try:
         msgspec.convert(run.spec.job_template, _JobTemplate)
-        workflow = loading.parse(file.yaml.removeprefix("\ufeff"), Path("spec.workflowYAML.yaml"))
     except msgspec.ValidationError as error:
-        raise PermanentError(f"spec.jobTemplate: {error}.", reason="InvalidSpec") from None
-    except UserError as error:
-        raise PermanentError(str(error), reason="InvalidSpec") from None
+        raise UserError(f"spec.jobTemplate: {error}.") from None
+    workflow = loading.parse(file.yaml.removeprefix("\ufeff"), Path("spec.workflowYAML.yaml"), warn=False)
     tasks = list(workflow.tasks.values())
     if not workflow.roiergasias:
-        raise PermanentError(
-            'spec.workflowYAML.yaml must be a Roiergasias file, with a "task" list.', reason="InvalidSpec"
-        )
+        raise UserError('spec.workflowYAML.yaml must be a Roiergasias file, with a "task" list.')
     if not tasks or not all(task.node for task in tasks):
         return [_part(run, f"{run.name}-{file.name}", run.name, file.yaml, {}, runner_image)]
+    # Every pass describes all the Jobs so far, on the event loop.
+    budget.spend(len(tasks) * template_steps + sum(len(task.steps) for task in tasks))
+    budget.extend(0, uncounted=sum(map(_writing_steps, tasks)))
     parts = []
     for number, task in enumerate(tasks, 1):
         suffix = f"{number}-{task.node[NODE_LABEL]}"
         names = (f"{run.name}-{file.name}-{suffix}", f"{run.name}-{suffix}")
         parts.append(_part(run, *names, _as_file(task), task.node, runner_image))
     return parts
+
+
+def _writing_steps(task: Task) -> float:
+    """PyYAML writes in pure Python. These weights are high, so that the whole stays within seconds."""
+    texts = [text for s in task.steps for text in (s.kind, *s.lines, *s.variables, *s.variables.values())]
+    budget.spend(len(texts) / 4)
+    return 200 * len(texts) + 10 * sum(map(len, texts))
 
 
 def _as_file(task: Task) -> str:

@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Iterable
 
+import msgspec
+
 from trimtab import Child, Context, Effect
 from trimtab.workflow.cluster import names, verdict
 from trimtab.workflow.cluster.journal import Entry
@@ -18,6 +20,10 @@ from trimtab.workflow.spec.values import BadValue
 JOB, POD = "batch/v1/Job", "v1/Pod"
 MOST_DISRUPTIONS = 10
 _QUOTA_PAUSE = 2.0
+# One pass builds new parts of about this size in all, so that huge ones cannot block the event loop.
+_BYTES_PER_PASS = 2**24
+# A byte of a patch costs about as much as this many bytes of text, because patches are merged in Python.
+_PATCH_WEIGHT = 64
 
 
 def existing(kind: str, name: str) -> Child:
@@ -52,6 +58,7 @@ class Step:
         self.effects: list[Effect] = []
         self.verdicts: dict[str, Verdict] = {}
         self.wake: list[float] = []
+        self._room = _BYTES_PER_PASS
         # The Jobs that have no pod, or one that does not start, for no reason that is known.
         self.silent: list[Object] = []
         # The Jobs that have ended, though no pod of theirs was seen.
@@ -82,10 +89,11 @@ class Step:
             self._follow(launch, may_start=not cancelling)
         if cancelling:
             self.entries.append(Entry(at=self._now, cancelled=True))
+        declined, approved = set(self._run.spec.declined), set(self._run.spec.approved)
         for name in replay.planner.waiting:
-            if name in self._run.spec.declined:
+            if name in declined:
                 self.entries.append(Entry(at=self._now, declined=name))
-            elif name in self._run.spec.approved:
+            elif name in approved:
                 self.entries.append(Entry(at=self._now, approved=name))
         # Ended parts must not hold the quota that the next ones wait for.
         for launch in () if memory.over_quota else replay.recent:
@@ -182,11 +190,23 @@ class Step:
                 self._memory.refused[launch.part.task.name] = condition.message[:500]
         if reason := self._memory.refused.get(launch.part.task.name):
             return Verdict(Outcome(state="failed", reason=reason))
+        if self._room <= 0:
+            return Verdict(look_again=self._now)
+        task = launch.part.task
+        patches = [task.pod, task.node, task.secrets, task.volumes, self._patches]
+        self._room -= _PATCH_WEIGHT * len(msgspec.json.encode(patches))
         try:
-            self.children += [Child(manifest, once=True) for manifest in self._memory.manifests.part(launch)]
+            config_map, job = self._memory.manifests.part(launch)
         except BadValue as error:
+            self._room -= 2**20  # It may have been refused for its size.
             return Verdict(Outcome(state="failed", reason=str(error)))
+        self._room -= sum(map(len, config_map["data"].values()))
+        self.children += [Child(config_map, once=True), Child(job, once=True)]
         return Verdict()
+
+    @functools.cached_property
+    def _patches(self) -> list[str]:
+        return [patch.model_dump_json(exclude_none=True) for patch in self._run.spec.patches]
 
     def _without_pod(self, job: Object) -> Verdict:
         if self._memory.seen.get(job["metadata"]["name"]) and not job["spec"].get("suspend"):

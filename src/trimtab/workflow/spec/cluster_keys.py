@@ -1,9 +1,10 @@
 """Checks the keys that only a cluster uses, so that a file which passes here is not refused there."""
 
+import functools
 import re
 from typing import Any
 
-from trimtab.workflow.spec import pod_keys
+from trimtab.workflow.spec import budget, pod_keys
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.model import KEPT_RUNS, Schedule
@@ -76,7 +77,11 @@ def read_pod(fields: Fields, node: Node) -> Any:
 
 
 def _as_json(node: Node) -> Any:
+    budget.spend(3)
     if isinstance(node, Mapping):
+        # Merging compares each toleration with all others.
+        if isinstance(tolerations := node.items.get("tolerations"), Sequence):
+            budget.spend(len(tolerations.items) ** 2 / 2)
         return {key: _as_json(value) for key, value in node.items.items()}
     if isinstance(node, Sequence):
         return [_as_json(item) for item in node.items]
@@ -90,14 +95,23 @@ def _as_json(node: Node) -> Any:
     return int(node.text, 8) if node.plain and re.fullmatch(r"0o?[0-7]{3}", node.text) else node.text
 
 
+@functools.cache
+def _zones() -> set[str]:
+    """Finding them opens hundreds of files."""
+    import zoneinfo
+
+    # "localtime" would mean one zone here and another on the cluster.
+    return zoneinfo.available_timezones() - {"localtime"}
+
+
 def read_schedule(fields: Fields, node: Node) -> Schedule:
     import datetime
-    import zoneinfo
 
     import cronsim
 
     given = fields.scalar_map(node, '"schedule"', ("cron", "timezone", "overlap", "keep"))
     cron, zone = given.get("cron"), given.get("timezone")
+    budget.spend(2000)
     expression = _NICKNAMES.get(cron.text, cron.text) if cron else ""
     if cron is None:
         fields.error(node.place, '"schedule" needs "cron", such as cron: "30 2 * * *".')
@@ -111,12 +125,7 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
                 raise cronsim.CronSimError("There is no such day")
         except (cronsim.CronSimError, ValueError) as error:
             fields.error(cron.place, f"{quote(cron.text)} is not a cron expression. {error}.")
-    # "localtime" would mean one zone here and another on the cluster.
-    if (
-        zone
-        and zone.text != "UTC"
-        and zone.text not in (zones := zoneinfo.available_timezones() - {"localtime"})
-    ):
+    if zone and zone.text != "UTC" and zone.text not in (zones := _zones()):
         fix = suggest(zone.text, zones, "Use a name such as Europe/Paris.")
         fields.error(zone.place, f"there is no time zone {quote(zone.text)}.{fix}")
     keep = fields.count(given.get("keep"), '"keep"', 0, 100_000)

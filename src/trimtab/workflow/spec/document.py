@@ -6,7 +6,7 @@ import re
 import yaml
 from msgspec import Struct
 
-from trimtab.workflow.spec import limits
+from trimtab.workflow.spec import budget, limits
 from trimtab.workflow.spec.problems import START, Place, Problems, quote
 
 
@@ -60,7 +60,10 @@ def decode(data: bytes, problems: Problems) -> str:
 
 
 def read(text: str, problems: Problems) -> Node:
+    budget.spend(len(text) / 50 + text.count("\n") / 10)
     problems.lines = text.split("\n")
+    if sum(text.count(f"{end}%TAG") for end in "\n\r\x85\u2028\u2029") > limits.DIRECTIVES:
+        problems.fatal(START, f"the file has more %TAG lines than the limit of {limits.DIRECTIVES:,}.")
     try:
         return _Composer(text, problems).document()
     except yaml.MarkedYAMLError as error:
@@ -138,6 +141,7 @@ class _Composer:
 
     def _node(self, event: yaml.NodeEvent, depth: int) -> Node:
         assert event.start_mark
+        budget.spend(4)
         place = Place(event.start_mark.line + 1, event.start_mark.column + 1)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event.anchor or "", place, depth)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 
+from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.problems import START, Problems, quote, suggest
 
@@ -50,6 +51,7 @@ class Fields:
             if node and not is_absent(node):
                 self.error(node.place, f'{what} must be a map, written as "name: value" lines.')
             return Mapping(node.place if node else START, {}, {})
+        budget.spend(1 + 2 * len(node.keys) + sum(map(len, node.keys)) / 50)
         for key, place in node.keys.items():
             if keys is not None and key not in keys:
                 self.error(place, f"{what} has no key {quote(key)}.{suggest(_meant(key, keys), keys)}")
@@ -57,6 +59,7 @@ class Fields:
 
     def items(self, node: Node | None, what: str) -> list[Node]:
         if isinstance(node, Sequence):
+            budget.spend(len(node.items))
             return node.items
         if node and not is_absent(node):
             example = node.text[:60] if isinstance(node, Scalar) and node.text.isprintable() else "a, b"
@@ -83,6 +86,7 @@ class Fields:
 
     def matching(self, node: Node | None, what: str, pattern: str, expected: str) -> str | None:
         scalar = self.scalar(node, what)
+        budget.spend(2 + len(scalar.text) / 5 if scalar else 0)
         # `image: null` does not mean an image of that name.
         if scalar and (not re.fullmatch(pattern, scalar.text, re.ASCII) or (scalar.text and scalar.is_null)):
             self._unexpected(scalar, what, expected)

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.problems import Problems, quote
 from trimtab.workflow.spec.tasks import Draft
@@ -11,7 +12,9 @@ def upstream(drafts: dict[str, Draft], task: str, until: str) -> set[str]:
     """The task and all that it comes after. The search stops once it has found `until`."""
     seen, pending = {task}, [task]
     while pending and until not in seen:
-        new = drafts[pending.pop()].edges.keys() - seen
+        edges = drafts[pending.pop()].edges
+        budget.spend(1 + len(edges) / 10)
+        new = {name for name in edges if name not in seen}
         seen |= new
         pending += new
     return seen
@@ -36,6 +39,7 @@ def order(drafts: dict[str, Draft], problems: Problems) -> dict[str, Task]:
                     f'task {quote(name)} {why} {quote(need)}, which runs last. Move that out of "finally".',
                 )
             elif need in trail:
+                budget.spend(20 + len(trail) / 10)
                 names = list(trail)
                 _report_cycle(drafts, [*names[names.index(need) :], need], problems)
             elif need not in ordered:

@@ -20,3 +20,9 @@ RESULT_BYTES = 16 * 2**20
 # Linux refuses to start a program with a longer argument or variable.
 VARIABLE_BYTES = 128 * 1024 - 1
 REPORTED_PROBLEMS = 200
+# libyaml compares each directive, such as `%TAG`, with all earlier ones.
+DIRECTIVES = 1_000
+# The operator's budgets, in steps of about a microsecond: for all that can be checked with a few values of
+# each matrix, and then for writing the matrices out and planning the run.
+CHECK_STEPS = 130_000
+EXPANSION_STEPS = 30_000_000

@@ -1,5 +1,6 @@
 """Reads a workflow file, and reports all of its mistakes at once."""
 
+import contextlib
 import glob
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec import (
+    budget,
     cluster_keys,
     document,
     folder,
@@ -16,6 +18,7 @@ from trimtab.workflow.spec import (
     limits,
     matrix,
     roiergasias,
+    sampling,
     settings,
     slips,
 )
@@ -83,9 +86,16 @@ def parse(
     only: Collection[str] = (),
     to_run: bool = True,
     check_folder: bool = False,
+    warn: bool = True,
+    sampled: bool = False,
 ) -> Workflow:
-    """`file` names it in messages, and is not read."""
-    problems = Problems(str(file))
+    """`file` names it in messages, and is not read.
+
+    With `sampled`, only a few paths of each matrix are checked, so links between tasks may be missing.
+    """
+    problems = Problems(str(file), warn)
+    # `Workflow.select` compares each name with all others.
+    budget.spend(len(params or ()) / 10 + len(only) * (2 + len(only) / 50) + sum(map(len, only)) / 100)
     root = document.read(text, problems)
     if not isinstance(root, Mapping):
         problems.fatal(root.place, 'a workflow must be a map that has "tasks:", with each task under it.')
@@ -98,7 +108,7 @@ def parse(
         for param in params or ():
             problems.error(FLAGS, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable.")
     else:
-        workflow, files = _read_workflow(fields, root, name, params or {}, to_run)
+        workflow, files = _read_workflow(fields, root, name, params or {}, to_run, sampled)
     _check_only(workflow, only, problems)
     if files and check_folder:
         folder.check(file, workflow, files, workflow.select(only), problems)
@@ -107,26 +117,32 @@ def parse(
 
 
 def _check_only(workflow: Workflow, only: Collection[str], problems: Problems) -> None:
+    instances: dict[str, list[str]] = {}
     for name in only:
         named = name.partition("[")[0]
-        if not (task := workflow.tasks.get(named)):
+        if named not in workflow.tasks:
             problems.error(FLAGS, f"--only: there is no task {quote(named)}.{suggest(named, workflow.tasks)}")
-            continue
+        elif name != named:
+            instances.setdefault(named, []).append(name)
+    for named, names in instances.items():
+        task = workflow.tasks[named]
         axes = {axis: values for axis, values in task.matrix.items() if not isinstance(values, str)}
         # The planner checks a matrix that a result gives.
-        if name != named and len(axes) == len(task.matrix):
+        if len(axes) == len(task.matrix):
+            length = len(named) + sum(len(a) + max(map(len, v), default=0) for a, v in axes.items())
+            budget.spend(matrix.size(axes) * (2 + len(axes) + length / 50))
             try:
-                matrix.check_named(named, axes, [name])
+                matrix.check_named(named, axes, names)
             except BadValue as error:
                 problems.error(FLAGS, str(error))
 
 
 def _read_workflow(
-    fields: Fields, root: Mapping, name: str, overrides: Values[str, str], to_run: bool
+    fields: Fields, root: Mapping, name: str, overrides: Values[str, str], to_run: bool, sampled: bool
 ) -> tuple[Workflow, Files]:
     problems, given = fields.problems, root.items
     # As in Compose files, keys that start with "x-" are a place to keep anchors.
-    fields.mapping(root, "a workflow", [*KEYS, *(key for key in given if key.startswith("x-"))])
+    fields.mapping(root, "a workflow", dict.fromkeys([*KEYS, *(k for k in given if k.startswith("x-"))]))
     own_name = None if is_absent(given.get("name")) else fields.scalar(given["name"], '"name"')
     if own_name and re.search(r"[\x00-\x1f]", own_name.text.strip()):
         problems.error(own_name.place, '"name" must be one line of text.')
@@ -135,10 +151,12 @@ def _read_workflow(
     for draft in drafts.values():
         References(draft, drafts, params, problems).link()
     files = Files(drafts, params, problems)
-    files.link()
-    slips.unordered_outputs(drafts, files.writers, problems)
-    if isinstance(declared := given.get("params"), Mapping):
-        slips.unused_params(drafts, declared.keys, problems)
+    with sampling.few_instances(drafts, problems) if sampled else contextlib.nullcontext():
+        files.link()
+    if problems.wants_warnings:
+        slips.unordered_outputs(drafts, files.writers, problems)
+        if isinstance(declared := given.get("params"), Mapping):
+            slips.unused_params(drafts, declared.keys, problems)
     workflow = Workflow(
         name=(own_name and own_name.text.strip()) or name,
         tasks=graph.order(drafts, problems),
@@ -183,7 +201,14 @@ def _read_tasks(fields: Fields, root: Mapping, params: Values[str, str]) -> dict
                     mapping.keys[name], f'{quote(name)} is under both "tasks" and "finally". Rename one.'
                 )
                 continue
+            budget.spend(35 + 2 * len(defaults.volumes))
             draft = drafts[name] = read_task(fields, Scalar(mapping.keys[name], name), node, defaults, params)
+            # Each value in a path is looked for among the matrix's names.
+            uses = sum(
+                1 + f"{file.path.text}{file.url and file.url.text}".count("$")
+                for file in (*draft.inputs, *draft.outputs)
+            )
+            budget.spend(uses * len(draft.task.matrix) / 10)
             draft.task.final = section == "finally"
             instances += matrix.size(
                 {n: axis for n, axis in draft.task.matrix.items() if axis and not isinstance(axis, str)}

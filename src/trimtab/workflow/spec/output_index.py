@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.paths import MAGIC, Location
 from trimtab.workflow.spec.tasks import UNKNOWN
 
@@ -60,10 +61,12 @@ class OutputIndex:
                 continue
             seen.add(step)
             tally(1 + len(node._open))
+            budget.spend(5 + 2 * len(node._tasks))
             below_any_depth = is_glob and at < len(segments) and "**" in segments[: at + 1]
             exact = certain and not (below_any_depth and not encloses)
             yield from (Match(task, exact, encloses and at > 0) for task in node._tasks)
             if at == len(segments) or (is_glob and segments[at] == "**"):
+                budget.spend(len(node._children) / 2)
                 pending += [(child, at, certain, False) for child in node._children.values()]
                 pending += [(node, at + 1, certain, encloses)] if at < len(segments) else []
                 continue
@@ -76,20 +79,29 @@ class OutputIndex:
             yield from [segment] if segment in self._children else []
             yield from (name for name in self._open if could_be(name, segment))
             return
+        budget.spend(5 + len(segment) * (1 + segment.count("[")) / 100)
         pieces = re.split(_WILD, segment) if is_glob else segment.split(UNKNOWN)
         if len(self._sorted) != len(self._children):
             self._sorted = sorted(self._children)
         first, end = (bisect.bisect_left(self._sorted, pieces[0] + rest) for rest in ("", "\U0010ffff"))
         tally(end - first)
         for name in self._sorted[first:end]:
-            if fnmatchcase(name, segment.replace(UNKNOWN, "*")) if is_glob else could_be(segment, name):
+            if _fits(name, segment.replace(UNKNOWN, "*")) if is_glob else could_be(segment, name):
                 yield name
+        budget.spend(sum(1 + len(name) / 50 for name in self._open))
         yield from (name for name in self._open if _ends_agree(pieces, name.split(UNKNOWN)))
 
 
 def could_be(template: str, text: str) -> bool:
     """Whether some values in place of each UNKNOWN would turn `template` into `text`."""
-    return fnmatchcase(text, MAGIC.sub(r"[\g<0>]", template).replace(UNKNOWN, "*"))
+    budget.spend(2 + len(template) / 10)
+    return _fits(text, MAGIC.sub(r"[\g<0>]", template).replace(UNKNOWN, "*"))
+
+
+def _fits(name: str, pattern: str) -> bool:
+    budget.spend_on_glob(pattern)
+    budget.spend(1 + len(name) * len(pattern) / 300)
+    return fnmatchcase(name, pattern)
 
 
 def _ends_agree(one: list[str], other: list[str]) -> bool:

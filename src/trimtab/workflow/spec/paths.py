@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
-from trimtab.workflow.spec import limits
+from trimtab.workflow.spec import budget, limits
 from trimtab.workflow.spec.model import File
 from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.spec.values import BadValue, fill
@@ -36,6 +36,8 @@ def locate_input(file: File, values: Mapping[str, str]) -> Location:
     pattern = posixpath.normpath(fill(file.path, values, glob.escape)) if MAGIC.search(file.path) else None
     if pattern and pattern.split("/").count("**") > limits.RECURSIVE_WILDCARDS:
         raise BadValue(f'input {quote(path)} has more "**" than the limit of {limits.RECURSIVE_WILDCARDS}')
+    for segment in filter(MAGIC.search, pattern.split("/")) if pattern and budget.current() else ():
+        budget.spend_on_glob(segment)
     return Location(path, pattern, made_by=file.made_by)
 
 
@@ -64,6 +66,8 @@ def _check_size(text: str, what: str) -> None:
     if len(text) > limits.PATH_CHARACTERS or text.count("/") > limits.NESTING:
         most = f"{limits.PATH_CHARACTERS:,} characters or {limits.NESTING} levels"
         raise BadValue(f"{what} {quote(text)} is over the limit of {most}")
+    # For all that is done with a path: each folder above it is looked up, and indexed.
+    budget.spend(12 + (1 + text.count("/")) * (2 + len(text) / 200))
 
 
 def writable(path: str, what: str) -> str:

@@ -1,5 +1,6 @@
 """Finds mistyped keys under `pod`, which a cluster would refuse only when their task's turn came."""
 
+from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.document import Mapping, Node, Sequence
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.problems import closest, quote
@@ -61,6 +62,7 @@ def _check(fields: Fields, node: Node, path: str) -> None:
         items = fields.items(node, f'"{path}" in "pod"')
     else:
         items = node.items if isinstance(node, Sequence) else [node]
+    budget.spend(len(items))
     for item in items:
         # With no name it would take the place of all that the pod has.
         if path in _NAMED and not (isinstance(item, Mapping) and "name" in item.items):
@@ -71,6 +73,7 @@ def _check(fields: Fields, node: Node, path: str) -> None:
 
 
 def _check_keys(fields: Fields, node: Mapping, path: str) -> None:
+    budget.spend(3 * len(node.keys))
     for key, place in node.keys.items():
         unknown = f'"{path}" in "pod" has no key {quote(key)}'
         if key in KEYS[path] or key == "$patch":

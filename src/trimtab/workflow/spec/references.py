@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Collection
 
-from trimtab.workflow.spec import condition, shell, values
+from trimtab.workflow.spec import budget, condition, limits, shell, values
 from trimtab.workflow.spec.document import Scalar
 from trimtab.workflow.spec.problems import Place, Problems, closest, quote, suggest
 from trimtab.workflow.spec.tasks import Draft
@@ -46,6 +46,7 @@ class References:
         self._rename_results()
 
     def _need(self, name: str, place: Place, why: str) -> bool:
+        budget.spend(2)
         other = self._drafts.get(name)
         if other is None:
             self._problems.error(place, f"there is no task {quote(name)}.{suggest(name, self._drafts)}")
@@ -69,6 +70,7 @@ class References:
     def _steer(self, name: str, place: Place, in_condition: bool) -> None:
         task, _, result = name.partition(".")
         if result == "state" and in_condition:
+            budget.spend(len(self._task.tolerates) / 100)
             self._task.tolerates += (task,)
         elif result:
             source = self._drafts[task].task
@@ -80,11 +82,14 @@ class References:
 
     def _read_text(self, scalar: Scalar, also: Collection[str] = ()) -> list[str]:
         """The known names in text that the engine fills in."""
+        budget.spend(1)
         if "$" not in scalar.text:
             return []
+        values.spend_on(scalar.text)
         known, outcome = [], [values.OUTCOME] if self._task.final else []
         found = {m[0]: values.name_in(m) for m in values.MENTION.finditer(scalar.text) if not m["dollar"]}
         self._problems.count(scalar.place, len(found))
+        budget.spend(3 * len(found))
         for text, name in found.items():
             if name and "." in name:
                 known += [name] if self._read_result(name, scalar) else []
@@ -109,12 +114,14 @@ class References:
             'Add it under "params", use it in "run" if it is a shell variable, or write "$$" for a plain "$".'
         )
         choices = [*self._params, *self._task.matrix]
+        budget.spend(len(choices) / 50)
         return f"there is no param or matrix value {quote(name)}.{suggest(name, choices, fix)}"
 
     def _read_script(self, script: Scalar) -> None:
         self._mentions |= {name: None for name in _COUNTED_WHEN_NAMED if name in script.text}
         if shell.picks_interpreter(script.text):
             return
+        budget.spend(shell.steps(script.text))
         for variable in dict.fromkeys(shell.variables(script.text)):
             name, required = variable.name, variable.required
             if "." in name:
@@ -156,6 +163,7 @@ class References:
             )
 
     def _check_condition(self, when: Scalar) -> None:
+        budget.spend(2 * min(len(when.text), limits.CONDITION_CHARACTERS))
         try:
             parsed = condition.parse(when.text)
         except condition.BadCondition as error:

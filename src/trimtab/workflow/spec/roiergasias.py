@@ -1,6 +1,6 @@
 """Reads a Roiergasias file as a chain of tasks."""
 
-from trimtab.workflow.spec import cluster_keys
+from trimtab.workflow.spec import budget, cluster_keys
 from trimtab.workflow.spec.document import Mapping, Node, Scalar
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.model import Step, Task
@@ -25,6 +25,7 @@ def read_tasks(fields: Fields, root: Mapping) -> dict[str, Task]:
     tasks: dict[str, Task] = {}
     previous: tuple[str, ...] = ()
     for number, node in enumerate(fields.items(given["task"], '"task"'), 1):
+        budget.spend(10)
         item = fields.mapping(node, f"task {number}", ("node", "sequential")).items
         if "sequential" not in item:
             fields.error(node.place, f'task {number} has no steps. Add "sequential:" and a list of them.')
@@ -52,6 +53,7 @@ def read_tasks(fields: Fields, root: Mapping) -> dict[str, Task]:
 
 
 def _read_step(fields: Fields, node: Node) -> Step | None:
+    budget.spend(4)
     step = fields.mapping(node, "a step", _STEPS).items
     if len(step) != 1 and (isinstance(node, Mapping) or is_absent(node)):
         fields.error(node.place, 'a step has one key: print, environment or execute. Start each with "- ".')

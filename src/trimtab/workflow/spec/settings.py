@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from trimtab.workflow.spec import cluster_keys, limits, paths
+from trimtab.workflow.spec import budget, cluster_keys, limits, paths
 from trimtab.workflow.spec.document import Mapping, Node, Scalar
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.model import DEFAULT_GRACE, Volume
@@ -36,6 +36,7 @@ def read_settings(fields: Fields, node: Mapping, base: Settings, params: Values[
     given = node.items
     if given.keys().isdisjoint(KEYS):
         return base
+    budget.spend(25)
     image = cluster_keys.read_image(fields, given.get("image"))
     retries = fields.count(given.get("retries"), '"retries"', 0, limits.RETRIES)
     timeout = fields.duration(given.get("timeout"), '"timeout"')
@@ -63,6 +64,7 @@ def read_settings(fields: Fields, node: Mapping, base: Settings, params: Values[
 
 def check_value_name(fields: Fields, name: str, place: Place, what: str) -> None:
     """Params and matrix values become shell variables."""
+    budget.spend(3)
     if not re.fullmatch(NAME, name):
         fix = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII) or "value"
         fields.error(place, f"{what} {quote(name)} must be a shell variable's name. Try {quote(fix)}.")

@@ -28,6 +28,13 @@ def picks_interpreter(script: str) -> bool:
     return script.startswith("#!")
 
 
+def steps(script: str) -> float:
+    """The work of finding its variables, looking for what sets them, and renaming them."""
+    if "$" not in script and "((" not in script:
+        return 2
+    return 5 + len(script) / (2 if "((" in script else 4) + 4 * script.count("$")
+
+
 def variables(script: str) -> Iterator[Variable]:
     if "$" in script:
         literals = (match.span() for match in re.finditer(_QUOTING, script) if match["literal"])

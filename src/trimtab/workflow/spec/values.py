@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
-from trimtab.workflow.spec import limits
+from trimtab.workflow.spec import budget, limits
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK_NAME = r"\w[\w-]*"
@@ -42,7 +42,15 @@ def name_in(mention: re.Match[str]) -> str | None:
 
 
 def mentions(text: str) -> list[str]:
-    return [name for match in MENTION.finditer(text) if (name := name_in(match))] if "$" in text else []
+    if "$" not in text:
+        return []
+    spend_on(text)
+    return [name for match in MENTION.finditer(text) if (name := name_in(match))]
+
+
+def spend_on(text: str) -> None:
+    """For one search of `text` for mentions."""
+    budget.spend(1 + text.count("$") + len(text) / 50)
 
 
 def fill(text: str, values: Mapping[str, str], escape: Callable[[str], str] = str) -> str:
@@ -61,6 +69,10 @@ def fill(text: str, values: Mapping[str, str], escape: Callable[[str], str] = st
             raise BadValue(
                 f"with ${{{name}}} filled in, this is over the limit of {limits.RESULT_BYTES >> 20} MiB"
             )
+        budget.spend(len(value) / (500 if escape is str else 5))
         return escape(value)
 
-    return MENTION.sub(replace, text) if "$" in text else text
+    if "$" not in text:
+        return text
+    spend_on(text)
+    return MENTION.sub(replace, text)

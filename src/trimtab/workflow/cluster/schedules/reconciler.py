@@ -6,20 +6,20 @@ schedule's status has moved past its tick, so it cannot be made again after it h
 
 import functools
 from datetime import datetime
-from pathlib import Path
 
 from trimtab import ApiError, Condition, Context, Desired, Effect, Event, Operator
 from trimtab.errors import UserError
 from trimtab.workflow import naming
+from trimtab.workflow.cluster import checking
 from trimtab.workflow.cluster import resource as workflows
-from trimtab.workflow.cluster.replay import check_for_cluster
+from trimtab.workflow.cluster.check_queue import Check, CheckQueue
 from trimtab.workflow.cluster.resource import ENDED, Workflow
 from trimtab.workflow.cluster.schedules import resource, ticks
 from trimtab.workflow.cluster.schedules.resource import LABEL, CronWorkflow, CronWorkflowStatus, tick_of
-from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Schedule
 
 NO_SCHEDULE = 'it has no "schedule". Add one, such as: schedule: {cron: "30 2 * * *", timezone: Europe/Paris}'
+_checks: CheckQueue[Schedule] = CheckQueue()
 
 
 def add_to(operator: Operator) -> None:
@@ -38,13 +38,18 @@ def is_held(run: Workflow, context: Context) -> bool:
 
 
 def reconcile(cron: CronWorkflow, context: Context) -> Desired:
+    check = _check(cron)
+    if later := _checks.postponed(check):
+        return later
     runs, before = context.list(Workflow, labels={LABEL: cron.name}), cron.status or CronWorkflowStatus()
     active = [run for run in runs if not (run.status and run.status.phase in ENDED)]
     # A run is ahead of the status if the operator stopped between writing the two.
     last = max(filter(None, (before.last_time, *map(tick_of, runs))), default=None)
     status = CronWorkflowStatus(last_time=last, active=len(active))
     try:
-        schedule = _schedule_of(cron)
+        if len(cron.name) > resource.LONGEST_NAME:
+            raise UserError(f"a schedule's name may have at most {resource.LONGEST_NAME} characters.")
+        schedule = check.result()
     except UserError as error:
         message = str(error)[:20_000]
         return Desired(
@@ -78,20 +83,17 @@ def reconcile(cron: CronWorkflow, context: Context) -> Desired:
     return Desired(status=status, effects=effects, events=events, wake=None if action == "replace" else due)
 
 
-def _schedule_of(cron: CronWorkflow) -> Schedule:
-    if len(cron.name) > resource.LONGEST_NAME:
-        raise UserError(f"a schedule's name may have at most {resource.LONGEST_NAME} characters.")
-    return _read(cron.spec.workflow, tuple(cron.spec.params.items()), cron.spec.store is not None)
+def _check(cron: CronWorkflow) -> Check[Schedule]:
+    """Each change of a run's status comes here, so the result is kept."""
+    spec, has_store = cron.spec, cron.spec.store is not None
+    key = (spec.workflow, tuple(spec.params.items()), has_store)
+    return _checks.start(key, functools.partial(_read, spec.workflow, spec.params, has_store))
 
 
-# Each change of a run's status comes here, and a large file takes seconds to check.
-@functools.lru_cache(maxsize=64)
-def _read(text: str, params: tuple[tuple[str, str], ...], has_store: bool) -> Schedule:
-    workflow = loading.parse(text.removeprefix("\ufeff"), Path("spec.workflow"), dict(params))
-    if workflow.schedule is None:
+def _read(text: str, params: dict[str, str], has_store: bool) -> Schedule:
+    if (schedule := checking.load(text, params, [], has_store).schedule) is None:
         raise UserError(f"spec.workflow: {NO_SCHEDULE}")
-    check_for_cluster(workflow, [], has_store)
-    return workflow.schedule
+    return schedule
 
 
 def _due(cron: CronWorkflow, schedule: Schedule, last: str | None, now: datetime) -> datetime | None:
