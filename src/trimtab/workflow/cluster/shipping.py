@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 from trimtab import ApiError, Client
 from trimtab.errors import UserError
 from trimtab.workflow import naming
-from trimtab.workflow.cluster import head_start, homes
-from trimtab.workflow.cluster.replay import check_for_cluster
+from trimtab.workflow.cluster import checking, head_start, homes
 from trimtab.workflow.cluster.resource import KIND, Origin
 from trimtab.workflow.local.leftovers import Leftovers
 from trimtab.workflow.local.request import Request
@@ -99,9 +98,10 @@ def ship(
     `home` is None if the cluster is not known. With `start`, the spec says what needs no pod.
     """
     options, text = request.options, loading.read(request.file)
-    check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
+    checking.check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
     if len(text.encode()) > _LARGEST_SPEC:
         raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
+    checking.check_cost(text, request.params, request.only, has_store=options.store is not None)
     url = options.store and homes.store_url(options.store, namespace)
     if url and url.startswith("file:") and not any(task.pod for task in request.tasks):
         _tell(f'warning: pods reach {options.store} only if their "pod" mounts it.')

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from trimtab.workflow.spec import limits
+from trimtab.workflow.spec import budget, limits
 from trimtab.workflow.spec.fields import parse_count
 from trimtab.workflow.spec.problems import quote, suggest
 from trimtab.workflow.spec.values import BadValue
@@ -23,8 +23,10 @@ def text_of(value: msgspec.Raw) -> str:
 
 def axis_from(text: str, source: str) -> tuple[str, ...]:
     """The values in a count or a JSON list."""
+    budget.spend(text.count(",") + len(text) / 100)
     if (count := parse_count(text.strip())) is not None:
         check_size(count)
+        budget.spend(count / 10)
         return tuple(map(str, range(count)))
     try:
         return distinct([text_of(item) for item in msgspec.json.decode(text, type=list[msgspec.Raw])])
