@@ -50,7 +50,10 @@ class Ui:
 
     def request(self, path, method="GET", headers=None, **query):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
-            target = f"{path}?{urlencode({'token': self.token, **query})}"
+            given = {
+                name: value for name, value in ({"token": self.token} | query).items() if value is not None
+            }
+            target = f"{path}?{urlencode(given)}"
             connection.request(method, target, headers=headers or {})
             response = connection.getresponse()
             return Answer(response.status, response.headers, response.read())

@@ -17,6 +17,8 @@ def test_it_listens_on_loopback_and_answers_only_its_own_page_with_the_token(pro
     assert listening == [("127.0.0.1", ui.port)]
     for path in ("/", "/page/main.js", "/api/runs", "/runs/any"):
         assert [ui.request(path, token=token).status for token in ("", "é", ui.token)] == [401, 401, 200]
+    for path in ("/api/runs", "/%61pi/runs", "/page/../api/runs", "//api/runs", "/api%2Fruns"):
+        assert ui.request(path, token=None).status in (401, 404)
     first = ui.request("/")
     assert "default-src 'none'" in first.headers["Content-Security-Policy"]
     assert (
@@ -29,7 +31,7 @@ def test_it_listens_on_loopback_and_answers_only_its_own_page_with_the_token(pro
     def status(path="/api/runs", method="GET", **headers):
         cookie = {"Cookie": f"{others}; {first.headers['Set-Cookie'].partition(';')[0]}"}
         named = {name.replace("_", "-"): value for name, value in headers.items()}
-        return ui.request(path, method, cookie | named, token="").status
+        return ui.request(path, method, cookie | named, token=None, key=ui.token[: len(ui.token) // 2]).status
 
     assert status() == status(Host=f"localhost:{ui.port}") == status(Origin=ui.origin) == 200
     # Through a tunnel, it must not replace the cookie of another server that has the same port at its end.

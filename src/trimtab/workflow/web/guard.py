@@ -24,7 +24,7 @@ _HEADERS = {
 
 class Guard:
     def __init__(self) -> None:
-        self.token = secrets.token_urlsafe(24)
+        self.token = secrets.token_urlsafe(36)
 
     @web.middleware
     async def check(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -39,14 +39,19 @@ class Guard:
         linked = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
         if foreign or (linked and request.path.startswith("/api/")):
             raise web.HTTPForbidden(text="This request did not come from trimtab's page.")
-        # All ports of a host share its cookies. Tunnels to two servers differ only in the browser's port.
+        # Tunnels to two servers differ only in the browser's port.
         cookie = f"trimtab-{port}"
         in_url = self._is_token(request.query.get("token"))
-        if not (in_url or self._is_token(request.cookies.get(cookie))):
+        # Every port of the host gets the cookie, so it holds only the token's second half. The page keeps
+        # the first and sends it as `key`, which is of no use alone either, as in a copied download link.
+        in_halves = self._is_token(request.query.get("key", "") + request.cookies.get(cookie, ""))
+        # The page's own files hold no data, and must load before it can send its half.
+        public = not request.path.startswith("/api/") and "token" not in request.query
+        if not (in_url or in_halves or public):
             raise web.HTTPUnauthorized(text='Open the address that "trimtab ui" printed, with its token.')
         response = await handler(request)
         if in_url and not response.prepared:
-            response.set_cookie(cookie, self.token, httponly=True, samesite="Lax")
+            response.set_cookie(cookie, self.token[len(self.token) // 2 :], httponly=True, samesite="Lax")
         return response
 
     def _is_token(self, given: str | None) -> bool:

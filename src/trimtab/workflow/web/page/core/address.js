@@ -1,5 +1,6 @@
 // The address holds all that a view shows, so any view can be linked to, reloaded and gone back to.
 
+import { keepToken } from "./access.js";
 import { redraw } from "./dom.js";
 
 function decode(part) {
@@ -50,5 +51,8 @@ addEventListener("click", (event) => {
   go(link.href, { replace: link.href === location.href });
 });
 
-// It is in a cookie by now, and should not travel with a copied address.
-if (here().query.token) history.replaceState(null, "", changed({ token: null }));
+// The token should not travel with a copied address.
+if (here().query.token) {
+  keepToken(here().query.token);
+  history.replaceState(null, "", changed({ token: null }));
+}

@@ -1,5 +1,6 @@
 // Fetches what the views ask for, and keeps it fresh for as long as they go on asking.
 
+import { withKey } from "./access.js";
 import { redraw } from "./dom.js";
 
 const slots = new Map();
@@ -14,13 +15,14 @@ export class Outage extends Error {}
 export async function request(url, options) {
   let response, text;
   try {
-    response = await fetch(url, options);
+    response = await fetch(withKey(url), options);
     text = await response.text();
   } catch (error) {
     if (error.name === "AbortError") throw error;
     throw report('"trimtab ui" is not answering. This is what it said last.');
   }
-  if (response.status === 401) throw report('"trimtab ui" was restarted. Open the address that it printed.');
+  if (response.status === 401)
+    throw report('This browser lacks the token, or "trimtab ui" was restarted. Open the address it printed.');
   if (trouble) report(null);
   if (!response.ok) throw new Error(text);
   return JSON.parse(text);

@@ -1,5 +1,6 @@
 // <log-view>: one attempt's log, which follows its end, scrolls without bounds, and can be searched.
 
+import { withKey } from "../core/access.js";
 import { apiPath, changed, go, url } from "../core/address.js";
 import { outage, request } from "../core/data.js";
 import { h, render } from "../core/dom.js";
@@ -137,7 +138,7 @@ class LogView extends HTMLElement {
         h(
           "a.button.quiet",
           {
-            href: this.#address("whole-log"),
+            href: withKey(this.#address("whole-log")),
             download: "",
             "aria-label": "Download the log",
             title: "Download",

@@ -1,5 +1,6 @@
 // An instance's outputs: a list to download from, and a preview of one.
 
+import { withKey } from "../core/access.js";
 import { apiPath, changed, here, url } from "../core/address.js";
 import { load } from "../core/data.js";
 import { h } from "../core/dom.js";
@@ -30,7 +31,11 @@ function preview(file, address) {
   if (file.kind === "folder") return h("p.empty", "A folder. It downloads as a tar archive.");
   if (file.kind === "link") return h("p.empty", `A link to ${file.content}`);
   if (file.image)
-    return h("img", { key: file.content, src: address("output", file), alt: `Preview of ${file.path}` });
+    return h("img", {
+      key: file.content,
+      src: withKey(address("output", file)),
+      alt: `Preview of ${file.path}`,
+    });
   const slot = load(`preview ${file.path}`, address("preview", file));
   if (!slot.value) return absent(slot);
   const { rows, text, cut } = slot.value;
@@ -78,7 +83,7 @@ export function outputs(run, task) {
         h(
           "a.button.quiet",
           {
-            href: address("output", file),
+            href: withKey(address("output", file)),
             download: "",
             "aria-label": `Download ${file.path}`,
             title: "Download",
