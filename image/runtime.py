@@ -14,6 +14,7 @@ from pathlib import Path
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 PACKAGES = ("cronsim", "msgspec", "obstore", "pathspec", "psutil", "trimtab", "typing_extensions", "yaml")
+HOOK = "trimtab/workflow/runner/observe/python_hook.py"
 # Patterns for the dotted names of what no runner imports.
 UNUSED = re.compile(
     r"""(
@@ -62,6 +63,8 @@ def add_packages(root: Path, runtime: Path) -> None:
                 link(Path(cache_from_source(source)), runtime / "lib/python" / f"{name}c")
             else:
                 archive.write(cache_from_source(source), f"{name}c")
+        # Tasks' own Pythons run this one, so it travels as source too.
+        archive.write(installed / HOOK, HOOK)
     # A wheel keeps the libraries that it brings in NAME.libs.
     for path in [*extensions, *(file for name in compiled for file in installed.glob(f"{name}.libs/*"))]:
         link(path, runtime / "lib/python" / path.relative_to(installed))

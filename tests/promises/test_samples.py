@@ -31,17 +31,12 @@ def holds(now, then):
     return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
 
-def reused(held):
-    """The cache's key covers the platform."""
-    return "cached" if (os.uname().sysname, os.uname().machine) == ("Linux", held["machine"]) else "succeeded"
-
-
 def assert_whole(output):
     assert (output / "link").is_symlink() and (output / "link").read_text() == "data"
     assert os.access(output / "é.txt", os.X_OK) and (output / "empty").is_dir()
 
 
-def test_a_folder_s_history_outputs_checkpoint_and_cache_open(project, load, tmp_path):
+def test_a_folder_s_history_outputs_and_checkpoint_open(project, load, tmp_path):
     held = load("folder")
     sample.unpack(held["files"], project.root)
     for words, then in held["answers"].items():
@@ -52,7 +47,9 @@ def test_a_folder_s_history_outputs_checkpoint_and_cache_open(project, load, tmp
 
     assert project.run("--resume").tasks["finish"]["results"] == {"all": ALL, "seen": "1 2"}
     command(project, "gc", "--keep", "3")
-    assert project.run("-p", "who=you", "--only", "make").states == dict.fromkeys(MADE, reused(held))
+    # The entries of 0.1.0 say nothing of what their tasks read, so none is a hit.
+    assert project.run("-p", "who=you", "--only", "make").states == dict.fromkeys(MADE, "succeeded")
+    assert not (project / ".trimtab/replaced").exists()
 
 
 def test_a_shared_store_serves_a_new_checkout_after_a_clean_up(project, load, tmp_path):
@@ -60,8 +57,11 @@ def test_a_shared_store_serves_a_new_checkout_after_a_clean_up(project, load, tm
     sample.unpack(held["files"], project.root)
     sample.unpack(held["store"], tmp_path / "store")
     command(project, "gc", "--store", store, "--keep", "1")
+    assert {path.name for path in tmp_path.glob("store/blobs/*/*")} >= {
+        name.rpartition("/")[2] for name in held["store"] if name.startswith("blobs/")
+    }
     result = project.run("--store", store)
-    assert set(result.states.values()) == {reused(held)} and result.tasks["finish"]["results"]["all"] == ALL
+    assert set(result.states.values()) == {"succeeded"} and result.tasks["finish"]["results"]["all"] == ALL
     assert_whole(project / "out/1")
     assert "Hello, world" in command(project, "logs").out
 

@@ -67,7 +67,11 @@ class StandIn:
         message = self._folder / name / "message"
         if name not in self.processes:
             self.processes[name] = self._start(pod, self._folder / name)
-        elif (code := self.processes[name].poll()) is not None:
+        annotations, image = pod["metadata"]["annotations"], self._folder / name / "image"
+        if image.is_dir() and "trimtab.dev/image-id" in annotations:
+            (image / "next").write_text(annotations["trimtab.dev/image-id"])
+            (image / "next").replace(image / "digest")
+        if (code := self.processes[name].poll()) is not None:
             try:
                 end(self._cluster, pod, code, message.read_text()[:4096] if message.exists() else "")
             except ApiError as error:
@@ -83,6 +87,9 @@ class StandIn:
                 (base / "part" / key).write_text(text)
             for key, data in config_map.get("binaryData", {}).items():
                 (base / "part" / key).write_bytes(base64.b64decode(data))
+        if any("downwardAPI" in volume for volume in pod["spec"]["volumes"]):
+            (base / "image").mkdir()
+            (base / "image/digest").touch()
         environment = dict(self._environment)
         for variable in pod["spec"]["containers"][0].get("env", ()):
             source = variable["valueFrom"]["secretKeyRef"]

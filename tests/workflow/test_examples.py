@@ -1,13 +1,14 @@
-"""The sweep and the gate, run as their READMEs say."""
+"""The examples, run as their READMEs say."""
 
 import csv
 import shutil
+import signal
 
 from support.project import REPOSITORY, eventually
 
 
 def copy(example, project):
-    ignored = shutil.ignore_patterns("build", ".trimtab", "__pycache__")
+    ignored = shutil.ignore_patterns("build", "outputs", ".trimtab", "__pycache__")
     shutil.copytree(
         REPOSITORY / "examples/workflows" / example, project.root, ignore=ignored, dirs_exist_ok=True
     )
@@ -37,3 +38,34 @@ def test_the_gate_publishes_only_above_the_threshold_and_after_approval(project,
     project.trimtab("approve")
     assert "publishing: succeeded" in run.finish().out
     assert published.read_bytes() == (project / "build/model.joblib").read_bytes()
+
+
+def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(project):
+    def train(*words):
+        return project.run("--only", "train", *words).tasks["train"]
+
+    def configure(old, new):
+        project.write("conf/train.yaml", project.read("conf/train.yaml").replace(old, new))
+
+    copy("digits", project)
+    configure("epochs: 20", "epochs: 60")
+    run = project.start("run")
+    eventually(lambda: "Epoch 2:" in run.so_far().out or run.process.poll(), 200)
+    run.process.send_signal(signal.SIGINT)
+    run.finish(130)
+    resumed = project.run("--resume")
+    assert "Going on after epoch" in resumed.err and resumed.tasks["evaluate"]["results"]["accuracy"] > 0.95
+    model = (project / "build/train/model.pt").read_bytes()
+
+    project.write("src/digits/unused.py", "")
+    project.environment["UNREAD"] = "1"
+    assert set(project.run().states.values()) == {"cached"}
+    configure("epochs: 60", "epochs: 6")
+    assert train()["not_cached"] == "conf/train.yaml changed"
+    assert (project / "build/train/model.pt").read_bytes() != model
+    configure("epochs: 6", "epochs: 60")
+    assert train()["state"] == "cached"
+    # Only the configuration names this module.
+    project.write("src/digits/models.py", project.read("src/digits/models.py") + "# A comment.\n")
+    assert train()["not_cached"] == "src/digits/models.py changed"
+    assert (project / "build/train/model.pt").read_bytes() == model

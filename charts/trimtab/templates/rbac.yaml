@@ -28,7 +28,7 @@ metadata:
 rules:
 - {apiGroups: [""], resources: ["configmaps"], verbs: ["create", "delete", "get", "list", "patch", "watch"]}
 - {apiGroups: [""], resources: ["events"], verbs: ["list"]}
-- {apiGroups: [""], resources: ["pods"], verbs: ["delete", "get", "list", "watch"]}
+- {apiGroups: [""], resources: ["pods"], verbs: ["delete", "get", "list", "patch", "watch"]}
 - {apiGroups: [""], resources: ["serviceaccounts"], verbs: ["get", "list", "watch"]}
 - {apiGroups: ["batch"], resources: ["jobs"], verbs: ["create", "delete", "get", "list", "patch", "watch"]}
 {{- if .Values.roiergasias }}

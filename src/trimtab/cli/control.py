@@ -93,21 +93,18 @@ def gc(
 ) -> None:
     """Remove old runs, and the cache that only they use.
 
-    In a folder, each workflow's 10 newest runs stay by default. A shared store or a cluster has no default.
+    With no flags every run stays. Each workflow's newest success always does.
     """
-    from trimtab.workflow.store.retention import Policy
+    from trimtab.workflow.store.retention import EVERY_RUN, Policy
 
-    if (keep, older_than, max_size) == (None, None, None):
-        if store is not None or target:
-            raise click.UsageError(
-                "Others use that store or cluster too, so say what stays: --keep, --older-than or --max-size."
-            )
-        keep = KEPT_RUNS
+    is_bare = (keep, older_than, max_size) == (None, None, None)
     if target and max_size is not None and store is None:
         raise click.UsageError("--max-size needs --store.")
     # TERM ends it as Ctrl-C does, so that it leaves no sweep behind for runs to wait for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cleaned = _collect(folder, store, target, Policy(keep or 0, older_than, max_size), dry_run)
+    cleaned = _collect(
+        folder, store, target, EVERY_RUN if is_bare else Policy(keep or 0, older_than, max_size), dry_run
+    )
     for run in cleaned.runs:
         click.echo(text.safe(run))
     what = text.plural(len(cleaned.runs), "run")
@@ -115,9 +112,17 @@ def gc(
         entries = text.plural(cleaned.entries, "cache entry", "cache entries")
         what += f" and {entries}: {text.size(cleaned.size)}, leaving {text.size(cleaned.left)}"
     click.echo(f"{'Would remove' if dry_run else 'Removed'} {what}.")
+    if is_bare:
+        more = _collect(folder, store, target, Policy(KEPT_RUNS), dry_run=True)
+        freed = f" and free {text.size(cleaned.left - more.left)}" if store or not target else ""
+        click.echo(
+            f"With --keep {KEPT_RUNS} it would also remove {text.plural(len(more.runs), 'run')}{freed}."
+        )
     notes = list(cleaned.notes)
     if max_size is not None and cleaned.left > max_size:
-        notes.append("That is over --max-size, since what running and kept runs and schedules need stays.")
+        notes.append(
+            "That is over --max-size, since what schedules, running runs and the newest successes need stays."
+        )
     if not store and (target or os.environ.get("TRIMTAB_STORE")):
         notes.append("A shared store is cleaned only when --store names it.")
     for note in notes:
@@ -140,5 +145,5 @@ def _collect(
     from trimtab.workflow.local import cleanup
 
     cleaned = cleanup.collect(state := StateFolder(folder), policy, dry_run)
-    note = f"Files that runs set aside stay in {state.replaced}, until you delete them."
+    note = f"Your own files that runs set aside stay in {state.replaced}, until you delete them."
     return cleaned._replace(notes=(note,)) if state.replaced.is_dir() else cleaned

@@ -19,7 +19,6 @@ from trimtab.workflow.local import running
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.request import LATEST, Options, Request
 from trimtab.workflow.records import Record
-from trimtab.workflow.spec.loading import DEFAULT_FILE
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 _NOTHING_TO_RESUME = "There is no run to resume, so this is a new one."
@@ -96,18 +95,17 @@ def _check(asked: Options) -> Request:
 
 
 def _resume_advice(request: Request, run: str, flags: str = "") -> str:
-    file = [] if request.file == Path(DEFAULT_FILE) else [str(request.file)]
-    return f"Resume with: {shlex.join(['trimtab', 'run', *file, '--resume', run])} {flags}".rstrip()
+    return f"Resume with: {request.resume_command(run)} {flags}".rstrip()
 
 
 def _forecast(request: Request, as_json: bool) -> int:
     from trimtab.workflow.local.forecast import forecast
 
-    board = forecast(request)
+    board, moved = forecast(request)
     if as_json:
-        report.print_json(report.document(None, "pending", board))
+        report.print_json(report.document(None, "pending", board) | {"would_move": moved})
     else:
-        click.echo(report.forecast(board))
+        click.echo(report.forecast(board, moved))
     return 0
 
 

@@ -1,6 +1,7 @@
 """Simulated nodes: they run nothing, and only set the status of the pods scheduled to them."""
 
 import asyncio
+import hashlib
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -135,7 +136,7 @@ def _pod_status(pod: Object, code: int | None) -> Object:
             {
                 "name": c["name"],
                 "image": c["image"],
-                "imageID": "",
+                "imageID": f"sha256:{hashlib.sha256(c['image'].encode()).hexdigest()}",
                 "ready": running,
                 "restartCount": 0,
                 "state": state,

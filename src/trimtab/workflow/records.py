@@ -45,6 +45,10 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
     fingerprint: str | None = None
     # Stands for this outcome in the keys of the tasks that follow: the key, or else something unique.
     stamp: str | None = None
+    # What a result that is not cached had used, for a resume: JSON, or the digest of that in the store.
+    reads: str | None = None
+    # On a cluster, the digest of its image.
+    image: str | None = None
     # Set when it was too large for a pod's termination message: the digest of all of it in the store.
     spilled: str | None = None
 

@@ -61,11 +61,12 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
     )
 
     before = names_in(bucket)
-    assert gc("--keep=0", "--dry-run").out.splitlines()[:-1] == sorted([old, maker])
+    assert gc("--keep=0", "--dry-run").out.splitlines()[:-1] == [old]
     assert "add --cluster" in command(project, "gc", "--store", own, "--keep=0").err
     assert names_in(bucket) == before and len(cluster.list(Workflow)) == 3
     assert "gc.claims/cluster-other/" in gc("--keep=0").err
-    assert [run.name for run in cluster.list(Workflow)] == [waiting]
+    # The newest success stays.
+    assert {run.name for run in cluster.list(Workflow)} == {maker, waiting}
     assert [word for word in ("outdated", "old", "scheduled", "waits", "foreign") if not held(word)] == [
         "outdated",
         "old",
@@ -77,7 +78,7 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
     # The cache of a run whose Workflow is gone stays for as long as the run would have.
     cluster.delete(Workflow, waiting)
     assert gc("--older-than=1h").out.startswith("Removed 0 runs") and held("waits")
-    assert gc("--max-size=1B").out.splitlines()[:-1] == [waiting] and not held("waits")
+    assert gc("--max-size=1B").out.splitlines()[:-1] == sorted([maker, waiting]) and not held("waits")
     assert command(project, "logs", triggered, "use", *remote).out == "scheduled" * 2
 
 

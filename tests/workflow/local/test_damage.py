@@ -20,9 +20,10 @@ FILES = [
     "ledgers/digests.jsonl",
     "ledgers/links.jsonl",
     "ledgers/transfers.jsonl",
+    "ledgers/provenance.jsonl",
     "ledgers/keys-*",
     "ledgers/outputs-*",
-    "store/cache/*",
+    "store/cache/*/*",
     "store/manifests/*/*",
 ]
 JUNK = [
@@ -61,7 +62,7 @@ def finished(tmp_path_factory):
 @example("ledgers/digests.jsonl", b'"in", ', b"7")
 @example("ledgers/transfers.jsonl", b'"fetch got", ', b"7")
 @example("ledgers/outputs-*", b'"out", ', b"[[]]")
-@example("store/cache/*", b'"r":', b'"\xff"')
+@example("store/cache/*/*", b'"r":', b'"\xff"')
 def test_a_damaged_value_costs_at_most_a_rerun(finished, pattern, where, junk):
     """`where` is a value's number in the file, or the text that comes before the value."""
     shutil.rmtree(finished / ".trimtab")

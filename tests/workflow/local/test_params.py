@@ -53,3 +53,14 @@ def test_any_value_gives_a_result_or_a_clear_error(project):
         assert "succeeded" not in result.states.values() or (project / "seen").read_bytes() == value.encode()
 
     check()
+
+
+def test_one_value_for_a_param_whose_default_is_a_list_is_that_value(project):
+    project.workflow("""
+        params: {widths: "[32, 64]", seeds: 1}
+        tasks: {t: {matrix: {width: $widths, seed: $seeds}, run: "true"}}
+    """)
+    for text, widths in (("8", ["8"]), ("wide", ["wide"]), ("[8, 16]", ["8", "16"])):
+        planned = project.run("--dry-run", "-p", f"widths={text}", "-p", "seeds=2").states
+        assert list(planned) == [f"t[width={width},seed={seed}]" for width in widths for seed in (0, 1)]
+    assert "Give one value, or a JSON list" in project.trimtab("run", "-p", "widths=8,16", code=2).err

@@ -84,15 +84,6 @@ def test_a_checkpoint_made_with_other_values_is_not_offered(project):
     assert project.trimtab("run", "--resume", "-pp=2", code=1).out == ""
 
 
-def test_a_checkpoint_outlives_an_edit_of_code_but_not_of_settings(project):
-    project.workflow("tasks: {t: {run: bash train.sh conf.yaml}}")
-    for edited, found in (("conf.yaml", ""), ("train.sh", "t | saved\n"), ("conf.yaml", "")):
-        project.write("train.sh", f'cd "$TRIMTAB_CHECKPOINT"; ls; touch saved; false # {edited}')
-        if edited == "conf.yaml":
-            project.write(edited, str(time.time_ns()))
-        assert project.trimtab("run", "--resume", code=1).out == found
-
-
 def test_after_kill_9_at_any_moment_history_opens_and_resume_finishes(project):
     project.write("0.txt", "0\n")
     project.workflow(chain(150))

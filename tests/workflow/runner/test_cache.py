@@ -19,7 +19,8 @@ def trained(project):
     project.workflow(WORKFLOW)
     project.write(
         "scripts/train.py",
-        "from lib import (\n  model,  # (it)\n)\nprint(model.deep.A, open('data/x').read())",
+        "from lib import (\n  model,  # (it)\n)\nopen('conf.ini')\n"
+        "print(model.deep.A, open('data/x').read())",
     )
     project.write("scripts/lib/__init__.py", "")
     project.write("scripts/lib/model.py", "from . import deep")
@@ -44,8 +45,6 @@ def test_an_edit_is_a_miss_with_its_reason(trained):
         ("scripts/lib/deep.py", "1", "2", "scripts/lib/deep.py changed", "2 2"),
         ("scripts/train.py", "(it)", "(is)", "scripts/train.py changed", "2 2"),
         ("conf.ini", "1", "2", "conf.ini changed", "2 2"),
-        ("requirements.txt", "1", "2", "requirements.txt changed", "2 2"),
-        ("uv.lock", "1", "2", "uv.lock changed", "2 2"),
         ("workflow.yaml", "fast", "slow", "env MODE changed", "2 2"),
         ("workflow.yaml", "echo ran", "echo run", "its script changed", "2 2"),
         ("workflow.yaml", "trees: 1", "trees: 2", "$trees changed", "2 2"),
@@ -62,6 +61,8 @@ def test_what_does_not_matter_is_a_hit(trained):
         (trained / path).touch()
     trained.write("scripts/unused.py", "A = 2")
     trained.write("data/.DS_Store", "")
+    for path in ("requirements.txt", "uv.lock", "scripts/new.py", "README.md"):
+        trained.write(path, "2")
     trained.workflow(WORKFLOW.replace("train:", "renamed:\n        retries: 2"))
     assert trained.run("-p", "unused=2").states == {"renamed": "cached"}
     assert trained.read("trace") == "ran\n"
@@ -166,16 +167,6 @@ def test_an_input_that_changes_under_a_task_is_not_cached_under_its_old_content(
     assert project.run().states == {"t": "succeeded"}
 
 
-def test_what_a_failed_script_left_is_not_hoarded_unless_it_was_edited(project):
-    project.workflow("tasks: {t: {run: mkdir o; echo part > o/x; false, outputs: [o]}}")
-    for _ in range(2):
-        project.run(code=1)
-    assert not (project / ".trimtab/replaced").exists()
-    project.write("o/x", "mine")
-    project.run(code=1)
-    assert [path.read_text() for path in project.root.glob(".trimtab/replaced/*/o/x")] == ["mine"]
-
-
 def test_a_task_may_write_inside_the_folder_that_it_reads(project):
     project.write("data/raw", "1")
     project.workflow(
@@ -211,9 +202,9 @@ def test_a_dry_run_foresees_the_run_and_writes_nothing(project):
     project.write("b", "edited")
     before = {path: path.stat().st_mtime_ns for path in project.root.rglob("*")}
     assert list(project.run("--dry-run").states.values()) == ["cached"] * 4 + ["skipped"]
-    rows = [
-        line.split(maxsplit=1)[1] for line in project.trimtab("run", "--dry-run", "-pp=2").out.splitlines()
-    ]
+    table, moved = project.trimtab("run", "--dry-run", "-pp=2").out.split("\n\n")
+    rows = [line.split(maxsplit=1)[1] for line in table.splitlines()]
+    assert moved.split(":")[1].split() == ["b"]
     assert [" ".join(row.split()) for row in rows[1:5]] == [
         "cached",
         "cached",

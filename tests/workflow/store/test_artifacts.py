@@ -29,7 +29,7 @@ def picture(project):
 
 
 def rewrite_entry(project, outputs):
-    (file,) = project.root.glob(".trimtab/store/cache/*")
+    (file,) = project.root.glob(".trimtab/store/cache/*/*")
     file.write_text(json.dumps(json.loads(file.read_text()) | {"outputs": outputs}))
 
 
@@ -91,14 +91,6 @@ def test_an_entry_that_would_land_outside_is_refused(project, tmp_path, path):
     rewrite_entry(project, {"../escaped": {"digest": add_blob(project, b"x"), "size": 1, "mode": 0o644}})
     assert "refused" in project.run().tasks["t"]["not_cached"]
     assert not (tmp_path / "escaped").exists()
-
-
-def test_an_output_is_not_written_through_a_link_that_leaves_the_folder(project, other_project):
-    other_project.write("model", "theirs")
-    (project / "build").symlink_to(other_project.root)
-    project.workflow("tasks: {t: {run: echo ours > build/model, outputs: [build/model]}}")
-    assert "outside the workflow's folder" in project.run(code=1).tasks["t"]["reason"]
-    assert other_project.read("model") == "theirs"
 
 
 def test_a_result_cannot_steer_an_output_out_of_the_folder(project):

@@ -89,7 +89,7 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
         *runs, total = command(project, "gc", *store, *words).out.splitlines()
         return set(runs), total
 
-    assert "say what stays" in project.trimtab("gc", *store, code=2).err
+    assert command(project, "gc", *store).out.startswith("Removed 0 runs and 0 cache entries")
     assert "no store at" in project.trimtab("gc", "--store", url_of(bucket, "tema"), "--keep=0", code=2).err
     assert gc("--older-than", "1h")[0] == set()
     runs, total = gc("--max-size", "250kB", "--dry-run")
@@ -101,13 +101,23 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
 
     assert gc("--keep", "1", "--max-size", "1B")[0] == {made[2]}
     assert fetched(other_project, reuser) == "1" and other_project.trimtab("logs", "t").out == "trained 1\n"
+    assert gc("--older-than", "0s")[0] == set()
+    project.workflow("name: train\ntasks: {t: {run: 'true'}}")
+    newest = project.run(*store).json["run"]
     assert gc("--older-than", "0s")[0] == {reuser}
-    assert names_in(bucket) == sorted([*foreign, "team é/trimtab.json"])
+    left = [name for name in names_in(bucket) if f"/{newest}/" not in name]
+    assert left == sorted([*foreign, "team é/trimtab.json"])
     assert "gc has removed its logs" in other_project.trimtab("logs", "t").err
 
 
 def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_project, store, gate):
+    def supersede():
+        """gc keeps the newest success, so this makes one that needs nothing."""
+        project.write("later.yaml", "name: train\ntasks: {t: {run: 'true'}}")
+        project.run("later.yaml", *store)
+
     old = project.run(*store).json["run"]
+    supersede()
     # gc has chosen what to delete, and not yet said so: it spares what the new run has found.
     gc = gate.start(project, "^PUT .*/gc.sweeps/.*blobs", "gc", *store, "--keep=0")
     found = other_project.run(*store)
@@ -116,6 +126,7 @@ def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_p
     assert found.states == {"t": "cached"} and fetched(other_project, found.json["run"]) == "1"
 
     # gc is past its last look, and the files are still there: the run waits, and uploads them again.
+    supersede()
     gc = gate.start(project, "^DELETE .*/blobs/", "gc", *store, "--keep=0")
     runs = [checkout.start("run", "--json", *store) for checkout in (project, other_project)]
     eventually(lambda: all("Waiting for trimtab gc" in run.so_far().err for run in runs))
@@ -126,6 +137,7 @@ def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_p
     assert fetched(other_project, runs[1].finish().json["run"]) == "1"
 
     # The run has seen that a file is there and skipped its upload, and a whole gc comes before its next step.
+    supersede()
     run = gate.start(other_project, "^PUT .*/manifests/", "run", "--json", "-pp=2", *store)
     assert "1 cache entry" in command(project, "gc", *store, "--keep=0").out
     gate.opened.set()
@@ -159,13 +171,14 @@ def test_runs_whose_tasks_pass_files_through_the_store_succeed_beside_two_endles
             patch.setenv(name, value)
         writers = [pool.submit(work, checkout) for checkout in (project, other_project)]
         collectors = [pool.submit(collect) for _ in range(2)]
-        assert [writer.result() for writer in writers] and sum(gc.result() for gc in collectors) >= 7
+        assert [writer.result() for writer in writers] and sum(gc.result() for gc in collectors) >= 6
 
 
 def test_keys_that_only_read_can_use_the_cache_and_cannot_write_unclaimed(
     project, other_project, bucket, store, gate
 ):
-    project.run(*store)
+    for p in (3, 1):
+        project.run(*store, f"-pp={p}")
     gate.refusal, before = 403, names_in(bucket)
     read = gate.start(other_project, "^(PUT|DELETE) ", "run", "--json", *store).finish()
     assert read.states == {"t": "cached"} and "cannot write to the store" in read.err

@@ -90,13 +90,16 @@ def workspace(folder, store):
 
 @pytest.fixture
 def old(tmp_path):
-    """A store in which a run that has ended left a folder, and that folder's artifact."""
+    """A store in which a run that failed left a folder, and that folder's artifact."""
     (tmp_path / "made/out").mkdir(parents=True)
     (tmp_path / "made/out/model").write_text("weights")
     store = Store.at(f"file://{tmp_path}/old")
     store.check(create=True)
     with store.running(claims.LOCAL, "train-old", print):
-        return store, workspace(tmp_path / "made", store).save(["out"])["out"]
+        artifact = workspace(tmp_path / "made", store).save(["out"])["out"]
+    # The newest success would stay.
+    store.run_ended(succeeded=False)
+    return store, artifact
 
 
 def assert_whole(top, artifact):

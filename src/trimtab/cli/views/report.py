@@ -88,7 +88,7 @@ def prefixed(lines: dict[str, Lines], name: str, chunk: bytes) -> bytes:
     return cutter.feed(chunk) if chunk else lines.pop(name).flush()
 
 
-def forecast(board: Board) -> str:
+def forecast(board: Board, moved: list[str]) -> str:
     def row(record: Record) -> list[str]:
         action = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}.get(
             record.state
@@ -96,4 +96,9 @@ def forecast(board: Board) -> str:
         why = record.reason or (None if action else record.miss)
         return [record.name, action or ("run" if record.miss else "may run"), why or ""]
 
-    return text.table(("TASK", "PLAN", "WHY"), [row(record) for record in board.records()])
+    lines = [text.table(("TASK", "PLAN", "WHY"), [row(record) for record in board.records()])]
+    if moved:
+        lines.append("\nNo run stored these files, so they would be moved to .trimtab/replaced:")
+        lines += [f"  {text.safe(path)}" for path in moved[:_MOST_ROWS]]
+        lines += [f"  and {len(moved) - _MOST_ROWS:,} more, which --json lists"] if moved[_MOST_ROWS:] else []
+    return "\n".join(lines)

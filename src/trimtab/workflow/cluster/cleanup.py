@@ -105,7 +105,9 @@ class _Namespace:
             for run in runs
         )
         workflow = record.rpartition("-")[0] or record
-        return Candidate(record, workflow, max(0.0, now - ended), pinned)
+        outcomes = {retention.success(history.summary(run).state, run.spec.only) for run in runs}
+        succeeded = True if True in outcomes else None if None in outcomes else False
+        return Candidate(record, workflow, max(0.0, now - ended), pinned, succeeded)
 
     def folders_of(self, records: set[str]) -> dict[str, ShippedFolder]:
         """The folders that these runs and all schedules name, by the names of their records."""

@@ -14,11 +14,16 @@ from trimtab.workflow.local.forecast import Forecast
 from trimtab.workflow.local.request import Request
 from trimtab.workflow.part import Part
 from trimtab.workflow.records import DONE, Artifact, Outcome, Record
+from trimtab.workflow.runner.cache.expected import Expected, Layer
+from trimtab.workflow.runner.cache.key import Key
+from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.inputs import Unread
-from trimtab.workflow.runner.site import Site
+from trimtab.workflow.runner.site import ANY_IMAGE
 from trimtab.workflow.spec import values
+from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.store.census import at_once
 from trimtab.workflow.store.store import Store, paths_to_reuse
+from trimtab.workflow.store.tree import Tree
 
 # An object may take about 1.5 MiB. An instance that is left out gets a pod, which looks in the cache itself.
 _ROOM = 500_000
@@ -27,8 +32,8 @@ _ROOM = 500_000
 class _Unshipped(Unread):
     """A pod's key cannot cover a file that never reaches the pod."""
 
-    def __init__(self, roots: Collection[str], arrives: Callable[[str], bool]) -> None:
-        super().__init__(roots)
+    def __init__(self, part: Part, arrives: Callable[[str], bool]) -> None:
+        super().__init__({output.path for output in part.outputs}, part.task.volumes)
         self._arrives = arrives
 
     def __call__(self, path: str) -> bool:
@@ -40,22 +45,34 @@ class _HeadStart(Forecast):
         self,
         request: Request,
         store: Store,
-        run: str,
-        time: str,
+        origin: Origin,
         earlier: Mapping[str, Record],
-        shipped: Collection[str],
+        shipped: Mapping[str, Tree],
         gone: Collection[Artifact],
     ) -> None:
-        super().__init__(request, store, run, time, earlier)
-        self._shipped, self._gone = shipped, gone
+        super().__init__(request, store, origin.run, origin.scheduled_time, earlier)
+        self._shipped, self._gone, self._snapshot = shipped, gone, Layer(shipped["snapshot"])
 
-    def site_for(self, part: Part) -> Site:
+    def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, State]:
+        """As its pod would have them, in a folder of the snapshot and its own inputs."""
         matrix = self.planner.groups[part.task.name].records[part.name].matrix
         image = values.fill(part.task.image or DEFAULT_IMAGE, self.planner.scope(matrix))
-        return structs.replace(self.site, platform=image, environment={})
+        # The operator checks the digest, since only a kubelet can tell where a tag leads.
+        site = structs.replace(self.site, environment={}, image=lambda *, wait: ANY_IMAGE)
+        arriving, own = _Unshipped(part, self._arrives), Layer()
 
-    def unread_for(self, roots: Collection[str]) -> Unread:
-        return _Unshipped(roots, lambda path: path in self._shipped or self.leftovers.reaches_output(path))
+        def list_input(location: Location) -> Tree:
+            own.add("", tree := self.list_input(part, arriving, location))
+            return tree
+
+        key = Key(part, image, self.scanner, arriving, list_input)
+        in_pod = Unread({output.path for output in part.outputs}, part.task.volumes)
+        state = State(part, site, self.scanner, in_pod, Expected([own, self._snapshot], None))
+        state.is_remote = True
+        return key, state
+
+    def _arrives(self, path: str) -> bool:
+        return any(path in tree for tree in self._shipped.values()) or self.leftovers.reaches_output(path)
 
     def predict(self, part: Part) -> Outcome | str:
         if any(location.url for location in part.inputs):
@@ -72,12 +89,12 @@ class _HeadStart(Forecast):
 
 
 def finished(
-    request: Request, store: Store, origin: Origin, earlier: Mapping[str, Record], shipped: Collection[str]
+    request: Request, store: Store, origin: Origin, earlier: Mapping[str, Record], shipped: Mapping[str, Tree]
 ) -> str | None:
     """For `spec.finished`. Outputs are looked for once they are claimed, when gc can no longer take them."""
     gone: set[Artifact] = set()
     while True:
-        ahead = _HeadStart(request, store, origin.run, origin.scheduled_time, earlier, shipped, gone)
+        ahead = _HeadStart(request, store, origin, earlier, shipped, gone)
         ahead.follow()
         records = [record for record in ahead.planner.records() if record.state in DONE and record.stamp]
         store.reuse(path for record in records for path in paths_to_reuse(record))

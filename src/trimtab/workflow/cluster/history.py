@@ -17,6 +17,7 @@ from trimtab.workflow.cluster.manifests import MAIN
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow
 from trimtab.workflow.cluster.stepping import CONFIG_MAP, POD
+from trimtab.workflow.cluster.verdict import main_state
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.records import UNFINISHED, Record, RunState
 from trimtab.workflow.spec import loading
@@ -180,13 +181,18 @@ class ClusterRun:
             stored, live = listings[run].get(file_stem(record.name), {}), pods.get(record.name, {})
             launches = sorted(stored)[-1:] if record.cached_from else sorted({*stored, *live})
             for launch in launches[-1:] if only_last else launches:
-                if store and launch in stored:
-                    for chunk in store.backend.read(stored[launch]):
-                        yield record, chunk
-                else:
+                # While a pod runs, the store has only the start of its log.
+                from_pod = launch not in stored or (launch in live and "running" in main_state(live[launch]))
+                shown = False
+                if from_pod:
                     with contextlib.suppress(ApiError):
                         async for chunk in self.pod_log(live[launch], follow=False):
+                            shown = True
                             yield record, chunk
+                for chunk in (
+                    store.backend.read(stored[launch]) if store and launch in stored and not shown else ()
+                ):
+                    yield record, chunk
                 yield record, b""
 
 

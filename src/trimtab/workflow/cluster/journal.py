@@ -14,7 +14,7 @@ PAGE_BYTES = 2**16
 
 
 class Entry(msgspec.Struct, omit_defaults=True, kw_only=True):
-    """An outcome, a disruption, an answer to a waiting task, or the cancellation."""
+    """An outcome, a disruption, an answer to a waiting task, an image's digest, or the cancellation."""
 
     at: float
     instance: str | None = None
@@ -25,6 +25,8 @@ class Entry(msgspec.Struct, omit_defaults=True, kw_only=True):
     approved: str | None = None
     declined: str | None = None
     cancelled: bool = False
+    # An instance whose pod has started, and the digest of its image.
+    image: tuple[str, str | None] | None = None
 
 
 class Reader:

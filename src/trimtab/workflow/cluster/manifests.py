@@ -149,6 +149,10 @@ class Manifests:
             message_bytes=min(4096, 12 * 1024 // containers),
         )
 
+    def needs_digest(self, task: Task) -> bool:
+        """Whether its pod has to learn which image it runs, for the cache."""
+        return self._run.spec.store is not None and task.cache and task.inputs is not None
+
     def _env_patches(self) -> list[Object]:
         """A variable can change a result, so these count in the task's key as its `pod` does."""
         patches = (patch.model_dump(exclude_none=True) for patch in self._run.spec.patches)
@@ -160,6 +164,9 @@ class Manifests:
             order.PART: {"projected": {"sources": [{"configMap": {"name": name}} for name in config_maps]}},
             order.WORK: {"emptyDir": {}},
         }
+        if self.needs_digest(task):
+            field = {"fieldPath": f"metadata.annotations['{names.IMAGE}']"}
+            sources[order.IMAGE] = {"downwardAPI": {"items": [{"path": order.IMAGE_FILE, "fieldRef": field}]}}
         volumes: list[Object] = [{"name": f"trimtab-{name}", **source} for name, source in sources.items()]
         mounts: list[Object] = [{"name": f"trimtab-{n}", "mountPath": f"{BASE}/{n}"} for n in sources]
         # The runner imports modules after the task has started, so the task must not be able to edit them.

@@ -6,6 +6,8 @@ import re
 WORKFLOW, TASK = "trimtab.dev/workflow", "trimtab.dev/task"
 RUN, PART = "trimtab.dev/run", "trimtab.dev/part"
 INSTANCE, LAUNCH = "trimtab.dev/instance", "trimtab.dev/launch"
+# The operator puts the `imageID` of the main container here, for the runner to read.
+IMAGE = "trimtab.dev/image-id"
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 

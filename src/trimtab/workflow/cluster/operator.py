@@ -32,7 +32,7 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         Workflow,
         owns=[CONFIG_MAP, JOB],
         reads=[(POD, names.RUN), accounts.READS, CronWorkflow],
-        permissions={"events": ["list"], "pods": ["delete"], "workflows.trimtab.dev": ["delete"]},
+        permissions={"events": ["list"], "pods": ["delete", "patch"], "workflows.trimtab.dev": ["delete"]},
     )
     async def reconcile(run: Workflow, context: Context) -> Desired:
         now = context.now.timestamp()

@@ -8,11 +8,13 @@ from msgspec import Struct
 from trimtab.workflow.board import Board
 from trimtab.workflow.cluster import checking, names
 from trimtab.workflow.cluster.journal import Entry
+from trimtab.workflow.cluster.prechecked import Prechecked
 from trimtab.workflow.cluster.resource import Workflow, origin_of
 from trimtab.workflow.part import Part
 from trimtab.workflow.planner import Planner, backoff
-from trimtab.workflow.records import DONE, Record
-from trimtab.workflow.spec import budget, model
+from trimtab.workflow.records import Outcome, Record
+from trimtab.workflow.spec import budget, model, values
+from trimtab.workflow.spec.values import BadValue
 
 # The Jobs of this many ended parts are left to look at. All of a large sweep's would burden the cluster.
 KEPT_PARTS = 30
@@ -55,16 +57,22 @@ class Replay:
         # The check has already allowed for the planner's work.
         with budget.limited(None):
             self.planner = Planner(workflow, self.origin.run, self.origin.scheduled_time, spec.only, earlier)
+            self.prechecked = Prechecked(self._finished, self.planner.groups)
             self._advance()
 
     def apply(self, entry: Entry) -> None:
         if entry.cancelled:
             self.cancelled = True
             self.planner.cancel()
+            self.prechecked.release_all()
+            while self.prechecked.released:
+                self.planner.finish(self.prechecked.released.popleft(), Outcome(state="cancelled"), 0)
             for launch in self.launches.values():
                 launch.stopping = True
         elif task := entry.approved or entry.declined:
             self.planner.answer(task, approved=not entry.declined)
+        elif entry.image:
+            self.prechecked.learn(*entry.image)
         elif entry.instance:
             self._end(entry.instance, entry)
         self._advance()
@@ -80,6 +88,7 @@ class Replay:
             launch.job = names.part(self.name, instance, launch.number)
             return
         del self.launches[instance]
+        self.prechecked.compare(launch.part, entry.outcome)
         if entry.outcome.state == "failed":
             self._last[instance] = (launch.number, entry.at)
         if entry.outcome.state != "cancelled":
@@ -95,10 +104,9 @@ class Replay:
 
     def _take(self) -> bool:
         # A retry is taken at once and waits as a launch, so that no clock decides the order.
-        part = self.planner.take(float("inf"))
-        if part and (record := self._finished.get(part.name)) and record.state in DONE:
-            self.planner.finish(part, record, 0)
-        elif part:
+        released = self.prechecked.released
+        part = released.popleft() if released else self.planner.take(float("inf"))
+        if part and not self._needs_no_pod(part):
             self.planner.groups[part.task.name].records[part.name].started = None
             number, failed_at = self._last.pop(part.name, (part.attempt - 1, 0.0))
             launch = self.launches[part.name] = Launch(
@@ -106,6 +114,19 @@ class Replay:
             )
             launch.not_before = failed_at + backoff(part.attempt - 1) if part.is_retry else 0.0
         return part is not None
+
+    def _needs_no_pod(self, part: Part) -> bool:
+        """Finishes or holds back a part that was found cached before the run was submitted."""
+        if part.is_retry or not (record := self.prechecked.record(part)):
+            return False
+        try:
+            image = values.fill(part.task.image or "", self.planner.scope(record.matrix))
+        except (BadValue, LookupError):
+            return False
+        if self.prechecked.holds(record, image):
+            self.planner.finish(part, record, 0)
+            return True
+        return self.prechecked.hold(part, image)
 
     def _publish(self) -> None:
         if changes := self.planner.changes():

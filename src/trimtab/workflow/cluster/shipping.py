@@ -120,8 +120,7 @@ def ship(
             stack.enter_context(owner.running())
         if start and (store or start.records):
             cache = store or Store.at(f"file://{stack.enter_context(tempfile.TemporaryDirectory())}")
-            shipped = {path for tree in trees.values() for path in tree}
-            finished = head_start.finished(request, cache, start.origin, start.records, shipped)
+            finished = head_start.finished(request, cache, start.origin, start.records, trees)
         yield {
             "workflow": text,
             "params": request.params,
@@ -175,7 +174,7 @@ def _gather(request: Request) -> dict[str, Tree]:
     brought: Tree = {}
     for location in {found for task in request.tasks for found in _locations(task, request.workflow.params)}:
         if not paths.holder(location.path, volumes):
-            found = inputs.in_folder(scanner, location, inputs.Unread(volumes))
+            found = inputs.in_folder(scanner, location, inputs.Unread((), volumes))
             brought |= {
                 path: entry for path, entry in found.items() if not (location.made_by and is_output(path))
             }

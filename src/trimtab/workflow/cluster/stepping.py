@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from trimtab import Child, Context, Effect
+from trimtab import ApiError, Child, Context, Effect
 from trimtab.workflow.cluster import names, verdict
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.manifests import Object
@@ -14,6 +14,7 @@ from trimtab.workflow.cluster.memory import Memory
 from trimtab.workflow.cluster.replay import Launch
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.cluster.verdict import Verdict
+from trimtab.workflow.pod.order import digest_in
 from trimtab.workflow.records import Outcome
 from trimtab.workflow.spec.values import BadValue
 
@@ -46,6 +47,14 @@ def stop_orphans(pods: Iterable[Object], context: Context) -> list[Effect]:
 
 async def _delete_pod(name: str, uid: str, context: Context) -> None:
     await context.client.delete(POD, name, uid=uid)
+
+
+async def _annotate_pod(name: str, annotations: dict[str, str], context: Context) -> None:
+    try:
+        await context.client.patch(POD, name, {"metadata": {"annotations": annotations}})
+    except ApiError as error:
+        if error.code != 404:
+            raise
 
 
 class Step:
@@ -165,6 +174,17 @@ class Step:
         self.wake += [found.look_again] if found.look_again else []
         if found.outcome or found.disrupted:
             self._record(launch, found, pod)
+        elif pod and found.running and self._memory.manifests.needs_digest(launch.part.task):
+            self._tell_image(launch, pod)
+
+    def _tell_image(self, launch: Launch, pod: Object) -> None:
+        """No API shows a container its own image, and the downward API does show an annotation."""
+        about, image = pod["metadata"], verdict.main_status(pod).get("imageID") or "unknown"
+        if names.IMAGE not in about.get("annotations", {}):
+            annotate = functools.partial(_annotate_pod, about["name"], {names.IMAGE: image}, self._context)
+            self.effects.append(Effect(f"tell the pod {about['name']} which image it runs", annotate))
+        if self._memory.replay.prechecked.is_awaited(launch.part.name):
+            self.entries.append(Entry(at=self._now, image=(launch.part.name, digest_in(image))))
 
     def _sustain(self, launch: Launch, job: Object | None, found: Verdict) -> None:
         if job:

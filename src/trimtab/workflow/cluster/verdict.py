@@ -34,9 +34,14 @@ def seconds(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
-def main_state(pod: Object) -> Object:
+def main_status(pod: Object) -> Object:
     statuses = pod.get("status", {}).get("containerStatuses", ())
-    return next((status.get("state", {}) for status in statuses if status["name"] == MAIN), {})
+    return next((status for status in statuses if status["name"] == MAIN), {})
+
+
+def main_state(pod: Object) -> Object:
+    state: Object = main_status(pod).get("state", {})
+    return state
 
 
 def is_busy(pod: Object) -> bool:

@@ -39,14 +39,20 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
             names = (f"{store.top}/{path}" for path in _paths(store, RunFolder(state.runs / run)))
             return own(run) | {name: held[name] for name in names if name in held}
 
-        candidates = [Candidate(s.run, s.file, max(0.0, now - s.started)) for s in history.summaries(state)]
-        kept = retention.choose(candidates, policy, needs)
+        candidates = [
+            Candidate(s.run, s.file, max(0.0, now - s.started), succeeded=retention.success(s.state, s.only))
+            for s in history.summaries(state)
+        ]
+        # A run whose run.json is damaged is no candidate, and its journal may still name outputs.
+        everything = policy == retention.EVERY_RUN
+        kept = set(history.names(state)) if everything else retention.choose(candidates, policy, needs)
         needed = {name: size for run in kept for name, size in needs(run).items()}
         runs, doomed = sorted(set(history.names(state)) - kept), [name for name in held if name not in needed]
         size = sum(map(held.__getitem__, doomed)) + sum(sum(own(run).values()) for run in runs)
         if not dry_run:
             for name in doomed:
                 store.backend.delete(name)
+            disk.remove_if_empty({os.path.dirname(name) for name in doomed})
             for path in (*(state.runs / run for run in runs), state.scratch):
                 disk.remove(path)
             _forget_missing_files(state)

@@ -16,12 +16,13 @@ from trimtab.workflow.local.leftovers import Leftovers
 from trimtab.workflow.local.observer import Observer
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
+from trimtab.workflow.local.writers import Writers
 from trimtab.workflow.part import Part
 from trimtab.workflow.planner import Planner
 from trimtab.workflow.records import Outcome
 from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.cache.key import listed
 from trimtab.workflow.runner.inputs import Unread
-from trimtab.workflow.runner.key import listed
 from trimtab.workflow.runner.site import Stop
 
 _TICK = 0.1
@@ -35,6 +36,7 @@ class Executor(Struct, kw_only=True):
     observer: Observer
     gpus: Gpus
     leftovers: Leftovers
+    writers: Writers
     watchdog: Watchdog
     jobs: int
     # The tasks and instances that run even if the cache has them.
@@ -131,7 +133,9 @@ class Executor(Struct, kw_only=True):
         task, granted = part.task, self.gpus.lend(part.task.gpus)
         reporter = Reporter(part, self.run, self.observer, self.watchdog)
         if task.name not in self._unread:
-            self._unread[task.name] = Unread(self.planner.groups[task.name].claimed.union(task.volumes))
+            self._unread[task.name] = Unread(
+                self.planner.groups[task.name].claimed, task.volumes, task.name, self.writers
+            )
         attempt = Attempt(
             part=part,
             listener=reporter,

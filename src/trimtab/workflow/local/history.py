@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import os
 import re
 import time
@@ -14,15 +15,18 @@ from trimtab.errors import UserError
 from trimtab.workflow import naming
 from trimtab.workflow.board import Board
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.records import DONE, UNFINISHED, Record, RunState, Seconds, Shape, Time
+from trimtab.workflow.records import DONE, UNFINISHED, Artifact, Record, RunState, Seconds, Shape, Time
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.problems import quote, suggest
 from trimtab.workflow.store.disk import write_whole
 from trimtab.workflow.store.formats import UNREADABLE
-from trimtab.workflow.store.ledger import LineFile
+from trimtab.workflow.store.ledger import Ledger, LineFile
+from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.store import file_stem
 
 CRASHED = "trimtab ended before the run did"
+# For files at an output's path that the last run did not put there. Those of older runs are set aside.
+_RUNS_SEARCHED = 20
 _RESTART = b'"start"\n'
 _UNREADABLE = (OSError, *UNREADABLE)
 
@@ -215,6 +219,20 @@ def summaries(state: StateFolder, *, full: bool = False) -> list[Summary]:
             folder = RunFolder(state.runs / name)
             found.append(folder.full_summary() if full else folder.summary())
     return sorted(found, key=lambda summary: summary.started, reverse=True)
+
+
+def provenance(state: StateFolder, *, writable: bool, began: int = 2**63) -> Provenance:
+    @functools.cache
+    def stored() -> dict[str, dict[Artifact, Stored]]:
+        found: dict[str, dict[Artifact, Stored]] = {}
+        for summary in summaries(state)[:_RUNS_SEARCHED]:
+            for record in RunFolder(state.runs / summary.run).earlier().values():
+                for path, artifact in record.outputs.items():
+                    found.setdefault(path, {}).setdefault(artifact, Stored(summary.run, artifact))
+        return found
+
+    ledger = Ledger(state.outputs, writable=writable)
+    return Provenance(ledger, str(state.runs), lambda path: stored().get(path, {}).values(), began)
 
 
 def find(state: StateFolder, name: str | None) -> RunFolder:

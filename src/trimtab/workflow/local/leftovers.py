@@ -49,8 +49,18 @@ class Leftovers:
         )
 
     @cached_property
-    def _fixed_outputs(self) -> set[str]:
-        return {shape for task in self._workflow.tasks for shape in self._shapes(task)}
+    def _fixed_outputs(self) -> dict[str, str]:
+        return {shape: task for task in self._workflow.tasks for shape in self._shapes(task)}
+
+    def writer_of(self, path: str) -> tuple[str, str] | None:
+        """The output that is or holds the path, and its task."""
+        fixed, written = self._fixed_outputs, self._written.items
+        while path and path not in fixed and path not in written:
+            path = path.rpartition("/")[0]
+        if path in fixed:
+            return path, fixed[path]
+        task = written.get(path)
+        return (path, task) if isinstance(task, str) and self._may_write(task, path) else None
 
     def _fold(self, path: str) -> str:
         return disk.fold(path) if self._ignores_case else path

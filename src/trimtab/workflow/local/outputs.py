@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from trimtab.workflow.local import history
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.records import Record
 from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.workspace import Workspace
 
@@ -19,7 +21,13 @@ def copy(
     store.check(create=False)
     to.mkdir(parents=True, exist_ok=True)
     scanner = Scanner(os.path.abspath(to), Ledger())
-    workspace = Workspace(scanner, store, None, str(state.replaced / run.run), notify)
+    provenance = history.provenance(state, writable=False)
+    if os.path.realpath(to) == str(state.root):
+        provenance = history.provenance(state, writable=state.path.is_dir())
+    else:
+        # Nothing records which links in another folder are the user's, so none leads a write outside it.
+        provenance = Provenance(history=provenance.stored)
+    workspace = Workspace(scanner, store, None, str(state.replaced / run.run), notify, provenance)
     for record in records:
         for path, artifact in record.outputs.items():
-            workspace.restore(path, artifact)
+            workspace.restore(path, artifact, run.run)

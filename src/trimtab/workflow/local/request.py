@@ -1,6 +1,7 @@
 """What the user asked to run, checked and joined with the run that it resumes. It writes nothing."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from trimtab.errors import UserError
 from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder, Summary
 from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.runner.cache.machine import Machine, this_platform
+from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.runner.site import Site
-from trimtab.workflow.runner.sources import Sources
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.store.ledger import Ledger
@@ -76,21 +78,37 @@ class Request:
             raise UserError("\n".join(missing))
         return {name: os.environ[name] for name in wanted}
 
+    def resume_command(self, run: str) -> str:
+        file = [] if self.file == Path(loading.DEFAULT_FILE) else [str(self.file)]
+        return shlex.join(["trimtab", "run", *file, "--resume", run])
+
+    def _how_to_resume(self, run: str, checkpoint: str) -> str | None:
+        note = RunFolder(self.state.runs / run).checkpoints / f"{checkpoint}.json"
+        return self.resume_command(run) if note.exists() else None
+
     def site(self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool) -> Site:
         state = self.state
         hidden = {name for task in self.workflow.tasks.values() for name in task.secrets}
         hidden |= {name for name in os.environ if name.startswith("TRIMTAB_")} - {"TRIMTAB_STORE"}
+        digests = Ledger(state.digests, writable=writable)
+        # By the disk's own clock. A run has just made the scratch folder.
+        began = state.scratch.stat().st_ctime_ns if writable else 2**63
         return Site(
             root=str(state.root),
             store=store,
-            sources=Sources(str(state.root)),
+            home=str(state.root),
+            internal=(str(state.path), os.path.realpath(state.path)),
+            machine=Machine(digests, lambda: state.read_private_key(create=writable)),
+            tracers=Tracers(str(state.scratch)),
+            provenance=history.provenance(state, writable=writable, began=began),
+            how_to_resume=self._how_to_resume,
             urls=Urls(Ledger(state.transfers, writable=writable)),
-            digests=Ledger(state.digests, writable=writable),
+            digests=digests,
             keys=Ledger(state.ledger_of(self.file.name, "keys"), writable=writable),
             scratch=str(state.scratch),
             replaced=str(state.replaced / run.name),
             checkpoints=str(run.checkpoints),
-            platform=f"{os.uname().sysname} {os.uname().machine}",
+            platform=this_platform(),
             environment={name: value for name, value in os.environ.items() if name not in hidden},
             secrets=dict(secrets),
         )

@@ -22,9 +22,10 @@ from trimtab.workflow.local.request import Request
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Worker
+from trimtab.workflow.local.writers import Writers
 from trimtab.workflow.planner import Planner
 from trimtab.workflow.runner.site import Site
-from trimtab.workflow.store import claims, disk
+from trimtab.workflow.store import claims, disk, retention
 from trimtab.workflow.store.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
@@ -70,6 +71,7 @@ def run(request: Request, observer: Observer) -> Finished:
             store.reuse([logs_path(folder.name)])
         summary = _describe(request, folder)
         site = request.site(folder, store, secrets, writable=True)
+        stack.callback(site.tracers.close)
         planner = Planner(
             request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
         )
@@ -91,6 +93,7 @@ def run(request: Request, observer: Observer) -> Finished:
             observer=observer,
             gpus=gpus,
             leftovers=leftovers,
+            writers=Writers(request.workflow, leftovers),
             watchdog=watchdog,
             jobs=jobs,
             forced=request.forced,
@@ -102,6 +105,7 @@ def run(request: Request, observer: Observer) -> Finished:
         began = time.monotonic()
         executor.execute()
         summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
+        store.run_ended(retention.success(summary.state, summary.only))
         summary.counts, summary.results = dict(+executor.board.counts), executor.board.brief_results()
         try:
             folder.save(summary)

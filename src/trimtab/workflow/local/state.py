@@ -24,6 +24,7 @@ class StateFolder:
         self.runs, self.scratch = self.path / "runs", self.path / "tmp"
         self.replaced, self.ledgers = self.path / "replaced", self.path / "ledgers"
         self.digests, self.transfers = self.ledgers / "digests.jsonl", self.ledgers / "transfers.jsonl"
+        self.outputs, self.private_key = self.ledgers / "provenance.jsonl", self.ledgers / "key"
         self.links = self.ledgers / "links.jsonl"
         formats.check(Disk(), str(self.path), str(self.path), FORMAT, create=False)
 
@@ -33,6 +34,15 @@ class StateFolder:
 
     def store(self, url: str | None) -> Store:
         return Store.at(url) if url else Store(Disk(), f"{self.path}/store", f"{paths.STATE_FOLDER}/store")
+
+    def read_private_key(self, *, create: bool) -> bytes:
+        """Keys the digests of passwords in this folder's cache entries. It never leaves the folder."""
+        if create and not self.private_key.exists():
+            write_whole(str(self.private_key), [os.urandom(32)], 0o600)
+        try:
+            return self.private_key.read_bytes()[:32] or os.urandom(32)
+        except OSError:
+            return os.urandom(32)
 
     def create(self) -> None:
         try:

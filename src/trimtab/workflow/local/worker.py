@@ -15,7 +15,8 @@ from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.part import Part
 from trimtab.workflow.records import Outcome
 from trimtab.workflow.runner import fresh, inputs
-from trimtab.workflow.runner.attempt import FAILURES, Attempt, failure
+from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store import disk
@@ -35,6 +36,15 @@ class Reporter:
     def launching(self, miss: str | None) -> None:
         self._watchdog.start()
         self._observer.launching(self._part.name, self._part.attempt, miss)
+
+    def saving_to(self, note: str, places: Mapping[str, str]) -> None:
+        """The checkpoint is on this machine's disk already."""
+
+    def signalling(self) -> None:
+        """What the task leaves stays as it is."""
+
+    def ended(self, exit_code: int | None) -> None:
+        """The log stays open until the attempt has been stored."""
 
     def spawned(self, process: int, command: str) -> None:
         self._sessions.append(process)

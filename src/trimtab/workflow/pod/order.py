@@ -1,5 +1,6 @@
 """The file that tells a pod what to run, and where the pod finds its things."""
 
+import re
 import zlib
 from pathlib import Path
 
@@ -18,6 +19,8 @@ BASE = "/trimtab"
 # Below BASE.
 RUNTIME, PART, CREDENTIALS, WORK, VOLUMES = "runtime", "part", "credentials", "work", "volumes"
 ORDER_FILE = "part.json"
+# A folder below BASE, and its file that comes to hold the digest of the image.
+IMAGE, IMAGE_FILE = "image", "digest"
 # Of the namespace, and copied to CREDENTIALS by the init container.
 STORE_SECRET = "trimtab-store"
 
@@ -67,6 +70,12 @@ class Order(Struct, kw_only=True, omit_defaults=True):
 class Damaged(UserError):
     def __init__(self, how: object) -> None:
         super().__init__(f"{ORDER_FILE} in its ConfigMap is damaged: {how}")
+
+
+def digest_in(image: str) -> str | None:
+    """From a name that is pinned, or from the `imageID` of a container's status."""
+    found = re.search(r"sha256:[0-9a-f]{64}$", image)
+    return found[0] if found else None
 
 
 def read(folder: Path) -> Order:

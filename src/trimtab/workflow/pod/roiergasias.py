@@ -8,7 +8,7 @@ from pathlib import Path
 from trimtab.errors import UserError
 from trimtab.workflow.part import Part
 from trimtab.workflow.pod import environment
-from trimtab.workflow.pod.running import Console
+from trimtab.workflow.pod.console import Console
 from trimtab.workflow.runner import commands
 from trimtab.workflow.runner.execution import execute
 from trimtab.workflow.runner.masking import Masker

@@ -5,19 +5,23 @@ import contextlib
 import io
 import os
 import signal
-import sys
 import zlib
 from pathlib import Path
 
 from trimtab.errors import UserError
 from trimtab.workflow.group import Group
 from trimtab.workflow.part import Part
-from trimtab.workflow.pod import credentials, environment, message, order
+from trimtab.workflow.pod import credentials, environment, image, message, order
+from trimtab.workflow.pod.console import Console
+from trimtab.workflow.pod.uploads import Uploads
 from trimtab.workflow.records import DONE, Artifact, Outcome
 from trimtab.workflow.runner import commands, fresh, inputs
-from trimtab.workflow.runner.attempt import FAILURES, Attempt, failure
+from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.cache.machine import Machine
+from trimtab.workflow.runner.checkpoint import pointer_of
+from trimtab.workflow.runner.failures import FAILURES, failure
+from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.runner.site import Site, Stop
-from trimtab.workflow.runner.sources import Sources
 from trimtab.workflow.scope import Scope
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.model import Task
@@ -25,36 +29,15 @@ from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store import claims, disk
 from trimtab.workflow.store.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store, file_stem, logs_path, manifest_path
 from trimtab.workflow.store.tree import Damaged, Tree, join
 from trimtab.workflow.store.urls import Urls
 
-
-class Console:
-    """The container's log is the task's output. A copy is kept for the store."""
-
-    def __init__(self, log: Path | None) -> None:
-        self.log = log
-
-    def output(self, data: bytes) -> None:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        if self.log:
-            with contextlib.suppress(OSError), self.log.open("ab") as file:
-                file.write(data)
-
-    def notice(self, text: str) -> None:
-        self.output(os.fsencode(f"trimtab: {text}\n"))
-
-    def launching(self, miss: str | None) -> None:
-        """The outcome carries the reason."""
-
-    def spawned(self, process: int, command: str) -> None:
-        """The container's end takes every process with it."""
-
-    def transferred(self, label: str, done: int, total: int) -> None:
-        """A log has no place for progress bars."""
+_OWN_FOLDERS = (order.WORK, order.PART, order.RUNTIME, order.CREDENTIALS, order.IMAGE)
+# Beside the parts of an instance's last key: the run, the name and the store's path of its last checkpoint.
+_CHECKPOINT = "its checkpoint"
 
 
 def run(base: str, message_file: str) -> int:
@@ -84,7 +67,14 @@ class _Pod:
         self._site = Site(
             root=self._work,
             store=self._store,
-            sources=Sources(self._work),
+            home=f"{self._work}/folder",
+            internal=tuple(f"{base}/{name}" for name in _OWN_FOLDERS),
+            is_shared=bool(given.store),
+            machine=Machine(Ledger(), lambda: os.urandom(32), image.mounts()),
+            tracers=Tracers(f"{self._work}/scratch", fork=True),
+            provenance=Provenance(),
+            image=image.Digest(base, stop),
+            how_to_resume=lambda run, _: f"trimtab run --cluster --resume {run}",
             urls=Urls(Ledger()),
             digests=Ledger(),
             keys=Ledger(),
@@ -102,6 +92,12 @@ class _Pod:
         )
         self._checkpoint, self._last_key = (join(self._store.top, path) for path in self._traces)
         self._log = self._store.log_name(given.values[values.RUN], f"{stem}.{given.launch}.log")
+        self._log_size = 0
+        self._has_checkpoint = given.launch > 1
+        if given.store:
+            self._console.uploads = Uploads(
+                self._site.checkpoints, self._site.scratch, self._save_checkpoint, self._save_log
+            )
 
     def run(self) -> tuple[Outcome, bytes]:
         given = self._order
@@ -112,6 +108,9 @@ class _Pod:
         except FAILURES as error:
             outcome = failure(error, self._site)
             report = message.encode(outcome, given.message_bytes, (), None)
+        finally:
+            self._console.ended(None)
+            self._site.tracers.close()
         if given.store:
             try:
                 self._leave_traces(outcome)
@@ -121,13 +120,16 @@ class _Pod:
 
     def _attempt(self) -> Outcome:
         given, store = self._order, self._store
+        if not self._site.tracers.obstacle:
+            # Now, while this process is small and has one thread.
+            self._site.tracers.give_back(self._site.tracers.take())
         store.check(create=True)
         if given.store:
             store.claim_for(given.home or claims.SOME_CLUSTER, given.values[values.RUN], self._console.notice)
         if given.folder.blobs:
             self._unpack(given.folder.blobs)
         part = self._part()
-        unread = inputs.Unread({*(output.path for output in part.outputs), *part.task.volumes})
+        unread = inputs.Unread({output.path for output in part.outputs}, part.task.volumes)
         attempt = Attempt(
             part=part, listener=self._console, stop=self._stop, unread=unread, use_cache=given.use_cache
         )
@@ -140,7 +142,7 @@ class _Pod:
             if not location.url:
                 brought |= inputs.in_store(store, location, {"": Artifact(given.folder.inputs or "", 0)})
         snapshot = store.tree_of(Artifact(given.folder.snapshot, 0)) if given.folder.snapshot else {}
-        site = fresh.lay_out(attempt, self._site, f"{self._work}/folder", snapshot, brought)
+        site = fresh.lay_out(attempt, self._site, self._site.home, snapshot, brought)
         os.chdir(site.root)
         mounts = {path: f"{self._base}/{order.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
         fresh.link_volumes(site.root, mounts)
@@ -150,9 +152,16 @@ class _Pod:
             except Damaged as error:
                 disk.remove(self._site.checkpoints)
                 self._console.notice(f"warning: it starts afresh: {error}")
-        if part.task.inputs is not None:
-            site.keys.set(part.name, store.get(self._last_key, dict[str, str]))
+        if given.store:
+            self._load_last_key()
         return attempt.run(site, site)
+
+    def _load_last_key(self) -> None:
+        name, last = self._order.record.name, self._store.get(self._last_key, dict[str, str]) or {}
+        match last.pop(_CHECKPOINT, "").split(" "):
+            case [run, checkpoint, path] if self._store.backend.stat(join(self._store.top, path)):
+                self._site.keys.set(pointer_of(name), [run, checkpoint])
+        self._site.keys.set(name, last or None)
 
     def _unpack(self, blobs: str) -> None:
         import zipfile
@@ -180,13 +189,30 @@ class _Pod:
             raise order.Damaged(f"it lacks a value that its task mentions: {missing}") from None
 
     def _leave_traces(self, outcome: Outcome) -> None:
-        store = self._store
-        if outcome.state in DONE and self._order.launch > 1:
-            store.backend.delete(self._checkpoint)
-        elif outcome.state not in DONE and len(tree := Scanner(self._work, Ledger()).scan("checkpoints")) > 2:
-            store.put(self._checkpoint, store.save(self._work, "checkpoints", tree, unmetered))
-        if (log := self._console.log) and log.exists():
-            store.backend.write(self._log, log.stat().st_size, disk.read_chunks(str(log)))
+        uploads = self._console.uploads
+        if outcome.state in DONE and self._has_checkpoint:
+            self._store.backend.delete(self._checkpoint)
+        elif outcome.state not in DONE and uploads and uploads.was_cut_short:
+            self._console.notice(
+                "it ended in the middle of a save, so its last whole checkpoint is the one kept"
+            )
+        elif outcome.state not in DONE and disk.has_content(folder := self._site.checkpoints):
+            self._save_checkpoint(Scanner(folder, Ledger()).scan(""), folder)
+        self._save_log()
         if outcome.key:
-            with contextlib.suppress(UnicodeError):
-                store.put(self._last_key, self._site.keys.items[self._order.record.name])
+            self._save_last_key({})
+
+    def _save_checkpoint(self, tree: Tree, folder: str) -> None:
+        self._has_checkpoint = True
+        self._store.put(self._checkpoint, self._store.save(folder, "", tree, unmetered))
+        if pointer := self._site.keys.items.get(pointer_of(self._order.record.name)):
+            self._save_last_key({_CHECKPOINT: " ".join([*pointer, self._traces[0]])})
+
+    def _save_last_key(self, more: dict[str, str]) -> None:
+        with contextlib.suppress(UnicodeError):
+            self._store.put(self._last_key, self._site.keys.items.get(self._order.record.name, {}) | more)
+
+    def _save_log(self) -> None:
+        if (log := self._console.log) and log.exists() and (size := log.stat().st_size) > self._log_size:
+            self._store.backend.write(self._log, size, disk.read_chunks(str(log), size))
+            self._log_size = size

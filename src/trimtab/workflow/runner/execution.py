@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from trimtab.workflow.records import Outcome
 from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.masking import Masker
-from trimtab.workflow.runner.processes import Processes, TimedOut
+from trimtab.workflow.runner.observe.watch import TracerDied
+from trimtab.workflow.runner.processes import Observed, Processes, TimedOut
 from trimtab.workflow.runner.site import Listener, Stop, Stopped
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.model import Task
@@ -15,13 +16,19 @@ from trimtab.workflow.spec.problems import quote
 
 
 def execute(
-    task: Task, commands: Iterable[Command], marker: str, masker: Masker, listener: Listener, stop: Stop
+    task: Task,
+    commands: Iterable[Command],
+    marker: str,
+    masker: Masker,
+    listener: Listener,
+    stop: Stop,
+    observed: Observed | None = None,
 ) -> Outcome:
     def pass_on(data: bytes) -> None:
         if masked := masker.feed(data):
             listener.output(masked)
 
-    processes = Processes(marker, task.timeout, task.grace, stop, pass_on)
+    processes = Processes(marker, task.timeout, task.grace, stop, pass_on, listener.signalling, observed)
     try:
         with processes:
             for command in commands:
@@ -37,6 +44,8 @@ def execute(
         return Outcome(state="succeeded", exit_code=0)
     except Stopped:
         return Outcome(state="cancelled", exit_code=_as_shells_do(processes.exit_code))
+    except TracerDied as error:
+        return Outcome(state="failed", reason=str(error))
     except TimedOut:
         reason = f"timed out after {task.timeout:g}s"
         return Outcome(state="failed", exit_code=_as_shells_do(processes.exit_code), reason=reason)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from trimtab.workflow.records import Artifact
 from trimtab.workflow.spec import folder, paths
@@ -11,17 +12,43 @@ from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import FOLDER, Tree, join
 
-_NEVER_READ = frozenset((paths.STATE_FOLDER, ".git", "__pycache__", ".DS_Store"))
+NEVER_READ = frozenset((paths.STATE_FOLDER, ".git", "__pycache__", ".DS_Store"))
+
+
+class Writers(Protocol):
+    def writer_of(self, path: str) -> tuple[str, str] | None:
+        """The output that is or holds the path, and the task that writes it."""
+
+    def precedes(self, first: str, second: str) -> bool: ...
 
 
 class Unread:
     """The paths that do not count as a task's inputs, wherever they lie: its outputs and its volumes."""
 
-    def __init__(self, roots: Collection[str]) -> None:
-        self._roots = roots
+    def __init__(
+        self,
+        outputs: Collection[str],
+        volumes: Collection[str],
+        task: str = "",
+        writers: Writers | None = None,
+    ) -> None:
+        """`outputs` are those of all of its instances. `writers` is given where tasks share a folder."""
+        self._outputs, self._roots, self._task, self._writers = outputs, {*outputs, *volumes}, task, writers
 
     def __call__(self, path: str) -> bool:
-        return not _NEVER_READ.isdisjoint(path.split("/")) or paths.holder(path, self._roots) is not None
+        return not NEVER_READ.isdisjoint(path.split("/")) or paths.holder(path, self._roots) is not None
+
+    def is_output(self, path: str) -> bool:
+        return paths.holder(path, self._outputs) is not None
+
+    def unordered_writer(self, path: str) -> tuple[str, str] | None:
+        """The output that holds the path, and its task, if the task does not wait for that one."""
+        found = self._writers and self._writers.writer_of(path)
+        return found if self._writers and found and not self._writers.precedes(found[1], self._task) else None
+
+    def comes_later(self, path: str) -> bool:
+        found = self._writers and self._writers.writer_of(path)
+        return bool(self._writers and found and self._writers.precedes(self._task, found[1]))
 
     @cached_property
     def parents(self) -> set[str]:

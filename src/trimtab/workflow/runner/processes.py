@@ -5,9 +5,10 @@ import select
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Protocol, Self
 
 from trimtab.workflow.runner.family import Family, has_members
+from trimtab.workflow.runner.observe.watch import Watch
 from trimtab.workflow.runner.site import Stop, Stopped
 from trimtab.workflow.spec import values
 
@@ -21,22 +22,38 @@ class TimedOut(Exception):
     pass
 
 
+class Observed(Protocol):
+    watch: Watch | None
+
+    def tick(self) -> None: ...
+
+
 class Processes:
     """All commands share one pipe, so what an earlier one left running may serve a later one."""
 
     def __init__(
-        self, marker: str, timeout: float | None, grace: float, stop: Stop, output: Callable[[bytes], None]
+        self,
+        marker: str,
+        timeout: float | None,
+        grace: float,
+        stop: Stop,
+        output: Callable[[bytes], None],
+        signalling: Callable[[], None],
+        observed: Observed | None,
     ) -> None:
         """`marker` is the attempt's $TRIMTAB_RESULTS, by which a process that left its session is known."""
         self._grace, self._stop, self._output = grace, stop, output
         self._deadline = time.monotonic() + (timeout or float("inf"))
         self._sessions: list[int] = []
         self._family = Family(self._sessions, values.RESULTS, marker)
-        self._leader: subprocess.Popen[bytes] | None = None
+        self._signalling, self._observed, self._watch = signalling, observed, observed and observed.watch
+        self._leader: subprocess.Popen[bytes] | Watch | None = None
         self._reader, writer = os.pipe()
         self._writer: int | None = writer
         self._poll = select.poll()
         self._poll.register(self._reader, select.POLLIN)
+        if self._watch:
+            self._poll.register(self._watch.fileno(), select.POLLIN)
         self._open = True
 
     def __enter__(self) -> Self:
@@ -63,7 +80,10 @@ class Processes:
         self._interrupt()
         # A number that no process holds any more may be given to a stranger.
         self._sessions[:] = filter(has_members, self._sessions)
-        self._leader = subprocess.Popen(
+        assert self._writer
+        if self._watch:
+            self._watch.start(command, folder or os.getcwd(), environment, self._writer)
+        self._leader = self._watch or subprocess.Popen(
             command,
             cwd=folder,
             env=environment,
@@ -82,13 +102,19 @@ class Processes:
         while not self._wait(self._leader_ended, _TICK):
             self._interrupt()
         self._drain()
-        return self._leader.returncode
+        if self._watch:
+            self._watch.check()
+        return self._leader.returncode or 0
 
     def _interrupt(self) -> None:
         if self._stop.asked:
             raise Stopped
         if time.monotonic() > self._deadline:
             raise TimedOut
+        if self._watch:
+            self._watch.check()
+        if self._observed and self._leader:
+            self._observed.tick()
 
     def _close_writer(self) -> None:
         if self._writer is not None:
@@ -96,7 +122,11 @@ class Processes:
             self._writer = None
 
     def _leader_ended(self) -> bool:
-        return self._leader is None or self._leader.poll() is not None
+        return (
+            self._leader is None
+            or self._leader.poll() is not None
+            or bool(self._watch and self._watch.tracer_died)
+        )
 
     def _all_ended(self) -> bool:
         return not self._open and not any(map(has_members, self._sessions))
@@ -108,23 +138,30 @@ class Processes:
             left = end - time.monotonic()
             if left <= 0:
                 return False
-            if self._open and self._writer is None:
-                # The pipe closes when the command ends, so there is no need to look often.
-                self._read(min(left, _TICK))
-                continue
-            if self._open:
-                self._read(min(pause, left))
+            # A tracer says when the command ends, and so does the last one's pipe by closing.
+            is_told = (self._open and self._writer is None) or (self._watch and not self._leader_ended())
+            if is_told or self._open:
+                self._read(min(left, _TICK if is_told else pause))
             else:
+                # Unlike poll, this can wait for less than a millisecond.
                 time.sleep(min(pause, left))
+                self._read(0)
             pause = min(pause * 2, _TICK)
         return True
 
     def _read(self, seconds: float) -> bool:
-        if not self._poll.poll(seconds * 1000):
+        ready = dict(self._poll.poll(seconds * 1000))
+        if self._watch and self._watch.fileno() in ready:
+            self._watch.poll()
+            if self._watch.tracer_died:
+                self._poll.unregister(self._watch.fileno())
+        if self._reader not in ready:
             return False
         if data := os.read(self._reader, 2**16):
             self._output(data)
-        self._open = bool(data)
+        else:
+            self._open = False
+            self._poll.unregister(self._reader)
         return self._open
 
     def _drain(self) -> None:
@@ -134,12 +171,14 @@ class Processes:
                 break
 
     def _end_all(self, grace: float) -> None:
+        self._signalling()
         self._family.terminate()
         end = time.monotonic() + grace
         while time.monotonic() < end and not self._stop.forced:
             if self._leader_ended() and not self._family.members():
                 break
             self._wait(lambda: False, _TICK)
+        self._signalling()
         self._family.kill()
         self._wait(self._leader_ended, 5)
         self._drain()

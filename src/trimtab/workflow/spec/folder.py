@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from trimtab.workflow.spec import condition, paths
+from trimtab.workflow.spec import condition, own_script, paths
 from trimtab.workflow.spec.files import Files
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.spec.paths import Location
@@ -27,8 +27,24 @@ def find(folder: Path, location: Location) -> list[str]:
 def check(
     file: Path, workflow: Workflow, files: Files, selected: Collection[str], problems: Problems
 ) -> None:
-    if place := files.outputs.get(file.name):
-        problems.error(place, "this output would replace the workflow's file. Name another path.")
+    # The file may be a link to one in a subfolder.
+    real = os.path.relpath(os.path.realpath(file), os.path.realpath(file.parent))
+    if output := paths.holder(file.name, files.outputs) or paths.holder(real, files.outputs):
+        problems.error(
+            files.outputs[output], "this output would replace the workflow's file. Name another path."
+        )
+    # Only an output that is there already can hold a script.
+    at_risk = {
+        files.writers[path] for path in files.outputs if os.path.lexists(os.path.join(file.parent, path))
+    }
+    for name in (name for name in workflow.tasks if name in at_risk):
+        for script in own_script.scripts_of(workflow.tasks[name], file.parent):
+            if (output := paths.holder(script, files.outputs)) and files.writers[output] == name:
+                problems.error(
+                    files.outputs[output],
+                    f"this output covers {quote(script)}, which its task runs. Outputs are cleared before "
+                    "a task starts, so name only the files that it writes.",
+                )
     may_run = functools.cache(lambda task: task in selected and _may_run(workflow.tasks[task], workflow))
     for source in files.sources:
         location = source.location

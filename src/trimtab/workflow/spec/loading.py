@@ -146,8 +146,8 @@ def _read_workflow(
     own_name = None if is_absent(given.get("name")) else fields.scalar(given["name"], '"name"')
     if own_name and re.search(r"[\x00-\x1f]", own_name.text.strip()):
         problems.error(own_name.place, '"name" must be one line of text.')
-    params = _read_params(fields, root, overrides, to_run)
-    drafts = _read_tasks(fields, root, params)
+    params, lists = _read_params(fields, root, overrides, to_run)
+    drafts = _read_tasks(fields, root, params, lists)
     for draft in drafts.values():
         References(draft, drafts, params, problems).link()
     files = Files(drafts, params, problems)
@@ -167,7 +167,10 @@ def _read_workflow(
     return workflow, files
 
 
-def _read_params(fields: Fields, root: Mapping, overrides: Values[str, str], to_run: bool) -> dict[str, str]:
+def _read_params(
+    fields: Fields, root: Mapping, overrides: Values[str, str], to_run: bool
+) -> tuple[dict[str, str], set[str]]:
+    """Their values, and the names of those whose default is a list."""
     mapping = fields.mapping(root.items.get("params"), '"params"')
     defaults = fields.scalar_map(mapping, '"params"')
     params = {}
@@ -183,10 +186,10 @@ def _read_params(fields: Fields, root: Mapping, overrides: Values[str, str], to_
         if name not in params:
             fix = suggest(name, params) or ' Add it under "params".'
             fields.error(root.keys.get("params", FLAGS), f"-p: there is no param {quote(name)}.{fix}")
-    return params
+    return params, {name for name, default in defaults.items() if default.text.lstrip().startswith("[")}
 
 
-def _read_tasks(fields: Fields, root: Mapping, params: Values[str, str]) -> dict[str, Draft]:
+def _read_tasks(fields: Fields, root: Mapping, params: Values[str, str], lists: set[str]) -> dict[str, Draft]:
     defaults = settings.read_settings(fields, root, settings.Settings(), params)
     tasks = root.items.get("tasks")
     if is_absent(tasks) or (isinstance(tasks, Mapping) and not tasks.items):
@@ -202,7 +205,9 @@ def _read_tasks(fields: Fields, root: Mapping, params: Values[str, str]) -> dict
                 )
                 continue
             budget.spend(35 + 2 * len(defaults.volumes))
-            draft = drafts[name] = read_task(fields, Scalar(mapping.keys[name], name), node, defaults, params)
+            draft = drafts[name] = read_task(
+                fields, Scalar(mapping.keys[name], name), node, defaults, params, lists
+            )
             # Each value in a path is looked for among the matrix's names.
             uses = sum(
                 1 + f"{file.path.text}{file.url and file.url.text}".count("$")

@@ -36,6 +36,15 @@ def axis_from(text: str, source: str) -> tuple[str, ...]:
         ) from None
 
 
+def list_or_one(text: str, source: str) -> tuple[str, ...]:
+    """For a param whose default is a list, where a number is a value and not a count."""
+    if text.lstrip().startswith("["):
+        return axis_from(text, source)
+    if "," in text or not text.strip():
+        raise BadValue(f'{source} is {quote(text)}. Give one value, or a JSON list: ["a", "b"]')
+    return (text,)
+
+
 def distinct(values: Sequence[str]) -> tuple[str, ...]:
     seen: set[str] = set()
     for value in values:

@@ -51,6 +51,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
 
     inputs: tuple[File, ...] | None = None
     outputs: tuple[File, ...] = ()
+    # The outputs that a retry or a resume gets back as they were left.
+    checkpoint: tuple[File, ...] = ()
     env: dict[str, str] = {}
     secrets: dict[str, str] = {}
     volumes: dict[str, Volume] = {}

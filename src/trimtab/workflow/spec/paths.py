@@ -1,9 +1,10 @@
 """Paths in the workflow's folder: filling them in, keeping them inside it, and telling when two overlap."""
 
 import glob
+import json
 import posixpath
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
@@ -83,6 +84,14 @@ def _url(url: str, schemes: tuple[str, ...]) -> str:
     if "\0" not in scheme and (scheme not in schemes or not rest):
         raise BadValue(f"{quote(url)} must be a URL that starts with {', '.join(f'{s}://' for s in schemes)}")
     return url
+
+
+def as_yaml_list(texts: Iterable[str]) -> str:
+    """For a message that the user may paste into a workflow."""
+    items = (
+        text if re.fullmatch(r"\w[\w./$-]*", text) else json.dumps(text, ensure_ascii=False) for text in texts
+    )
+    return f"[{', '.join(dict.fromkeys(items))}]"
 
 
 def lineage(path: str) -> Iterator[str]:

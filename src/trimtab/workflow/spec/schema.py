@@ -82,11 +82,12 @@ _TASK = {
     "needs": (_list(_TEXT), "Tasks that come first, besides those inferred from files and results."),
     "inputs": (_FILES, "Files, folders, globs or 'path: URL'. Declaring inputs turns the cache on."),
     "outputs": (_FILES, "Files or folders that the task makes. 'path: URL' publishes one."),
+    "checkpoint": (_list(_TEXT), "Outputs that a retry or a resume gets back as they were left."),
     "matrix": (_map(_AXIS) | _VARIABLE_NAMES, "Name to a list, a count or ${task.result}."),
     "parallel": (_count(1), "How many instances of the matrix may run at once."),
     "when": (_TEXT, "A condition, such as ${evaluate.accuracy} >= 0.7."),
     "allow_failure": (_FLAG, "Its failure neither fails the run nor skips what needs it."),
-    "cache": (_FLAG, "false always runs it."),
+    "cache": (_FLAG, "true caches it with no inputs; false always runs it."),
     "approve": (_FLAG, "Waits for 'trimtab approve', or a yes at the terminal."),
     "node": (_either(_TEXT, _map(_TEXT)), "Cluster only: a node's name label, or a node selector."),
 }

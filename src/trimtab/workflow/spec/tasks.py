@@ -1,5 +1,6 @@
 """Reads one task's keys. What ties it to other tasks is checked later."""
 
+import posixpath
 import re
 from collections.abc import Mapping as Values
 
@@ -9,12 +10,12 @@ from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
 from trimtab.workflow.spec.model import File, Task
-from trimtab.workflow.spec.problems import Place, quote
+from trimtab.workflow.spec.problems import Place, quote, suggest
 from trimtab.workflow.spec.settings import Settings
 from trimtab.workflow.spec.values import BadValue
 
 KEYS = (
-    *("run", "needs", "inputs", "outputs", "matrix", "parallel", "when"),
+    *("run", "needs", "inputs", "outputs", "checkpoint", "matrix", "parallel", "when"),
     *("allow_failure", "cache", "approve", "node", *settings.KEYS),
 )
 # Stands for a value that is not known while the file is checked. No real value can hold it.
@@ -51,8 +52,9 @@ class Draft(Struct):
 
 
 def read_task(
-    fields: Fields, name: Scalar, node: Node, defaults: Settings, params: Values[str, str]
+    fields: Fields, name: Scalar, node: Node, defaults: Settings, params: Values[str, str], lists: set[str]
 ) -> Draft:
+    """`lists` names the params whose default is a list."""
     what = f"task {quote(name.text)}"
     if not re.fullmatch(values.TASK_NAME, name.text):
         fix = re.sub(r"[^\w-]+", "-", name.text).strip("-") or "task"
@@ -67,7 +69,7 @@ def read_task(
     scripts = _read_scripts(fields, given.get("run"), name)
     inputs = _read_files(fields, given.get("inputs"), '"inputs"')
     outputs = _read_files(fields, given.get("outputs"), '"outputs"')
-    axes, sources = _read_matrix(fields, given.get("matrix"), params)
+    axes, sources = _read_matrix(fields, given.get("matrix"), params, lists)
     when = fields.scalar(given.get("when"), '"when"')
     if "parallel" in given and "matrix" not in given:
         fields.error(
@@ -78,11 +80,14 @@ def read_task(
             fields.error(
                 name.place, f"{what} has {quote(variable)} both as a secret and as a value. Rename one."
             )
+    cache = fields.flag(given.get("cache"), '"cache"', default=True)
+    opts_in = not is_absent(given.get("inputs")) or (cache and not is_absent(given.get("cache")))
     task = Task(
         name=name.text,
         scripts=tuple(script.text for script in scripts),
-        inputs=None if is_absent(given.get("inputs")) else tuple(declared.file for declared in inputs),
+        inputs=tuple(declared.file for declared in inputs) if opts_in else None,
         outputs=tuple(declared.file for declared in outputs),
+        checkpoint=_read_checkpoint(fields, given.get("checkpoint"), outputs),
         env={variable: value.text for variable, value in own.env.items()},
         secrets=own.secrets,
         volumes=own.volumes,
@@ -91,7 +96,7 @@ def read_task(
         when=when.text if when else None,
         allow_failure=fields.flag(given.get("allow_failure"), '"allow_failure"', default=False),
         approve=fields.flag(given.get("approve"), '"approve"', default=False),
-        cache=fields.flag(given.get("cache"), '"cache"', default=True),
+        cache=cache,
         retries=own.retries,
         timeout=own.timeout,
         grace=own.grace,
@@ -127,8 +132,22 @@ def _read_files(fields: Fields, node: Node | None, what: str) -> list[Declared]:
     return files
 
 
+def _read_checkpoint(fields: Fields, node: Node | None, outputs: list[Declared]) -> tuple[File, ...]:
+    known = {posixpath.normpath(declared.path.text): File(declared.path.text) for declared in outputs}
+    files = []
+    for item in fields.scalars(node, '"checkpoint"'):
+        if file := known.get(posixpath.normpath(item.text)):
+            files.append(file)
+        else:
+            fix = suggest(item.text, known, 'Add it to "outputs" too.')
+            fields.error(
+                item.place, f'"checkpoint" names outputs of its task, and {quote(item.text)} is not one.{fix}'
+            )
+    return tuple(dict.fromkeys(files))
+
+
 def _read_matrix(
-    fields: Fields, node: Node | None, params: Values[str, str]
+    fields: Fields, node: Node | None, params: Values[str, str], lists: set[str]
 ) -> tuple[dict[str, tuple[str, ...] | str], list[Scalar]]:
     mapping = fields.mapping(node, '"matrix"')
     axes: dict[str, tuple[str, ...] | str] = {}
@@ -148,7 +167,8 @@ def _read_matrix(
             elif isinstance(value, Scalar) and source:
                 sources.append(value)
                 known = params.get(source, UNKNOWN) != UNKNOWN
-                axes[name] = matrix.axis_from(params[source], f"param {quote(source)}") if known else source
+                read = matrix.list_or_one if source in lists else matrix.axis_from
+                axes[name] = read(params[source], f"param {quote(source)}") if known else source
             else:
                 raise BadValue(f"matrix value {quote(name)} must be a list, a count or ${{task.result}}")
         except BadValue as error:

@@ -19,14 +19,14 @@ _DIGEST, _STEM = r"[0-9a-f]{64}", r"[^/]+\.[0-9a-f]{8}"
 # What names something comes before what it names, so a gc that stops midway breaks no promise. The patterns
 # are strict because a namespace's store lies inside this one, and a namespace may be called "logs".
 _KINDS = {
-    "cache": rf"{_DIGEST}\.json",
+    "cache": rf"{_DIGEST}(/[0-9a-f]{{32}})?\.json",
     "checkpoints": rf"[^/]+/{_STEM}\.json",
     "keys": rf"[^/]+/{_STEM}\.json",
     "logs": rf"[^/]+/{_STEM}\.\d+\.log",
     "manifests": rf"[0-9a-f]{{2}}/{_DIGEST}",
     "blobs": rf"[0-9a-f]{{2}}/{_DIGEST}",
 }
-_CLAIM = re.compile(r"([^/]+/[^/]+)/\d+-[0-9a-f]+\.(?:json|running)")
+_CLAIM = re.compile(r"([^/]+/[^/]+)/\d+-[0-9a-f]+\.(?:json|running|succeeded|partly|failed)")
 
 
 def at_once(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

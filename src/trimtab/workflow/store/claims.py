@@ -19,7 +19,8 @@ from trimtab.workflow.store.tree import join
 
 # Namespaces' stores lie beside these two folders, and no namespace's name has a dot.
 CLAIMS, SWEEPS = "gc.claims", "gc.sweeps"
-RUNNING = ".running"
+# Empty files that say how a local run stands. "Partly" is a success of only some of its tasks.
+RUNNING, SUCCEEDED, PARTLY, FAILED = ".running", ".succeeded", ".partly", ".failed"
 # A home is where a run lives: on somebody's machine, in a printed manifest, or else in one cluster.
 LOCAL, PRINTED, SOME_CLUSTER = "local", "printed", "cluster"
 
@@ -100,6 +101,12 @@ class Claims:
                 told = True
             meter("waiting for gc", 0, ())
             time.sleep(POLL)
+
+    def ended(self, succeeded: bool | None) -> None:
+        """gc keeps each workflow's newest success. It takes a run with no mark for a possible one."""
+        mark = {True: SUCCEEDED, None: PARTLY, False: FAILED}[succeeded]
+        with contextlib.suppress(StoreError, OSError):
+            self._backend.write(f"{self._folder}/{unique()}{mark}", 0, [])
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

@@ -1,17 +1,21 @@
 """The file system as a backend. Names are paths."""
 
 import contextlib
+import errno
 import os
 import shutil
 import stat
+import sys
 import time
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import BinaryIO
 
 from trimtab.workflow.store.backend import CHUNK, Item
 
 PARTIAL = ".trimtab-partial-"
+# For more files than this, one sync of every disk is quicker.
+_SYNCED_ONE_BY_ONE = 100
 
 
 class Disk:
@@ -67,11 +71,13 @@ def unsettled(status: os.stat_result) -> float:
     return max(0.0, status.st_ctime + tick - time.time())
 
 
-def read_chunks(path: str) -> Iterator[bytes]:
+def read_chunks(path: str, most: int = sys.maxsize) -> Iterator[bytes]:
+    """`most` is for a file that is still growing."""
     with open(path, "rb", buffering=0) as file:
         # A large buffer costs more to allocate than a small file does to read.
         size = 2**16
-        while chunk := file.read(size):
+        while chunk := file.read(min(size, most)):
+            most -= len(chunk)
             yield chunk
             size = CHUNK if len(chunk) == size else size
 
@@ -87,10 +93,7 @@ def write_whole(path: str, chunks: Iterable[bytes], mode: int | None = None, via
             file.writelines(chunks)
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
-        if via:
-            shutil.move(partial, path)
-        else:
-            os.replace(partial, path)
+        shutil.move(partial, path) if via else os.replace(partial, path)
     except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(partial)
@@ -106,6 +109,83 @@ def _create(path: str) -> BinaryIO:
         # gc has just removed the folder, which was empty.
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return open(path, "xb")
+
+
+def same_disk(one: str, other: str) -> bool:
+    return os.path.exists(other) and os.stat(one).st_dev == os.stat(other).st_dev
+
+
+def sync(files: Collection[str]) -> None:
+    """Returns once the files, and the folders that lead to them, would outlast a power cut."""
+    if len(files) > _SYNCED_ONE_BY_ONE:
+        return os.sync()
+    parents = {os.path.dirname(file) for file in files}
+    for path in (*files, *parents, *{os.path.dirname(parent) for parent in parents}):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                # Some network disks cannot sync a folder.
+                if error.errno != errno.EINVAL:
+                    raise
+            finally:
+                os.close(descriptor)
+    return None
+
+
+def move(source: str, target: str) -> None:
+    """To a free path. Across disks the copy is synced before the original goes."""
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        if os.path.isdir(source) and not os.path.islink(source):
+            shutil.copytree(source, target, symlinks=True)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)
+        sync(
+            [
+                os.path.join(target, below).rstrip("/")
+                for below, status in files_in(target)
+                if stat.S_ISREG(status.st_mode)
+            ]
+        )
+        remove(source)
+
+
+def merge(source: str, target: str) -> None:
+    """As `move`, but a folder's content may go into a folder that is there already."""
+    if os.path.isdir(target) and os.path.isdir(source) and not os.path.islink(source):
+        for name in os.listdir(source):
+            merge(f"{source}/{name}", f"{target}/{name}")
+        os.rmdir(source)
+    else:
+        move(source, target)
+
+
+def files_in(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    """All that is not a folder, by its path below `top`. If `top` is no folder, that is "" alone."""
+    pending = [""]
+    while pending:
+        full = os.path.join(top, below := pending.pop()).rstrip("/")
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISDIR((status := os.lstat(full)).st_mode):
+                pending += (os.path.join(below, name) for name in os.listdir(full))
+            else:
+                yield below, status
+
+
+def has_content(path: str) -> bool:
+    return any(True for _ in files_in(path))
+
+
+def remove_if_empty(folders: Iterable[str]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 def remove(path: str | os.PathLike[str]) -> None:

@@ -1,7 +1,8 @@
 """Chooses the runs that `trimtab gc` keeps."""
 
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 
@@ -13,12 +14,17 @@ class Policy(NamedTuple):
     max_size: int | None = None
 
 
+EVERY_RUN = Policy(keep=sys.maxsize)
+
+
 class Candidate(NamedTuple):
     run: str
     workflow: str
     age: float
     # It stays whatever the policy says.
     pinned: bool = False
+    # None if that is not known, or if it ran only some of its tasks.
+    succeeded: bool | None = None
 
 
 class Cleaned(NamedTuple):
@@ -34,11 +40,13 @@ def choose(
     newest_first: Iterable[Candidate], policy: Policy, needs: Callable[[str], Mapping[str, int]]
 ) -> set[str]:
     """`needs` gives the size of each object that a run needs. One that runs share counts once."""
-    kept, optional, seen = set(), [], Counter[str]()
+    optional, seen = [], Counter[str]()
+    newest_first = list(newest_first)
+    kept = _newest_successes(newest_first)
     for candidate in newest_first:
         # A pinned run takes no place, so that one which is still going cannot push out the last that ended.
         seen[candidate.workflow] += not candidate.pinned
-        if candidate.pinned or seen[candidate.workflow] <= policy.keep:
+        if candidate.run in kept or candidate.pinned or seen[candidate.workflow] <= policy.keep:
             kept.add(candidate.run)
         elif policy.max_size is not None if policy.older_than is None else candidate.age < policy.older_than:
             optional.append(candidate.run)
@@ -53,3 +61,17 @@ def choose(
         held |= added
         kept.add(run)
     return kept
+
+
+def _newest_successes(newest_first: list[Candidate]) -> set[str]:
+    """One for each workflow. Where none is known, it is the newest run that may have been one."""
+    found: dict[str, str] = {}
+    for wanted in (True, None):
+        for candidate in newest_first:
+            if candidate.succeeded is wanted and not (candidate.pinned and wanted is None):
+                found.setdefault(candidate.workflow, candidate.run)
+    return set(found.values())
+
+
+def success(state: str, only: Collection[str]) -> bool | None:
+    return state == "succeeded" and (None if only else True)

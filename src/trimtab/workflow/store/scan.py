@@ -33,7 +33,7 @@ class Scanner:
                 status = status if (target.st_dev, target.st_ino) in above else target
             mode = status.st_mode & 0o777
             if stat.S_ISREG(status.st_mode):
-                tree[below] = Entry("file", mode, status.st_size, self._digest(path, status))
+                tree[below] = Entry("file", mode, status.st_size, self.digest(path, status))
             elif stat.S_ISLNK(status.st_mode):
                 tree[below] = Entry("link", content=os.readlink(full))
             elif stat.S_ISDIR(status.st_mode):
@@ -45,10 +45,15 @@ class Scanner:
                 raise StoreError(f"{path} is a pipe, a socket or a device. Name a file or a folder.")
         return tree
 
-    def _digest(self, path: str, status: os.stat_result) -> str:
+    def known_digest(self, path: str, status: os.stat_result) -> str | None:
         match self._digests.items.get(path):
             case [signature, str(digest)] if signature == disk.signature(status) and DIGEST.fullmatch(digest):
                 return digest
+        return None
+
+    def digest(self, path: str, status: os.stat_result) -> str:
+        if known := self.known_digest(path, status):
+            return known
         settled = _settle(status)
         hasher = hashlib.sha256()
         for chunk in self.meter(path, status.st_size, disk.read_chunks(f"{self.root}/{path}")):
@@ -56,22 +61,6 @@ class Scanner:
         if settled:
             self._digests.set(path, [disk.signature(status), hasher.hexdigest()])
         return hasher.hexdigest()
-
-    def mark_unfinished(self, top: str) -> None:
-        """Notes that what is at `top` was left by a task that failed, and is nobody's edit."""
-        self._digests.set(f"{top}/", self._outline(top))
-
-    def is_unfinished(self, top: str) -> bool:
-        return f"{top}/" in self._digests.items and self._digests.items[f"{top}/"] == self._outline(top)
-
-    def _outline(self, top: str) -> str | None:
-        full = f"{self.root}/{top}"
-        below = (f"{parent}/{name}" for parent, _, names in os.walk(full) for name in ("", *names))
-        try:
-            signatures = [disk.signature(os.lstat(path)) for path in sorted([full, *below])]
-        except OSError:
-            return None
-        return hashlib.sha256(" ".join(signatures).encode()).hexdigest()
 
     def wrote(self, path: str, entry: Entry) -> None:
         """Saves hashing a large file whose content was checked as it was written."""

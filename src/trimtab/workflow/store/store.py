@@ -25,6 +25,9 @@ class CacheEntry(msgspec.Struct):
     run: str
     outputs: dict[str, Artifact]
     results: Results
+    # What the execution used, as JSON, and the digest of its image.
+    reads: str = ""
+    image: str | None = None
 
 
 class Store:
@@ -61,6 +64,10 @@ class Store:
                 self._read_only = StoreError(f"cannot write to the store {self.label}: {cause}.")
                 notify(f"warning: {self._read_only}")
             yield
+
+    def run_ended(self, succeeded: bool | None) -> None:
+        if self._claims and not self._read_only:
+            self._claims.ended(succeeded)
 
     def claim(self, paths: Iterable[str], meter: Meter = unmetered) -> None:
         """Comes before a write. A folder's own store needs none, since its lock keeps gc out."""
@@ -158,6 +165,12 @@ class Store:
     def look_up(self, key: str) -> CacheEntry | None:
         return self.get(self.entry_name(key), CacheEntry)
 
+    def entries_under(self, declared: str) -> list[str]:
+        """The keys of the entries that share a declared key, newest first."""
+        items = self.backend.list(tree.join(self.top, f"cache/{declared}"))
+        names = (os.path.basename(item.name) for item in sorted(items, key=lambda item: -item.modified))
+        return [f"{declared}/{name[:-5]}" for name in names if re.fullmatch(r"[0-9a-f]+\.json", name)]
+
     def remember(self, key: str, entry: CacheEntry) -> None:
         self.claim([entry_path(key)])
         self.put(self.entry_name(key), entry)
@@ -228,6 +241,8 @@ def paths_to_reuse(outcome: Outcome) -> Iterator[str]:
         yield (manifest_path if artifact.mode is None else blob_path)(artifact.digest)
     if outcome.key:
         yield entry_path(outcome.key)
+    if outcome.reads and tree.DIGEST.fullmatch(outcome.reads):
+        yield blob_path(outcome.reads)
     if outcome.cached_from:
         yield logs_path(outcome.cached_from)
 

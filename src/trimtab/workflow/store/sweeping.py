@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from trimtab.workflow.spec.paths import STATE_FOLDER
 from trimtab.workflow.store import census, claims, disk, formats, retention
@@ -71,7 +71,10 @@ class Collector:
     def candidate(self, run: str, pinned: bool) -> Candidate:
         ages = {name: max(0.0, self._now - item.modified) for name, item in self.census.runs[run].items()}
         going = any(name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items())
-        return Candidate(run, run.rpartition("-")[0], min(ages.values()), pinned or going)
+        # A resumed run has several marks, and the last one counts.
+        last = max((name for name in ages if not name.endswith(".json")), default="")
+        succeeded = None if not last or last.endswith(claims.PARTLY) else last.endswith(claims.SUCCEEDED)
+        return Candidate(run, run.rpartition("-")[0], min(ages.values()), pinned or going, succeeded)
 
     def sizes(self, *runs: str) -> dict[str, int]:
         items = [item for name in self.census.needs(runs) for item in self._contents.get(name, ())]
@@ -99,7 +102,7 @@ class Collector:
         gone = [item for name in doomed for item in self._contents[name]] + rest
         if not dry_run:
             at_once(self._backend.delete, [item.name for item in rest])
-            self._remove_empty_folders(gone)
+            disk.remove_if_empty(() if self._backend.remote else {os.path.dirname(i.name) for i in gone})
         everything = itertools.chain(
             litter, *self._contents.values(), *(r.values() for r in self.census.runs.values())
         )
@@ -138,11 +141,6 @@ class Collector:
             blobs = census.below(self._store, "blobs")
             found += [item for path, item in blobs if path[3:].startswith(disk.PARTIAL)]
         return [item for item in found if self._now - item.modified > claims.RUN_IS_DEAD]
-
-    def _remove_empty_folders(self, gone: Iterable[Item]) -> None:
-        for folder in () if self._backend.remote else {os.path.dirname(item.name) for item in gone}:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)
 
 
 class _Sweep:

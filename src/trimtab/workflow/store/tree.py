@@ -34,6 +34,10 @@ def join(top: str, path: str) -> str:
     return f"{top}/{path}" if top and path else top or path
 
 
+def same_content(entry: Entry, other: Entry | None) -> bool:
+    return other is not None and (entry.kind, entry.content) == (other.kind, other.content)
+
+
 def describe(tree: Tree) -> tuple[Artifact, bytes | None]:
     """The tree's artifact, and its manifest. A single file needs none."""
     if (top := tree[""]).kind == "file":

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -37,7 +36,7 @@ class Urls:
         self._fetched: set[str] = set()
 
     def is_current(self, scanner: Scanner, path: str, url: str) -> bool:
-        return self._unchanged(f"fetch {path}", url, _inspect(url), scanner.scan(path))
+        return self._unchanged(f"fetch {path}", url, _inspect(url), scanner.scan(path, follow=True))
 
     def fetch(self, workspace: Workspace, path: str, url: str) -> None:
         """Each path is fetched once in a run, so that it does not change under a task that is reading it."""
@@ -49,10 +48,11 @@ class Urls:
                 self._fetched.add(path)
 
     def _fetch(self, workspace: Workspace, path: str, url: str) -> None:
-        full, remote, scanner = workspace.full_path(path), _inspect(url), workspace.scanner
+        place, remote, scanner = workspace.place(path), _inspect(url), workspace.scanner
+        full = f"{workspace.root}/{place}"
         if not remote.items:
             raise StoreError(f"cannot fetch {url}: there is nothing at that URL.")
-        if self._unchanged(f"fetch {path}", url, remote, scanner.scan(path)):
+        if self._unchanged(f"fetch {path}", url, remote, scanner.scan(place)):
             return
         staged = f"{workspace.scratch}/{os.urandom(8).hex()}"
 
@@ -72,11 +72,10 @@ class Urls:
             files = [(below, Entry("file", size=item.size)) for below, item in remote.items.items()]
             each_file(download, files, at_once=True)
             workspace.clear(path, disposable)
-            os.makedirs(os.path.dirname(full), exist_ok=True)
-            shutil.move(staged, full)
+            disk.merge(staged, full)
         finally:
             disk.remove(staged)
-        self._transfers.set(f"fetch {path}", [_hash((url, remote.version)), _content(scanner.scan(path))])
+        self._transfers.set(f"fetch {path}", [_hash((url, remote.version)), _content(scanner.scan(place))])
 
     def publish(self, scanner: Scanner, path: str, url: str) -> None:
         """Links are published as what they lead to. Nothing at the URL is deleted."""

@@ -1,17 +1,18 @@
-"""Moves outputs between a folder and the store, and never destroys what the store does not hold."""
+"""Moves outputs between a folder and the store."""
 
 import itertools
 import os
-import shutil
 from collections.abc import Callable, Iterable
 
 from trimtab.workflow.records import Artifact, Outcome
-from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.store import disk
 from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.store.clearing import Clearing
+from trimtab.workflow.store.links import Links
+from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store, paths_to_reuse, paths_to_save
-from trimtab.workflow.store.tree import Damaged, Entry, Tree, describe, join
+from trimtab.workflow.store.tree import Damaged, Entry, Tree, describe, join, same_content
 
 
 class Workspace:
@@ -22,91 +23,104 @@ class Workspace:
         scratch: str | None,
         replaced: str,
         notify: Callable[[str], None],
+        provenance: Provenance | None = None,
     ) -> None:
-        """Files are written by way of `scratch`. What would be lost goes to the folder `replaced`."""
+        """Files are written by way of `scratch`. The user's files that are in the way go to `replaced`."""
         self.root, self.scanner, self.store, self.scratch = scanner.root, scanner, store, scratch
-        self._replaced, self._notify = replaced, notify
+        self.provenance = provenance or Provenance()
+        self.place = Links(self.root, store, self.provenance).place
+        self._clearing = Clearing(self.root, store, self.provenance, replaced, notify)
 
     def full_path(self, path: str) -> str:
-        """Where to write `path`. It is refused if a link would lead the write out of the folder."""
-        parent = os.path.dirname(path)
-        while parent and not os.path.islink(f"{self.root}/{parent}"):
-            parent = os.path.dirname(parent)
-        if parent or not {"", ".."}.isdisjoint(path.split("/")):
-            real = os.path.realpath(os.path.join(self.root, os.path.dirname(path)))
-            if path.endswith("..") or not f"{real}/".startswith(
-                os.path.join(os.path.realpath(self.root), "")
-            ):
-                raise StoreError(
-                    f"{quote(path)} would land outside the workflow's folder, in {real}. "
-                    'Use a real folder, or publish it with "path: file://...".'
-                )
-        return f"{self.root}/{path}"
+        """Where to write `path`."""
+        return f"{self.root}/{self.place(path)}"
 
-    def save(self, paths: Iterable[str], also_claim: Iterable[str] = ()) -> dict[str, Artifact]:
-        trees = {}
-        for path in paths:
-            self.full_path(path)
-            trees[path] = self.scanner.scan(path)
-            if not trees[path]:
-                raise StoreError(f"{path} was deleted before it could be stored.")
+    def save(
+        self, paths: Iterable[str], also_claim: Iterable[str] = (), run: str = ""
+    ) -> dict[str, Artifact]:
+        places = {path: self.place(path) for path in paths}
+        trees = {path: self.scanner.scan(place) for path, place in places.items()}
+        if gone := next((path for path, tree in trees.items() if not tree), None):
+            raise StoreError(f"{gone} was deleted before it could be stored.")
         # One claim for all, since each costs two requests.
         self.store.claim(itertools.chain(paths_to_save(trees.values()), also_claim), self.scanner.meter)
-        return {
-            path: self.store.save(self.root, path, tree, self.scanner.meter) for path, tree in trees.items()
+        saved = {
+            p: self.store.save(self.root, places[p], tree, self.scanner.meter) for p, tree in trees.items()
         }
+        for path, artifact in saved.items() if run else ():
+            self.provenance.note(path, Stored(run, artifact))
+        return saved
 
-    def reuse(self, outcome: Outcome) -> None:
+    def reuse(self, outcome: Outcome, run: str = "") -> None:
         """Restores an earlier outcome's outputs, and sees that the store keeps them for this run too."""
         claimed = self.store.reuse(paths_to_reuse(outcome), self.scanner.meter)
         for path, artifact in outcome.outputs.items():
-            self.restore(path, artifact)
+            self.restore(path, artifact, run)
             # If the folder had it already, nothing has shown that gc did not come first.
             if claimed and not self.store.has(artifact):
                 self.save([path])
 
     def matches(self, path: str, artifact: Artifact) -> bool:
-        tree = self.scanner.scan(path)
+        tree = self.scanner.scan(self.place(path))
         return bool(tree) and describe(tree)[0] == artifact
 
-    def restore(self, path: str, artifact: Artifact) -> None:
-        found = self.scanner.scan(path)
+    def restore(self, path: str, artifact: Artifact, run: str = "") -> None:
+        place = self.place(path)
+        found = self.scanner.scan(place)
         if found and describe(found)[0] == artifact:
             return
-        self.full_path(path)
         try:
             wanted = self.store.tree_of(artifact)
+            if found and self.provenance.unfinished(path):
+                # A resume needs all of it, also the files that happen to be wanted here.
+                self.clear(path)
+                found = self.scanner.scan(place)
             if found:
-                self._remove(path, found, wanted)
-            self.write(path, wanted, found)
+                self._clearing.remove(path, place, found, wanted)
+            # Before the write, so that a link which it makes is never taken for the user's.
+            self.provenance.note(path, Stored(run, artifact))
+            self.write(place, wanted, found)
         except Damaged as error:
             raise Damaged(f"cannot restore {path}: {error}") from None
 
     def clear(self, path: str, disposable: Callable[[Tree], bool] | None = None) -> None:
-        full = self.full_path(path)
-        if found := self.scanner.scan(path):
-            if not (disposable and disposable(found)):
-                self._remove(path, found, {})
-            disk.remove(full)
+        """A folder that the user's link leads to is only emptied, or `mkdir -p` would fail on the link."""
+        place = self.place(path)
+        if not (found := self.scanner.scan(place)):
+            return
+        stays = {"": found[""]} if place != path and found[""].kind == "folder" else {}
+        if disposable and disposable(found):
+            disk.remove(f"{self.root}/{place}")
+        else:
+            self._clearing.remove(path, place, found, stays)
+
+    def users_files(self, path: str, artifact: Artifact | None) -> list[str]:
+        """Those that would be moved away to restore the artifact at `path`, or with none, to clear it."""
+        place = self.place(path)
+        found = self.scanner.scan(place)
+        wanted = self.store.tree_of(artifact) if found and artifact else {}
+        return self._clearing.users_files(path, place, found, wanted)
 
     def write(self, top: str, wanted: Tree, found: Tree) -> None:
         """Writes the entries that are not `found` there already."""
 
         def write_file(path: str, entry: Entry) -> None:
             chunks = self.scanner.meter(path, entry.size, self.store.read(entry.content))
-            disk.write_whole(f"{self.root}/{path}", chunks, entry.mode, via=self.scratch)
+            disk.write_whole(f"{self.root}/{path}", chunks, entry.mode, via=via)
             self.scanner.wrote(path, entry)
 
         entries = [(join(top, path), wanted[path], found.get(path)) for path in sorted(wanted)]
-        os.makedirs(os.path.dirname(f"{self.root}/{top}"), exist_ok=True)
+        os.makedirs(parent := os.path.dirname(f"{self.root}/{top}"), exist_ok=True)
+        via = self.scratch if self.scratch and disk.same_disk(parent, self.scratch) else None
         for path, entry, _ in entries:
             if entry.kind == "folder":
                 os.makedirs(f"{self.root}/{path}", exist_ok=True)
-        missing = [(path, entry) for path, entry, old in entries if not _same_content(entry, old)]
+        missing = [(path, entry) for path, entry, old in entries if not same_content(entry, old)]
         self.store.each(write_file, [(path, entry) for path, entry in missing if entry.kind == "file"])
         # Links come last, so that nothing is written through one.
         for path, entry in missing:
             if entry.kind == "link":
+                self.provenance.note_link(path, entry.content)
                 os.symlink(entry.content, f"{self.root}/{path}")
         for path, entry, old in reversed(entries):
             if entry.kind == "folder" or (entry.kind == "file" and old and old.mode != entry.mode):
@@ -119,44 +133,3 @@ class Workspace:
             twin = first.setdefault(disk.fold(path), path)
             if twin != path and os.path.samefile(f"{self.root}/{twin}", f"{self.root}/{path}"):
                 raise StoreError(f"this disk ignores case, so it cannot hold both {twin} and {path}.")
-
-    def _remove(self, top: str, found: Tree, wanted: Tree) -> None:
-        artifact, manifest = describe(found)
-        all_held = manifest is not None and self.store.has(artifact)
-        all_held = all_held or self.scanner.is_unfinished(top)
-        for path in sorted(found):
-            if found[path].kind == "folder" and found[path].mode & 0o700 != 0o700:
-                os.chmod(f"{self.root}/{join(top, path)}", 0o700)
-        kept = None
-        for below in sorted(found, reverse=True):
-            entry, full = found[below], f"{self.root}/{join(top, below)}"
-            if _same_content(entry, wanted.get(below)):
-                continue
-            held = all_held or (entry.kind == "file" and self.store.holds(entry.content, entry.size))
-            if held or entry.kind == "folder":
-                disk.remove(full)
-                continue
-            kept = kept or self._free_name(top)
-            os.makedirs(os.path.dirname(join(kept, below)), exist_ok=True)
-            shutil.move(full, join(kept, below))
-        if kept:
-            place = os.path.relpath(f"{self.root}/{top}")
-            self._notify(
-                f"{place} has content that is not in the store. It is kept in {os.path.relpath(kept)}"
-            )
-
-    def _free_name(self, path: str) -> str:
-        folders = (self._replaced + (f".{n}" if n else "") for n in itertools.count())
-        return next(f"{folder}/{path}" for folder in folders if _is_free(folder, path))
-
-
-def _is_free(folder: str, path: str) -> bool:
-    try:
-        os.lstat(f"{folder}/{path}")
-    except (FileNotFoundError, NotADirectoryError) as error:
-        return isinstance(error, FileNotFoundError)
-    return False
-
-
-def _same_content(entry: Entry, other: Entry | None) -> bool:
-    return other is not None and (entry.kind, entry.content) == (other.kind, other.content)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trimtab.errors import UserError
 from trimtab.workflow.records import Record
-from trimtab.workflow.runner.attempt import printable
+from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.store import tree
 from trimtab.workflow.store.store import Store

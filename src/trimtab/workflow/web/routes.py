@@ -13,7 +13,7 @@ from aiohttp import web
 
 from trimtab.errors import UserError
 from trimtab.workflow.records import Record
-from trimtab.workflow.runner.attempt import printable
+from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.store.store import file_stem
 from trimtab.workflow.web import describing, logs, outputs, plot, table

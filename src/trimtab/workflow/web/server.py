@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
-from trimtab.workflow.runner.attempt import printable
+from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.web import guard
 from trimtab.workflow.web.routes import Routes
 from trimtab.workflow.web.source import Source

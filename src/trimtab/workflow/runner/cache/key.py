@@ -1,13 +1,13 @@
-"""Works out a part's cache key from named parts, so that a miss can say which of them changed."""
+"""Works out the part of a cache key that is known before the task starts, from named parts."""
 
 import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping
 
 from trimtab.workflow.part import Part
-from trimtab.workflow.runner import inputs, sources
+from trimtab.workflow.runner import inputs
+from trimtab.workflow.runner.cache.facts import CODE_SUFFIXES
 from trimtab.workflow.runner.inputs import Unread
-from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import paths, values
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.problems import quote
@@ -23,38 +23,25 @@ class Key:
     def __init__(
         self,
         part: Part,
-        site: Site,
+        platform: str,
         scanner: Scanner,
         unread: Unread,
-        variables: Mapping[str, str],
         list_input: Callable[[Location], Tree] | None = None,
     ) -> None:
-        self._part, self._scanner, self._unread = part, scanner, unread
+        self._part, self._unread = part, unread
         self._list_input = list_input or (lambda location: inputs.in_folder(scanner, location, unread))
         task = part.task
         self.uncached = why_uncached(part)
-        self._files, declared = self._read_inputs(strict=True)
-        search = sources.Search(site.root, variables, unread)
-        search.run(task.scripts, declared)
-        self.code = search.files
-        if self.uncached:
-            # Only a resume asks about such a task. Data that it names may be huge, or its own log.
-            self._named = {
-                path for path in search.files - declared if path.endswith(sources.CODE + sources.SETTINGS)
-            }
-        else:
-            self._named = (search.files | {p for p in site.sources.lock_files if not unread(p)}) - declared
-        named = self._read_named()
-        # Edited code may go on from a checkpoint. Other values, data or settings may not.
-        data = {label: content for label, content in self._files.items() if not label.endswith(sources.CODE)}
-        data |= {path: content for path, content in named.items() if path.endswith(sources.SETTINGS)}
-        self.checkpoint = _digest([part.name, part.values, data])[:32]
-        self._files |= named
+        self._files, self.declared = self._read_inputs(strict=True)
+        # Edited code may go on from a checkpoint. Other values or data may not.
+        data = {label: content for label, content in self._files.items() if not label.endswith(CODE_SUFFIXES)}
+        self._checkpoint = [part.name, part.values, data]
+        self.checkpoint = _digest(self._checkpoint)[:32]
         needs = task.needs if self.uncached else task.follows
         parts: dict[str, object] = {
             "its script": [task.scripts, task.renamed, [(s.kind, s.lines, s.variables) for s in task.steps]],
             "its list of outputs": sorted(output.path for output in part.outputs),
-            "the platform": site.platform,
+            "the platform": platform,
             **{f"pod patch {number}": patch for number, patch in enumerate(task.pod, 1)},
             **{f"secret {name}": source for name, source in task.secrets.items()},
             **{f"${name}": value for name, value in part.values.items()},
@@ -62,13 +49,20 @@ class Key:
             **{f"volume {path}": volume.version for path, volume in task.volumes.items()},
             **{f"task {name}": part.needs[name].digest for name in needs if name in part.needs},
         }
-        if search.reads_upstream or values.UPSTREAM in task.mentions:
+        if values.UPSTREAM in task.mentions:
             parts[f"${values.UPSTREAM}"] = hashlib.sha256(part.upstream).hexdigest()
         self._parts = {label: _digest(value) for label, value in parts.items()}
-        self.fingerprint = self.digest = _digest([self._parts, self._files])
+        whole = _encode([self._parts, self._files]).encode()
+        self.fingerprint = self.digest = hashlib.sha256(b"key " + whole).hexdigest()
+        # Keys the digests in a record. Only those who have the workflow and its inputs can work it out.
+        self.secret = hashlib.sha256(b"secret " + whole).digest()
         if values.ATTEMPT in task.mentions:
             self._parts[f"${values.ATTEMPT}"] = _digest(part.attempt)
-            self.digest = _digest([self._parts, self._files])
+            self.digest = _digest([self.fingerprint, part.attempt])
+
+    @property
+    def checkpoint_secret(self) -> bytes:
+        return bytes.fromhex(_digest(["secret", self._checkpoint]))
 
     def _read_inputs(self, strict: bool) -> tuple[dict[str, str], set[str]]:
         files: dict[str, str] = {}
@@ -89,24 +83,17 @@ class Key:
             files |= contents if len(contents) <= _NAMED_FILES else {f"{location.path}/": _digest(contents)}
         return files, declared
 
-    def _read_named(self) -> dict[str, str]:
-        trees = {path: self._scanner.scan(path, follow=True) for path in self._named}
-        return {path: _content(tree[""]) for path, tree in trees.items() if tree}
-
     def changed_since(self) -> list[str]:
-        """The files that are no longer as they were when the key was made."""
-        return _differences(self._files, self._read_inputs(strict=False)[0] | self._read_named())
+        """The inputs that are no longer as they were when the key was made."""
+        return _differences(self._files, self._read_inputs(strict=False)[0])
 
     def summary(self) -> dict[str, str]:
         """Enough of each part to tell later whether it changed."""
         files = {path: content[-12:] for path, content in self._files.items()}
         return files | {label: digest[:12] for label, digest in self._parts.items()}
 
-    def explain_miss(self, last: object) -> str:
-        if not isinstance(last, dict):
-            return "no earlier result"
-        changed = _differences(last, self.summary())
-        return f"{listed(changed)} changed" if changed else "its earlier result is not in this store"
+    def differences(self, summary: Mapping[str, str]) -> list[str]:
+        return _differences(summary, self.summary())
 
 
 def why_uncached(part: Part) -> str | None:

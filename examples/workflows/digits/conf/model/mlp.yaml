@@ -1,0 +1,2 @@
+_target_: digits.models.Perceptron
+width: 64

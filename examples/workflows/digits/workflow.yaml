@@ -1,0 +1,18 @@
+env:
+  PYTHONPATH: src
+
+tasks:
+  split:
+    run: python -m digits.split
+    cache: true
+    outputs: [build/data.pt]
+
+  train:
+    run: python -m digits.train
+    inputs: [build/data.pt]
+    outputs: [build/train]
+    checkpoint: [build/train]
+
+  evaluate:
+    run: python -m digits.evaluate
+    inputs: [build/data.pt, build/train/model.pt]

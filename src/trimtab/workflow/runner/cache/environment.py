@@ -1,0 +1,46 @@
+"""Finds the inherited variables that an execution may have read."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+
+from trimtab.workflow.runner.cache import facts, variables
+from trimtab.workflow.runner.cache.facts import Fact
+from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe.trace import Trace
+
+SCRIPTS = (".sh", ".bash", ".mk", "Makefile", ".R", ".r", ".jl", ".js", ".ts", ".pl", ".rb", ".lua", ".awk")
+_LONGEST_SCRIPT = 2**20
+# What these read is reported by the hook, named in a script, or among the variables that always count.
+_KNOWN_PROGRAMS = re.compile(
+    r".*/(python[\d.t]*|uvx?|pixi|(ba|da)?sh|env|make|R|Rscript|julia|node|perl|ruby)"
+)
+
+
+def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fact]:
+    """`programs` holds the scripts and programs that are not the system's, with how each was used."""
+    task, read = state.part.task, set(trace.told[events.VARIABLE])
+    reads_any = "" in read or any(map(variables.reads_any, task.scripts))
+    for path, how in programs.items():
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            start = file.readline(256)
+            if path.endswith(SCRIPTS) or (start.startswith(b"#!") and b"python" not in start):
+                text = (start + file.read(_LONGEST_SCRIPT)).decode(errors="replace")
+                read |= variables.named_in(text)
+                # A tool's own scripts, such as pyenv's, use these forms for their own variables.
+                reads_any |= path.startswith(f"{state.site.root}/") and variables.reads_any(text)
+            elif start.startswith(b"\x7fELF") and how & events.RUN:
+                # Nothing shows which variables compiled code reads.
+                reads_any |= not _KNOWN_PROGRAMS.fullmatch(path)
+    # A variable about the login counts only if the task's own script asks for it.
+    names = {
+        name for script in task.scripts for name in variables.named_in(script) if not variables.is_place(name)
+    }
+    names |= {name for name in read if name and "/" not in name and variables.counts(name)}
+    which = variables.ALL if reads_any else variables.NATIVE
+    always = state.variables_among(which)
+    yield from (Fact(facts.VARIABLE, name) for name in sorted((names & state.inherited.keys()) | always))
+    yield Fact.about(facts.OTHER_VARIABLES, which, always)
+    if unset := names.difference(state.inherited, state.given, task.secrets, state.site.environment):
+        yield Fact.about(facts.UNSET, "", unset)

@@ -1,0 +1,90 @@
+"""The kinds of thing that a task can depend on, and how each is written in a record and in a message."""
+
+import posixpath
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MISSING = "missing"
+
+# The subject of these is a path: relative if it is in the workflow's folder, and else absolute.
+FILE = "file"  # Its content and its exec bit.
+EXISTS = "exists"  # Whether it is a file, a folder or missing.
+SIZE = "size"  # For a large file that was looked at and not opened.
+STAMP = "stamp"  # Its size and mtime. A task that is never cached is spared the hashing of its data.
+LINK = "link"  # Where it leads.
+LIST = "list"  # The names in it, apart from `names`.
+MODULES = "modules"  # Which of the modules in `names` it holds.
+NO_MODULES = "no-modules"  # The same, for those that it did not hold.
+PACKAGE = "package"  # The version of the one distribution in `names` that is installed there.
+PACKAGES = "packages"  # Which distributions other than `names` are installed there.
+PLUGINS = "plugins"  # The entry points that are installed there, and its .pth files.
+STARTUP = "startup"  # Its .pth files.
+PATHS = frozenset(
+    (FILE, EXISTS, SIZE, STAMP, LINK, LIST, MODULES, NO_MODULES, PACKAGE, PACKAGES, PLUGINS, STARTUP)
+)
+
+PROGRAM = "program"  # What PATH leads to by that name.
+VARIABLE = "variable"
+UNSET = "unset"  # Which of `names` are set.
+OTHER_VARIABLES = "other-variables"  # Which are set besides `names`: of "all", or of the "native" ones.
+UPSTREAM = "upstream"
+VARIABLES = frozenset((VARIABLE, UNSET, OTHER_VARIABLES))
+
+# The value of these is empty when it is recorded. Otherwise it names what has appeared, between slashes.
+_ABSENCES = {NO_MODULES: "{}", PACKAGES: "package {}", UNSET: "${}", OTHER_VARIABLES: "${}"}
+CODE_SUFFIXES = (".py", ".sh", ".bash", ".ipynb", ".R", ".r", ".jl", ".js", ".sql")
+_MORE_CODE = (
+    *(".pyc", ".pyx", ".so", ".c", ".cc", ".cpp", ".cu", ".h", ".go", ".rs", ".java", ".jar", ".lua", ".pl"),
+    *(".rb", ".ts", ".mk", ".lock", ".pth", "Makefile", "pyproject.toml", "pyvenv.cfg", "requirements.txt"),
+)
+
+
+class Fact(NamedTuple):
+    kind: str
+    subject: str = ""
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def about(cls, kind: str, subject: str, names: Iterable[str]) -> "Fact":
+        return cls(kind, subject, tuple(sorted(names)))
+
+    @classmethod
+    def parse(cls, label: str) -> "Fact":
+        kind, _, rest = label.partition(" ")
+        subject, _, names = rest.partition("\0")
+        return cls(kind, subject, tuple(names.split("/")) if names else ())
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.subject}" + (f"\0{'/'.join(self.names)}" if self.names else "")
+
+    def describe(self, now: str) -> list[str]:
+        """What has changed, for people, given the value that the fact has now."""
+        if form := _ABSENCES.get(self.kind):
+            folder = self.subject if self.kind == NO_MODULES else ""
+            return [form.format(posixpath.join(folder, name)) for name in now.split("/")]
+        place = self.subject or "the folder"
+        forms = {
+            LIST: f"the list of files in {place}",
+            MODULES: f"the modules in {place}",
+            PACKAGE: f"package {''.join(self.names)}",
+            PLUGINS: "the installed plugins",
+            STARTUP: "the installed .pth files",
+            PROGRAM: f"program {place}",
+            VARIABLE: f"${place}",
+            UPSTREAM: "$TRIMTAB_UPSTREAM",
+        }
+        return [forms.get(self.kind, place)]
+
+    @property
+    def is_data(self) -> bool:
+        """Whether it is about data or settings, going by its name."""
+        if self.kind in (FILE, EXISTS, SIZE, STAMP, LINK):
+            return not is_code(self.subject)
+        return self.kind in (LIST, UPSTREAM)
+
+
+def is_code(path: str) -> bool:
+    # Outside a folder of packages, a .pth file holds a model's weights.
+    weights = path.endswith(".pth") and "-packages/" not in path
+    return not weights and (path.endswith(CODE_SUFFIXES + _MORE_CODE) or ".so." in path)

@@ -1,0 +1,72 @@
+"""Which inherited variables count for a task."""
+
+import functools
+import re
+
+from trimtab.workflow.spec import shell
+
+# These say where things are. What the task finds there is recorded instead, so that checkouts share a cache.
+_PLACES = re.compile(
+    r"PATH|HOME|PWD|OLDPWD|TMP|TMPDIR|TEMP|SHLVL|_|VIRTUAL_ENV\w*|CONDA_(PREFIX|DEFAULT_ENV|SHLVL|PROMPT)\w*"
+    r"|PYENV_DIR|XDG_\w+|TRIMTAB_(?!RUN$|ATTEMPT$|SCHEDULED_TIME$)\w+"
+)
+# These describe the terminal, the login or the way to the network.
+_SESSION = re.compile(
+    r"TERM\w*|COLORTERM|COLORFGBG|COLUMNS|LINES|(NO|FORCE|CLI)_?COLOR\w*|LS_?COLORS|PAGER|LESS\w*|EDITOR|VISUAL"
+    r"|PS[0-4]|PROMPT\w*|HIST\w+|TMUX\w*|STY|WINDOW\w*|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_\w+|GPG_TTY"
+    r"|(SSH|VSCODE|ITERM|KITTY|KONSOLE|ALACRITTY|WEZTERM|WT|ZELLIJ|VTE|GNOME|XPC|__CF|LC_TERMINAL)\w*"
+    r"|USER|USERNAME|LOGNAME|LNAME|SHELL|MAIL|HOSTNAME|MOTD_SHOWN|SESSION_MANAGER|SECURITYSESSIONID|SUDO_\w+"
+    r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|KUBERNETES_\w+|(?i:(https?|all|no)_proxy)"
+    r"|PYTHONUNBUFFERED|PYTHONDONTWRITEBYTECODE"
+)
+# Compiled code reads these with no call that shows, so they always count.
+_NATIVE = re.compile(
+    r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|NPY|RAYON|POLARS|ARROW|HDF5|CUDA|CUBLAS|CUDNN|NVIDIA_TF32|NCCL|HIP"
+    r"|ROCR|TF|XLA|JAX|TORCH|PYTORCH|ATEN|ONEDNN|DNNL|UV|R|JULIA|JAVA)_\w+|LD_LIBRARY_PATH|LD_PRELOAD|BASH_ENV"
+    r"|PYTHON(HASHSEED|PATH|HOME|OPTIMIZE|UTF8|IOENCODING|SAFEPATH|NOUSERSITE|USERBASE|WARNINGS)|NODE_PATH"
+    r"|CLASSPATH|PERL5LIB|TZ|LANG|LC_(ALL|COLLATE|CTYPE|NUMERIC|TIME)"
+)
+_PASSWORD_NAME = re.compile(
+    r"(?i)passw|passphrase|(^|_)(pass|pwd|pin|secret|token|key|auth|credentials?)(_|$)"
+)
+_PASSWORD_INSIDE = re.compile(r"(?i)://[^/\s]*:[^/\s]*@|(password|pwd)=")
+# Nobody can guess a longer value from its digest.
+_GUESSABLE = 32
+ALL, NATIVE = "all", "native"
+
+
+def is_place(name: str) -> bool:
+    return _PLACES.fullmatch(name) is not None
+
+
+def counts(name: str) -> bool:
+    return not (is_place(name) or _SESSION.fullmatch(name))
+
+
+@functools.lru_cache(maxsize=4)
+def among(names: tuple[str, ...], which: str) -> frozenset[str]:
+    """All the variables that can count, or only those that count whether or not a read is seen."""
+    if which == NATIVE:
+        return frozenset(filter(_NATIVE.fullmatch, names))
+    return frozenset(name for name in names if counts(name) and not name.startswith("TRIMTAB_"))
+
+
+def may_hold_password(name: str, value: str) -> bool:
+    return bool((len(value) < _GUESSABLE and _PASSWORD_NAME.search(name)) or _PASSWORD_INSIDE.search(value))
+
+
+def named_in(script: str) -> set[str]:
+    """For a script in any language but Python. A name in capitals may be a variable's, as in awk or R."""
+    expanded = {variable.name for variable in shell.variables(script) if "." not in variable.name}
+    quoted = re.findall(r"""(?i)(?:env\w*\W{1,4}|-v +)([a-z_]\w*)""", script)
+    return expanded.union(re.findall(r"\b[A-Z][A-Z0-9_]*\b", script), quoted)
+
+
+def reads_any(script: str) -> bool:
+    """Whether a shell script reads variables whose names are not in its text."""
+    return (
+        re.search(
+            r"\$\{!\w+[}:*@]|\b(?:export|declare) +-\w*[pn]|\bcompgen\b|/environ\b|\beval\b.*\\\$", script
+        )
+        is not None
+    )

@@ -1,0 +1,39 @@
+"""Turns an error in the runner into the outcome of its attempt."""
+
+import os
+
+from trimtab.errors import UserError
+from trimtab.workflow.records import Outcome
+from trimtab.workflow.runner.masking import Masker
+from trimtab.workflow.runner.site import Site, Stopped
+from trimtab.workflow.spec.values import BadValue
+
+FAILURES = (Stopped, BadValue, UserError, OSError)
+
+
+def failure(error: Exception, site: Site) -> Outcome:
+    """The outcome of an attempt that raised one of FAILURES."""
+    if isinstance(error, Stopped):
+        return Outcome(state="cancelled")
+    reason = Masker(site.secrets.values()).hide(describe_failure(error, site.root))
+    return Outcome(state="failed", reason=printable(reason))
+
+
+def after_success(scripts: Outcome, error: Exception, site: Site) -> Outcome:
+    """For an error that came after the task's scripts had exited with 0."""
+    ended = failure(error, site)
+    return Outcome(
+        state=ended.state, reason=ended.reason, exit_code=0, seconds=scripts.seconds, miss=scripts.miss
+    )
+
+
+def describe_failure(error: Exception, root: str) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        place = os.fsdecode(error.filename).removeprefix(f"{root}/") if error.filename else ""
+        return f"{place}: {error.strerror}".removeprefix(": ")
+    return str(error)
+
+
+def printable(text: str) -> str:
+    """A file's name need not be UTF-8, and a record must be."""
+    return text.encode(errors="backslashreplace").decode()

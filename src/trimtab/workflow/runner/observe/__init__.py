@@ -1,0 +1,1 @@
+"""Watches which files, programs and variables the processes of a task use."""

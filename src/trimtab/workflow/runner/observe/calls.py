@@ -1,0 +1,203 @@
+"""Says what each watched system call does, from its arguments and the caller's memory."""
+
+import os
+import stat
+import sys
+from collections.abc import Callable
+
+from trimtab.workflow.runner.observe import events, rights
+from trimtab.workflow.runner.observe.recorder import Recorder, status_of
+from trimtab.workflow.runner.observe.seccomp import Memory
+
+# Takes the calling thread and the first five arguments.
+Decoder = Callable[[int, int, int, int, int, int], None]
+
+_CURRENT_FOLDER = 2**32 - 100
+_O_PATH, _O_TMPFILE, _AF_UNIX, _NO_REPLACE = 0o10000000, 0o20000000, 1, 1
+_UNSEEN = {
+    "io_uring_setup": b"it uses io_uring",
+    "open_by_handle_at": b"it opens files by handle",
+    **dict.fromkeys(("chroot", "pivot_root", "mount", "setns"), b"it changes its view of the file system"),
+}
+# These look up names, keep logs, draw or sign. None reads a file on the task's behalf.
+_SYSTEM_SOCKETS = (
+    *(b"/nscd/", b"/dev/log", b"/run/systemd/", b"/sss/", b"/dbus/", b"/avahi-daemon/", b"/winbindd/"),
+    *(b"/.X11-unix/", b"/wayland-", b"/nvidia-", b"cuda-uvmfd", b"/ssh-", b"/keyring/", b"gpg-agent"),
+)
+
+
+class NeedsSetuid(Exception):
+    pass
+
+
+class Calls:
+    def __init__(self, recorder: Recorder, memory: Memory) -> None:
+        self._recorder, self._memory = recorder, memory
+        self._bound: set[bytes] = set()
+        # The threads that have just opened a folder only to look for modules in it.
+        self._importing: set[int] = set()
+        self.setuid_is_off = False
+
+    def decoders(self) -> dict[str, Decoder]:
+        def plain(how: int) -> Decoder:
+            return lambda thread, path, *_: use(thread, find(thread, _CURRENT_FOLDER, path), how)
+
+        def at(how: int) -> Decoder:
+            return lambda thread, folder, path, *_: use(thread, find(thread, folder, path), how)
+
+        def unseen(why: bytes) -> Decoder:
+            return lambda *_: self._recorder.tell(events.UNSEEN, why)
+
+        use, find, here = self._recorder.use, self._find, _CURRENT_FOLDER
+        return {
+            "openat": self._open,
+            "open": lambda thread, path, flags, *_: self._open(thread, here, path, flags),
+            "openat2": self._open_with_struct,
+            "newfstatat": at(events.STAT),
+            "statx": at(events.STAT),
+            "stat": plain(events.STAT),
+            "lstat": plain(events.STAT),
+            "access": plain(events.ACCESS),
+            "faccessat": at(events.ACCESS),
+            "faccessat2": at(events.ACCESS),
+            "readlink": plain(events.RESOLVE),
+            "readlinkat": at(events.RESOLVE),
+            "chdir": plain(events.RESOLVE),
+            "getdents": self._list,
+            "getdents64": self._list,
+            "execve": lambda thread, path, words, *_: self._execute(thread, here, path, words),
+            "execveat": self._execute,
+            "creat": plain(events.REPLACE),
+            "truncate": plain(events.WRITE),
+            "mkdir": plain(events.MAKE_FOLDER),
+            "mkdirat": at(events.MAKE_FOLDER),
+            "rmdir": plain(events.REPLACE),
+            "unlink": plain(events.REPLACE),
+            "unlinkat": at(events.REPLACE),
+            "chmod": plain(events.CHANGE_MODE),
+            "fchmodat": at(events.CHANGE_MODE),
+            "rename": lambda thread, old, new, *_: self._rename(thread, here, old, here, new, 0),
+            "renameat": lambda thread, a, old, b, new, _: self._rename(thread, a, old, b, new, 0),
+            "renameat2": self._rename,
+            "link": lambda thread, old, new, *_: self._link(thread, here, old, here, new),
+            "linkat": self._link,
+            "symlink": lambda thread, _, new, *__: self._symlink(thread, 0, here, new),
+            "symlinkat": self._symlink,
+            "bind": self._bind,
+            "connect": self._connect,
+            **{name: unseen(why) for name, why in _UNSEEN.items()},
+        }
+
+    def _find(self, thread: int, folder: int, address: int) -> bytes:
+        path = self._memory.text(thread, address)
+        if path.startswith(b"/"):
+            return path
+        if not path:
+            raise FileNotFoundError
+        folder &= 0xFFFFFFFF
+        link = b"/proc/%d/cwd" % thread if folder == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, folder)
+        return os.readlink(link) + b"/" + path
+
+    def _open(self, thread: int, folder: int, address: int, flags: int, *_: int) -> None:
+        path = self._find(thread, folder, address)
+        self._importing.discard(thread)
+        if flags & (os.O_DIRECTORY | _O_PATH):
+            if path.endswith(events.FOR_IMPORTS):
+                self._importing.add(thread)
+            how = events.ACCESS if flags & _O_TMPFILE else events.RESOLVE
+        elif flags & os.O_EXCL:
+            how = _unless_there(path, events.REPLACE)
+        elif flags & os.O_TRUNC:
+            how = events.REPLACE
+        elif flags & os.O_WRONLY:
+            how = events.WRITE
+        else:
+            how = events.READ | events.WRITE if flags & (os.O_RDWR | os.O_CREAT) else events.READ
+        self._recorder.use(thread, path, how)
+
+    def _open_with_struct(self, thread: int, folder: int, address: int, how: int, *_: int) -> None:
+        flags = int.from_bytes(self._memory.read(thread, how, 8), sys.byteorder)
+        self._open(thread, folder, address, flags)
+
+    def _list(self, thread: int, descriptor: int, *_: int) -> None:
+        if thread not in self._importing:
+            folder = os.readlink(b"/proc/%d/fd/%d" % (thread, descriptor & 0xFFFFFFFF))
+            self._recorder.list_folder(thread, folder)
+
+    def _execute(self, thread: int, folder: int, address: int, words: int, *_: int) -> None:
+        path = self._find(thread, folder, address)
+        self.run(thread, path)
+        name = path.rpartition(b"/")[2]
+        if name == b"envsubst" or (
+            name in (b"env", b"printenv") and self._memory.read(thread, words + 8, 8) == bytes(8)
+        ):
+            self._recorder.tell(events.VARIABLE, b"")
+
+    def run(self, thread: int, path: bytes, depth: int = 0) -> None:
+        self._recorder.use(thread, path, events.RUN)
+        if not (found := status_of(path)) or not stat.S_ISREG(found[0]):
+            return
+        if self.setuid_is_off and rights.are_gained_by(path):
+            raise NeedsSetuid(path)
+        self._recorder.replace_program(thread)
+        # The kernel opens a script's interpreter with no system call.
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(256)
+        words = start[2:].partition(b"\n")[0].split() if start.startswith(b"#!") else []
+        if words and words[0].startswith(b"/") and depth < 4:
+            self.run(thread, words[0], depth + 1)
+
+    def _rename(self, thread: int, old_folder: int, old: int, new_folder: int, new: int, flags: int) -> None:
+        source, target = self._find(thread, old_folder, old), self._find(thread, new_folder, new)
+        # `mv` first tries a rename that it expects to fail, which changes nothing.
+        refused = os.path.lexists(target) if flags & _NO_REPLACE else _is_full_folder(target)
+        if refused or not os.path.lexists(source):
+            self._recorder.use(thread, source, events.ACCESS)
+            return self._recorder.use(thread, target, events.ACCESS)
+        is_link = os.path.islink(source)
+        self._recorder.use(thread, source, events.READ | events.REPLACE | events.MOVE_IN)
+        return self._recorder.use(
+            thread, target, events.REPLACE | events.MOVE_IN | events.MAKE_LINK * is_link
+        )
+
+    def _link(self, thread: int, old_folder: int, old: int, new_folder: int, new: int, *_: int) -> None:
+        target = self._find(thread, new_folder, new)
+        self._recorder.use(thread, target, _unless_there(target, events.REPLACE))
+        self._recorder.use(thread, self._find(thread, old_folder, old), events.READ | events.CHANGE_MODE)
+
+    def _symlink(self, thread: int, _: int, folder: int, new: int, *__: int) -> None:
+        link = self._find(thread, folder, new)
+        self._recorder.use(thread, link, _unless_there(link, events.REPLACE | events.MAKE_LINK))
+
+    def _socket(self, thread: int, address: int, size: int) -> bytes | None:
+        data = self._memory.read(thread, address, min(size, 110))
+        if int.from_bytes(data[:2], sys.byteorder) != _AF_UNIX:
+            return None
+        if not data[2:3].strip(b"\0"):
+            return b"@" + data[2:].strip(b"\0")
+        return os.path.realpath(os.path.join(b"/proc/%d/cwd" % thread, data[2:].partition(b"\0")[0]))
+
+    def _bind(self, thread: int, _: int, address: int, size: int, *__: int) -> None:
+        if name := self._socket(thread, address, size):
+            self._bound.add(name)
+
+    def _connect(self, thread: int, _: int, address: int, size: int, *__: int) -> None:
+        name = self._socket(thread, address, size)
+        if not name or name in self._bound or any(part in name for part in _SYSTEM_SOCKETS):
+            return
+        if os.path.exists(name) or (name.startswith(b"@") and _is_listening(name)):
+            self._recorder.tell(events.DAEMON, name)
+
+
+def _unless_there(path: bytes, how: int) -> int:
+    """For a call that fails if the path exists."""
+    return events.ACCESS if os.path.lexists(path) else how
+
+
+def _is_full_folder(path: bytes) -> bool:
+    return not os.path.islink(path) and os.path.isdir(path) and bool(os.listdir(path))
+
+
+def _is_listening(abstract: bytes) -> bool:
+    with open("/proc/net/unix", "rb") as table:
+        return b" " + abstract in table.read()

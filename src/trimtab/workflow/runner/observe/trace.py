@@ -1,0 +1,70 @@
+"""All that the tracer has reported of one attempt."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable
+
+from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe.events import Status
+
+_OWN = events.REPLACE | events.MOVE_IN
+
+
+class Trace:
+    """Every path is absolute."""
+
+    def __init__(self) -> None:
+        self.began = time.time_ns()
+        # What it did with each path, less the reads of what it had written there itself.
+        self.uses: dict[str, int] = {}
+        # Each path's state when it was first used.
+        self.first: dict[str, Status | None] = {}
+        self.listings: dict[str, list[str]] = {}
+        self.told: dict[int, set[str]] = {kind: set() for kind in range(events.DAEMON, 0)}
+        # The folders that it made or moved into place.
+        self._own_folders: set[str] = set()
+        self._moved_in: set[str] = set()
+
+    def add(self, reported: Iterable[events.Event]) -> None:
+        uses, first, encoding = self.uses, self.first, sys.getfilesystemencoding()
+        for how, subject, state in reported:
+            path = subject.decode(encoding, "surrogateescape")
+            if isinstance(state, list):
+                if not self.is_own(path):
+                    self.listings.setdefault(path, [os.fsdecode(name) for name in state])
+            elif how < 0:
+                self.told[how].add(path)
+            elif how == events.READ and path not in uses and not self._own_folders:
+                uses[path], first[path] = how, state
+            else:
+                self._add_use(path, how, state)
+
+    def _add_use(self, path: str, how: int, state: Status | None) -> None:
+        known = self.uses.get(path, 0)
+        if how == events.MAKE_FOLDER and state:
+            return
+        # A write to a missing path makes it.
+        how |= events.REPLACE if how & events.CHANGES and not state else 0
+        if known & _OWN or self.is_own(path):
+            how &= events.CHANGES
+        if how:
+            self.uses[path] = known | how
+            self.first.setdefault(path, state)
+        if how & (events.MAKE_FOLDER | events.MOVE_IN):
+            self._own_folders.add(path)
+        if how & events.MOVE_IN:
+            self._moved_in.add(path)
+
+    def is_own(self, path: str) -> bool:
+        """Whether it is, or lies in, a folder that the task made."""
+        return _is_below(path, self._own_folders)
+
+    def wrote(self, path: str) -> bool:
+        return bool(self.uses.get(path, 0) & events.CHANGES) or _is_below(path, self._moved_in)
+
+
+def _is_below(path: str, folders: set[str]) -> bool:
+    while folders and path and path not in folders:
+        path = path.rpartition("/")[0]
+    return bool(folders and path)

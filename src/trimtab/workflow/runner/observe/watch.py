@@ -1,0 +1,123 @@
+"""The runner's side of observing: starts an attempt's commands through a tracer, and hears from it."""
+
+import contextlib
+import errno
+import os
+import select
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from trimtab.errors import UserError
+from trimtab.workflow.runner.observe.trace import Trace
+from trimtab.workflow.runner.observe.tracers import Tracers
+
+
+class Unobservable(Exception):
+    """The attempt has to start again with no tracer. The text says why."""
+
+
+class TracerDied(UserError):
+    def __init__(self) -> None:
+        super().__init__("trimtab's process that observes it was killed, so it could no longer open files")
+
+
+class NeedsSetuid(Unobservable):
+    def __init__(self, program: str) -> None:
+        super().__init__(f"it runs {program}, which needs setuid")
+
+
+class Watch:
+    """One attempt's use of a tracer. It also stands for the last command that it started, as Popen does."""
+
+    def __init__(
+        self,
+        tracers: Tracers,
+        ignored: Iterable[str],
+        checkpoints: Iterable[str],
+        on_saving: Callable[[], None],
+    ) -> None:
+        """`on_saving` hears that the task is about to write below one of `checkpoints`."""
+        self._tracers, self._on_saving, self._channel = tracers, on_saving, tracers.take()
+        self.fileno = self._channel.fileno
+        self.trace = Trace()
+        self.pid = 0
+        self.returncode: int | None = None
+        self.needs_setuid: NeedsSetuid | None = None
+        self._ready = select.poll()
+        self._ready.register(self.fileno(), select.POLLIN)
+        self.tracer_died = False
+        self._send("begin", _prefixes(ignored), _prefixes(checkpoints))
+
+    def start(self, words: Sequence[str], folder: str, environment: Mapping[str, str], output: int) -> None:
+        program = words[0] if "/" in words[0] else shutil.which(words[0], path=environment.get("PATH"))
+        if program is None:
+            raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
+        self.returncode = None
+        # As bytes, since the tracer may assume another encoding.
+        encoded = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+        command = [os.fsencode(word) for word in (folder, program, *words)]
+        self._send("start", command, encoded, descriptor=output)
+        match self._await("started", "failed", "refused"):
+            case ("started", int(pid)):
+                self.pid = pid
+            case ("failed", int(code)):
+                self.returncode = 127
+                raise OSError(code, os.strerror(code))
+            case ("refused", code):
+                self.returncode = 127
+                watched = code == errno.EBUSY
+                cause = "another program watches this one" if watched else "seccomp is not available"
+                self._tracers.obstacle = f"reads cannot be observed, since {cause}"
+                raise Unobservable(self._tracers.obstacle)
+            case _:
+                raise TracerDied
+
+    def check(self) -> None:
+        """Raises if the attempt cannot go on."""
+        if self.needs_setuid or self.tracer_died:
+            raise self.needs_setuid or TracerDied
+
+    def poll(self) -> int | None:
+        while not self.tracer_died and self._ready.poll(0):
+            self._receive()
+        return self.returncode
+
+    def finish(self) -> None:
+        """Completes the trace."""
+        self._send("end")
+        ended = self._await("ended")
+        if ended and not ended[2]:
+            self._tracers.give_back(self._channel)
+        else:
+            self._channel.close()
+
+    def _send(self, *message: object, descriptor: int | None = None) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._channel.send(*message, descriptor=descriptor)
+
+    def _await(self, *kinds: str) -> tuple[object, ...]:
+        while (message := self._receive()) and message[0] not in kinds:
+            pass
+        return message
+
+    def _receive(self) -> tuple[object, ...]:
+        match message := self._channel.receive():
+            case ("exited", code):
+                self.returncode = code
+            case ("setuid", program):
+                self.needs_setuid = NeedsSetuid(os.fsdecode(program))
+            case ("saving", reported):
+                self.trace.add(reported)
+                try:
+                    self._on_saving()
+                finally:
+                    self._send("noted")
+            case ("ended", reported, _):
+                self.trace.add(reported)
+            case ():
+                self.tracer_died = True
+        return message
+
+
+def _prefixes(folders: Iterable[str]) -> tuple[bytes, ...]:
+    return tuple(os.fsencode(f"{folder}/") for folder in folders)

@@ -1,0 +1,89 @@
+"""Remembers who put what at each output's path: the store, an attempt that failed, or else the user."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from trimtab.workflow.records import Artifact
+from trimtab.workflow.store import disk
+from trimtab.workflow.store.ledger import Ledger
+
+
+class Stored(msgspec.Struct, tag="stored", array_like=True):
+    run: str
+    artifact: Artifact
+
+
+class Unfinished(msgspec.Struct, tag="unfinished", array_like=True):
+    run: str
+    # The signature of each file that the attempt wrote, by its path in the output. None if that is not known.
+    files: dict[str, str] | None
+    # For an output under `checkpoint`: the folder in which a resume looks for it.
+    checkpoint: str | None = None
+
+    def wrote(self, below: str, full: str) -> bool:
+        if self.files is None:
+            return self.checkpoint is not None
+        return self.files.get(below) == disk.signature(os.lstat(full))
+
+
+class Provenance:
+    def __init__(
+        self,
+        ledger: Ledger | None = None,
+        runs: str | None = None,
+        history: Callable[[str], Iterable[Stored]] = lambda _: (),
+        began: int = 0,
+    ) -> None:
+        """`runs` is the history's folder. A link whose ctime is past `began` is not taken for the user's."""
+        self._ledger, self._runs, self._history, self._began = ledger or Ledger(), runs, history, began
+        self._trusted: dict[str, str] = {}
+
+    def note(self, path: str, what: Stored | Unfinished | None) -> None:
+        # Through JSON, so that an unchanged note is equal to the one that was read back, and is not written.
+        self._ledger.set(path, json.loads(json.dumps(what, default=_as_row)))
+
+    def _last(self, path: str) -> Stored | Unfinished | None:
+        try:
+            found: Stored | Unfinished = msgspec.convert(self._ledger.items[path], Stored | Unfinished)
+        except (KeyError, msgspec.ValidationError):
+            return None
+        return found
+
+    def stored(self, path: str) -> Iterator[Stored]:
+        """What runs have stored from that path, the likeliest first."""
+        if isinstance(last := self._last(path), Stored):
+            yield last
+        yield from self._history(path)
+
+    def unfinished(self, path: str) -> Unfinished | None:
+        """A run that gc has removed no longer counts."""
+        last = self._last(path)
+        return last if isinstance(last, Unfinished) and os.path.isdir(self.folder_of(last.run)) else None
+
+    def folder_of(self, run: str) -> str:
+        return f"{self._runs}/{run}" if self._runs else ""
+
+    def note_link(self, path: str, target: str) -> None:
+        """A task made it."""
+        self._ledger.set(f"{path}/", target)
+
+    def trust_link(self, path: str, full: str) -> None:
+        """It is the user's link, which the runner has put back."""
+        self._trusted[path] = disk.signature(os.lstat(full))
+
+    def may_be_users_link(self, path: str, full: str) -> bool:
+        status = os.lstat(full)
+        if self._trusted.get(path) == disk.signature(status):
+            return True
+        if status.st_ctime_ns > self._began:
+            self.note_link(path, os.readlink(full))
+        return self._ledger.items.get(f"{path}/") != os.readlink(full)
+
+
+def _as_row(value: msgspec.Struct) -> object:
+    """msgspec's own encoder refuses a file's name that is not UTF-8."""
+    tag = value.__struct_config__.tag
+    return [tag, *msgspec.structs.astuple(value)] if tag else msgspec.structs.asdict(value)
