@@ -9,7 +9,7 @@ INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-cluster soak lint format chart surface samples
-.PHONY: benchmark-workflows benchmark-cluster benchmark-operators benchmark-ui
+.PHONY: benchmark-workflows benchmark-observing benchmark-cluster benchmark-operators benchmark-ui
 
 demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
@@ -50,6 +50,9 @@ benchmark-workflows: $(VENV)/.dev
 	$(PYTHON) -m venv "$(VENV)/peers"
 	"$(VENV)/peers/bin/pip" install --quiet --requirement benchmarks/workflows/requirements.txt
 	$(IN_VENV):"$$(cd "$(VENV)" && pwd)/peers/bin" python benchmarks/workflows/chain.py $(ARGS)
+
+benchmark-observing: $(VENV)/.dev
+	$(IN_VENV) python benchmarks/workflows/observing.py $(ARGS)
 
 benchmark-cluster: $(VENV)/.dev
 	$(IN_VENV) python benchmarks/cluster/run.py $(ARGS)

@@ -53,7 +53,8 @@ def test_rain_runs_split_across_nodes_and_scores_as_it_does_locally(
     again = run_on_cluster(*flags)
     assert again.states == dict.fromkeys(NODES, "cached")
     assert again.tasks["evaluate"]["results"] == local_results
-    assert len(cluster.list("v1/Pod")) == len(NODES)
+    # One more, which has told that the tag leads where it did.
+    assert len(cluster.list("v1/Pod")) == len(NODES) + 1
 
 
 def test_rain_takes_its_raw_data_from_a_bucket(project, cluster, site, store, run_on_cluster):

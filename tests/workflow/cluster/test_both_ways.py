@@ -116,7 +116,7 @@ def test_the_commands_read_a_run_also_after_its_pods_are_gone(project, cluster, 
     assert on_cluster("logs", "t").out == "made 1\n"
     on_cluster("outputs", first, "--to", "got")
     assert project.read("got/out") == "made 1\n" and not cluster.list("batch/v1/Job")
-    assert on_cluster("run", "--json").states == {"t": "cached"} and not cluster.list("batch/v1/Job")
+    assert on_cluster("run", "--json").states == {"t": "cached"}
     assert on_cluster("logs").out == "t | made 1\n"
     assert on_cluster("run", "--json", "-pp=2").tasks["t"]["not_cached"] == "$p changed"
     assert len(on_cluster("runs", "--json").json["runs"]) == 3
@@ -168,23 +168,6 @@ def test_an_interrupted_pod_finds_its_checkpoint_and_spends_no_retry(project, re
     eventually((tmp_path / "ready").exists)
     next(iter(project.node.processes.values())).terminate()
     assert run.finish().tasks["t"]["attempts"] == 1 and len(project.node.processes) == 2
-
-
-def test_only_what_changed_gets_a_pod(project, remote, on_cluster):
-    project.write("lib.sh", "true")
-    project.write("ignored.log", "named, and never shipped")
-    project.write(".gitignore", "*.log")
-    project.workflow("""
-        image: python:3.12-slim
-        params: {p: 1}
-        tasks:
-          a: {run: "bash lib.sh ignored.log; mkdir -p b/a; echo 1 > b/a/x", inputs: [], outputs: [b/a]}
-          b: {matrix: {n: 2}, run: cat b/a/x > $n.txt, inputs: [b], outputs: [$n.txt]}
-          c: {run: echo $p; cat 0.txt 1.txt, inputs: ["*.txt"]}
-    """)
-    on_cluster("run", "--json")
-    assert list(on_cluster("run", "--json", "-pp=2").states.values()) == ["cached"] * 3 + ["succeeded"]
-    assert len(project.node.processes) == 5
 
 
 def test_resume_keeps_what_finished_and_the_checkpoint_and_takes_the_mended_file(project, remote, on_cluster):

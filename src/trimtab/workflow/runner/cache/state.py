@@ -18,7 +18,7 @@ from trimtab.workflow.runner.inputs import NEVER_READ, Unread
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import values
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.tree import Entry, join
+from trimtab.workflow.store.tree import FOLDER, Entry, join
 
 _BUILT_IN = (values.RUN, values.SCHEDULED_TIME, values.ATTEMPT)
 _MODULE_FILE = re.compile(r"[^.]+(\.py|\.pyc|(\..+)?\.so)?")
@@ -97,7 +97,7 @@ class State:
     def _file(self, kind: str, path: str) -> str:
         path, expected = self._place(path)
         if expected:
-            return _of_entry(kind, expected.entry(path))
+            return _of_entry(kind, expected.entry(path) or (FOLDER if path in self.unread.parents else None))
         try:
             return self.of_status(kind, path, os.stat(self.full(path)))
         except PermissionError:
