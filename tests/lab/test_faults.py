@@ -17,7 +17,7 @@ def test_an_evicted_task_finds_its_checkpoint_and_spends_no_retry(project, clust
                 exit
               fi
               trap 'echo seventh > "$TRIMTAB_CHECKPOINT/epoch"; exit 1' TERM
-              if grep -rs . /trimtab/credentials /trimtab/secret; then exit 3; fi
+              if grep -rsq . /trimtab/credentials /trimtab/secret; then exit 3; fi
               if cat /proc/$PPID/environ || touch /trimtab/runtime/edited; then exit 4; fi
               echo training now
               sleep 900 & wait

@@ -52,6 +52,10 @@ class Leftovers:
     def _fixed_outputs(self) -> dict[str, str]:
         return {shape: task for task in self._workflow.tasks for shape in self._shapes(task)}
 
+    def outputs_among(self, paths: set[str]) -> set[str]:
+        fixed, written = self._fixed_outputs, self._written.items
+        return {path for path in paths if path in fixed or path in written}
+
     def writer_of(self, path: str) -> tuple[str, str] | None:
         """The output that is or holds the path, and its task."""
         fixed, written = self._fixed_outputs, self._written.items

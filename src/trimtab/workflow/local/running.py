@@ -72,6 +72,7 @@ def run(request: Request, observer: Observer) -> Finished:
         summary = _describe(request, folder)
         site = request.site(folder, store, secrets, writable=True)
         stack.callback(site.tracers.close)
+        stack.callback(site.digests.flush)
         planner = Planner(
             request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
         )

@@ -9,6 +9,7 @@ from trimtab.workflow.spec.model import Workflow
 class Writers:
     def __init__(self, workflow: Workflow, leftovers: Leftovers) -> None:
         self._tasks, self.writer_of = workflow.tasks, leftovers.writer_of
+        self.outputs_among = leftovers.outputs_among
         # A long chain would otherwise hold a set for each of its tasks.
         self._earlier = functools.lru_cache(maxsize=32)(self._find_earlier)
 

@@ -19,6 +19,8 @@ class Writers(Protocol):
     def writer_of(self, path: str) -> tuple[str, str] | None:
         """The output that is or holds the path, and the task that writes it."""
 
+    def outputs_among(self, paths: set[str]) -> set[str]: ...
+
     def precedes(self, first: str, second: str) -> bool: ...
 
 
@@ -40,6 +42,11 @@ class Unread:
 
     def is_output(self, path: str) -> bool:
         return paths.holder(path, self._outputs) is not None
+
+    def outputs_among(self, found: set[str]) -> set[str]:
+        """Those that are an output, a volume or a folder above its own. It spares asking about each one."""
+        others = self._writers.outputs_among(found) if self._writers else set()
+        return others | (found & self._roots) | (found & self.parents)
 
     def unordered_writer(self, path: str) -> tuple[str, str] | None:
         """The output that holds the path, and its task, if the task does not wait for that one."""

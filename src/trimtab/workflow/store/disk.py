@@ -68,7 +68,8 @@ def unsettled(status: os.stat_result) -> float:
     """For how many more seconds an edit could leave the file's signature as it is."""
     # Kernels stamp files from a clock that ticks every 10 ms at worst. FAT's ticks every 2 s.
     tick = 0.02 if status.st_ctime_ns % 10**9 else 2.0
-    return max(0.0, status.st_ctime + tick - time.time())
+    left = status.st_ctime + tick - time.time()
+    return left if left > 0 else 0.0
 
 
 def read_chunks(path: str, most: int = sys.maxsize) -> Iterator[bytes]:

@@ -10,6 +10,9 @@ from typing import Any
 
 from trimtab.workflow.store.disk import write_whole
 
+_UNREADABLE = (ValueError, TypeError, RecursionError)
+_BATCH = 1000
+
 
 class LineFile:
     def __init__(self, path: Path) -> None:
@@ -45,11 +48,15 @@ class Ledger:
     def __init__(self, path: Path | None = None, *, writable: bool = True) -> None:
         self.items: dict[str, Any] = {}
         self._file = LineFile(path) if path else None
-        count = 0
-        for line in self._file.lines() if self._file else ():
-            count += 1
-            with contextlib.suppress(ValueError, TypeError, RecursionError):
-                name, self.items[name] = json.loads(line)
+        self._unwritten: list[tuple[str, Any]] = []
+        lines = list(self._file.lines()) if self._file else []
+        count = len(lines)
+        try:
+            self.items = dict(json.loads(b"[%b]" % b",".join(lines)))
+        except _UNREADABLE:
+            for line in lines:
+                with contextlib.suppress(*_UNREADABLE):
+                    name, self.items[name] = json.loads(line)
         self.items = {n: value for n, value in self.items.items() if value is not None and isinstance(n, str)}
         if not writable:
             self._file = None
@@ -67,6 +74,22 @@ class Ledger:
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.append(_line(name, value))
+
+    def set_soon(self, name: str, value: list[str]) -> None:
+        """For items that are many and cheap to find again. They are written in batches, or by `flush`."""
+        self.items[name] = value
+        if self._file:
+            self._unwritten.append((name, value))
+            if len(self._unwritten) >= _BATCH:
+                self.flush()
+
+    def flush(self) -> None:
+        batch, self._unwritten = self._unwritten, []
+        if self._file and batch:
+            # One call encodes all. A quote in a string is escaped, so this matches only between items.
+            lines = json.dumps(batch)[1:-1].replace('"]], ["', '"]]\n["')
+            with contextlib.suppress(OSError):
+                self._file.append(f"{lines}\n".encode())
 
     def rewrite(self) -> None:
         if self._file:

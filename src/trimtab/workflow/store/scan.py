@@ -11,6 +11,8 @@ from trimtab.workflow.store.backend import CHUNK, Meter, StoreError, unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.tree import DIGEST, Entry, Tree, join
 
+_ONE_READ = 2**16
+
 
 class Scanner:
     def __init__(self, root: str, digests: Ledger, meter: Meter = unmetered) -> None:
@@ -45,21 +47,35 @@ class Scanner:
                 raise StoreError(f"{path} is a pipe, a socket or a device. Name a file or a folder.")
         return tree
 
-    def known_digest(self, path: str, status: os.stat_result) -> str | None:
+    def known_digest(self, path: str, signature: str) -> str | None:
         match self._digests.items.get(path):
-            case [signature, str(digest)] if signature == disk.signature(status) and DIGEST.fullmatch(digest):
+            case [known, str(digest)] if known == signature and DIGEST.fullmatch(digest):
                 return digest
         return None
 
     def digest(self, path: str, status: os.stat_result) -> str:
-        if known := self.known_digest(path, status):
+        signature = disk.signature(status)
+        if path in self._digests.items and (known := self.known_digest(path, signature)):
             return known
-        settled = _settle(status)
+        settled, full = _settle(status), f"{self.root}/{path}"
+        if 0 < status.st_size < _ONE_READ:
+            # A data set may have a million such files, so this takes the fewest steps.
+            self.meter(path, status.st_size, ())
+            descriptor = os.open(full, os.O_RDONLY)
+            try:
+                data = os.read(descriptor, status.st_size + 1)
+            finally:
+                os.close(descriptor)
+            if len(data) == status.st_size:
+                digest = hashlib.sha256(data).hexdigest()
+                if settled:
+                    self._digests.set_soon(path, [signature, digest])
+                return digest
         hasher = hashlib.sha256()
-        for chunk in self.meter(path, status.st_size, disk.read_chunks(f"{self.root}/{path}")):
+        for chunk in self.meter(path, status.st_size, disk.read_chunks(full)):
             hasher.update(chunk)
         if settled:
-            self._digests.set(path, [disk.signature(status), hasher.hexdigest()])
+            self._digests.set(path, [signature, hasher.hexdigest()])
         return hasher.hexdigest()
 
     def wrote(self, path: str, entry: Entry) -> None:
@@ -70,8 +86,9 @@ class Scanner:
 
 def _settle(status: os.stat_result) -> bool:
     """Whether any later edit will show in the signature. It waits if hashing again would take longer."""
-    wait = disk.unsettled(status)
-    if 0 < wait < min(status.st_size / 2**28, 2.0):
+    if not (wait := disk.unsettled(status)):
+        return True
+    if wait < min(status.st_size / 2**28, 2.0):
         time.sleep(wait)
         return True
-    return not wait
+    return False

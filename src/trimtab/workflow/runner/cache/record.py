@@ -15,6 +15,7 @@ from trimtab.workflow.runner.cache.state import CannotTell, State
 
 # Between the values of a fact that may have either.
 EITHER = "\0|"
+_FILE = f"{facts.FILE} "
 
 
 class Change(NamedTuple):
@@ -63,13 +64,20 @@ class Reads(msgspec.Struct, omit_defaults=True):
             return None
 
     def identity(self) -> str:
-        return hashlib.sha256(ascii(sorted(self.digests.items())).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self.digests, sort_keys=True).encode()).hexdigest()
 
     def changes(self, state: State, secret: bytes, known: dict[Fact, str] | None = None) -> Iterator[Change]:
         """`known` carries values from the check of one record to the next."""
         known = {} if known is None else known
         moves = None if state.is_remote else _Moves.between(self, state)
         for label, allowed in self.digests.items():
+            # Nearly all of a large record takes this short way.
+            if label.startswith(_FILE) and (moves is None or moves.leaves(label[len(_FILE) :])):
+                try:
+                    if _seal(state.content(label[len(_FILE) :]), secret) == allowed:
+                        continue
+                except (CannotTell, ValueError, LookupError):
+                    pass
             fact = Fact.parse(label)
             try:
                 needed, *others = moves.places(fact) if moves and fact.kind in facts.PATHS else (fact,)
@@ -98,6 +106,7 @@ class _Moves:
     def __init__(self, reads: Reads, state: State, installations: dict[str, str]) -> None:
         self._reads, self._root, self._installations = reads, state.site.home, installations
         self._home = state.site.environment.get("HOME", "")
+        self._prefixes = tuple(installations)
 
     @classmethod
     def between(cls, reads: Reads, state: State) -> "_Moves | None":
@@ -105,6 +114,10 @@ class _Moves:
         moved = {old: new for old, new in now.items() if old != new}
         same = (reads.root, reads.home) == (state.site.home, state.site.environment.get("HOME", ""))
         return None if same and not moved else cls(reads, state, moved)
+
+    def leaves(self, path: str) -> bool:
+        """Whether the path can mean only itself."""
+        return not path.startswith("/") and not f"{self._reads.root}/{path}".startswith(self._prefixes)
 
     def places(self, fact: Fact) -> tuple[Fact | None, ...]:
         """The fact that must hold, if any, and then those that must hold if their paths exist."""

@@ -17,6 +17,7 @@ from trimtab.workflow.runner.cache.machine import SHELL_TOOLS, installation_of
 from trimtab.workflow.runner.inputs import NEVER_READ, Unread
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import values
+from trimtab.workflow.store import disk
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import FOLDER, Entry, join
 
@@ -35,6 +36,7 @@ class State:
         self.part, self.site, self.machine, self.unread = part, site, site.machine, unread
         self._scanner, self._expected = scanner, expected
         self._outside = Scanner("", site.machine.digests, scanner.meter)
+        self._inside = f"{site.root}/"
         # Set when this process asks on behalf of a pod.
         self.is_remote = False
 
@@ -84,6 +86,17 @@ class State:
             return hashlib.sha256(self.part.upstream).hexdigest()
         return self._variables(fact)
 
+    def content(self, path: str) -> str:
+        """The value of a FILE fact, by the shortest way for an ordinary file."""
+        if self._expected is None:
+            try:
+                return self.of_status(
+                    facts.FILE, path, os.stat(path if path[0] == "/" else self._inside + path)
+                )
+            except OSError:
+                pass
+        return self._file(facts.FILE, path)
+
     def _place(self, path: str) -> tuple[str, Expected | None]:
         """Where to look for the path: in what is expected, or else on the disk."""
         if self._expected and not path.startswith("/"):
@@ -119,7 +132,7 @@ class State:
         return scanner.digest(path, status) + ("x" if status.st_mode & 0o100 else "")
 
     def is_hashed(self, path: str, status: os.stat_result) -> bool:
-        return self._scanner.known_digest(path, status) is not None
+        return self._scanner.known_digest(path, disk.signature(status)) is not None
 
     def names(self, folder: str) -> Iterable[str] | None:
         folder, expected = self._place(folder)
@@ -137,22 +150,24 @@ class State:
             n for n in found if not self._expected.covers(join(folder, n))
         )
 
-    def _shows(self, folder: str, name: str) -> bool:
+    def _shown(self, folder: str, names: Iterable[str]) -> list[str]:
         """What the task writes, and what later tasks do, may or may not be there when it starts."""
-        if name in NEVER_READ:
-            return False
-        if folder.startswith("/"):
-            return True
-        path = join(folder, name)
-        return not (self.unread(path) or path in self.unread.parents or self.unread.comes_later(path))
+        found, unread = set(names) - NEVER_READ, self.unread
+        if not folder.startswith("/"):
+            prefix = f"{folder}/" if folder else ""
+            for path in unread.outputs_among({prefix + name for name in found}):
+                if unread(path) or path in unread.parents or unread.comes_later(path):
+                    found.remove(path[len(prefix) :])
+        return sorted(found)
 
     def listing(self, folder: str, names: Iterable[str]) -> str:
-        return "/" + "/".join(sorted(name for name in names if self._shows(folder, name)))
+        return "/" + "/".join(self._shown(folder, names))
 
     def modules(self, folder: str, found: Iterable[str], wanted: Iterable[str]) -> list[str]:
         stems = set(wanted)
-        named = (name for name in found if name.partition(".")[0] in stems and _MODULE_FILE.fullmatch(name))
-        return sorted(name for name in named if self._shows(folder, name))
+        return self._shown(
+            folder, (n for n in found if n.partition(".")[0] in stems and _MODULE_FILE.fullmatch(n))
+        )
 
     def _link(self, path: str) -> str:
         path, expected = self._place(path)

@@ -19,6 +19,9 @@ _OPENED = events.READ | events.RUN
 _LOOKED = _OPENED | events.STAT | events.ACCESS | events.RESOLVE
 # A file up to this size counts by content even if it was only looked at, as make does with its sources.
 _SMALL = 2**20
+_DATA_SET = 8
+# The bits of a mode that give a file's type, and its exec bit.
+_NOT_DATA = 0o170100
 # Stands for the content of a file that changed after the task read it. No file has this value.
 _UNKNOWN = "unknown"
 
@@ -84,8 +87,9 @@ class Usage:
 
     def _add_paths(self) -> None:
         trace, declared, writer_of = self._trace, self._key.declared, self._state.unread.unordered_writer
+        done = self._add_data_sets() if self._exact and len(trace.uses) > _DATA_SET else ()
         for path, how in trace.uses.items():
-            if not how & _LOOKED:
+            if not how & _LOOKED or path in done:
                 continue
             first = trace.first[path]
             if (name := self.name_of(path)) is None:
@@ -99,6 +103,40 @@ class Usage:
                 self._note_script(path, how, first)
             elif name and not self._state.unread.is_output(name):
                 self._add_path(path, name, how, first)
+
+    def _add_data_sets(self) -> set[str]:
+        """A short way for folders in which it read many plain files. Returns the paths that it has added."""
+        trace, state, done = self._trace, self._state, set[str]()
+        folders: dict[str, list[str]] = {}
+        for path, how in trace.uses.items():
+            if how & ~(events.STAT | events.ACCESS) == events.READ:
+                folders.setdefault(path[: path.rfind("/")], []).append(path)
+        for folder, files in folders.items():
+            if len(files) < _DATA_SET or not self._is_plain(folder):
+                continue
+            cut = len(self._inside) if folder.startswith(self._inside) else 0
+            names = {path[cut:] for path in files} - self._key.declared
+            for name in names - state.unread.outputs_among(names):
+                first = trace.first[path := self._inside + name if cut else name]
+                if not first or first[0] & _NOT_DATA != stat.S_IFREG or name.endswith(environment.SCRIPTS):
+                    continue
+                try:
+                    now = os.stat(path)
+                    if first == (now.st_mode, now.st_size, now.st_mtime_ns, now.st_ctime_ns, now.st_ino):
+                        self.values[f"{facts.FILE} {name}"] = state.of_status(facts.FILE, name, now)
+                        done.add(path)
+                except OSError:
+                    continue
+        return done
+
+    def _is_plain(self, folder: str) -> bool:
+        """Whether nothing about the folder itself changes how its files count."""
+        name, unread = self.name_of(folder), self._state.unread
+        if not name or "__pycache__" in name or any(own.startswith(f"{folder}/") for own in self._own):
+            return False
+        if name.startswith("/"):
+            return not self._site.machine.is_platform(folder) and folder not in self._state.search_path
+        return not unread.is_output(name) and not unread.unordered_writer(name)
 
     def _add_outside(self, path: str, how: int, first: Status | None) -> None:
         machine, (folder, _, base) = self._site.machine, path.rpartition("/")
@@ -211,8 +249,8 @@ class Usage:
     def _drop_implied_folders(self) -> None:
         """The use of a file implies its folders, whose own names may differ in another checkout."""
         trace, implied = self._trace, set[str]()
-        there = (path for path, first in trace.first.items() if first or trace.uses[path] & events.CHANGES)
-        for folder in {path.rpartition("/")[0] for path in (*there, *trace.told[events.LIBRARY])}:
+        there = [path for path, first in trace.first.items() if first or trace.uses[path] & events.CHANGES]
+        for folder in {path[: path.rfind("/")] for path in (*there, *trace.told[events.LIBRARY])}:
             implied.update(paths.lineage(folder))
         for folder in implied:
             if self.values.get(label := f"{facts.EXISTS} {folder}") == "folder":

@@ -25,6 +25,7 @@ class Trace:
         # The folders that it made or moved into place.
         self._own_folders: set[str] = set()
         self._moved_in: set[str] = set()
+        self._is_own: dict[str, bool] = {}
 
     def add(self, reported: Iterable[events.Event]) -> None:
         uses, first, encoding = self.uses, self.first, sys.getfilesystemencoding()
@@ -35,7 +36,7 @@ class Trace:
                     self.listings.setdefault(path, [os.fsdecode(name) for name in state])
             elif how < 0:
                 self.told[how].add(path)
-            elif how == events.READ and path not in uses and not self._own_folders:
+            elif how == events.READ and path not in uses and not (self._own_folders and self.is_own(path)):
                 uses[path], first[path] = how, state
             else:
                 self._add_use(path, how, state)
@@ -53,12 +54,16 @@ class Trace:
             self.first.setdefault(path, state)
         if how & (events.MAKE_FOLDER | events.MOVE_IN):
             self._own_folders.add(path)
+            self._is_own = {}
         if how & events.MOVE_IN:
             self._moved_in.add(path)
 
     def is_own(self, path: str) -> bool:
         """Whether it is, or lies in, a folder that the task made."""
-        return _is_below(path, self._own_folders)
+        folder = path[: path.rfind("/")]
+        if folder not in self._is_own:
+            self._is_own[folder] = _is_below(folder, self._own_folders)
+        return self._is_own[folder] or path in self._own_folders
 
     def wrote(self, path: str) -> bool:
         return bool(self.uses.get(path, 0) & events.CHANGES) or _is_below(path, self._moved_in)
