@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import ssl
 from contextlib import suppress
 
@@ -22,6 +23,13 @@ def edited_kubeconfig(source, target, *, cluster=None, user=None, namespace=None
         config["contexts"][0]["context"]["namespace"] = namespace
     target.write_text(yaml.safe_dump(config))
     return target
+
+
+def gated_plugin(folder, grant):
+    """A kubeconfig's user whose plugin adds a dot to `runs`, and answers once the file `gate` exists."""
+    script = 'printf . >> "$1/runs"; until test -e "$1/gate"; do sleep 0.05; done; printf %s "$2"'
+    arguments = ["-c", script, "plugin", str(folder), json.dumps({"status": grant})]
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": arguments}}
 
 
 def refusal(code, reason, headers=None):

@@ -4,12 +4,14 @@ import json
 import socket
 import ssl
 import sys
+from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from kube.faults import edited_kubeconfig
+from kube.faults import edited_kubeconfig, gated_plugin
 from kube.samples import account, manifest
 from kube.serving import as_client
 
@@ -114,6 +116,38 @@ def test_a_plugin_is_rerun_at_expiry_and_may_give_a_certificate(control_plane, c
         tmp_path, "v1", {"token": admin_token, "expirationTimestamp": "2020-01-01T00:00:00Z"}, certificate
     )
     assert users_seen(config(user=user), lambda _: None)[-1] == "carol"
+
+
+def test_a_plugin_outlives_a_request_that_gave_up_and_is_rerun_behind_later_ones(
+    config, admin_token, tmp_path
+):
+    soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    user = gated_plugin(tmp_path, {"token": admin_token, "expirationTimestamp": soon})
+    runs, gate = tmp_path / "runs", tmp_path / "gate"
+
+    async def until_started(count):
+        while not runs.exists() or len(runs.read_text()) < count:
+            await asyncio.sleep(0.01)
+
+    async def ask():
+        async with Client(config(user=user)) as client:
+            impatient = asyncio.create_task(whoami(client))
+            await until_started(1)
+            impatient.cancel()
+            await asyncio.wait([impatient])
+            patient = asyncio.create_task(client._transport._credentials.current())
+            gate.touch()
+            await patient
+            assert runs.read_text() == "."
+            # The credential is due for renewal, and the second run of the plugin does not end.
+            gate.unlink()
+            assert await whoami(client) == "admin"
+            await until_started(2)
+            assert await whoami(client) == "admin"
+
+    with mock.patch.object(credentials, "EXPIRY_MARGIN_SECONDS", 7200):
+        asyncio.run(asyncio.wait_for(ask(), 60))
+    assert runs.read_text() == ".."
 
 
 def test_a_missing_plugin_shows_its_install_hint(config):

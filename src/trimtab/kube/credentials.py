@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import binascii
+import contextlib
 import json
 import os
 import ssl
@@ -21,7 +22,8 @@ from trimtab.kube.kubeconfig import Connection, Plugin
 from trimtab.kube.tls import client_context
 
 REREAD_SECONDS = 60.0  # As client-go rereads a token file.
-EXPIRY_MARGIN_SECONDS = 10.0  # So that a credential does not expire on its way.
+EXPIRY_MARGIN_SECONDS = 10.0  # The plugin is run again this long before its credential expires.
+TRANSIT_SECONDS = 2.0  # Until it is this close to expiry, it is still used while the plugin runs.
 PLUGIN_SECONDS = 300.0  # Long enough to log in through a browser.
 PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 
@@ -42,6 +44,7 @@ class Identity:
     headers: list[tuple[str, str]]
     tls: ssl.SSLContext
     stale_at: float
+    usable_until: float
 
 
 class Credentials:
@@ -50,15 +53,23 @@ class Credentials:
         self._identity: Identity | None = None
         self._grant: _Grant | None = None
         self._tls: tuple[tuple[bytes, bytes, bytes], ssl.SSLContext] | None = None
-        self._refreshing = asyncio.Lock()
+        self._loading: asyncio.Task[Identity] | None = None
 
     async def current(self) -> Identity:
         if (identity := self._identity) and time.time() < identity.stale_at:
             return identity
-        async with self._refreshing:
-            if self._identity is None or self._identity is identity:
-                self._identity = await self._load()
-            return self._identity
+        if self._loading is None or self._loading.done():
+            self._loading = asyncio.create_task(self._load())
+            # If nobody waits for it, a failure is met again by the next request that does.
+            self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if identity and time.time() < identity.usable_until:
+            return identity
+        # A request that times out must not kill the plugin, or a slow one would never finish.
+        return await asyncio.shield(self._loading)
+
+    async def close(self) -> None:
+        if self._loading and self._loading.cancel():
+            await asyncio.wait([self._loading])
 
     def reject(self, identity: Identity) -> None:
         """Has everything read again. Many requests that fail together cause one reading."""
@@ -75,15 +86,18 @@ class Credentials:
         )
         key = self._content("client-key", user.client_key_data, user.client_key)
         token = self._content("tokenFile", "", user.token_file).decode("utf-8-sig", "replace") or user.token
-        stale_at = time.time() + REREAD_SECONDS
+        stale_at, usable_until = time.time() + REREAD_SECONDS, 0.0
         if user.exec and not (token or user.username or (certificate and key)):  # As kubectl.
             if self._grant is None or _expiry(self._grant) <= time.time():
                 self._grant = await _run_plugin(user.exec, self._connection, authority)
             token, stale_at = self._grant.token, min(stale_at, _expiry(self._grant))
+            usable_until = _expiry(self._grant) + EXPIRY_MARGIN_SECONDS - TRANSIT_SECONDS
             if self._grant.client_certificate_data:
                 certificate = self._grant.client_certificate_data.encode()
                 key = self._grant.client_key_data.encode()
-        return Identity(self._headers(token.strip()), self._context(authority, certificate, key), stale_at)
+        tls = self._context(authority, certificate, key)
+        self._identity = Identity(self._headers(token.strip()), tls, stale_at, usable_until)
+        return self._identity
 
     def _headers(self, token: str) -> list[tuple[str, str]]:
         user = self._connection.user
@@ -165,6 +179,8 @@ async def _run_plugin(plugin: Plugin, connection: Connection, authority: bytes) 
     finally:
         if process.returncode is None:
             process.kill()
+            with contextlib.suppress(TimeoutError):  # A child of the plugin may keep its output open.
+                await asyncio.wait_for(process.wait(), 1)
     if process.returncode:
         raise UserError(f"{place} failed with exit code {process.returncode}.")
     try:

@@ -53,6 +53,7 @@ class Transport:
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
+        await self._credentials.close()
         if self._session:
             await self._session.close()
             self._session = None

@@ -88,8 +88,10 @@ class Election:
         ending = asyncio.wrap_future(self._ending)
         async with self._client:
             while not ending.done():
+                due = time.monotonic() + self._timing.retry * random.uniform(0.8, 1)
                 await self._campaign()
-                pause = self._timing.retry * random.uniform(0.8, 1)
+                # No pause follows a slow attempt, as when it waited for a credential plugin.
+                pause = due - time.monotonic()
                 if self.won.done():
                     self.check()
                     pause = min(pause, self._leads_until - time.monotonic())
