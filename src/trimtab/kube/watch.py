@@ -9,7 +9,7 @@ from typing import Protocol
 
 from trimtab.errors import UserError
 from trimtab.kube.client import Client
-from trimtab.kube.errors import ApiError, UnknownKindError
+from trimtab.kube.errors import ApiError, UnknownKindError, UnreachableError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object, decode
 from trimtab.kube.transport import streaming
@@ -107,9 +107,16 @@ class Watch:
             "labelSelector": self._labels,
         }
         timeout = streaming(WATCH_SECONDS + SILENCE_MARGIN_SECONDS)
-        response = await self._client._send(
-            "watch", self._kind, self._namespace, None, query, timeout=timeout
-        )
+        try:
+            response = await self._client._send(
+                "watch", self._kind, self._namespace, None, query, timeout=timeout
+            )
+        except (UnreachableError, ApiError) as error:
+            # The server is down, and may come back with etcd restored from a backup. It would then accept
+            # our version, and say nothing of what went back.
+            if not isinstance(error, ApiError) or error.code >= 500:
+                self._version = None
+            raise
         self._observer.health(None)
         async with aclosing(self._client._lines(response)) as batches:
             async for batch in batches:
