@@ -190,8 +190,45 @@ def test_an_invalid_object_stalls_nothing_loses_nothing_and_holds_back_stored_ve
         cluster.patch(relays.v1, "bad", {"spec": {"address": "b:2"}})
         assert cluster.wait(relays.New, "bad").spec == NewSpec(host="b", port=2, replicas=2)
         cluster.eventually(lambda: stored_versions(cluster, relays) == ["v2"])
-        refused = refusal_of(cluster.patch, relays.v1, "bad", {"spec": {"address": "b:http"}})
-        assert f"{cluster.namespace}/bad: up() failed with ValueError" in str(refused)
+
+
+def wait_unconverted(cluster, relays, name):
+    def says_why(relay):
+        return any("up() failed with ValueError" in c["message"] for c in relay["status"]["conditions"])
+
+    cluster.wait(relays.v2, name, says_why)
+
+
+def test_a_converter_that_raises_holds_up_only_that_object(cluster, relays, caplog):
+    with run_locally(cluster, relays.first):
+        for name, address in {"edited": "a:http", "deleted": "a:ftp", "good": "a:1"}.items():
+            cluster.apply(manifest(relays.v1, name, spec={"address": address, "size": 2}))
+    with run_locally(cluster, relays.second, namespace=""):
+        cluster.wait(relays.New, "good", lambda relay: relay.status.seen_by == "second")
+        wait_unconverted(cluster, relays, "edited")
+        cluster.eventually(lambda: "2 of 3 failed" in caplog.text)
+        assert len(cluster.list(relays.v1)) == len(cluster.list(relays.v2)) == 3
+        assert cluster.get(relays.v1, "edited")["spec"] == {"address": "a:http", "size": 2}
+
+        cluster.delete(relays.v2, "deleted")
+        cluster.patch(relays.v1, "edited", {"spec": {"address": "a:80"}})
+        assert cluster.wait(relays.New, "edited").spec == NewSpec(host="a", port=80, replicas=2)
+        cluster.eventually(lambda: stored_versions(cluster, relays) == ["v2"])
+
+
+def test_a_release_with_a_mended_converter_takes_up_what_the_last_one_failed_on(cluster, relays):
+    with run_locally(cluster, relays.second):
+        cluster.apply(manifest(relays.v1, "a", spec={"address": "a:http"}))
+        wait_unconverted(cluster, relays, "a")
+    mended = Operator("relays")
+    mended.reconciler(relays.New)(lambda relay, context: Desired())
+    mended.converter(relays.Old, relays.New)(
+        lambda old: relays.New(name="a", spec=NewSpec(host="a", port=80))
+    )
+    mended.converter(relays.New, relays.Old)(lambda new: relays.Old(name="a", spec=OldSpec(address="a:80")))
+    with run_locally(cluster, mended):
+        cluster.wait(relays.v2, "a", lambda relay: relay["status"]["conditions"][0]["status"] == "True")
+        assert cluster.get(relays.New, "a").spec == NewSpec(host="a", port=80)
 
 
 def test_pods_convert_before_their_caches_sync_and_one_copy_at_a_time(cluster, relays, tmp_path, caplog):

@@ -30,16 +30,29 @@ from trimtab.operator.versions import route
 _CARRIED = ("conditions", "observedGeneration")  # The same in every version.
 
 
+class _ConverterError(UserError):
+    def __init__(self, given: AnyResource, problem: str) -> None:
+        super().__init__(f"{'/'.join(filter(None, [given.namespace, given.name]))}: {problem}")
+        self.problem = problem
+
+
 async def answer_conversion(operator: Operator, asked: Object) -> Object:
+    wanted = asked["desiredAPIVersion"]
     try:
-        converted = [await convert(operator, obj, asked["desiredAPIVersion"]) for obj in asked["objects"]]
+        converted = [await convert(operator, obj, wanted, park_failures=True) for obj in asked["objects"]]
     except UserError as error:
         return {"result": {"status": "Failure", "message": str(error)}}
     return {"result": {"status": "Success"}, "convertedObjects": converted}
 
 
-async def convert(operator: Operator, obj: Object, api_version: str) -> Object:
-    """Of its metadata, only trimtab's own annotations change."""
+async def convert(
+    operator: Operator, obj: Object, api_version: str, *, park_failures: bool = False
+) -> Object:
+    """Of its metadata, only trimtab's own annotations change.
+
+    With `park_failures`, an object that a converter fails on is passed on unconverted. A request does not say
+    whether it is for one write or for a list, and an error would fail every list of the kind.
+    """
     annotations = dict(obj["metadata"].get("annotations") or {})
     annotations.pop(UNCONVERTED, None)
     if (parked := unconverted(obj)) and f"{parked.api_version}/{obj['kind']}" in operator._resources:
@@ -47,7 +60,6 @@ async def convert(operator: Operator, obj: Object, api_version: str) -> Object:
     if obj["apiVersion"] == api_version:
         return obj
     source, target = kind_of(obj), f"{api_version}/{obj['kind']}"
-    source_version, target_version = (kind.split("/")[1] for kind in (source, target))
     wanted = route(operator, source, target)[-1][1]
     plain = _with_body(obj, obj["apiVersion"], _body(obj), annotations)
     # Server-side apply sends objects with fields taken out, defaults too, to learn what a manager has
@@ -56,10 +68,29 @@ async def convert(operator: Operator, obj: Object, api_version: str) -> Object:
     try:
         given = from_object(operator._resources[source], plain)
     except Exception as error:  # A validator may raise anything.
-        # With its defaults, or the next write of any kind would add them and count as a new spec.
-        empty = _with_defaults({"spec": {}, "status": {}}, {} if partial else schema_of(wanted))
-        return _with_body(obj, api_version, empty, {**annotations, UNCONVERTED: _parked(obj, error)})
+        problem = str(error) if isinstance(error, InvalidSpecError) else type(error).__name__
+    else:
+        try:
+            return await _convert_valid(operator, plain, given, target, partial)
+        except _ConverterError as error:
+            if not park_failures:
+                raise
+            problem = error.problem
+    # With its defaults, or the next write of any kind would add them and count as a new spec.
+    empty = _with_defaults({"spec": {}, "status": {}}, {} if partial else schema_of(wanted))
+    return _with_body(obj, api_version, empty, {**annotations, UNCONVERTED: _parked(obj, problem)})
+
+
+async def _convert_valid(
+    operator: Operator, obj: Object, given: AnyResource, target: str, partial: bool
+) -> Object:
+    source, api_version, wanted = kind_of(obj), target.rpartition("/")[0], operator._resources[target]
+    source_version, target_version = (kind.split("/")[1] for kind in (source, target))
+    annotations = obj["metadata"].get("annotations", {})
     understood = _wire(given)
+
+    async def back(result: AnyResource) -> AnyResource:
+        return await _follow(operator, result.model_copy(deep=True), target, source)
 
     result = await _follow(operator, given, source, target)
     body = _given_fields(result)
@@ -67,12 +98,18 @@ async def convert(operator: Operator, obj: Object, api_version: str) -> Object:
         with suppress(Exception):  # Anybody who may edit the object can edit its annotations.
             result = from_object(wanted, _with_body(obj, api_version, restored, annotations))
             body = restored
+    if (merged := kept.restore_items(target_version, body, annotations)) != body:
+        with suppress(Exception):
+            richer = from_object(wanted, _with_body(obj, api_version, merged, annotations))
+            # If the converters reorder a list, its items were paired wrongly, and that shows here.
+            if _wire(await back(richer)) == _wire(await back(result)):
+                result, body = richer, merged
     if partial:
         body["spec"] = _within(body["spec"], _sparse(result.spec, exclude_defaults=True))
     elif not kept.is_exact(target_version, annotations):
         body = _with_defaults(body, schema_of(wanted))
 
-    returned = _given_fields(await _follow(operator, result.model_copy(deep=True), target, source))
+    returned = _given_fields(await back(result))
     original = _overlaid(_within(understood, returned), _body(obj))
     annotations = kept.without(annotations, source_version, target_version)
     annotations |= kept.keep(source_version, original, returned, partial=partial)
@@ -87,8 +124,7 @@ async def _follow(operator: Operator, given: AnyResource, source: str, target: s
             if not isinstance(result, wanted):
                 raise UserError(f"it returned {type(result).__name__}, and must return {wanted.__name__}.")
         except (Exception, SystemExit) as error:
-            place = "/".join(filter(None, [given.namespace, given.name]))
-            raise UserError(f"{place}: {report_failure(function, error)}") from None
+            raise _ConverterError(given, report_failure(function, error)) from None
         finally:
             logs.subject.reset(earlier)
         status = result.status if given.status is not None else None
@@ -96,10 +132,9 @@ async def _follow(operator: Operator, given: AnyResource, source: str, target: s
     return given
 
 
-def _parked(obj: Object, error: Exception) -> str:
-    """To fail would fail every list of the kind. So it travels whole, and `from_object` refuses it."""
+def _parked(obj: Object, problem: str) -> str:
+    """The object travels whole, and `from_object` refuses it."""
     body: Any = _body(obj)
-    problem = str(error) if isinstance(error, InvalidSpecError) else type(error).__name__
     record = Unconverted(1, obj["apiVersion"], obj["metadata"].get("generation", 1), problem, body)
     return msgspec.json.encode(record).decode()
 

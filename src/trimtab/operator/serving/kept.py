@@ -7,7 +7,7 @@ and sees only which keys come back.
 import copy
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -42,6 +42,25 @@ def is_exact(version: str, annotations: Mapping[str, str]) -> bool:
 def restore(version: str, body: Object, annotations: Mapping[str, str]) -> Object:
     """A field that was changed meanwhile, through the other version, keeps its new value."""
     body = copy.deepcopy(body)
+    for holder, kept in _places(version, body, annotations):
+        if holder.get(kept.path[-1], UNSET) == kept.instead_of:
+            holder[kept.path[-1]] = kept.value
+            if kept.value is UNSET:
+                del holder[kept.path[-1]]
+    return body
+
+
+def restore_items(version: str, body: Object, annotations: Mapping[str, str]) -> Object:
+    """In each list that was changed meanwhile, gives the items that are still there their fields back."""
+    body = copy.deepcopy(body)
+    for holder, kept in _places(version, body, annotations):
+        if isinstance(now := holder.get(kept.path[-1]), list) and now != kept.value:
+            holder[kept.path[-1]] = _merged(kept.value, kept.instead_of, now)
+    return body
+
+
+def _places(version: str, body: Object, annotations: Mapping[str, str]) -> Iterator[tuple[Object, _Kept]]:
+    """Each kept field, with the map in `body` that holds it."""
     for key, text in annotations.items():
         if not _is_for(version, key):
             continue
@@ -52,11 +71,54 @@ def restore(version: str, body: Object, annotations: Mapping[str, str]) -> Objec
         holder: Any = body if len(kept.path) > 1 else None
         for name in kept.path[:-1]:
             holder = holder.get(name) if isinstance(holder, dict) else None
-        if isinstance(holder, dict) and holder.get(kept.path[-1], UNSET) == kept.instead_of:
-            holder[kept.path[-1]] = kept.value
-            if kept.value is UNSET:
-                del holder[kept.path[-1]]
-    return body
+        if isinstance(holder, dict):
+            yield holder, kept
+
+
+def _merged(original: Any, returned: Any, now: Any) -> Any:
+    """`original`, with the edits that turned `returned` into `now`."""
+    if now == returned:
+        return original
+    if all(isinstance(each, dict) for each in (original, returned, now)):
+        fields = {
+            key: _merged(original.get(key, UNSET), returned.get(key, UNSET), now.get(key, UNSET))
+            for key in original | now
+        }
+        return {key: value for key, value in fields.items() if value is not UNSET}
+    if all(isinstance(each, list) for each in (original, returned, now)) and len(original) == len(returned):
+        pairs = _pairs(returned, now)
+        return [
+            _merged(original[pairs[at]], returned[pairs[at]], item) if at in pairs else item
+            for at, item in enumerate(now)
+        ]
+    return now
+
+
+def _pairs(before: list[Any], now: list[Any]) -> dict[int, int]:
+    """Where each item was. It is known by its content, or its name, or else by its place in the list."""
+    pairs: dict[int, int] = {}
+    left = dict(enumerate(before))
+    identities: list[Callable[[int, Any], Any]] = [
+        lambda _, item: item,
+        lambda _, item: _name(item),
+        lambda at, item: at if len(before) == len(now) and _name(item) is None else None,
+    ]
+    for identify in identities:
+        places: dict[bytes, list[int]] = {}
+        for at, item in reversed(left.items()):
+            if (identity := identify(at, item)) is not None:
+                places.setdefault(msgspec.json.encode(identity, order="sorted"), []).append(at)
+        for at, item in enumerate(now):
+            if at not in pairs and (
+                found := places.get(msgspec.json.encode(identify(at, item), order="sorted"))
+            ):
+                pairs[at] = found.pop()
+                del left[pairs[at]]
+    return pairs
+
+
+def _name(item: Any) -> Any:
+    return item.get("name") if isinstance(item, dict) else None
 
 
 def without(annotations: Mapping[str, str], *versions: str) -> dict[str, str]:

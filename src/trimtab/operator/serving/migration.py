@@ -25,9 +25,11 @@ class Migration:
         self._name = crd["metadata"]["name"]
         self._version = storage_version(crd)
         self._kind = f"{crd['spec']['group']}/{self._version}/{crd['spec']['names']['kind']}"
+        self._api_versions = {f"{crd['spec']['group']}/{each['name']}" for each in crd["spec"]["versions"]}
         self._namespace = namespace if crd["spec"]["scope"] == "Namespaced" else ""
         self._pace = pace
         self._done: object = None
+        self._problems: list[str] | None = None  # Of the objects that were last found unconverted.
 
     async def run(self, leading: Callable[[], bool]) -> None:
         pause = self._pace.poll
@@ -47,7 +49,11 @@ class Migration:
         if crd is None or storage_version(crd) != self._version:
             return
         stored = crd["status"].get("storedVersions")
+        if self._problems != []:
+            self._problems = await self._retry_unconverted()
         if stored == [self._version] or self._done == (crd["metadata"]["uid"], stored):
+            if self._problems:  # In a rolling update, the last release may have done the converting.
+                raise UserError(self._problems[0])
             return
         await asyncio.sleep(self._pace.settle)  # Until then, some API server may still store the old one.
         count = await self._rewrite()
@@ -67,6 +73,23 @@ class Migration:
             await self._client.patch(CRD, self._name, patch, subresource="status")
             log.info("Stored all %d %s as %s", count, self._name, self._version)
 
+    async def _retry_unconverted(self) -> list[str]:
+        """This release's converters may take what an earlier one's failed on. A read does not call them."""
+        problems = []
+        async with aclosing(self._client._pages(self._kind, self._namespace, "")) as pages:
+            async for _, items, _ in pages:
+                for obj in items:
+                    # Whoever may edit the object can forge the annotation.
+                    if (parked := unconverted(obj)) and parked.api_version in self._api_versions:
+                        await self._write_as(f"{parked.api_version}/{obj['kind']}", obj)
+                        if await self._is_unconverted(obj):
+                            problems.append(f"{_place(obj)}: {parked.problem}")
+        return problems
+
+    async def _is_unconverted(self, obj: Object) -> bool:
+        live = await self._client.get(self._kind, obj["metadata"]["name"], obj["metadata"].get("namespace"))
+        return live is not None and unconverted(live) is not None
+
     async def _rewrite(self) -> int:
         count = 0
         failures: list[str] = []
@@ -77,21 +100,24 @@ class Migration:
                 for obj in items:
                     count += 1
                     if problem := await self._touch(obj):
-                        place = filter(None, [obj["metadata"].get("namespace"), obj["metadata"]["name"]])
-                        failures.append(f"{'/'.join(place)}: {problem}")
+                        failures.append(f"{_place(obj)}: {problem}")
         if failures:
             raise UserError(f"{len(failures)} of {count} failed. {failures[0]}")
         return count
 
     async def _touch(self, obj: Object) -> str:
+        parked = unconverted(obj)
+        return parked.problem if parked else await self._write_as(self._kind, obj)
+
+    async def _write_as(self, kind: str, obj: Object) -> str:
         """An empty patch cannot undo anybody's write, and the server stores only what would differ."""
-        if parked := unconverted(obj):
-            return parked.problem
         try:
-            await self._client.patch(
-                self._kind, obj["metadata"]["name"], {}, obj["metadata"].get("namespace")
-            )
+            await self._client.patch(kind, obj["metadata"]["name"], {}, obj["metadata"].get("namespace"))
         except ApiError as error:
             if error.code != 404 or error.reason != "NotFound":
                 return str(error)
         return ""
+
+
+def _place(obj: Object) -> str:
+    return "/".join(filter(None, [obj["metadata"].get("namespace"), obj["metadata"]["name"]]))
