@@ -123,7 +123,7 @@ R = TypeVar("R", bound=AnyResource)
 
 
 class Unconverted(msgspec.Struct, rename="camel"):
-    """An object that its own version's model refused, so that no converter could be given it."""
+    """An object that its own version's model refused, or that a converter failed on."""
 
     version: Literal[1]
     api_version: str
@@ -146,9 +146,7 @@ def unconverted(obj: Object) -> Unconverted | None:
 
 def from_object(cls: type[R], obj: Object) -> R:
     if record := unconverted(obj):
-        raise InvalidSpecError(
-            f"As {record.api_version} it is invalid, and was not converted: {record.problem}"
-        )
+        raise InvalidSpecError(f"It was not converted from {record.api_version}: {record.problem}")
     try:
         return cls.model_validate(fields_of(obj))
     except ValidationError as error:

@@ -168,7 +168,7 @@ def test_a_release_with_a_new_version_and_admission_is_planned_before_it_is_serv
     for name in ("b", "c"):
         cluster.apply(Bell(name=name, spec=GadgetSpec(value="cracked")))
     with pytest.raises(
-        UserError, match=r"would reconcile none.*\n.*/b: up\(\) failed at.*\n.*/c: up"
+        UserError, match=r"not reconcile them.*\n.*/b: up\(\) failed at.*\n.*/c: up"
     ) as failure:
         plan(new)
     assert re.search(r"test_new_code.py:\d+: ValueError: it is cracked", str(failure.value))

@@ -48,7 +48,7 @@ class Reader:
                     break
         if failures:
             raise UserError(
-                f'This code could not list "{kind}", so it would reconcile none. '
+                f'This code cannot convert some objects to "{kind}", so it would not reconcile them. '
                 f"Before you release it, mend the converter or these objects:{''.join(failures)}"
             )
         return converted
