@@ -125,6 +125,13 @@ def test_two_operators_for_the_same_workflows_are_refused(cluster, project, conf
     cluster.delete(DEPLOYMENT, "trimtab-next")
 
 
+def test_helm_refuses_to_serve_all_namespaces_beside_another_operator(cluster, project):
+    project.trimtab("install", "--image", IMAGE, "-n", cluster.namespace)
+    install = ["install", "all", CHART, "-n", "default", "--dry-run=server", f"--set=image={IMAGE}"]
+    assert f"delete deployment trimtab -n {cluster.namespace}" in helm(project, *install, code=1)
+    helm(project, *install, "--set=class=next")
+
+
 def install_at_once(cluster, *namespaces):
     """Each has looked for another operator before any writes. Gives each one's refusal, or None."""
 
