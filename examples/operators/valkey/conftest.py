@@ -1,13 +1,16 @@
 """Real Valkey servers on loopback addresses, in the place of pods."""
 
 import base64
+import json
 import random
 import re
 import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -19,16 +22,15 @@ from trimtab.testing.conda import fetch_programs
 
 sys.path.append(str(Path(__file__).parent))  # As `trimtab operator run` does, for app.py's imports.
 
-# Keeps a deleted pod in sight until its server has stopped, as a kubelet would.
-FINALIZER = "examples.trimtab.dev/test"
+HEARTBEAT_SECONDS = 10  # As a kubelet.
 
 
 @pytest.fixture
-def node(cluster, tmp_path):
+def node(cluster, control_plane, tmp_path):
     if sys.platform != "linux":
         pytest.skip("Only Linux has a loopback address for each server.")
     program = shutil.which("valkey-server") or fetch_programs(["valkey-server=9.1"]) / "valkey-server"
-    node = SimulatedNode(cluster, program, tmp_path)
+    node = SimulatedNode(cluster, program, control_plane.program("kubectl"), tmp_path)
     node.start()
     yield node
     node.stop()
@@ -37,11 +39,13 @@ def node(cluster, tmp_path):
 class SimulatedNode(threading.Thread):
     """Runs each pod's command as a process, restarts it if it dies, and reports its address and readiness."""
 
-    def __init__(self, cluster, program, folder):
+    def __init__(self, cluster, program, kubectl, folder):
         super().__init__()
         self.held = set()  # The pods that may not start.
         self.starts = []  # The name of each pod whose server started, in order.
         self._cluster, self._program, self._folder = cluster, program, folder
+        self._kubectl_program = kubectl
+        self._node = f"valkey-{cluster.namespace}"
         self._network = f"127.{random.randrange(1, 255)}.{random.randrange(255)}"
         self._addresses, self._processes = {}, {}
         self._stopping = threading.Event()
@@ -58,7 +62,11 @@ class SimulatedNode(threading.Thread):
             self._processes[pod].kill()
 
     def run(self):
+        next_heartbeat = 0
         while not self._stopping.wait(0.1):
+            if time.monotonic() > next_heartbeat:
+                self._heartbeat()
+                next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
             for pod in self._cluster.list("v1/Pod"):
                 with suppress(ApiError):  # It went, or was replaced.
                     self._tend(pod)
@@ -69,8 +77,31 @@ class SimulatedNode(threading.Thread):
         for process in self._processes.values():
             process.kill()
             process.wait()
-        for pod in self._cluster.list("v1/Pod"):
-            self._cluster.patch("v1/Pod", pod["metadata"]["name"], {"metadata": {"finalizers": None}})
+        self._cluster.delete("v1/Node", self._node)
+
+    def _heartbeat(self):
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": self._node}}
+        self._cluster.apply(node | {"spec": {"unschedulable": True}})
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        status = {"conditions": [{"type": "Ready", "status": "True", "lastHeartbeatTime": now}]}
+        self._cluster.patch("v1/Node", self._node, {"status": status}, subresource="status")
+
+    def _kubectl(self, *words, given=None):
+        """It fails if the pod has just gone, and the next round sees that."""
+        where = ["--kubeconfig", self._cluster.kubeconfig, "-n", self._cluster.namespace]
+        command = [self._kubectl_program, *where, f"--cache-dir={self._folder}/kubectl", *words]
+        return subprocess.run(command, input=given, text=True).returncode == 0
+
+    def _bind(self, pod):
+        """Kubernetes deletes a terminating pod that has no node by its name, and may hit its replacement."""
+        metadata = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": metadata,
+            "target": {"name": self._node},
+        }
+        return self._kubectl("create", "--validate=false", "-f-", given=json.dumps(binding))
 
     def _tend(self, pod):
         name, uid = pod["metadata"]["name"], pod["metadata"]["uid"]
@@ -78,12 +109,13 @@ class SimulatedNode(threading.Thread):
         alive = process is not None and process.poll() is None
         if "deletionTimestamp" in pod["metadata"]:
             if not alive:
-                self._cluster.patch("v1/Pod", name, {"metadata": {"uid": uid, "finalizers": None}})
+                self._kubectl("delete", "pod", name, "--force", "--wait=false")
             else:
                 process.terminate()
             return
         if uid not in self._addresses:
-            self._cluster.patch("v1/Pod", name, {"metadata": {"uid": uid, "finalizers": [FINALIZER]}})
+            if not self._bind(pod):
+                return
             self._addresses[uid] = f"{self._network}.{len(self._addresses) + 1}"
         address, (container,) = self._addresses[uid], pod["spec"]["containers"]
         if not alive and name not in self.held and "missing" not in container["image"]:

@@ -100,6 +100,15 @@ def test_upgrading_and_scaling_lose_no_write_and_take_the_primary_last(cluster, 
         assert node.starts == ["cache-0", "cache-1"]
 
 
+def test_a_deleted_pod_is_left_to_its_node(cluster, node, running):
+    """The pod garbage collector takes one with no node, and its late request can restart the next pod too."""
+    assert all(cluster.get("v1/Node", pod["spec"]["nodeName"]) for pod in cluster.list("v1/Pod"))
+    node.starts.clear()
+    cluster.delete("v1/Pod", "cache-2")
+    cluster.wait(Valkey, "cache", lambda cache: node.starts and ready(cache).status)
+    assert node.starts == ["cache-2"]
+
+
 def test_a_crashed_primary_is_replaced_but_never_by_a_server_that_may_be_behind(cluster, node, running):
     with node.connect("cache-0") as first:
         first.set("first", 1)
