@@ -212,11 +212,11 @@ def test_checkouts_share_a_store_and_each_sees_its_own_neighbours(project, other
         ('echo "${level-none}"', False),
         ("bash inner.sh", False),
         ('python -c \'import os; print(os.getenv("level", "none"))\'', False),
-        ('python -c \'import os; print(os.environ.copy().get("level", "none"))\'', False),
-        (
-            'python -c \'import os, subprocess as s; s.run(["bash", "inner.sh"], env=os.environ.copy())\'',
-            False,
-        ),
+        ('python -c \'import os; print(os.environ.copy().get("level", "none"))\'', True),
+        ("""python -c 'import subprocess; subprocess.run(["bash", "inner.sh"])'""", False),
+        ("PYTHONPATH=src:${PYTHONPATH-} python get.py", False),
+        ("""awk 'BEGIN {print ENVIRON["level"]}'""", False),
+        ("perl get.pl", True),
         ("python get.py", False),
         ('python -c \'import os; print(dict(os.environ).get("lev" + "el", "none"))\'', True),
         ("PYTHONPATH=src python get.py", True),
@@ -226,6 +226,7 @@ def test_checkouts_share_a_store_and_each_sees_its_own_neighbours(project, other
 )
 def test_a_variable_counts_if_it_is_read(project, script, others_count):
     project.write("inner.sh", 'echo "${level:-none}"')
+    project.write("get.pl", r'print $ENV{"lev" . "el"}, "\n"')
     project.write("get.py", "import os; print(os.environ['level'] if 'level' in os.environ else 'none')")
     one_task(project, f"({script}) > out")
     command(project, "run")
@@ -249,6 +250,42 @@ def test_the_store_holds_no_value_and_nothing_to_try_a_password_against(project,
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("store/**/*") if path.is_file())
     assert b"REGION" in stored and b"hunter2" not in stored and b"atlantis" not in stored
     assert (miss(project, *store), miss(other_project, *store)) == (None, "$DB_PASSWORD changed")
+
+
+def test_a_secret_that_a_task_tries_as_a_path_stays_out_of_the_store(project):
+    project.environment |= {"HUB": "declared-value", "API_TOKEN": "inherited-value"}
+    project.write("keys.sh", "export ENV_KEY=AKIAINASCRIPT")
+    one_task(
+        project,
+        '. ./keys.sh; [ -e "$HUB" ] || [ -e "$API_TOKEN" ] || touch out',
+        secrets={"HUB": "hub/token"},
+    )
+    command(project, "run")
+    stored = b"".join(path.read_bytes() for path in project.root.glob(".trimtab/**/*") if path.is_file())
+    assert (
+        b"keys.sh" in stored and b"-value" not in stored and b"AKIA" not in stored and miss(project) is None
+    )
+
+
+def test_a_repeating_signal_fails_no_call_and_an_alarm_still_ends_a_read(project):
+    project.write(
+        "t.py",
+        """
+        import os, signal
+        ticks = []
+        signal.signal(signal.SIGALRM, lambda *_: ticks.append(1))
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        while len(ticks) < 300:
+            assert os.path.exists("t.py")
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        os.read(os.pipe()[0], 1)
+        """,
+    )
+    one_task(project, "touch out; python t.py", timeout="60s")
+    command(project, "run")
+    assert miss(project) is None
 
 
 def test_the_users_own_sitecustomize_still_runs(project):

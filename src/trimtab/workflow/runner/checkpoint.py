@@ -12,6 +12,7 @@ from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.record import Reads
 from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.cache.usage import Usage
+from trimtab.workflow.runner.observe import events
 from trimtab.workflow.spec import paths, values
 from trimtab.workflow.store import disk
 from trimtab.workflow.store.clearing import UNFINISHED, free_name
@@ -26,9 +27,16 @@ class Note(msgspec.Struct):
 
     key: dict[str, str]
     reads: Reads
+    # The files that they ran, which are code whatever their names.
+    programs: list[str] = []
     image: str | None = None
     # Why no result that comes from it may be cached.
     mixed: str | None = None
+
+    def is_data(self, fact: Fact) -> bool:
+        # With no trace, a new file beside the workflow is more likely a module or a note than data.
+        is_top = bool(self.reads.unobserved) and fact[:2] == (facts.LIST, "")
+        return fact.is_data and not is_top and fact.subject not in self.programs
 
 
 def pointer_of(instance: str) -> str:
@@ -46,6 +54,7 @@ class Checkpoint:
         self.outputs = [paths.locate_output(file, part.values).path for file in part.task.checkpoint]
         self._pointer = pointer_of(part.name)
         self._inherited: list[Fact] = []
+        self._programs: list[str] = []
         self.mixed: str | None = None
 
     def begin(self) -> None:
@@ -98,13 +107,10 @@ class Checkpoint:
             c for c in note.reads.changes(self._state, self._key.checkpoint_secret) if c.fact != _ATTEMPT
         ]
         parts = [label for label in self._key.differences(note.key) if label != f"${values.ATTEMPT}"]
-        # With no trace, a new file beside the workflow is more likely a module or a note than data.
-        harmless = facts.LIST if note.reads.unobserved else None
-        data = [
-            text for c in changes if c.fact.is_data and c.fact[:2] != (harmless, "") for text in c.describe()
-        ]
+        data = [text for change in changes if note.is_data(change.fact) for text in change.describe()]
         if data := data + [label for label in parts if label.startswith("volume ")]:
             return self._set_aside(f"{listed(data)} changed since its checkpoint was saved")
+        self._programs = note.programs
         self._inherited = [Fact.parse(label) for label in note.reads.digests]
         other = [*parts, *(text for change in changes for text in change.describe())]
         other += ["its image"] if note.image and not self._site.image_matches(note.image) else []
@@ -143,8 +149,10 @@ class Checkpoint:
         self.complete(usage)
         reads = Reads.of(usage.values, self._state, self._key.checkpoint_secret, unobserved)
         obstacle = usage.obstacle()
+        ran = (usage.name_of(path) for path, how in usage.programs.items() if how & events.RUN)
+        programs = sorted({*self._programs, *filter(None, ran)})
         mixed = self.mixed or (obstacle and f"when its checkpoint was saved, {obstacle}")
-        note = Note(self._key.summary(), reads, self._site.image(wait=False), mixed)
+        note = Note(self._key.summary(), reads, programs, self._site.image(wait=False), mixed)
         disk.write_whole(self.note, [json.dumps(note, default=msgspec.structs.asdict).encode()])
         self._site.keys.set(self._pointer, [self._part.run, self._key.checkpoint])
 

@@ -87,7 +87,7 @@ class Observation:
         unseen = min(trace.told[events.UNSEEN], default=None)
         if self.watch and not (unseen and exact):
             usage = Usage(trace, self._state, self._key, self._own, exact=exact)
-            usage.unseen = unseen
+            usage.unseen = usage.unseen or unseen
             return usage
         from trimtab.workflow.runner.cache.unobserved import Reach
 

@@ -10,12 +10,11 @@ from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
 
-SCRIPTS = (".sh", ".bash", ".mk", "Makefile", ".R", ".r", ".jl", ".js", ".ts", ".pl", ".rb", ".lua", ".awk")
+_SHELL = (".sh", ".bash", "/activate")
+SCRIPTS = (*_SHELL, ".mk", "Makefile", ".R", ".r", ".jl", ".js", ".ts", ".pl", ".rb", ".lua", ".awk")
 _LONGEST_SCRIPT = 2**20
 # What these read is reported by the hook, named in a script, or among the variables that always count.
-_KNOWN_PROGRAMS = re.compile(
-    r".*/(python[\d.t]*|uvx?|pixi|(ba|da)?sh|env|make|R|Rscript|julia|node|perl|ruby)"
-)
+_KNOWN_PROGRAMS = re.compile(r".*/(python[\d.t]*|uvx?|pixi|(ba|da)?sh|env)")
 
 
 def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fact]:
@@ -25,14 +24,16 @@ def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fa
     for path, how in programs.items():
         with contextlib.suppress(OSError), open(path, "rb") as file:
             start = file.readline(256)
-            if path.endswith(SCRIPTS) or (start.startswith(b"#!") and b"python" not in start):
+            if path.endswith(_SHELL) or re.match(rb"#!.*\b(ba|da|k|z)?sh\b", start):
                 text = (start + file.read(_LONGEST_SCRIPT)).decode(errors="replace")
                 read |= variables.named_in(text)
                 # A tool's own scripts, such as pyenv's, use these forms for their own variables.
                 reads_any |= path.startswith(f"{state.site.root}/") and variables.reads_any(text)
-            elif start.startswith(b"\x7fELF") and how & events.RUN:
-                # Nothing shows which variables compiled code reads.
-                reads_any |= not _KNOWN_PROGRAMS.fullmatch(path)
+            elif start.startswith(b"\x7fELF"):
+                # Nothing shows which variables compiled code reads, nor code in another language.
+                reads_any |= bool(how & events.RUN) and not _KNOWN_PROGRAMS.fullmatch(path)
+            elif not path.endswith(".py"):
+                reads_any |= path.endswith(SCRIPTS) or (start.startswith(b"#!") and b"python" not in start)
     # A variable about the login counts only if the task's own script asks for it.
     names = {
         name for script in task.scripts for name in variables.named_in(script) if not variables.is_place(name)

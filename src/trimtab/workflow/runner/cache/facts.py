@@ -35,7 +35,7 @@ _ABSENCES = {NO_MODULES: "{}", PACKAGES: "package {}", UNSET: "${}", OTHER_VARIA
 CODE_SUFFIXES = (".py", ".sh", ".bash", ".ipynb", ".R", ".r", ".jl", ".js", ".sql")
 _MORE_CODE = (
     *(".pyc", ".pyx", ".so", ".c", ".cc", ".cpp", ".cu", ".h", ".go", ".rs", ".java", ".jar", ".lua", ".pl"),
-    *(".rb", ".ts", ".mk", ".lock", ".pth", "Makefile", "pyproject.toml", "pyvenv.cfg", "requirements.txt"),
+    *(".rb", ".ts", ".mk", ".lock", "Makefile", "pyproject.toml", "pyvenv.cfg", "requirements.txt"),
 )
 
 
@@ -85,6 +85,4 @@ class Fact(NamedTuple):
 
 
 def is_code(path: str) -> bool:
-    # Outside a folder of packages, a .pth file holds a model's weights.
-    weights = path.endswith(".pth") and "-packages/" not in path
-    return not weights and (path.endswith(CODE_SUFFIXES + _MORE_CODE) or ".so." in path)
+    return path.endswith(CODE_SUFFIXES + _MORE_CODE) or ".so." in path or "-packages/" in path

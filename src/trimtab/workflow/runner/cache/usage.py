@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Collection
 
-from trimtab.workflow.runner.cache import environment, facts, libraries
+from trimtab.workflow.runner.cache import environment, facts, libraries, variables
 from trimtab.workflow.runner.cache.facts import MISSING, Fact
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS
@@ -22,6 +22,8 @@ _SMALL = 2**20
 _DATA_SET = 8
 # The bits of a mode that give a file's type, and its exec bit.
 _NOT_DATA = 0o170100
+# Shorter text turns up in paths by chance.
+_SHORTEST_SECRET = 8
 # Stands for the content of a file that changed after the task read it. No file has this value.
 _UNKNOWN = "unknown"
 
@@ -36,7 +38,7 @@ class Usage:
         self._internal = tuple(f"{path}/" for path in self._site.internal)
         home, cache = (self._site.environment.get(name) for name in ("HOME", "XDG_CACHE_HOME"))
         self._tool_folders = (*([f"{home}/."] if home else ()), *([f"{cache}/"] if cache else ()))
-        self._programs: dict[str, int] = {}
+        self.programs: dict[str, int] = {}
         self.values: dict[str, str] = {}
         # Files that changed after it read them: by something else, and by the task itself.
         self.edited: list[str] = []
@@ -52,7 +54,8 @@ class Usage:
         self._add_listings()
         for fact in libraries.used(trace, state, self.name_of, self.edited):
             self.add(fact)
-        for fact in environment.used(trace, state, self._programs):
+        self._drop_secrets()
+        for fact in environment.used(trace, state, self.programs):
             self.add(fact)
 
     def add(self, fact: Fact) -> None:
@@ -173,6 +176,8 @@ class Usage:
         elif not how & events.CHANGES and how & (_OPENED | events.STAT):
             self.edited.append(name)
             self.values[f"{facts.FILE} {name}"] = _UNKNOWN
+        elif path.endswith("/.git/index"):
+            return  # Commands that only read, such as `git status`, refresh it.
         elif how & _OPENED and (first[1] or (now and now.st_size)):
             self.rewritten.append(name)
         elif now:
@@ -244,7 +249,26 @@ class Usage:
     def _note_script(self, path: str, how: int, first: Status | None) -> None:
         if first and how & _OPENED and (first[0] & stat.S_IXUSR or path.endswith(environment.SCRIPTS)):
             is_systems = not path.startswith(self._inside) and self._site.machine.is_platform(path)
-            self._programs |= {} if is_systems else {path: how}
+            self.programs |= {} if is_systems else {path: how}
+
+    def _drop_secrets(self) -> None:
+        """A record names its paths in plain text, and programs often try whether a credential is a path."""
+        declared = {value.strip() for name, value in self._site.secrets.items() if name in self._task.secrets}
+        inherited = self._state.inherited.items()
+        for secret in declared.union(
+            value for name, value in inherited if variables.may_hold_password(name, value)
+        ):
+            text = os.path.normpath(secret).removeprefix(self._inside)
+            for label in (
+                [label for label in self.values if text in label] if len(text) >= _SHORTEST_SECRET else ()
+            ):
+                if self.values[label] == MISSING or (
+                    secret in declared and Fact.parse(label).subject == text
+                ):
+                    del self.values[label]
+                elif secret in declared:
+                    del self.values[label]
+                    self.unseen = "the path of a file that it read holds one of its secrets"
 
     def _drop_implied_folders(self) -> None:
         """The use of a file implies its folders, whose own names may differ in another checkout."""

@@ -56,10 +56,11 @@ def may_hold_password(name: str, value: str) -> bool:
 
 
 def named_in(script: str) -> set[str]:
-    """For a script in any language but Python. A name in capitals may be a variable's, as in awk or R."""
+    """For a shell script, with the forms that programs such as awk and jq have inside one."""
     expanded = {variable.name for variable in shell.variables(script) if "." not in variable.name}
-    quoted = re.findall(r"""(?i)(?:env\w*\W{1,4}|-v +)([a-z_]\w*)""", script)
-    return expanded.union(re.findall(r"\b[A-Z][A-Z0-9_]*\b", script), quoted)
+    return expanded.union(
+        re.findall(r"""(?:\b(?:get|print)?(?i:env|environ)[ .[{("']{1,3}|\[ +-v +)(\w+)""", script)
+    )
 
 
 def reads_any(script: str) -> bool:

@@ -18,13 +18,11 @@ REPORTS, FOR_IMPORTS = "/dev/null/trimtab/", "/././"
 # function that uses one of these names.
 PASSING = ("subprocess", "urllib.request")
 STARTING = frozenset(("subprocess", "Popen", "fork_exec", "execve", "posix_spawn"))
-HELPERS = ("os", "collections.abc", "_collections_abc", __name__)
+HELPERS = ("os", "collections.abc", "_collections_abc")
 METADATA = ("importlib.metadata", "importlib_metadata")
 HERE = os.path.dirname(__file__)
 
 reported: "set[tuple[str, str]]" = set()
-# The frame and the instruction that last took the whole environment.
-taking_all = [(0, 0)]
 access, listdir = os.access, os.listdir
 
 
@@ -37,11 +35,6 @@ def report(kind: str, subject: str) -> None:
             pass  # It holds a NUL, so nothing has that name.
 
 
-def report_variable(name: "Any") -> None:
-    if name and isinstance(name, (str, bytes)):
-        report("variable", os.fsdecode(name))
-
-
 def passes_on(frame: "Any") -> bool:
     code = frame.f_code
     is_librarys = "/lib/python3" in code.co_filename or code.co_filename.startswith("<frozen")
@@ -50,66 +43,43 @@ def passes_on(frame: "Any") -> bool:
     )
 
 
-def report_all_variables() -> None:
-    frame: Any = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in HELPERS and not passes_on(frame):
-        frame = frame.f_back
-    taking_all[0] = (id(frame), frame.f_lasti)
-    if not passes_on(frame):
-        report("variable", "")
-
-
-class Copy(dict):  # type: ignore[type-arg]
-    """What `os.environ.copy()` gives. Most copies go to a subprocess, which reports its own reads."""
-
-    def __reduce__(self) -> "Any":
-        return dict, (dict(self.items()),)
-
-    def copy(self) -> "Copy":
-        return Copy(dict.items(self))
-
-
-def watch_one(cls: "Any", method: str) -> None:
-    original = getattr(cls, method)
-
-    def watched(self: "Any", name: "Any", *rest: "Any") -> "Any":
-        report_variable(name)
-        return original(self, name, *rest)
-
-    setattr(cls, method, watched)
-
-
-def watch_all(cls: "Any", method: str) -> None:
-    original = getattr(cls, method)
-
-    def watched(self: "Any") -> "Any":
-        report_all_variables()
-        return original(self)
-
-    setattr(cls, method, watched)
-
-
 def watch_environment() -> None:
     environ: Any = type(os.environ)
-    get = environ.__getitem__
+    getitem, iterate, represent = environ.__getitem__, environ.__iter__, environ.__repr__
+    # The instructions that last took the whole environment, each by its frame and its place there.
+    taking_all: set[tuple[int, object, int]] = set()
 
-    def copy(self: "Any") -> Copy:
-        return Copy((self.decodekey(name), self.decodevalue(value)) for name, value in self._data.items())
-
-    def getitem(self: "Any", name: "Any") -> "Any":
-        # A loop over items() comes here for each name, as `{**os.environ}` does, and was judged as a whole.
+    def watched_getitem(self: "Any", name: "Any") -> "Any":
+        # A loop over items() comes here for each name, as a copy does, and was judged as a whole.
         caller = sys._getframe(1)
-        if caller.f_code.co_name != "__iter__" and taking_all[0] != (id(caller), caller.f_lasti):
-            report_variable(name)
-        return get(self, name)
+        is_part = (
+            caller.f_code.co_name == "__iter__" or (id(caller), caller.f_code, caller.f_lasti) in taking_all
+        )
+        if name and isinstance(name, (str, bytes)) and not is_part:
+            report("variable", os.fsdecode(name))
+        return getitem(self, name)
 
-    environ.copy, environ.__getitem__ = copy, getitem
-    for method in ("__getitem__", "__contains__", "get", "pop", "setdefault"):
-        watch_one(Copy, method)
-    for method in ("__iter__", "__repr__", "items", "keys", "values"):
-        watch_all(Copy, method)
-    for method in ("__iter__", "__repr__"):
-        watch_all(environ, method)
+    def watched_iterate(self: "Any") -> "Any":
+        frame: Any = sys._getframe(1)
+        taking_all.clear()
+        while True:
+            taking_all.add((id(frame), frame.f_code, frame.f_lasti))
+            if passes_on(frame):
+                return iterate(self)
+            if not frame.f_back or frame.f_globals.get("__name__") not in HELPERS:
+                report("variable", "")
+                return iterate(self)
+            frame = frame.f_back
+
+    def watched_represent(self: "Any") -> "Any":
+        report("variable", "")
+        return represent(self)
+
+    environ.__getitem__, environ.__iter__, environ.__repr__ = (
+        watched_getitem,
+        watched_iterate,
+        watched_represent,
+    )
 
 
 def absolute(folder: "Any") -> str:
@@ -175,6 +145,31 @@ def watch_metadata(module: "Any") -> None:
     path.children, path.search = watched_children, watched_search
 
 
+def restart_interrupted_calls() -> None:
+    """A signal would fail a call that waits for the tracer, and `os.path.exists` would then say no.
+
+    So the signals that come again and again get SA_RESTART. The others must still end a blocking read.
+    """
+    module: Any = __import__("_signal")
+    install, set_timer = module.signal, module.setitimer
+    frequent = {module.SIGCHLD, module.SIGPROF, module.SIGVTALRM, module.SIGWINCH}
+
+    def signal(number: int, handler: "Any") -> "Any":
+        before = install(number, handler)
+        if number in frequent or (number == module.SIGALRM and module.getitimer(module.ITIMER_REAL)[1]):
+            module.siginterrupt(number, False)
+        return before
+
+    def setitimer(which: int, seconds: float, interval: float = 0.0) -> "Any":
+        if which == module.ITIMER_REAL and (interval or module.getitimer(which)[1]):
+            module.siginterrupt(module.SIGALRM, not (interval and seconds))
+        return set_timer(which, seconds, interval)
+
+    module.signal, module.setitimer = signal, setitimer
+    if "signal" in sys.modules:
+        vars(sys.modules["signal"])["setitimer"] = setitimer
+
+
 def load_the_real_one() -> None:
     """The import that is under way gives whatever `sys.modules` then holds."""
     own = sys.modules.pop(__name__)
@@ -194,4 +189,5 @@ if __name__ == "sitecustomize":
     report("hooked", "")
     watch_environment()
     watch_imports()
+    restart_interrupted_calls()
     load_the_real_one()
