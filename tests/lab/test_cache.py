@@ -9,7 +9,7 @@ def test_a_random_project_gets_what_no_cache_gets(project, cluster, store, run_o
     made, states = RandomProject(project, seed=4, tasks=1, only_the_folder=True), Counter()
     for step in range(5):
         result = run_on_cluster("--store", store)
-        assert "cannot be observed" not in result.err and "its result is not cached" not in result.err
+        assert "whole folder" not in result.err and "its result is not cached" not in result.err
         states.update(result.states.values())
         project.trimtab("outputs", "--cluster", "-n", cluster.namespace, "--to", f"../got{step}")
         project.run("--no-cache", "--isolate")

@@ -9,6 +9,7 @@ import venv
 
 import pytest
 from support.in_process import command
+from support.unobserved import NO_PROCESS_VM_READV
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads are observed on Linux")
 
@@ -72,6 +73,13 @@ def test_a_file_outside_the_folder_counts_however_it_is_reached(project, script)
         command(project, "run")
         assert project.read("out") == value
     assert miss(project) is None
+
+
+def test_reads_are_observed_under_a_container_runtimes_default_profile(project):
+    one_task(project, "cat word > out")
+    for path, why in (("word", "no earlier result"), ("unread", None), ("word", "word changed")):
+        project.write(path, str(why))
+        assert project.run(prefix=NO_PROCESS_VM_READV).tasks["t"]["not_cached"] == why
 
 
 def test_a_link_that_leads_elsewhere_is_a_miss(project):

@@ -120,8 +120,16 @@ class Memory:
         self._ours = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), 4096)
         self._theirs = (ctypes.c_size_t * 2)()
         self._read = _libc.process_vm_readv
+        # The default profile of some container runtimes refuses that call. /proc is slower, and allowed.
+        self._by_proc = self._read(os.getpid(), self._ours, 1, self._ours, 1, 0) < 0
 
     def read(self, thread: int, address: int, size: int) -> bytes:
+        if self._by_proc:
+            descriptor = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
+            try:
+                return os.pread(descriptor, size, address & (2**63 - 1))
+            finally:
+                os.close(descriptor)
         self._theirs[0], self._theirs[1] = address, size
         count = self._read(thread, self._ours, 1, self._theirs, 1, 0)
         if count < 0:
@@ -130,6 +138,8 @@ class Memory:
 
     def text(self, thread: int, address: int) -> bytes:
         """The C string at the address. The read stops early where the next page is not mapped."""
+        if self._by_proc:
+            return self.read(thread, address, 4096).partition(b"\0")[0]
         theirs, buffer = self._theirs, self._buffer
         theirs[0], theirs[1] = address, 512
         if self._read(thread, self._ours, 1, theirs, 1, 0) == 512 and len(text := buffer.value) < 512:
