@@ -47,6 +47,7 @@ class Client:
         self._endpoints: dict[str, Endpoint] = {}
         self._guard: Callable[[Access], None] | None = None
         self._on_forbidden: Callable[[Access], None] | None = None
+        self._on_answer: Callable[[str, Object], None] | None = None  # Given the kind and the answer.
 
     async def __aenter__(self) -> Self:
         return self
@@ -210,8 +211,11 @@ class Client:
             if error.code != 404:
                 raise
             resources = []
+        names = {entry["name"] for entry in resources}
         served = {
-            prefix + entry["kind"]: Endpoint(group, version, entry["name"], entry["namespaced"])
+            prefix + entry["kind"]: Endpoint(
+                group, version, entry["name"], entry["namespaced"], f"{entry['name']}/status" in names
+            )
             for entry in resources
             if "/" not in entry["name"]
         }
@@ -273,7 +277,10 @@ class Client:
         **options: Any,
     ) -> Object:
         response = await self._send(verb, kind, namespace, name, query, body, **options)
-        return await self._transport.read_object(response)
+        answer = await self._transport.read_object(response)
+        if self._on_answer:
+            self._on_answer(kind, answer)
+        return answer
 
     async def _pages(
         self, kind: str, namespace: str | None, labels: str, fields: str = ""

@@ -53,6 +53,7 @@ class Endpoint:
     version: str
     plural: str
     namespaced: bool
+    has_status: bool = False  # Whether it has the status subresource.
 
     def path(self, namespace: str, name: str = "", subresource: str = "") -> str:
         path = _collection_path(self.group, self.version, namespace, self.plural)
