@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from trimtab.operator.context import Context
     from trimtab.operator.declaration import Operator
     from trimtab.operator.desired import Child, Condition, Desired, Edit, Effect, Event, PermanentError
+    from trimtab.operator.failures import Failure
     from trimtab.operator.model import Immutable, ListKey, Model, Rule
     from trimtab.operator.patches.merging import merge
     from trimtab.operator.patches.model import Patch, Patchable
@@ -26,6 +27,7 @@ __all__ = [
     "Edit",
     "Effect",
     "Event",
+    "Failure",
     "Immutable",
     "ListKey",
     "Model",
@@ -46,6 +48,7 @@ _HOMES = {
     "operator.context": ["Context"],
     "operator.declaration": ["Operator"],
     "operator.desired": ["Child", "Condition", "Desired", "Edit", "Effect", "Event", "PermanentError"],
+    "operator.failures": ["Failure"],
     "operator.model": ["Immutable", "ListKey", "Model", "Rule"],
     "operator.patches.merging": ["merge"],
     "operator.patches.model": ["Patch", "Patchable"],

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from trimtab.errors import UserError
 from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object
-from trimtab.operator import ownership
+from trimtab.operator import ownership, scaling
 from trimtab.operator.desired import Child, Event
+from trimtab.operator.failures import NOT_OURS, Failure, title
 from trimtab.operator.family import Family
-from trimtab.operator.planning import Target, not_ours
+from trimtab.operator.pruning import holds_data
 from trimtab.operator.redaction import redact
 from trimtab.operator.server import Server
 from trimtab.operator.store import Entry, Key
+from trimtab.operator.target import Target
 
 log = logging.getLogger("trimtab")
 
@@ -25,6 +27,8 @@ class Commit:
     def __init__(self, family: Family, client: Server) -> None:
         self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
         self.refused_patched = ""  # The first patched child that the server would not take, and why.
+        self.failures: list[Failure] = []  # Of deletions and hand-overs. A target holds its own.
+        self.deleted: list[Entry] = []
         self._family = family
         self._client = client
         self._stores = family.cache.stores
@@ -56,13 +60,10 @@ class Commit:
     async def hand_over(self, child: Entry) -> None:
         """By a patch, since a child that is made once or held back is not applied."""
         label = {ownership.CLASS: self._family.cache.operator_class or None}
-        patch = {"metadata": {"uid": child.uid, "labels": label}}
-        self.check_ours()
         try:
-            answer = await self._client.patch(child.kind, child.key[1], patch, child.key[0])
+            await self._patch_metadata(child, {"labels": label})
         except ApiError as error:
-            raise await self._explained(error, child) from None
-        self._record(child.kind, answer)
+            self.failures.append(Failure._of(child.kind, child.key, error.reason, str(error)))
 
     async def set_finalizer(self, present: bool) -> None:
         family = self._family
@@ -82,31 +83,38 @@ class Commit:
         else:
             self._parent_version = self._record(family.entry.kind, answer)
 
-    async def write(self, targets: Sequence[Target]) -> None:
-        """In order. One that the server refuses does not hold up the rest, and is raised at the end."""
-        refusals = []
-        for target in targets:
-            if target.action:
-                self.check_ours()
-            try:
-                if target.action == "create":
-                    await self._create(target)
-                elif target.action and target.live:
-                    await self._update(target, target.live)
-            except ApiError as error:
-                if target.patched and _is_about_content(error):
-                    self.refused_patched = self.refused_patched or f"{target}: {error}"
-                refusals.append(ApiError(error.code, error.reason, f"{target}: {error}"))
-        if refusals:
-            raise refusals[0]
+    async def write(self, target: Target) -> None:
+        """A refusal is left in the target, so that it holds up no other."""
+        self.check_ours()
+        try:
+            if target.protect and target.live:
+                await self._protect(target, target.live)
+            if target.action == "create":
+                await self._create(target)
+            elif target.action and target.live:
+                await self._update(target, target.live)
+        except ApiError as error:
+            if target.patched and _is_about_content(error):
+                self.refused_patched = self.refused_patched or f"{target}: {error}"
+            target.fail(error.reason, error)
 
-    async def delete(self, entry: Entry) -> None:
+    async def prune(self, entries: Sequence[Entry], why: str) -> None:
+        for entry in entries:
+            try:
+                if not entry.deleting:
+                    await self._delete(entry, why)
+            except ApiError as error:
+                message = f"could not be deleted: {error}"
+                self.failures.append(Failure._of(entry.kind, entry.key, error.reason, message))
+
+    async def _delete(self, entry: Entry, why: str) -> None:
         self.check_ours()
         try:
             lingering = await self._client.delete(entry.kind, entry.key[1], entry.key[0], uid=entry.uid)
         except ApiError as error:
             raise await self._explained(error, entry) from None
-        log.debug("Deleted %s", entry)
+        log.info("Deleted %s, %s", title(entry.kind, entry.key, self._family.entry.key[0]), why)
+        self.deleted.append(entry)
         if lingering:
             self._record(entry.kind, lingering)
         else:
@@ -132,6 +140,33 @@ class Commit:
             except UserError as error:  # Not worth doing the work again for.
                 log.warning("Could not record the event %s: %s", event.reason, error)
 
+    async def _protect(self, target: Target, live: Entry) -> None:
+        family = self._family
+        owners = [
+            o for o in live.read()["metadata"].get("ownerReferences", ()) if o["uid"] != family.entry.uid
+        ]
+        if not target.keep and family.can_own(target.key):
+            owners.append(ownership.owner_reference(family.parent))
+        marks = {ownership.KEEP: target.keep, ownership.PRUNABLE: target.prunable}
+        await self._patch_metadata(
+            live,
+            {
+                "resourceVersion": live.version,  # The whole list is replaced, and others may be in it.
+                "ownerReferences": owners or None,
+                "annotations": {name: "true" if value else None for name, value in marks.items()},
+            },
+        )
+        target.live = self._stores[target.kind].get(target.key) or live
+
+    async def _patch_metadata(self, child: Entry, metadata: Object) -> None:
+        self.check_ours()
+        patch = {"metadata": {"uid": child.uid, **metadata}}
+        try:
+            answer = await self._client.patch(child.kind, child.key[1], patch, child.key[0])
+        except ApiError as error:
+            raise await self._explained(error, child) from None
+        self._record(child.kind, answer)
+
     async def _create(self, target: Target) -> None:
         try:
             if _is_final(target):
@@ -152,7 +187,7 @@ class Commit:
     async def _in_the_way(self, target: Target, live: Object) -> Exception:
         operator = self._family.reconciler.operator
         if ownership.parent_of(live, operator) != self._family.reference:
-            return ApiError(409, "AlreadyExists", str(not_ours(target)).removeprefix(f"{target} "))
+            return ApiError(409, "AlreadyExists", NOT_OURS)
         if live["metadata"].get("labels", {}).get(ownership.OPERATOR) != operator:  # Somebody took it off.
             patch = {"metadata": {"uid": live["metadata"]["uid"], "labels": {ownership.OPERATOR: operator}}}
             live = await self._client.patch(target.kind, target.key[1], patch, target.key[0])
@@ -168,6 +203,8 @@ class Commit:
         if not editing and target.kind in ("v1/ConfigMap", "v1/Secret"):
             # These may hold state, which a late write must not take back. No status moves their version.
             guards["resourceVersion"] = live.version
+        elif not editing and scaling.sets_replicas(target.manifest):
+            guards["resourceVersion"] = live.version  # An autoscaler may have taken them since we looked.
         try:
             answer = await self._client.apply(_with(target.manifest, **guards), field_manager=manager)
         except ApiError as error:
@@ -175,19 +212,24 @@ class Commit:
             replaceable = isinstance(target.options, Child) and target.options.replace
             if problem is not error or error.code != 422 or not replaceable:
                 raise problem from None
+            if target.keep or holds_data(live.kind, live.read()):
+                why = "is kept" if target.keep else "holds data"
+                message = f"it {why}, so replace=True does not delete it. The server said: {error}"
+                raise ApiError(error.code, error.reason, message) from None
             await self._replace(target, live)
         else:
             log.debug("Updated %s", target)
             self._record(target.kind, answer)
 
     async def _replace(self, target: Target, live: Entry) -> None:
+        scaling.inherit(target.manifest, live)
         # The server validates before it looks for the name. So the old one goes only for a valid new one.
         try:
             await self._client.create(target.manifest, dry_run=True)
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
-        await self.delete(live)
+        await self._delete(live, "to replace it")
         if self._stores[target.kind].get(target.key) is None:  # Otherwise its going wakes the parent.
             await self._create(target)
 

@@ -4,7 +4,7 @@ import asyncio
 import builtins
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -13,11 +13,13 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import Access
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
+from trimtab.operator import held_logs
 from trimtab.operator.declaration import EVERYTHING
+from trimtab.operator.failures import Failure
 from trimtab.operator.family import Family
 from trimtab.operator.rbac import grants
 from trimtab.operator.reads import ALL_NAMESPACES
-from trimtab.operator.redaction import notice
+from trimtab.operator.redaction import notice, notice_answer
 from trimtab.operator.resource import AnyResource, InvalidSpecError, KindName, from_object, kind_name
 from trimtab.operator.store import Entry
 
@@ -36,9 +38,12 @@ class _Guard:
 
     def __init__(self, family: Family) -> None:
         self.acting = False  # True while effects run.
+        self.expired = False  # True once the pass has run out of time, though its thread may go on.
         self._family = family
 
     def check(self, access: Access) -> None:
+        if self.expired:
+            raise UserError("This pass has run out of time, and can no longer use context.client.")
         stores = self._family.cache.stores
         granted = grants(self._family.reconciler, lambda kind: getattr(stores[kind].endpoint, "plural", ""))
         if access.verb not in granted.get((access.group, access.resource), ()):
@@ -58,19 +63,29 @@ class Context:
     now: datetime
     """The time at which this reconcile began, in UTC."""
 
-    def __init__(self, _family: Family, _now: datetime, _client: "Server | None", /) -> None:
+    def __init__(
+        self, _family: Family, _now: datetime, _client: "Server | None", _failures: Sequence[Failure] = (), /
+    ) -> None:
         """Only trimtab makes one. A test calls `reconcile_once`."""
         self.now = _now
         self._family = _family
         self._client = _client
+        self._failures = _failures
+        self._saw_failures = False
         self._guard = _Guard(_family)
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
+    @property
+    def failures(self) -> builtins.list[Failure]:
+        """The children that the last pass could not write or delete."""
+        self._saw_failures = True
+        return list(self._failures)
+
     @cached_property
     def log(self) -> logging.Logger:
         """Its lines name the parent."""
-        return logging.getLogger(f"trimtab.{self._family.reconciler.operator}")
+        return held_logs.watched(logging.getLogger(f"trimtab.{self._family.reconciler.operator}"))
 
     @cached_property
     def client(self) -> "Client":
@@ -79,6 +94,7 @@ class Context:
             raise UserError(NO_CLUSTER)
         client = self._client._guarded(self._guard.check)
         client.namespace = self._family.entry.key[0] or client.namespace
+        client._on_answer = notice_answer
         return client
 
     @overload

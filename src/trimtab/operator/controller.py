@@ -9,8 +9,9 @@ import msgspec
 
 from trimtab.errors import UserError
 from trimtab.operator import logs, redaction
-from trimtab.operator.attempt import NOTHING, Attempt, Memory, Result
+from trimtab.operator.attempt import NOTHING, Attempt, Memory, Result, Shared
 from trimtab.operator.cache import Cache
+from trimtab.operator.conflicts import WriteHistory
 from trimtab.operator.declaration import Reconciler
 from trimtab.operator.family import Family
 from trimtab.operator.queue import WorkQueue
@@ -18,6 +19,7 @@ from trimtab.operator.reads import Reads
 from trimtab.operator.server import Server
 from trimtab.operator.stopwatch import Stopwatch
 from trimtab.operator.store import Entry, Key, Metadata, Store
+from trimtab.operator.time_limit import TimeLimit
 
 log = logging.getLogger("trimtab")
 
@@ -31,9 +33,12 @@ class Controller:
         self.on_result: Callable[[Result, float], None] | None = None
         self.draining = False
         self.stopwatch = Stopwatch(cache.stores[reconciler.kind], client)
+        self.time_limit = TimeLimit(
+            reconciler.timeout.total_seconds() if reconciler.timeout else None, self.queue.add
+        )
         self._cache = cache
         self._client = client
-        self._check_leading = check_leading
+        self._shared = Shared(client, check_leading, self.time_limit, WriteHistory())
         self._parents = cache.stores[reconciler.kind]
         self._reads = Reads()
         self._memories: dict[Key, Memory] = {}
@@ -93,7 +98,7 @@ class Controller:
         return result
 
     def _attempt(self, family: Family, memory: Memory) -> Attempt:
-        return Attempt(family, self._client, memory, self._check_leading)
+        return Attempt(family, memory, self._shared)
 
     async def _deselected(self, key: Key) -> Entry | None:
         """To a watch, losing the label looks like being deleted. But then no garbage collector comes."""

@@ -16,6 +16,12 @@ from trimtab.operator.schema import LIST_KEYS, LIST_TYPE, structural_schema
 CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
 REVISION = "trimtab.dev/revision"
 DIGEST = "trimtab.dev/definition"
+COLUMNS = "additionalPrinterColumns"
+READY_COLUMN = {
+    "name": "Ready",
+    "type": "string",
+    "jsonPath": '.status.conditions[?(@.type=="Ready")].status',
+}
 
 _LABEL = "[a-z]([a-z0-9-]{0,61}[a-z0-9])?"
 _CONDITIONS = {
@@ -74,7 +80,7 @@ def build_crd(definition: Definition, spec: type[BaseModel], status: type[BaseMo
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
         "subresources": subresources,
-        "additionalPrinterColumns": _columns(definition, schema),
+        COLUMNS: _columns(definition, schema),
     }
     names: Object = {
         "kind": definition.kind,
@@ -159,7 +165,7 @@ def _field(definition: Definition, schema: Object, path: str) -> Object:
 
 
 def _columns(definition: Definition, schema: Object) -> list[Object]:
-    columns = {"Ready": ("string", '.status.conditions[?(@.type=="Ready")].status')}
+    columns = {"Ready": ("string", READY_COLUMN["jsonPath"])}
     for title, written in definition.columns.items():
         path = "." + written.removeprefix(".")
         checkable = "[" not in path and not path.startswith(".metadata.")

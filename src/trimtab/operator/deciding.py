@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -28,25 +28,38 @@ _threads: dict[object, int] = {}  # The thread that each task waits for.
 async def call(function: Callable[..., Any], *arguments: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*arguments)
-    result = await asyncio.to_thread(_in_thread, asyncio.current_task(), function, *arguments)
+    result = await asyncio.to_thread(in_thread, asyncio.current_task(), function, *arguments)
     return await result if inspect.isawaitable(result) else result  # As from `lambda: coroutine()`.
 
 
-def _in_thread(task: object, function: Callable[..., Any], *arguments: Any) -> Any:
+async def awaited(result: Awaitable[Any]) -> Any:
+    """Marks where the author's frames begin, as `call` does."""
+    return await result
+
+
+def in_thread(task: object, function: Callable[..., Any], *arguments: Any) -> Any:
     _threads[task] = threading.get_ident()
     try:
         return function(*arguments)
     except StopIteration as error:  # A future cannot hold it, and its waiter would hang for ever.
         raise RuntimeError("next() found nothing") from error
     finally:
-        _threads.pop(task, None)
+        if _threads.get(task) == threading.get_ident():  # Not so once the task has given up on it.
+            forget_thread(task)
+
+
+def forget_thread(task: object) -> None:
+    _threads.pop(task, None)
+
+
+CALLERS = (call.__code__, awaited.__code__, in_thread.__code__)
 
 
 def authors_frames(error: BaseException) -> TracebackType | None:
     """The traceback from the author's function on, or all of it if the error arose elsewhere."""
     start = step = error.__traceback__
     while step:
-        if step.tb_frame.f_code in (call.__code__, _in_thread.__code__):
+        if step.tb_frame.f_code in CALLERS:
             start = step.tb_next or step
         step = step.tb_next
     return start
@@ -69,7 +82,7 @@ def waiting_line(task: asyncio.Task[Any]) -> str:
         step = getattr(step, "cr_await", None)
     if top := sys._current_frames().get(_threads.get(task, 0)):
         frames += reversed([frame for frame, _ in traceback.walk_stack(top)])
-    calls = [at for at, frame in enumerate(frames) if frame.f_code in (call.__code__, _in_thread.__code__)]
+    calls = [at for at, frame in enumerate(frames) if frame.f_code in CALLERS]
     theirs = frames[calls[-1] + 1 :] if calls else []
     return _last_in_first_file([(frame, frame.f_lineno) for frame in theirs]) if theirs else ""
 
@@ -80,7 +93,7 @@ def _last_in_first_file(stack: list[tuple[FrameType, int]]) -> str:
     return f"{os.path.relpath(file)}:{lines[-1]}"
 
 
-async def decide(family: Family, context: Context) -> Desired:
+async def decide(family: Family, context: Context, call: Callable[..., Awaitable[Any]] = call) -> Desired:
     """Runs the reconcile, or the cleanup of a parent that is leaving, and checks what it returned."""
     reconciler = family.reconciler
     function = reconciler.function

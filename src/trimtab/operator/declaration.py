@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, TypeVar, get_args
 
 from trimtab.errors import UserError
@@ -30,12 +31,15 @@ class Reconciler:
     permissions: Mapping[str, Sequence[str]]
     labels: Selector
     annotation: str
+    timeout: timedelta | None
     cleanup: Callable[[Any, Any], Any] | None = None
     title: str = field(init=False)  # Without the version, which may change: `Widget.example.com`.
+    writes_secrets: bool = field(init=False)
 
     def __post_init__(self) -> None:
         group, _, bare = split_kind(self.kind)
         self.title = f"{bare}.{group}" if group else bare
+        self.writes_secrets = "v1/Secret" in (*self.owns, *self.edits) or "secrets" in self.permissions
 
     @property
     def finalizer(self) -> str:
@@ -75,11 +79,16 @@ class Operator:
         permissions: Mapping[str, Sequence[str]] | None = None,
         labels: str = "",
         annotation: str = "",
+        timeout: timedelta | None = timedelta(minutes=5),
     ) -> Callable[[F], F]:
         """Decorates `reconcile(parent, context) -> Desired`, and declares all that it may touch."""
         name = self._register(kind)
         lists = {"owns": owns, "reads": reads, "edits": edits, **(permissions or {})}
         _check_lists(f"The reconciler of {name}", lists)
+        if timeout is not None and not (isinstance(timeout, timedelta) and timeout > timedelta(0)):
+            raise UserError(
+                f"The reconciler of {name}: timeout must be a timedelta above zero, or None for no limit."
+            )
         pairs = [entry if isinstance(entry, tuple) else (entry, "") for entry in reads]
 
         def decorate(function: F) -> F:
@@ -97,6 +106,7 @@ class Operator:
                 permissions=permissions or {},
                 labels=Selector.parse(labels),
                 annotation=annotation,
+                timeout=timeout,
             )
             return function
 

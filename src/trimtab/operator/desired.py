@@ -37,9 +37,9 @@ class Child:
     manifest: Any
     _: KW_ONLY
     once: bool = False
-    """Created if it is missing, and never changed."""
+    """Created if it is missing, and never changed. A Secret that is made once is not pruned."""
     replace: bool = False
-    """Deleted and created again when an immutable field changes."""
+    """Deleted and created again when an immutable field changes, unless it is kept or holds data."""
     keep: bool = False
     """Never deleted: neither with its parent, nor when it is no longer returned."""
     after: Sequence[str] = ()
@@ -112,13 +112,27 @@ class Event:
         _check_reason(self.reason)
 
 
+class _LeftOut(tuple[()]):
+    """Empty, but told from `()` and `[]` by its identity."""
+
+    def __reduce__(self) -> str:
+        return "LEFT_OUT"  # A copy is the same object.
+
+
+LEFT_OUT = _LeftOut()
+_CHILD_NAME = re.compile(r"[A-Za-z0-9]+(/[^/]+){1,2}")
 _LISTS = (("children", object), ("conditions", Condition), ("events", Event), ("effects", Effect))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Desired:
-    children: Sequence[Any] = ()
-    """Dicts, typed models, `Child` and `Edit`. Earlier children that are not here are deleted."""
+    children: Sequence[Any] = LEFT_OUT
+    """Dicts, typed models, `Child` and `Edit`. Left out, the children stay as they are.
+
+    Earlier children that are not in the list are deleted, unless they are kept or cannot be made again.
+    """
+    delete: Sequence[str] = ()
+    """Children to delete even if they hold data, as `Kind/name` or `Kind/namespace/name`."""
     status: BaseModel | None = None
     """None leaves it as it is."""
     conditions: Sequence[Condition] = ()
@@ -136,6 +150,11 @@ class Desired:
                 raise UserError(f"Desired.{name} must be a list of {name}.")
         if self.status is not None and not isinstance(self.status, BaseModel):
             raise UserError(f"Desired.status must be the status model, not a {type(self.status).__name__}.")
+        if self.delete != () and not (
+            isinstance(self.delete, (list, tuple))
+            and all(isinstance(name, str) and _CHILD_NAME.fullmatch(name) for name in self.delete)
+        ):
+            raise UserError('Desired.delete must be a list of "Kind/name" or "Kind/namespace/name".')
         naive = isinstance(self.wake, datetime) and self.wake.tzinfo is None
         if naive or (self.wake is not None and not isinstance(self.wake, (timedelta, datetime))):
             raise UserError("Desired.wake must be a timedelta, or a datetime with a time zone.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.objects import Object, without_nulls
-from trimtab.operator.crd import CRD, DIGEST, REVISION
+from trimtab.operator.crd import COLUMNS, CRD, DIGEST, READY_COLUMN, REVISION
 from trimtab.operator.ownership import ONLY_IF_ABSENT
 from trimtab.operator.schema import BOUNDS, FREE_FORM
 from trimtab.operator.versions import maturity, storage_version
@@ -26,7 +26,7 @@ async def install_crd(client: Client, crd: Object) -> None:
             if live and (objection := _objection(live, crd)):
                 log.warning("Left the CRD %s as it is: %s", name, objection)
                 return
-            await _write(client, crd, live)
+            await _write(client, _with_others_column(crd, live, client._field_manager) if live else crd, live)
         except ApiError as error:
             if error.code == 409:
                 continue
@@ -37,6 +37,23 @@ async def install_crd(client: Client, crd: Object) -> None:
         log.info("Installed the CRD %s", name)
         await _await_discovery(client, crd["spec"])
         return
+
+
+def _with_others_column(crd: Object, live: Object, manager: str) -> Object:
+    """An operator that only uses a kind leaves the Ready column of the one that reconciles it."""
+    shared = any(
+        record.get("manager") != manager and "f:versions" in record.get("fieldsV1", {}).get("f:spec", ())
+        for record in live["metadata"].get("managedFields", ())
+    )
+    if not shared or not any(READY_COLUMN in each.get(COLUMNS, ()) for each in live["spec"]["versions"]):
+        return crd
+    versions = [
+        each
+        if any(column["name"] == "Ready" for column in each[COLUMNS])
+        else {**each, COLUMNS: [READY_COLUMN, *each[COLUMNS]]}
+        for each in crd["spec"]["versions"]
+    ]
+    return {**crd, "spec": {**crd["spec"], "versions": versions}}
 
 
 async def _write(client: Client, crd: Object, live: Object | None) -> None:

@@ -6,6 +6,7 @@ import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from trimtab.operator import held_logs
 from trimtab.operator.redaction import redact
 
 # The kind, namespace and name being reconciled. Threads inherit it.
@@ -34,12 +35,12 @@ class JsonFormatter(logging.Formatter):
         if current := subject.get():
             line.update(zip(("kind", "namespace", "name"), current, strict=True))
         if record.exc_info:
-            line["traceback"] = redact(self.formatException(record.exc_info))
+            line["traceback"] = redact(record.exc_text or self.formatException(record.exc_info))
         return json.dumps(line)
 
 
 def configure(*, as_json: bool, verbose: bool) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+    handler = held_logs.watched(logging.StreamHandler(sys.stderr))
     handler.setFormatter(JsonFormatter() if as_json else ReadableFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.getLogger("trimtab").setLevel(logging.DEBUG if verbose else logging.INFO)

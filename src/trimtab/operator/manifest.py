@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 from trimtab.operator.ownership import is_secret
-from trimtab.operator.redaction import notice
+from trimtab.operator.redaction import notice, notice_plain
 from trimtab.operator.resource import Resource, to_object
 
 SET_BY_SERVER = {
@@ -22,6 +22,14 @@ SET_BY_SERVER = {
     "deletionTimestamp",
     "deletionGracePeriodSeconds",
 }
+
+
+class BadValueError(UserError):
+    """The object has a name, so the mistake concerns no other."""
+
+    def __init__(self, manifest: Object, problem: str) -> None:
+        super().__init__(f"{manifest['kind']}/{manifest['metadata']['name']}: {problem}")
+        self.manifest, self.problem = manifest, problem
 
 
 def _dump(value: Any) -> Any:
@@ -69,12 +77,37 @@ def as_manifest(value: Any, declared: Sequence[str] = ()) -> Object:
     return notice(obj)
 
 
+def mistyped(manifest: Object) -> str:
+    """Names a number or the like where Kubernetes takes only a string. The server would answer with a 500."""
+    maps = {f"metadata.{name}": manifest["metadata"].get(name) for name in ("labels", "annotations")}
+    if (manifest["apiVersion"], manifest["kind"]) == ("v1", "ConfigMap"):
+        maps |= {name: manifest.get(name) for name in ("data", "binaryData")}
+    match manifest:
+        case {
+            "apiVersion": "apps/v1" | "batch/v1",
+            "spec": {"template": {"spec": {"containers": [*listed]}}},
+        }:
+            for container in listed:
+                match container:
+                    case {"name": name, "env": [*env]}:
+                        values = {str(v.get("name")): v.get("value") for v in env if isinstance(v, dict)}
+                        maps[f'the env of the container "{name}"'] = values
+    for place, values in maps.items():
+        for key, value in values.items() if isinstance(values, dict) else ():
+            if value is not None and not isinstance(value, str):
+                given = {bool: "a boolean", dict: "a dict", list: "a list"}.get(type(value), "a number")
+                advice = "json.dumps()" if isinstance(value, (dict, list)) else "str()"
+                return f'"{key}" in {place} is invalid: it must be a string, not {given}. Use {advice}.'
+    return ""
+
+
 def _encode_string_data(secret: Object) -> None:
     """The server never stores `stringData`, so each apply of it would count as a change."""
     plain, data = secret.pop("stringData", None) or {}, secret.get("data") or {}
+    notice_plain(value for value in plain.values() if isinstance(value, str))  # Even if another is refused.
     for key, value in (*plain.items(), *data.items()):
         if not isinstance(value, str):  # The server's own message would quote it.
-            raise UserError(f'Secret/{secret["metadata"]["name"]}: the value of "{key}" must be a string.')
+            raise BadValueError(secret, f'the value of "{key}" must be a string.')
     if plain or data:
         secret["data"] = {key: "".join(value.split()) for key, value in data.items()}
         secret["data"].update(

@@ -35,5 +35,5 @@ def offline_endpoint(operator: Operator, kind: str) -> Endpoint:
     group, version, bare = split_kind(kind)
     if resource := operator._resources.get(kind):
         definition = resource.__definition__
-        return Endpoint(group, version, definition.plural, definition.scope == "Namespaced")
+        return Endpoint(group, version, definition.plural, definition.scope == "Namespaced", has_status=True)
     return Endpoint(group, version, guess_plural(bare), {"*", bare}.isdisjoint(cluster_scoped_kinds(group)))

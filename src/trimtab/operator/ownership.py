@@ -10,6 +10,8 @@ OPERATOR = "trimtab.dev/operator"  # A label, by which children are watched.
 PARENT = "trimtab.dev/parent"  # `Kind.group/namespace/name`.
 APPLIED = "trimtab.dev/applied"  # `v1:<seal>:<digest>`.
 KEEP = "trimtab.dev/keep"
+PRUNABLE = "trimtab.dev/prunable"  # On a Secret that is not made once. Any other may hold a password.
+REPLICAS = "trimtab.dev/replicas"  # The number that the reconcile last stated.
 WRITTEN_BY = "trimtab.dev/written-by"  # The class of the copy that last wrote it, if it has one.
 
 # What users put on a parent.
@@ -21,7 +23,9 @@ PAUSED = "trimtab.dev/paused"  # An annotation.
 # but its fields would belong to an Update, and no later apply would remove them.
 ONLY_IF_ABSENT = "1"
 
-_canonical = msgspec.json.Encoder(order="sorted").encode
+_MARKS = (APPLIED, KEEP, PRUNABLE, REPLICAS, WRITTEN_BY)
+
+canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def seal(operator: str, obj: Object) -> str:
@@ -32,7 +36,7 @@ def seal(operator: str, obj: Object) -> str:
 
 
 def digest(obj: Object) -> str:
-    return hashlib.sha256(_canonical(obj)).hexdigest()[:24]
+    return hashlib.sha256(canonical(obj)).hexdigest()[:24]
 
 
 def is_secret(obj: Object) -> bool:
@@ -43,7 +47,7 @@ def mark(child: Object, operator: str, parent: str, *, keep: bool) -> None:
     metadata = child["metadata"]
     metadata["labels"] = {**(metadata.get("labels") or {}), OPERATOR: operator}
     given = metadata.get("annotations") or {}
-    annotations = {key: value for key, value in given.items() if key not in (APPLIED, KEEP, WRITTEN_BY)}
+    annotations = {key: value for key, value in given.items() if key not in _MARKS}
     metadata["annotations"] = annotations
     annotations[PARENT] = parent
     if keep:

@@ -1,39 +1,28 @@
 """Compares what a reconcile wants with what exists, and lists the changes. It does no I/O."""
 
-import graphlib
-from collections.abc import Collection
+import re
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator import ownership
+from trimtab.operator import deciding, ownership, password_search, scaling
+from trimtab.operator.context import Context
+from trimtab.operator.crd import CRD
 from trimtab.operator.desired import Child, Condition, Desired, Edit
 from trimtab.operator.drift import drifted, owns_more
+from trimtab.operator.failures import NOT_OURS, Failure
 from trimtab.operator.family import Family
-from trimtab.operator.manifest import as_manifest
+from trimtab.operator.held_logs import Hold
+from trimtab.operator.manifest import BadValueError, as_manifest, mistyped
+from trimtab.operator.ordering import hold_back
 from trimtab.operator.patches.patching import Patching
+from trimtab.operator.pruning import Pruning, plan_pruning
 from trimtab.operator.store import Entry, Key
+from trimtab.operator.target import Target
 
-Action = Literal["create", "update", "edit"]
-
-
-@dataclass(slots=True)
-class Target:
-    """A child or an edit, resolved: the very object to apply, and what is there now."""
-
-    kind: str
-    key: Key
-    manifest: Object
-    live: Entry | None
-    options: Child | Edit
-    action: Action | None = None
-    waiting: str = ""  # Why it is not written yet.
-    patched: bool = False
-    held: Action | None = None  # What is done once the children that it comes after are ready.
-
-    def __str__(self) -> str:
-        return f"{self.manifest['kind']}/{self.key[1]}"
+_UNADDRESSABLE = re.compile(r"[/%]|^\.\.?$")  # No URL can name it, so the server cannot be left to refuse it.
 
 
 @dataclass(slots=True)
@@ -41,47 +30,70 @@ class Plan:
     """A commit adds the finalizer, writes the targets, runs the effects, prunes and then reports."""
 
     desired: Desired
-    targets: list[Target] = field(default_factory=list)
-    prune: list[Entry] = field(default_factory=list)
+    targets: list[Target]
+    pruning: Pruning
+    patched: Condition | None
     hand_over: list[Entry] = field(default_factory=list)  # Children that are parents, of another class.
-    patched: Condition | None = None
     finalizer: bool = False  # Whether it is needed even once the pruned are gone.
 
+    def failures(self) -> list[Failure]:
+        return [*[target.failure for target in self.targets if target.failure], *self.pruning.failures]
 
-def make_plan(family: Family, desired: Desired, settled_edits: Collection[str] = ()) -> Plan:
+
+async def decide_and_plan(
+    family: Family,
+    context: Context,
+    settled_edits: Collection[str] = (),
+    call: Callable[..., Awaitable[Any]] = deciding.call,
+) -> Plan:
     """`settled_edits` are digests of edits known to be applied, since an edit leaves no mark of its own."""
-    plan = Plan(desired)
-    places: set[tuple[str, Key]] = set()
-    resolved = (_resolve(family, c if isinstance(c, (Child, Edit)) else Child(c)) for c in desired.children)
-    plan.targets = [target for target in resolved if target]
-    patching = Patching.of(family, [target.manifest for target in plan.targets])
-    for target in plan.targets:
-        if (target.kind, target.key) in places:
-            raise UserError(f"{target} is returned twice.")
-        places.add((target.kind, target.key))
+    if not family.reconciler.writes_secrets:
+        return _make_plan(family, await deciding.decide(family, context, call), settled_edits)
+    with Hold(family.entry.content):
+        desired = await deciding.decide(family, context, call)
+        try:
+            return _make_plan(family, desired, settled_edits)
+        except Exception:  # It may not have come to the Secrets.
+            password_search.search(desired, family.entry.content)
+            raise
+
+
+def _make_plan(family: Family, desired: Desired, settled_edits: Collection[str]) -> Plan:
+    places: dict[tuple[str, Key], Target] = {}
+    for child in desired.children:
+        target = _resolve(family, child if isinstance(child, (Child, Edit)) else Child(child))
+        if target and (first := places.setdefault((target.kind, target.key), target)) is not target:
+            first.fail("Invalid", f"{target} is returned twice.")
+    targets = list(places.values())
+    patching = Patching.of(family, [target.manifest for target in targets])
+    finalizer = False
+    for target in targets:
         if isinstance(target.options, Edit):
-            _plan_edit(family, target, settled_edits)
+            if not target.failure:
+                _plan_edit(family, target, settled_edits)
         else:
-            usable = patching is None or _patch(patching, target, target.options)
-            _plan_child(family, target, target.options)
-            if not usable:  # Without its patches it might lose a limit or a node that it needs.
-                target.action, target.waiting = None, "is left as it is, since a patch of it fails"
-            plan.finalizer |= not target.options.keep and not family.can_own(target.key)
-    plan.patched = patching.condition() if patching else None
-    _hold_back(family, plan.targets, desired)
+            target.keep = target.options.keep or _contains_kept(family, target, targets)
+            if not target.failure:
+                usable = patching is None or _patch(patching, target, target.options)
+                _plan_child(family, target, target.options)
+                if not usable:  # Without its patches it might lose a limit or a node that it needs.
+                    target.action, target.waiting = None, "is left as it is, since a patch of it fails"
+            if (live := target.live) and (live.keep != target.keep or live.prunable != target.prunable):
+                # These marks change by a patch, since a child that is made once or held is not applied.
+                target.protect = family.is_child(live) and not live.deleting
+            finalizer |= not target.keep and not family.can_own(target.key)
+        if target.action and not target.patched and (problem := mistyped(target.manifest)):
+            target.fail("Invalid", problem)
+    hold_back(family, targets, desired)
+    patched = patching.condition() if patching else None
+    plan = Plan(desired, targets, plan_pruning(family, desired, targets), patched)
     _pass_class_on(family, plan)
-    # By uid, because one object can be served under two versions of its kind.
-    wanted = {target.live.uid for target in plan.targets if target.live}
-    plan.prune = [child for child in family.children() if child.uid not in wanted and not child.keep]
-    if not family.leaving:
-        plan.finalizer |= family.reconciler.cleanup is not None
-    elif desired.wake is not None:  # The cleanup is not finished.
-        plan.prune, plan.finalizer = [], True
-    elif family.entry.deleting:
-        # The garbage collector deletes those that it can, or spares them if `--cascade=orphan` asked it to.
-        plan.prune = [
-            c for c in plan.prune if not family.can_own(c.key) and "orphan" not in family.finalizers
-        ]
+    if family.leaving:
+        plan.finalizer = desired.wake is not None  # The cleanup is not finished.
+    else:
+        plan.finalizer = finalizer or family.reconciler.cleanup is not None
+        for child in plan.pruning.left:
+            plan.finalizer |= not child.keep and not family.can_own(child.key)
     return plan
 
 
@@ -90,20 +102,46 @@ def _resolve(family: Family, options: Child | Edit) -> Target | None:
     declaration, declared = (
         ("edits", reconciler.edits) if isinstance(options, Edit) else ("owns", reconciler.owns)
     )
-    manifest = as_manifest(options.manifest, declared)
+    try:
+        manifest, problem = as_manifest(options.manifest, declared), ""
+    except BadValueError as error:
+        manifest, problem = error.manifest, error.problem
     kind, metadata = kind_of(manifest), manifest["metadata"]
     if kind not in declared:
         raise family.undeclared(kind, declaration)
-    store = family.cache.stores[kind]
-    if store.missing:
-        if isinstance(options, Child) and options.optional:
-            return None
-        raise UserError(str(store.missing))
-    key = family.key_for(kind, metadata["name"], metadata.pop("namespace", None))
+    store, name, namespace = family.cache.stores[kind], metadata["name"], metadata.pop("namespace", None)
+    if store.missing and isinstance(options, Child) and options.optional:
+        return None
+    try:
+        key = family.key_for(kind, name, namespace)
+    except UserError as error:
+        if not namespace:  # There is no telling which live child it stands for.
+            raise
+        key, problem = (namespace, name), str(error)
     if key[0]:
         metadata["namespace"] = key[0]
     manifest.pop("status", None)
-    return Target(kind, key, manifest, store.get(key), options)
+    target = Target(kind, key, manifest, store.get(key), options)
+    if target.live is None and any(map(_UNADDRESSABLE.search, (name, str(key[0])))):
+        problem = "its name or namespace is invalid."
+    if store.missing:
+        target.fail(store.missing.reason, store.missing)
+    elif problem:
+        target.fail("Invalid", problem)
+    return target
+
+
+def _contains_kept(family: Family, target: Target, targets: list[Target]) -> bool:
+    """Deleting a Namespace or a CRD would delete the kept children in it."""
+    if target.kind not in ("v1/Namespace", CRD):
+        return False
+    kept = {(child.kind, child.key): child.keep for child in family.children()}
+    kept |= {(t.kind, t.key): t.options.keep for t in targets if isinstance(t.options, Child)}
+    places = [place for place, keep in kept.items() if keep]
+    if target.kind == CRD:
+        endpoints = (family.cache.stores[kind].endpoint for kind, _ in places)
+        return any(each and f"{each.plural}.{each.group}" == target.key[1] for each in endpoints)
+    return any(key[0] == target.key[1] for _, key in places)
 
 
 def _patch(patching: Patching, target: Target, options: Child) -> bool:
@@ -119,20 +157,30 @@ def _plan_child(family: Family, target: Target, options: Child) -> None:
     owners = [
         owner for owner in metadata.pop("ownerReferences", None) or () if owner.get("uid") != family.entry.uid
     ]
-    if not options.keep and family.can_own(target.key):
+    if not target.keep and family.can_own(target.key):
         owners.append(ownership.owner_reference(family.parent))
     if owners:
         metadata["ownerReferences"] = owners
-    ownership.mark(manifest, operator, family.reference, keep=options.keep)
+    ownership.mark(manifest, operator, family.reference, keep=target.keep)
     if live is None:
         target.action = "create"
     elif live.parent != family.reference:
         family.reads.note_object(family.entry.key, target.kind, target.key)
-        raise not_ours(target)
+        target.fail("AlreadyExists", NOT_OURS)
     elif live.deleting or not family.is_child(live):
         target.waiting = "is being deleted"
-    elif not options.once and _outdated(manifest, live, operator):
-        target.action = "update"
+    elif not options.once:
+        if live.scaled and (stated := scaling.give_way(target, live)):
+            metadata["annotations"][ownership.REPLICAS] = stated
+        if _outdated(manifest, live, operator):
+            target.action = "update"
+    # These marks are no part of the digest, so they alone rewrite no child.
+    if target.prunable:
+        metadata["annotations"][ownership.PRUNABLE] = "true"
+    if target.action:
+        scaling.note_stated(target)
+        if live:
+            scaling.carry_over(manifest, live, live.owned(operator))
 
 
 def _pass_class_on(family: Family, plan: Plan) -> None:
@@ -144,7 +192,7 @@ def _pass_class_on(family: Family, plan: Plan) -> None:
     assigned = set()  # The author gave these a class.
     for target in plan.targets:
         metadata = target.manifest["metadata"]
-        if isinstance(target.options, Edit):
+        if isinstance(target.options, Edit) or target.failure:
             continue
         if ownership.CLASS in metadata["labels"]:
             assigned.add((target.kind, target.key))
@@ -160,12 +208,6 @@ def _pass_class_on(family: Family, plan: Plan) -> None:
             and reconcilers[child.kind].selects({"labels": marks.labels, "annotations": marks.annotations})
         ):
             plan.hand_over.append(child)
-
-
-def not_ours(target: Target) -> UserError:
-    return UserError(
-        f"{target} already exists and is not a child of this object. Delete it, or use another name."
-    )
 
 
 def _outdated(manifest: Object, entry: Entry, operator: str) -> bool:
@@ -189,52 +231,8 @@ def _plan_edit(family: Family, target: Target, settled: Collection[str]) -> None
         target.waiting = "" if family.leaving else "does not exist"
         return
     owned = target.live.owned(ownership.edit_manager(family.reconciler.operator, family.reference))
+    scaling.carry_over(target.manifest, target.live, owned)
     # Holding a field says that nobody changed it, but not that we once set it to what we now want.
     trusted = owned if ownership.digest(target.manifest) in settled else None
     if drifted(target.manifest, target.live.read(), trusted) or owns_more(target.manifest, owned):
         target.action = "edit"
-
-
-def _hold_back(family: Family, targets: list[Target], desired: Desired) -> None:
-    needs = {
-        index: target.options.after
-        for index, target in enumerate(targets)
-        if isinstance(target.options, Child) and target.options.after
-    }
-    if not needs:
-        return
-    named: dict[str, list[int]] = {}
-    for index, target in enumerate(targets):
-        named.setdefault(str(target), []).append(index)
-    graph = {index: _indexes(targets[index], names, named, desired) for index, names in needs.items()}
-    try:
-        order = list(graphlib.TopologicalSorter(graph).static_order())
-    except graphlib.CycleError as error:
-        raise UserError(
-            f"Children wait for each other: {' > '.join(str(targets[i]) for i in error.args[1])}."
-        ) from None
-    for index in order:
-        target = targets[index]
-        blocker = next((targets[i] for i in graph.get(index, ()) if not _ready(targets[i])), None)
-        if blocker and target.action:
-            target.action, target.held, target.waiting = None, target.action, f"waits for {blocker}"
-            family.reads.note_children(family.entry.key, family.reference)
-
-
-def _indexes(
-    target: Target, names: Collection[str], named: dict[str, list[int]], desired: Desired
-) -> list[int]:
-    if isinstance(names, str):
-        raise UserError(f'{target}: `after` is a list: ["{names}"].')
-    if unknown := [name for name in names if name not in named]:
-        optional = (as_manifest(c.manifest) for c in desired.children if isinstance(c, Child) and c.optional)
-        left_out = {f"{manifest['kind']}/{manifest['metadata']['name']}" for manifest in optional}
-        if wrong := [name for name in unknown if name not in left_out]:
-            raise UserError(
-                f'{target} comes after "{wrong[0]}", which is not a child. There are: {", ".join(named)}.'
-            )
-    return [index for name in names for index in named.get(name, ())]
-
-
-def _ready(target: Target) -> bool:
-    return not target.action and not target.waiting and target.live is not None and not target.live.unready

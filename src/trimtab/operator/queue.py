@@ -49,7 +49,8 @@ class WorkQueue(Generic[K]):
         if failed:
             self.retries += 1
             self.failures[key] = self.failures.get(key, 0) + 1
-            again_in = backoff(self.failures[key])
+            retry_in = backoff(self.failures[key])
+            again_in = min(again_in, retry_in) if again_in else retry_in  # A timer still fires on time.
         else:
             self.failures.pop(key, None)
         self.active.remove(key)

@@ -25,6 +25,14 @@ def unready(obj: Object, *, expects_status: bool = False) -> Unready | None:
     return _by_conditions(status) if status else None
 
 
+def gets_status(kind: str) -> bool:
+    """Of a kind with a status subresource: whether a first status is what shows that it has been acted on."""
+    api_version, _, bare = kind.rpartition("/")
+    # These are in working order without one, and may not get one until something else uses them.
+    idle = bare == "ResourceClaim" or kind in ("v1/Namespace", "v1/PersistentVolume", "batch/v1/CronJob")
+    return not idle and (api_version, bare) not in _RULES
+
+
 def _condition(status: Object, name: str, value: str) -> Object | None:
     listed = status.get("conditions")
     for entry in listed if isinstance(listed, list) else ():

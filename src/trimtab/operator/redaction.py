@@ -20,6 +20,19 @@ def notice(obj: Object) -> Object:
     return obj
 
 
+def notice_answer(kind: str, answer: Object) -> None:
+    """For one object or a list, whose items come without their kind."""
+    if kind == "v1/Secret":
+        for item in answer.get("items") or [answer]:
+            notice({**item, "apiVersion": "v1", "kind": "Secret"})
+
+
+def notice_plain(values: Iterable[str | bytes]) -> None:
+    if (known := handled.get(None)) is not None:
+        raw = (value.encode(errors="replace") if isinstance(value, str) else value for value in values)
+        known.update(base64.b64encode(value).decode() for value in raw)
+
+
 def redact(text: str) -> str:
     return redactor(tuple(handled.get(())))(text)
 

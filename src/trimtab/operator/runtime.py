@@ -59,7 +59,7 @@ class Runtime:
 
     @property
     def busy(self) -> bool:
-        return any(controller.queue.active for controller in self._controllers)
+        return any(each.queue.active or each.time_limit.abandoned for each in self._controllers)
 
     def problems(self) -> list[str]:
         """Why it does not work yet. Standing by is no problem, or a rolling update could never finish."""
@@ -84,9 +84,9 @@ class Runtime:
 
     async def run(self) -> None:
         """Returns once `stopping` is set and work has drained. Raises if any of its tasks ends."""
-        # Requests have a share, so that busy reconcilers cannot starve them. And some for name lookups.
+        # For requests, `asyncio.to_thread` and name lookups. A plain `def` reconcile has a pool of its own.
         threads = self._settings.workers * (len(self._controllers) + bool(self._server)) + 4
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads, "reconcile"))
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads, "request"))
         async with self._client, AsyncExitStack() as stack:
             if self._settings.listen:
                 await self._serve(stack, self._settings.listen)

@@ -6,7 +6,8 @@ from datetime import datetime
 import msgspec
 
 from trimtab.kube.objects import Object, clipped, timestamp
-from trimtab.operator.desired import Child, Condition
+from trimtab.operator.desired import LEFT_OUT, Child, Condition
+from trimtab.operator.failures import title
 from trimtab.operator.family import Family
 from trimtab.operator.ownership import PAUSED, pause_of
 from trimtab.operator.planning import Plan
@@ -17,9 +18,12 @@ _READY = Condition("Ready", True, "Reconciled")
 _NAMED_CHILDREN = 3  # More would make the message unreadable, and change it more often.
 
 
-def conditions_after(family: Family, plan: Plan) -> list[Condition]:
-    """The author's conditions, and unless Ready is among them, one that follows the children."""
+def conditions_after(family: Family, plan: Plan, ours: Sequence[Condition]) -> list[Condition]:
+    """The author's conditions and `ours`, and unless Ready is among them, one that follows the children."""
     conditions = [*plan.desired.conditions, *filter(None, [plan.patched])]
+    if ours:
+        theirs = {condition.type for condition in conditions}
+        conditions += [condition for condition in ours if condition.type not in theirs]
     if any(condition.type == "Ready" for condition in conditions):
         return conditions
     if family.leaving:
@@ -27,13 +31,17 @@ def conditions_after(family: Family, plan: Plan) -> list[Condition]:
     if plan.patched and plan.patched.reason == "PatchFailed":
         return [Condition("Ready", False, plan.patched.reason, plan.patched.message), *conditions]
     problems: list[Unready] = []
+    home = family.entry.key[0]
     for target in plan.targets:
         if target.waiting:
-            problems.append(Unready(f"{target} {target.waiting}"))
+            problems.append(Unready(f"{title(target.kind, target.key, home)} {target.waiting}"))
         elif isinstance(target.options, Child):
             live = family.cache.stores[target.kind].get(target.key)
             if state := live.unready if live else Unready("does not exist"):
-                problems.append(Unready(f"{target} {state.why}", state.failed))
+                problems.append(Unready(f"{title(target.kind, target.key, home)} {state.why}", state.failed))
+    for child in plan.pruning.left if plan.desired.children is LEFT_OUT else ():
+        if state := child.unready:
+            problems.append(Unready(f"{title(child.kind, child.key, home)} {state.why}", state.failed))
     if not problems:
         return [_READY, *conditions]
     problems.sort(key=lambda problem: not problem.failed)

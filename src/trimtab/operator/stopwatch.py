@@ -1,4 +1,4 @@
-"""Times the passes that are running, and speaks up about one that does not end."""
+"""Times the passes that are running, and reports one that is slow."""
 
 import asyncio
 import logging
@@ -26,8 +26,6 @@ class _Pass:
 
 
 class Stopwatch:
-    """It cancels nothing: a thread cannot be stopped, and the next pass would run beside it."""
-
     def __init__(self, parents: Store, client: Server) -> None:
         self._parents = parents
         self._client = client

@@ -10,7 +10,8 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object
-from trimtab.operator.ownership import KEEP, WRITTEN_BY, parent_of
+from trimtab.operator.managed_fields import Scaled, has_status, scaled
+from trimtab.operator.ownership import KEEP, PRUNABLE, WRITTEN_BY, parent_of
 from trimtab.operator.readiness import Unready, unready
 
 Key = tuple[str, str]  # Namespace ("" for none) and name.
@@ -45,10 +46,13 @@ class Entry(msgspec.Struct, gc=False):
     content: bytes
     managed: bytes  # The fields that this operator's managers hold, by manager and subresource.
     deleting: bool
+    scaled: Scaled | None
+    has_status: bool
     # These are set only on our own children.
     parent: str = ""
     controller: str = ""  # The uid in its controlling owner reference.
     keep: bool = False
+    prunable: bool = False
     written_by: str = ""
     unready: Unready | None = None
 
@@ -56,9 +60,10 @@ class Entry(msgspec.Struct, gc=False):
     def of(cls, kind: str, obj: Object, operator: str, *, expects_status: bool = False) -> "Entry":
         """Takes `managedFields` out of the object."""
         metadata = obj["metadata"]
+        records = metadata.pop("managedFields", None) or []
         managed = {
             f"{record['manager']}:{record.get('subresource', '')}": record.get("fieldsV1", {})
-            for record in metadata.pop("managedFields", None) or ()
+            for record in records
             if (record.get("operation") == "Apply" or record.get("subresource") == "status")
             and record.get("manager", "").partition("/")[0] == operator
         }
@@ -70,12 +75,15 @@ class Entry(msgspec.Struct, gc=False):
             _encode(obj),
             _encode(managed) if managed else b"",
             "deletionTimestamp" in metadata,
+            scaled(obj, records) if "spec" in obj else None,
+            "status" in obj and has_status(obj, records),
         )
         if parent := parent_of(obj, operator):
             owners = metadata.get("ownerReferences", ())
             entry.parent = parent
             entry.controller = next((owner["uid"] for owner in owners if owner.get("controller")), "")
             entry.keep = KEEP in metadata["annotations"]
+            entry.prunable = PRUNABLE in metadata["annotations"]
             entry.written_by = metadata["annotations"].get(WRITTEN_BY, "")
             entry.unready = unready(obj, expects_status=expects_status)
         return entry

@@ -8,7 +8,7 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-from trimtab.operator.crd import crd_of
+from trimtab.operator.crd import COLUMNS, READY_COLUMN, REVISION, crd_of
 from trimtab.operator.declaration import Operator
 from trimtab.operator.resource import AnyResource, kind_name
 
@@ -24,9 +24,22 @@ def crds(operator: Operator) -> list[Object]:
         if name not in operator._apis:
             kinds[resource.__definition__.group, resource.__definition__.kind].append(resource)
     return [
-        _joined(operator, versions) if len(versions) > 1 else versions[0].__crd__
+        _trimmed(operator, _joined(operator, versions) if len(versions) > 1 else versions[0].__crd__)
         for versions in kinds.values()
     ]
+
+
+def _trimmed(operator: Operator, crd: Object) -> Object:
+    """Without the Ready column, if no reconciler would ever fill it."""
+    spec = crd["spec"]
+    title = f"{spec['names']['kind']}.{spec['group']}"
+    if any(each.title == title and each.resource for each in operator._reconcilers.values()):
+        return crd
+    versions = [
+        {**version, COLUMNS: [column for column in version[COLUMNS] if column != READY_COLUMN]}
+        for version in spec["versions"]
+    ]
+    return crd_of({**spec, "versions": versions}, int(crd["metadata"]["annotations"][REVISION]))
 
 
 def converted_crds(operator: Operator) -> list[Object]:

@@ -13,14 +13,14 @@ from trimtab.kube.objects import Object, kind_of, timestamp
 from trimtab.operator import ownership
 from trimtab.operator.cache import Cache
 from trimtab.operator.context import Context
-from trimtab.operator.deciding import decide
 from trimtab.operator.declaration import Operator
 from trimtab.operator.desired import Desired
+from trimtab.operator.failures import ChildrenError, Failure
 from trimtab.operator.family import Family
 from trimtab.operator.manifest import as_manifest
 from trimtab.operator.model import to_wire
 from trimtab.operator.offline import offline_endpoint
-from trimtab.operator.planning import make_plan
+from trimtab.operator.planning import decide_and_plan
 from trimtab.operator.reads import Reads
 from trimtab.operator.resource import Resource
 from trimtab.operator.store import Entry
@@ -44,9 +44,10 @@ def reconcile_once(
     related: Sequence[Any] = (),
     now: datetime | None = None,
     deleting: bool = False,
+    failures: Sequence[Failure] = (),
 ) -> Outcome:
     """`children` and `related` are the parent's live children and what else exists. Errors are raised."""
-    work = _reconcile(operator, parent, children, related, now or datetime.now(UTC), deleting)
+    work = _reconcile(operator, parent, children, related, now or datetime.now(UTC), deleting, failures)
     with ThreadPoolExecutor(1) as thread:  # The test may be inside an event loop.
         return thread.submit(asyncio.run, work).result()
 
@@ -58,6 +59,7 @@ async def _reconcile(
     related: Sequence[Any],
     now: datetime,
     deleting: bool,
+    failures: Sequence[Failure],
 ) -> Outcome:
     parent = _stored(operator, given, "default")
     cache = Cache(operator, operator_class=ownership.class_of(parent))
@@ -81,12 +83,14 @@ async def _reconcile(
         if kind_of(obj) not in cache.stores:
             raise family.undeclared(kind_of(obj), "reads` or `owns")
         cache.stores[kind_of(obj)].changed(obj)
-    plan = make_plan(family, await decide(family, Context(family, now, None)))
+    plan = await decide_and_plan(family, Context(family, now, None, failures))
+    if failed := plan.failures():
+        raise ChildrenError(failed, family.entry.key[0])
     if plan.patched and plan.patched.reason == "PatchFailed":
         raise UserError(plan.patched.message)
     changes = [f"{target.action} {target}" for target in plan.targets if target.action]
     manifests = {str(target): target.manifest for target in plan.targets}
-    changes += [f"delete {entry}" for entry in plan.prune]
+    changes += [f"delete {entry}" for entry in (*plan.pruning.dropped, *plan.pruning.named)]
     return Outcome(desired=plan.desired, children=manifests, changes=changes)
 
 

@@ -9,6 +9,8 @@ from trimtab.cli.views.text import plural, safe
 from trimtab.operator.preview.report import Change, Parent, Report, as_yaml
 
 _COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red"}
+_DESTRUCTIVE = ("delete", "replace")
+_LOSS = "its data is lost"
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -23,6 +25,7 @@ def diffs(report: Report) -> Iterator[str]:
                 yield from _change(change, parent.namespace, "  ")
             yield from (f"  {remark}" for remark in remarks)
             yield ""
+    yield from _deletions(report)
     yield _summary(report)
 
 
@@ -39,6 +42,17 @@ def manifests(report: Report) -> Iterator[str]:
                 # With no server there is no uid, and an owner without one is invalid.
                 change.after["metadata"].pop("ownerReferences", None)
                 yield as_yaml(change.after).removesuffix("\n")
+
+
+def _deletions(report: Report) -> Iterator[str]:
+    """Listed again at the end, where a long plan cannot hide them."""
+    changes = [change for parent in report.parents for change in parent.changes]
+    if deleted := [change for change in changes if change.action in _DESTRUCTIVE]:
+        yield click.style(f"This deletes {plural(len(deleted), 'object')}:", fg="red", bold=True)
+        for change in deleted:
+            again = " (and creates it again)" if change.action == "replace" else ""
+            yield f"  {_title(change)}{f' ({_LOSS})' if change.loses_data else again}"
+        yield ""
 
 
 def errors(report: Report) -> list[str]:
@@ -58,10 +72,16 @@ def _remarks(parent: Parent) -> Iterator[str]:
 
 def _change(change: Change, within: str, indent: str) -> Iterator[str]:
     asides = [change.waiting, change.unchecked and f"not checked by the server: {change.unchecked}"]
+    if change.loses_data:
+        asides.append(_LOSS)
     if not change.diff:
         asides.append("only trimtab's record of what it applied")
     aside = f" ({safe('; '.join(filter(None, asides)))})" if any(asides) else ""
-    yield f"{indent}{click.style(change.action, fg=_COLOURS[change.action])} {_title(change, within)}{aside}"
+    loud = change.action in _DESTRUCTIVE
+    verb = click.style(
+        change.action.upper() if loud else change.action, _COLOURS[change.action], bold=loud or None
+    )
+    yield f"{indent}{verb} {_title(change, within)}{aside}"
     whole_crd = change.action == "create" and change.kind.endswith("/CustomResourceDefinition")
     if change.action != "delete" and not whole_crd:
         for line in change.diff.split("\n")[1:-1]:

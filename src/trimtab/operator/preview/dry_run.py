@@ -67,7 +67,7 @@ class DryRun:
         self.uncheckable: dict[str, str] = {}  # Kinds whose schema the server does not have yet, and why.
         self._client = client
         self._reader = client and Reader(operator, client)
-        self._operator = operator.name
+        self._operator = self._field_manager = operator.name
         self._versions = itertools.count(_FIRST_VERSION)
 
     async def apply_as_user(self, manifest: Object, admit: Admit) -> Object:

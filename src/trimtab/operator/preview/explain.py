@@ -16,11 +16,12 @@ from trimtab.operator import logs, ownership, redaction
 from trimtab.operator.attempt import describe_error
 from trimtab.operator.cache import Cache
 from trimtab.operator.context import Context
-from trimtab.operator.deciding import authors_line, decide
+from trimtab.operator.deciding import authors_line
 from trimtab.operator.declaration import Operator, Reconciler
+from trimtab.operator.failures import title
 from trimtab.operator.family import Family
 from trimtab.operator.offline import offline_endpoint
-from trimtab.operator.planning import make_plan
+from trimtab.operator.planning import decide_and_plan
 from trimtab.operator.preview.snapshot import take_snapshot
 from trimtab.operator.readiness import unready
 from trimtab.operator.reads import Reads
@@ -34,7 +35,7 @@ _MAKES = {
     "batch/v1/CronJob": "batch/v1/Job",
     **dict.fromkeys(("apps/v1/ReplicaSet", "apps/v1/StatefulSet", "apps/v1/DaemonSet", "batch/v1/Job"), POD),
 }
-_ERRORS = ("ReconcileError", "EffectFailed", "InvalidSpec", "PatchFailed")
+_ERRORS = ("ReconcileError", "EffectFailed", "InvalidSpec", "PatchFailed", "TimedOut")
 
 
 class Node(msgspec.Struct):
@@ -228,17 +229,20 @@ async def _next_pass(family: Family, reads: _NotingReads, client: Client, tree: 
     """Only the reconcile knows of children that are not made yet, and of what it looked for in vain."""
     context, found = Context(family, datetime.now(UTC), client), []
     try:
-        plan = make_plan(family, await decide(family, context))
+        plan = await decide_and_plan(family, context)
     except (Exception, SystemExit) as error:
         line = "" if isinstance(error, UserError) else authors_line(error)
         found.append(f"The reconcile, which fails here{line and f' at {line}'}: {describe_error(error)[1]}")
     else:
         for target in plan.targets:
             if target.live is None:
-                why = target.waiting or "is not created yet"
+                why = target.waiting or ("cannot be created" if target.failure else "is not created yet")
                 tree.children.append(Node(target.kind, *target.key, "absent", why))
             if target.waiting:
                 found.append(f"{target} {target.waiting}")
+        for each in plan.failures():
+            name = title(each.kind, (each.namespace, each.name), family.entry.key[0])
+            found.append(f"{name}, which fails: {each.message}")
         if wake := plan.desired.wake:
             moment = wake if isinstance(wake, datetime) else context.now + wake
             found.append(f"The time at which the reconcile asks to run again: {timestamp(moment)}")

@@ -8,18 +8,20 @@ from datetime import UTC, datetime
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 from trimtab.operator import logs, ownership, redaction
-from trimtab.operator.attempt import Attempt, Memory, Result, describe_error
+from trimtab.operator.attempt import Attempt, Memory, Result, Shared, describe_error
 from trimtab.operator.cache import Cache
 from trimtab.operator.commit import StaleError
 from trimtab.operator.context import Context
 from trimtab.operator.controller import Controller
-from trimtab.operator.deciding import authors_line, decide
+from trimtab.operator.deciding import authors_line
 from trimtab.operator.declaration import Reconciler
 from trimtab.operator.desired import Effect
+from trimtab.operator.failures import ChildrenError
 from trimtab.operator.family import Family
-from trimtab.operator.planning import Plan, Target, make_plan
+from trimtab.operator.planning import Plan, decide_and_plan
 from trimtab.operator.preview.dry_run import DryRun, Place
 from trimtab.operator.store import Entry, Key
+from trimtab.operator.target import Target
 
 MOST_PASSES = 20
 
@@ -34,8 +36,8 @@ class Findings:
 
 
 class _DryAttempt(Attempt):
-    def __init__(self, family: Family, dry_run: DryRun, memory: Memory, findings: Findings) -> None:
-        super().__init__(family, dry_run, memory, lambda: None)
+    def __init__(self, family: Family, memory: Memory, shared: Shared, findings: Findings) -> None:
+        super().__init__(family, memory, shared)
         self.held: list[Target] = []
         self._findings = findings
         findings.notes, findings.error = [], ""
@@ -57,17 +59,26 @@ class _DryAttempt(Attempt):
         self._findings.effects.update(dict.fromkeys(effect.description for effect in effects))
         return {}
 
-    async def _report(self, error: BaseException) -> Result:
+    def _log(self, error: BaseException) -> None:
         line = "" if isinstance(error, UserError) else authors_line(error)
         self._findings.error = describe_error(error)[1] + (f" ({line})" if line else "")
+
+    async def _report(self, error: BaseException) -> Result:
+        self._log(error)
         self.held = []
-        return Result("permanent")
+        # A reconcile that reads its failures has more to say once it knows of these.
+        news = self._context._saw_failures and self.memory.failures != tuple(self._context._failures)
+        return Result("stale" if news else "permanent")
 
     async def release(self, dry_run: DryRun) -> None:
         """Writes the held children, as the operator will once what they wait for is ready."""
         held, self.held = self.held, []
+        held = [replace(target, action=target.held, protect=False) for target in held]
         try:
-            await self.commit.write([replace(target, action=target.held) for target in held])
+            for target in held:
+                await self.commit.write(target)
+            if failures := [target.failure for target in held if target.failure]:
+                raise ChildrenError(failures, self._family.entry.key[0])
         except StaleError:
             self._findings.error = "It changed while the plan was made. Try again."
         except UserError as error:
@@ -97,7 +108,7 @@ class _DryController(Controller):
             redaction.handled.set(set())
             if family.served and not family.paused:
                 try:
-                    make_plan(family, await decide(family, Context(family, datetime.now(UTC), self._client)))
+                    await decide_and_plan(family, Context(family, datetime.now(UTC), self._client))
                 except (Exception, SystemExit):  # If it is woken, its own pass reports that.
                     continue
 
@@ -134,7 +145,7 @@ class _DryController(Controller):
 
     def _attempt(self, family: Family, memory: Memory) -> Attempt:
         findings = self._rehearsal.findings[Place(family.entry.kind, *family.entry.key)]
-        self._latest = _DryAttempt(family, self._rehearsal.dry_run, memory, findings)
+        self._latest = _DryAttempt(family, memory, self._shared, findings)
         return self._latest
 
 

@@ -14,6 +14,7 @@ from trimtab.operator.preview.applying import LAST_APPLIED, applied_by
 from trimtab.operator.preview.dry_run import Draft, Place
 from trimtab.operator.preview.rehearsal import Rehearsal
 from trimtab.operator.printing import to_yaml
+from trimtab.operator.pruning import is_stateful
 from trimtab.operator.redaction import HIDDEN, redactor
 
 Action = Literal["create", "update", "replace", "delete"]
@@ -30,6 +31,7 @@ class Change(msgspec.Struct, rename="camel", kw_only=True):
     diff: str
     waiting: str | None = None
     unchecked: str | None = None
+    loses_data: bool = False
 
 
 class Parent(msgspec.Struct):
@@ -106,7 +108,7 @@ def _tidied(obj: Object | None, *, status: bool) -> Object | None:
         return None
     obj = copy.deepcopy(obj)
     metadata = obj["metadata"] = {k: v for k, v in obj["metadata"].items() if k not in SET_BY_SERVER}
-    for annotation in (ownership.APPLIED, LAST_APPLIED):
+    for annotation in (ownership.APPLIED, ownership.REPLICAS, LAST_APPLIED):
         metadata.get("annotations", {}).pop(annotation, None)
     for owner in metadata.get("ownerReferences", ()):
         owner.pop("uid", None)
@@ -140,6 +142,7 @@ def _change(
         diff="".join(f"{line}\n" for line in list(lines)[2:]),
         waiting=draft.waiting or None,
         unchecked=draft.unchecked or None,
+        loses_data=bool(action == "delete" and before and is_stateful(place.kind, before)),
     )
 
 
@@ -150,6 +153,7 @@ def _unmarked(child: Object | None) -> Object | None:
     child = copy.deepcopy(child)
     metadata = child["metadata"]
     metadata["annotations"].pop(ownership.PARENT)
+    metadata["annotations"].pop(ownership.PRUNABLE, None)
     metadata.get("labels", {}).pop(ownership.OPERATOR, None)
     metadata["ownerReferences"] = [o for o in metadata.get("ownerReferences", ()) if not o.get("controller")]
     return {**child, "metadata": {key: value for key, value in metadata.items() if value}}
