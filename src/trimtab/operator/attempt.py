@@ -28,6 +28,7 @@ from trimtab.operator.pruning import deletion_events, retained_message, unaffect
 from trimtab.operator.resource import describe_invalid
 from trimtab.operator.server import Server
 from trimtab.operator.status import conditions_after, failure_conditions, next_status, paused_status
+from trimtab.operator.target import Target
 from trimtab.operator.time_limit import TimeLimit, TimeLimitError
 from trimtab.operator.writing import Writing
 
@@ -116,14 +117,16 @@ class Attempt:
     async def _carry_out(self, plan: Plan) -> Result:
         family, commit, desired = self._family, self.commit, plan.desired
         self._patched = plan.patched
-        if _may_cross_another_copy(family, plan):
+        busy = [target for target in plan.targets if target.action or target.protect or target.scaled_by]
+        if _may_cross_another_copy(family, plan, busy):
             await commit.confirm_ours()
         if plan.finalizer and not family.leaving:
             await commit.set_finalizer(True)
         for child in plan.hand_over:
             await commit.hand_over(child)
         writing = Writing(family, self._shared.client, self._shared.history)
-        await writing.run(commit, plan.targets, was_contested=self.memory.contested)
+        if busy or self.memory.contested:
+            await writing.run(commit, plan.targets, was_contested=self.memory.contested)
         if writing.contested != self.memory.contested:
             self.memory = replace(self.memory, contested=writing.contested)
         if family.reconciler.edits and desired.children is not LEFT_OUT:
@@ -195,9 +198,10 @@ class Attempt:
             )
             return Result("success", 0) if mended else Result("stale", wake_in)
         error = ChildrenError(failures, self._family.entry.key[0])
-        informed = self._context._saw_failures and all(
-            (each.kind, (each.namespace, each.name)) in known for each in failures
-        )
+        failed = {(each.kind, (each.namespace, each.name)) for each in failures}
+        informed = self._context._saw_failures and failed <= known
+        if self._context._saw_failures and failed != known:  # It has yet to report these.
+            wake_in = min(wake_in or 1, 1)
         # A status that was worked out as if every write and effect succeeded would be wrong.
         if not informed or blocked or self.commit.refused_patched:
             return (await self._report(error))._replace(wake_in=wake_in)
@@ -282,9 +286,9 @@ class Attempt:
         return Result("permanent" if permanent else "error")
 
 
-def _may_cross_another_copy(family: Family, plan: Plan) -> bool:
+def _may_cross_another_copy(family: Family, plan: Plan, busy: Sequence[Target]) -> bool:
     """Effects and edits leave no mark of who made them. Children do, so most passes need not ask."""
-    actions = {target.action for target in plan.targets if target.action or target.protect}
+    actions = {target.action for target in busy if target.action or target.protect} if busy else ()
     if plan.desired.effects or plan.hand_over or "edit" in actions:
         return True
     ours = family.cache.operator_class

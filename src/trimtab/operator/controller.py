@@ -44,6 +44,7 @@ class Controller:
         self._memories: dict[Key, Memory] = {}
         # What changed during a parent's pass. A watch can report our own write before its answer does.
         self._heard: dict[Key, set[tuple[str, str]]] = {}
+        self._families: dict[Key, Family] = {}  # Of the passes that are running.
         self._synced = asyncio.Event()
         kinds = {reconciler.kind, *reconciler.owns, *reconciler.reads, *reconciler.edits}
         self._stores = [cache.stores[kind] for kind in kinds]
@@ -89,11 +90,12 @@ class Controller:
             return Result("success")
         attempt = self._attempt(family, memory)
         heard = self._heard[key] = set()
+        self._families[key] = family
         result = await attempt.run()
-        del self._heard[key]
+        del self._heard[key], self._families[key]
         self._memories[key] = attempt.memory
         # A parent that is gone gets one more turn, which forgets it.
-        if not heard <= attempt.commit.written or (entry.uid, "") in heard:
+        if not heard <= attempt.commit.written or (entry.uid, "") in heard or family.turned_ready:
             self.queue.add(key)
         return result
 
@@ -142,6 +144,14 @@ class Controller:
             if title == self.reconciler.title:
                 namespace, _, name = place.partition("/")
                 self._wake((namespace, name), new or entry, gone=new is None)
+                if (
+                    old
+                    and old.unready
+                    and new
+                    and not new.unready
+                    and (family := self._families.get((namespace, name)))
+                ):
+                    family.turned_ready[old.kind, old.key] = old.unready
 
     def _state_changed(self, _: Store) -> None:
         missing = {store.kind for store in self._stores if store.missing}

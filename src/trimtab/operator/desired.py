@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -89,16 +90,17 @@ class Condition:
         status = "Unknown" if self.status is None else str(self.status)
         return {"type": self.type, "status": status, "reason": self.reason, "message": self.message}
 
-    @classmethod
-    def _from_wire(cls, entry: Object) -> Self:
-        reason = entry.get("reason", "")
-        status = {"True": True, "False": False}.get(entry["status"])
-        return cls(
-            entry["type"],
-            status,
-            reason if _IDENTIFIER.fullmatch(reason) else "Unknown",
-            entry.get("message", ""),
+    @staticmethod
+    def _from_wire(entry: Object) -> "Condition":
+        return _stored_condition(
+            entry["type"], entry["status"], entry.get("reason", ""), entry.get("message", "")
         )
+
+
+@lru_cache(maxsize=64)  # Every pass reads its parent's, and most parents have the same.
+def _stored_condition(name: str, status: str, reason: str, message: str) -> Condition:
+    known = reason if _IDENTIFIER.fullmatch(reason) else "Unknown"
+    return Condition(name, {"True": True, "False": False}.get(status), known, message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +145,8 @@ class Desired:
 
     def __post_init__(self) -> None:
         for name, wanted in _LISTS:
-            items = getattr(self, name)
+            if (items := getattr(self, name)) == ():
+                continue
             if not isinstance(items, (list, tuple)) or (
                 items and wanted is not object and not all(isinstance(i, wanted) for i in items)
             ):

@@ -17,7 +17,11 @@ def drifted(wanted: Any, live: Any, owned: Object | None) -> bool:
         return False
     if isinstance(wanted, dict):
         fields, present = owned or {}, live if isinstance(live, dict) else {}
-        return any(drifted(value, present.get(key), fields.get(f"f:{key}")) for key, value in wanted.items())
+        # Every pass comes here for every field, and most are equal, so those are spared the call.
+        for key, value in wanted.items():
+            if value != (actual := present.get(key)) and drifted(value, actual, fields.get(f"f:{key}")):
+                return True
+        return False
     if isinstance(wanted, list):
         return _list_drifted(wanted, live if isinstance(live, list) else [], owned)
     return owned is None and wanted is not None and not (live is None and not wanted)

@@ -7,6 +7,7 @@ from trimtab.kube.objects import Object
 from trimtab.operator.cache import Cache
 from trimtab.operator.declaration import Reconciler
 from trimtab.operator.ownership import class_of, pause_of
+from trimtab.operator.readiness import Unready
 from trimtab.operator.reads import Reads
 from trimtab.operator.store import Entry, Key
 
@@ -20,6 +21,8 @@ class Family:
     parent: Object = field(init=False)
     reference: str = field(init=False)  # As children name their parent.
     leaving: bool = field(init=False)  # Being deleted, or no longer chosen by its label or annotation.
+    # Children that turned ready during the pass, perhaps after the reconcile had looked at them.
+    turned_ready: dict[tuple[str, Key], Unready] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.parent = self.entry.read()

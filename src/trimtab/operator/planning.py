@@ -178,9 +178,7 @@ def _plan_child(family: Family, target: Target, options: Child) -> None:
     if target.prunable:
         metadata["annotations"][ownership.PRUNABLE] = "true"
     if target.action:
-        scaling.note_stated(target)
-        if live:
-            scaling.carry_over(manifest, live, live.owned(operator))
+        scaling.prepare(target, operator)
 
 
 def _pass_class_on(family: Family, plan: Plan) -> None:

@@ -30,16 +30,22 @@ def give_way(target: Target, live: Entry) -> str | None:
     return text
 
 
-def note_stated(target: Target) -> None:
-    """Lets a later pass tell a change of the replicas from a change of something else."""
-    path = target.live.scaled.path if target.live and target.live.scaled else REPLICAS_PATH
-    if (stated := _get(target.manifest, path)) is not None:
-        target.manifest["metadata"]["annotations"][REPLICAS] = msgspec.json.encode(stated).decode()
+def prepare(target: Target, operator: str) -> None:
+    """Before a child is written. The annotation lets a later pass tell new replicas from another change."""
+    manifest, live = target.manifest, target.live
+    path = live.scaled.path if live and live.scaled else REPLICAS_PATH
+    if (stated := _get(manifest, path)) is not None:
+        text = manifest["metadata"]["annotations"][REPLICAS] = msgspec.json.encode(stated).decode()
+        # After a replacement, the size that the child was scaled to is held by us.
+        if live and live.metadata().annotations.get(REPLICAS) == text and _holds(live.owned(operator)):
+            _copy(live, manifest, path)
+    elif live:
+        carry_over(manifest, live, live.owned(operator))
 
 
 def carry_over(manifest: Object, live: Entry, owned: Object) -> None:
     """An apply that left out replicas which only we hold would reset them to the default."""
-    if "f:replicas" in owned.get("f:spec", ()) and _get(manifest, REPLICAS_PATH) is None:
+    if _holds(owned) and _get(manifest, REPLICAS_PATH) is None:
         _copy(live, manifest, REPLICAS_PATH)
 
 
@@ -57,6 +63,10 @@ def undoes_scaling(manifest: Object, live: Entry) -> bool:
     if live.scaled is None or not live.scaled.certain:
         return False
     return _get(manifest, live.scaled.path) not in (None, _get(live.read(), live.scaled.path))
+
+
+def _holds(owned: Object) -> bool:
+    return "f:replicas" in owned.get("f:spec", ())
 
 
 def _get(value: Any, path: tuple[str, ...]) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import lru_cache
 
 import msgspec
 
@@ -13,6 +14,7 @@ from trimtab.operator.ownership import PAUSED, pause_of
 from trimtab.operator.planning import Plan
 from trimtab.operator.readiness import Unready
 from trimtab.operator.redaction import redact
+from trimtab.operator.store import owned_in
 
 _READY = Condition("Ready", True, "Reconciled")
 _NAMED_CHILDREN = 3  # More would make the message unreadable, and change it more often.
@@ -37,7 +39,9 @@ def conditions_after(family: Family, plan: Plan, ours: Sequence[Condition]) -> l
             problems.append(Unready(f"{title(target.kind, target.key, home)} {target.waiting}"))
         elif isinstance(target.options, Child):
             live = family.cache.stores[target.kind].get(target.key)
-            if state := live.unready if live else Unready("does not exist"):
+            state = live.unready if live else Unready("does not exist")
+            # Ready must not run ahead of the rest of the status. The next pass follows at once.
+            if state := state or family.turned_ready.get((target.kind, target.key)):
                 problems.append(Unready(f"{title(target.kind, target.key, home)} {state.why}", state.failed))
     for child in plan.pruning.left if plan.desired.children is LEFT_OUT else ():
         if state := child.unready:
@@ -61,12 +65,12 @@ def next_status(
     With `fields` None, so do the fields that we wrote before.
     """
     live: Object = family.parent.get("status") or {}
-    owned = _owned(family)
+    our_fields, our_conditions = _owned(family)
     generation = family.parent["metadata"].get("generation", 1)
     before = {entry["type"]: entry for entry in live.get("conditions", ())}
     written = {c.type: _on_wire(c, before.get(c.type), generation, now) for c in conditions}
-    dropped = _our_conditions(owned) - written.keys()
-    kept = {key: value for key, value in live.items() if fields is None or f"f:{key}" not in owned}
+    dropped = our_conditions - written.keys()
+    kept = {key: value for key, value in live.items() if fields is None or key not in our_fields}
     status = {**kept, **(fields or {}), **added, "observedGeneration": generation}
     status["conditions"] = [entry for name, entry in (before | written).items() if name not in dropped]
     return None if status == live else status
@@ -87,21 +91,24 @@ def paused_status(family: Family, now: datetime) -> Object | None:
 
 def failure_conditions(family: Family, reason: str, message: str, *, permanent: bool) -> list[Condition]:
     """The author's other conditions stay as they were. kstatus reads Stalled as a failure."""
-    ours = _our_conditions(_owned(family)) - {"Ready", "Stalled", "Paused"}
+    ours = _owned(family)[1] - {"Ready", "Stalled", "Paused"}
     live = (family.parent.get("status") or {}).get("conditions", ())
     kept = [Condition._from_wire(entry) for entry in live if entry["type"] in ours]
     stalled = [Condition("Stalled", True, reason, message)] if permanent else []
     return [Condition("Ready", False, reason, message), *stalled, *kept]
 
 
-def _owned(family: Family) -> Object:
-    fields: Object = family.entry.owned(family.reconciler.operator, "status").get("f:status", {})
-    return fields
+def _owned(family: Family) -> tuple[frozenset[str], frozenset[str]]:
+    """The names of the status fields that we wrote, and the types of our conditions."""
+    return _names_owned(family.entry.managed, family.reconciler.operator)
 
 
-def _our_conditions(owned: Object) -> set[str]:
-    keys = (name for name in owned.get("f:conditions", ()) if name.startswith("k:"))
-    return {"Stalled", *(msgspec.json.decode(name[2:])["type"] for name in keys)}
+@lru_cache(maxsize=64)  # Every pass asks, and nearly all parents of a kind have the same answer.
+def _names_owned(managed: bytes, operator: str) -> tuple[frozenset[str], frozenset[str]]:
+    fields = owned_in(managed, operator, "status").get("f:status", {})
+    keys = (name[2:] for name in fields.get("f:conditions", ()) if name.startswith("k:"))
+    types = (msgspec.json.decode(key)["type"] for key in keys)
+    return frozenset(name[2:] for name in fields), frozenset(("Stalled", *types))
 
 
 def _on_wire(condition: Condition, before: Object | None, generation: int, now: datetime) -> Object:

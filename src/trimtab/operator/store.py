@@ -94,12 +94,16 @@ class Entry(msgspec.Struct, gc=False):
     def metadata(self) -> Metadata:
         return _decode_head(self.content).metadata
 
-    def owned(self, manager: str, subresource: str = "") -> Object:
-        fields: Object = _decode(self.managed).get(f"{manager}:{subresource}", {}) if self.managed else {}
-        return fields
+    def owned(self, manager: str) -> Object:
+        return owned_in(self.managed, manager, "")
 
     def __str__(self) -> str:
         return f"{self.kind.rpartition('/')[2]}/{self.key[1]}"
+
+
+def owned_in(managed: bytes, manager: str, subresource: str) -> Object:
+    fields: Object = _decode(managed).get(f"{manager}:{subresource}", {}) if managed else {}
+    return fields
 
 
 def _newer(version: str, than: str) -> bool:

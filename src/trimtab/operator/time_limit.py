@@ -31,6 +31,9 @@ class TimeLimit:
         self._seconds = seconds
         self._on_late_end = on_late_end
         self._since: dict[Key, float] = {}
+        # Oldest first. They share one timer, since a timer for each call would slow every pass by a tenth.
+        self._calls: dict[asyncio.Timeout, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
 
     def check_free(self, key: Key) -> None:
         """An abandoned thread gets the time limit once more to end, before a new pass runs beside it."""
@@ -40,19 +43,25 @@ class TimeLimit:
             raise TimeLimitError(next(reversed(threads.values())))
 
     async def call(self, key: Key, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        thread, task = None, asyncio.current_task()
+        thread, deadline = None, asyncio.Timeout(None)
+        self._calls[deadline] = time.monotonic()
+        if self._seconds and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(self._seconds, self._expire, self._seconds)
         try:
-            async with asyncio.timeout(self._seconds) as deadline:
+            async with deadline:
                 if inspect.iscoroutinefunction(function):
-                    return await deciding.call(function, *arguments)
+                    return await deciding.awaited(function(*arguments))
                 run = contextvars.copy_context().run
-                thread = _threads.submit(run, deciding.in_thread, task, function, *arguments)
+                thread = _threads.submit(
+                    run, deciding.in_thread, asyncio.current_task(), function, *arguments
+                )
                 result = await asyncio.wrap_future(thread)
                 return await deciding.awaited(result) if inspect.isawaitable(result) else result
         except TimeoutError as error:
             if not deadline.expired():  # The author's own.
                 raise
             running = thread if thread and not thread.done() else None
+            task = asyncio.current_task()
             assert task
             line = deciding.waiting_line(task) if running else deciding.authors_line(error.__cause__ or error)
             where = f" It was waiting at {line}." if line else ""
@@ -60,6 +69,17 @@ class TimeLimit:
             if running:
                 self._abandon(key, running, message)
             raise TimeLimitError(message) from None
+        finally:
+            self._calls.pop(deadline, None)
+
+    def _expire(self, seconds: float) -> None:
+        loop, self._timer = asyncio.get_running_loop(), None
+        for deadline, began in list(self._calls.items()):
+            if (left := began + seconds - time.monotonic()) > 0:
+                self._timer = loop.call_later(left, self._expire, seconds)
+                return
+            del self._calls[deadline]
+            deadline.reschedule(loop.time())
 
     def _abandon(self, key: Key, thread: Future[Any], message: str) -> None:
         deciding.forget_thread(asyncio.current_task())
