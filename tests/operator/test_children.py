@@ -286,3 +286,56 @@ def test_an_edit_owns_only_its_fields_and_never_creates_or_deletes(cluster):
     cluster.apply(gadget(value="two"))
     cluster.wait(Gadget, "a")
     assert cluster.get(DEPLOYMENT, "theirs")["spec"]["replicas"] == 3
+
+
+@pytest.mark.parametrize("has_status", [True, False])
+def test_after_waits_for_a_first_status_if_the_kind_has_one(cluster, has_status):
+    class Issuer(Resource[Model, Model], group=f"{cluster.namespace}.trimtab.dev", version="v1"):
+        pass
+
+    kind, (version,) = f"{cluster.namespace}.trimtab.dev/v1/Issuer", Issuer.__crd__["spec"]["versions"]
+    # As Gateway API's kinds do, it has a status before any controller has seen it.
+    version["schema"]["openAPIV3Schema"]["properties"]["status"]["default"] = {"conditions": []}
+    if not has_status:
+        del version["subresources"]
+    cluster.apply(Issuer.__crd__)
+    cluster.eventually(lambda: "issuers" in kubectl(cluster, "api-resources", "-oname", "--cached=false"))
+    children = [manifest(kind, "ca"), Child(config_map("last"), after=["Issuer/ca"])]
+    cluster.run(operator_of(lambda *_: Desired(children=children), owns=[kind, CONFIG_MAP]))
+    cluster.apply(gadget())
+    if has_status:
+        waiting = "ConfigMap/last waits for Issuer/ca, which has no status yet"
+        cluster.wait(Gadget, "a", lambda parent: ready_of(parent).message == waiting)
+        assert cluster.get(CONFIG_MAP, "last") is None
+        status = {"conditions": [{"type": "Issued", "status": "True"}]}
+        cluster.patch(kind, "ca", {"status": status}, subresource="status")
+    cluster.wait(CONFIG_MAP, "last")
+
+
+def test_after_does_not_wait_for_a_status_that_comes_only_with_use(cluster):
+    cron = manifest(
+        "batch/v1/CronJob", "rare", spec={"schedule": "0 0 29 2 *", "jobTemplate": {"spec": job("x")["spec"]}}
+    )
+    service = manifest("v1/Service", "web", spec={"ports": [{"port": 80}]})
+    children = [cron, service, Child(config_map("last"), after=["CronJob/rare", "Service/web"])]
+    owns = ["batch/v1/CronJob", "v1/Service", CONFIG_MAP]
+    cluster.run(operator_of(lambda *_: Desired(children=children), owns=owns))
+    cluster.apply(gadget())
+    cluster.wait(CONFIG_MAP, "last")
+
+
+def test_a_kind_has_a_ready_column_only_if_some_operator_reconciles_it(cluster):
+    class Plan(Resource[Model, Model], group=f"{cluster.namespace}.trimtab.dev", version="v1"):
+        pass
+
+    def columns():
+        (version,) = cluster.get(CRD, Plan.__crd__["metadata"]["name"])["spec"]["versions"]
+        return [column["name"] for column in version["additionalPrinterColumns"]]
+
+    reader = operator_of(reads=[Plan])
+    cluster.run(reader).stop()
+    assert columns() == ["Age"]
+    cluster.run(operator_of(lambda *_: Desired(), name="plans", kind=Plan)).stop()
+    assert columns() == ["Ready", "Age"]
+    cluster.run(reader).stop()
+    assert columns() == ["Ready", "Age"]

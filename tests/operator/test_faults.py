@@ -124,7 +124,7 @@ def test_a_rotated_token_is_picked_up_under_exactly_the_declared_access(cluster,
         cluster.wait(Gadget, "a")
         cluster.apply(gadget(parts=["x"]))
         cluster.wait_gone(CONFIG_MAP, "y")
-    assert cluster.events("a") == []
+    assert [event["message"] for event in cluster.events("a")] == ["Deleted ConfigMap/y."]
 
 
 def test_a_mebibyte_event_cut_inside_a_character_arrives_whole(cluster, proxy):

@@ -17,11 +17,13 @@ from kube.samples import (
     kubectl,
     manifest,
     operator_of,
+    run_with,
     wait_idle,
     wait_reason,
 )
 
 from trimtab import Condition, Desired, Effect, Event, PermanentError
+from trimtab.operator.readiness import unready
 
 
 @pytest.mark.parametrize(
@@ -180,6 +182,33 @@ def test_a_failed_child_shows_in_ready(cluster):
     cluster.run(operator_of(lambda *_: Desired(children=[job("work")]), owns=["batch/v1/Job"]))
     cluster.apply(gadget())
     assert "Job/work has failed" in wait_reason(cluster, "ChildFailed")["message"]
+
+
+def test_ready_is_not_written_beside_a_status_from_before_the_child_was_ready(cluster, proxy):
+    statuses = []
+
+    def reconcile(_, context):
+        def done():
+            return "succeeded" in (context.child("batch/v1/Job", "work") or {}).get("status", {})
+
+        seen = done()
+        if context.child("batch/v1/Job", "work") and not seen:
+            cluster.simulate_nodes(exit_code=lambda _: 0)
+            cluster.wait("batch/v1/Job", "work")
+            cluster.eventually(lambda: not unready(context.child("batch/v1/Job", "work")))
+        return Desired(children=[job("work")], status=GadgetStatus(seen=str(seen)))
+
+    def note(request, body):
+        if request.path.endswith("/gadgets/a/status"):
+            status = json.loads(body).get("status")
+            statuses.append((status["seen"], status["conditions"][0]["status"]))
+        return body
+
+    proxy.on_body = note
+    with run_with(cluster, operator_of(reconcile, owns=["batch/v1/Job"]), proxy.kubeconfig):
+        cluster.apply(gadget())
+        cluster.wait(Gadget, "a")
+    assert set(statuses) == {("False", "False"), ("True", "True")}
 
 
 def test_a_change_to_what_was_read_wakes_only_its_readers(cluster):

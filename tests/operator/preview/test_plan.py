@@ -97,7 +97,10 @@ def test_an_edited_resource_is_planned_as_it_is_then_carried_out(cluster, plan):
     printed = msgspec.json.encode(report).decode()
     assert "sesame" not in printed and base64.b64encode(b"sesame-two").decode() not in printed
     assert report.parents[0].effects == ["announce [redacted]"]
-    assert [event["message"] for event in report.parents[0].events] == ["two"]
+    assert [event["message"] for event in report.parents[0].events] == [
+        "two",
+        "Deleted ConfigMap/frozen, ConfigMap/x, ConfigMap/z.",
+    ]
     assert (versions(cluster, GADGET, CONFIG_MAP, SECRET, "v1/Event"), ran) == (stored, ["one"])
 
     frozen = cluster.get(CONFIG_MAP, "frozen")["metadata"]["uid"]
