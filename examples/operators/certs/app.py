@@ -35,6 +35,7 @@ RESTART_FOR = f"certs.{GROUP}/restart-for"  # On a workload.
 LOADED = f"certs.{GROUP}/loaded"  # On its pod template.
 OUR_SECRETS = ("v1/Secret", "trimtab.dev/operator=certs")  # No other Secret is cached, or can be read.
 DAY = 24 * 60 * 60
+BACKDATE = timedelta(minutes=5)  # So that a peer whose clock is behind accepts a new certificate.
 EXPIRY = {"Expires": "status.notAfter"}
 
 Object = dict[str, Any]
@@ -131,12 +132,13 @@ def restart_on_change(workload: Object, context: Context) -> Desired:
     stamp, events = hashlib.sha256(), []
     for name in sorted(set(metadata["annotations"][RESTART_FOR].replace(",", " ").split())):
         certificate, files = context.get(Certificate, name), files_of(context.get("v1/Secret", name))
-        if certificate is None:
-            raise PermanentError(f'There is no Certificate "{name}".', reason="NoCertificate")
+        if certificate is None:  # The others still expire, so they still restart it.
+            events.append(Event("NoCertificate", f'There is no Certificate "{name}".', warning=True))
+            continue
         # Wait for every one, so that a new CA costs one restart. Its Secret's change wakes this workload.
         if is_about_to_change(certificate, files, context):
             return Desired()
-        if "tls.crt" not in files:  # The others still expire, so they still restart it.
+        if "tls.crt" not in files:
             events.append(Event("NotIssued", f'The Certificate "{name}" cannot be issued.', warning=True))
         stamp.update(files.get("tls.crt", b""))
     edit = {
@@ -252,7 +254,7 @@ def draft_for(
         x509.CertificateBuilder()
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
-        .not_valid_before(now)
+        .not_valid_before(now - BACKDATE)
         .not_valid_after(now + timedelta(seconds=seconds))
         .add_extension(x509.BasicConstraints(ca=is_ca, path_length=0 if is_ca else None), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
@@ -269,7 +271,8 @@ def as_pem(key: ec.EllipticCurvePrivateKey, signed: x509.Certificate) -> Files:
 
 def renewal_of(files: Files) -> datetime:
     signed = x509.load_pem_x509_certificate(files["tls.crt"])
-    return signed.not_valid_after_utc - (signed.not_valid_after_utc - signed.not_valid_before_utc) / 3
+    lifetime = signed.not_valid_after_utc - signed.not_valid_before_utc - BACKDATE
+    return signed.not_valid_after_utc - lifetime / 3
 
 
 def validity_of(files: Files) -> Validity:

@@ -15,6 +15,7 @@ from trimtab import ApiError, PermanentError
 from trimtab.testing import Cluster, reconcile_once
 
 from .app import (
+    BACKDATE,
     LOADED,
     RESTART_FOR,
     Authority,
@@ -193,11 +194,11 @@ def test_certificates_that_were_never_issued_do_not_stop_restarts_for_the_others
     for each in (certificate("web"), certificate("taken"), certificate("refused", ["example.org"])):
         cluster.apply(each)
     issued(cluster)
-    cluster.apply(workload("StatefulSet", "app", {RESTART_FOR: "web,taken,refused"}))
+    cluster.apply(workload("StatefulSet", "app", {RESTART_FOR: "web,taken,refused,missing"}))
     before = stamp(cluster.wait("apps/v1/StatefulSet", "app", stamp))
     cluster.delete("v1/Secret", "web")
     cluster.wait("apps/v1/StatefulSet", "app", lambda live: stamp(live) != before)
-    for name in ("taken", "refused"):
+    for name in ("taken", "refused", "missing"):
         cluster.eventually(lambda name=name: any(name in event["message"] for event in cluster.events("app")))
 
 
@@ -219,7 +220,8 @@ def test_a_plan_is_truthful_and_shows_no_key(cluster, admin, plan):
     before = issued(cluster, "web-tls")
     assert plan().changes == set()
     # Dates are in whole seconds, and those of the next certificate are to differ.
-    cluster.eventually(lambda: datetime.now(UTC) > parsed(before).not_valid_before_utc + timedelta(seconds=1))
+    made = parsed(before).not_valid_before_utc + BACKDATE
+    cluster.eventually(lambda: datetime.now(UTC) > made + timedelta(seconds=1))
 
     predicted = plan(web_tls(HOST, f"www.{HOST}"))
     assert predicted.changes == {
@@ -244,7 +246,7 @@ def offline_ca():
 
 def test_renewal_comes_at_two_thirds_and_not_before(offline_ca):
     secret = reconcile_once(operator, CERTIFICATE, related=offline_ca).children["Secret/web-tls"]
-    due = parsed(files_of(secret)).not_valid_before_utc + timedelta(days=60)
+    due = parsed(files_of(secret)).not_valid_before_utc + BACKDATE + timedelta(days=60)
 
     def reconcile_at(now):
         return reconcile_once(operator, CERTIFICATE, children=[secret], related=offline_ca, now=now)
@@ -252,6 +254,13 @@ def test_renewal_comes_at_two_thirds_and_not_before(offline_ca):
     early = reconcile_at(due - timedelta(seconds=1))
     assert (early.changes, early.desired.wake) == ([], due)
     assert reconcile_at(due).changes == ["update Secret/web-tls"]
+
+
+def test_a_peer_whose_clock_is_behind_accepts_a_new_certificate(offline_ca):
+    now = datetime.now(UTC)
+    secret = reconcile_once(operator, CERTIFICATE, related=offline_ca, now=now).children["Secret/web-tls"]
+    for each in (secret, offline_ca[1]):
+        assert parsed(files_of(each)).not_valid_before_utc < now - timedelta(minutes=4)
 
 
 def test_an_old_ca_asks_to_be_rotated(offline_ca):

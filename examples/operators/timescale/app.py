@@ -70,7 +70,7 @@ operator = Operator("timescale")
 @operator.reconciler(TimeScale, reads=[TimeScale], edits=["apps/v1/Deployment", "apps/v1/StatefulSet"])
 def reconcile(scale: TimeScale, context: Context) -> Desired:
     target, now = scale.spec.target, context.now
-    # Two that disagreed would undo each other's edits for ever.
+    # Two that disagreed would keep undoing each other's edits.
     rivals = [other for other in context.list(TimeScale) if other.spec.target == target]
     oldest = min(rivals, key=lambda other: (other.created or now, other.name), default=scale)
     if oldest.name != scale.name:
