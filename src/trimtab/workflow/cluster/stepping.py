@@ -81,9 +81,10 @@ class Step:
         self._jobs = {job["metadata"]["name"]: job for job in context.children(JOB)}
         # If the cluster refused a child in the last pass: `Kind/name: why`.
         self._refusal = next((c.message for c in run.conditions if c.reason == "ReconcileError"), "")
+        self._refusal = self._refusal.partition(" (also failed: ")[0]
         if "exceeded quota" in self._refusal:
             memory.over_quota = (self._refusal.partition(": ")[2], self._now + _QUOTA_PAUSE)
-        # A pass with a refusal prunes nothing, so one that asks for nothing has to make the room.
+        # Creates pause for a while, so that the room which pruning frees goes to the journal first.
         quota = memory.over_quota
         self._pause = (
             Verdict(stalled=quota[0], look_again=quota[1]) if quota and quota[1] > self._now else None
