@@ -36,6 +36,7 @@ LOADED = f"certs.{GROUP}/loaded"  # On its pod template.
 OUR_SECRETS = ("v1/Secret", "trimtab.dev/operator=certs")  # No other Secret is cached, or can be read.
 DAY = 24 * 60 * 60
 BACKDATE = timedelta(minutes=5)  # So that a peer whose clock is behind accepts a new certificate.
+PATIENCE = timedelta(minutes=1)  # Between the Certificates of one `kubectl apply`.
 EXPIRY = {"Expires": "status.notAfter"}
 
 Object = dict[str, Any]
@@ -130,11 +131,16 @@ def restart_on_change(workload: Object, context: Context) -> Desired:
     """Stamps the pod template with its certificates. Kubernetes rolls the pods when the stamp changes."""
     metadata = workload["metadata"]
     stamp, events = hashlib.sha256(), []
-    for name in sorted(set(metadata["annotations"][RESTART_FOR].replace(",", " ").split())):
-        certificate, files = context.get(Certificate, name), files_of(context.get("v1/Secret", name))
-        if certificate is None:  # The others still expire, so they still restart it.
-            events.append(Event("NoCertificate", f'There is no Certificate "{name}".', warning=True))
-            continue
+    names = sorted(set(metadata["annotations"][RESTART_FOR].replace(",", " ").split()))
+    found = {name: certificate for name in names if (certificate := context.get(Certificate, name))}
+    if missing := [name for name in names if name not in found]:
+        events.append(Event("NoCertificate", f"There is no Certificate {', '.join(missing)}.", warning=True))
+        # They may be on their way. If not, the others still expire, so they must still restart it.
+        latest = max((each.created or context.now for each in found.values()), default=None)
+        if latest is None or context.now < latest + PATIENCE:
+            return Desired(events=events, wake=latest and latest + PATIENCE)
+    for name, certificate in found.items():
+        files = files_of(context.get("v1/Secret", name))
         # Wait for every one, so that a new CA costs one restart. Its Secret's change wakes this workload.
         if is_about_to_change(certificate, files, context):
             return Desired()

@@ -194,11 +194,11 @@ def test_certificates_that_were_never_issued_do_not_stop_restarts_for_the_others
     for each in (certificate("web"), certificate("taken"), certificate("refused", ["example.org"])):
         cluster.apply(each)
     issued(cluster)
-    cluster.apply(workload("StatefulSet", "app", {RESTART_FOR: "web,taken,refused,missing"}))
+    cluster.apply(workload("StatefulSet", "app", {RESTART_FOR: "web,taken,refused"}))
     before = stamp(cluster.wait("apps/v1/StatefulSet", "app", stamp))
     cluster.delete("v1/Secret", "web")
     cluster.wait("apps/v1/StatefulSet", "app", lambda live: stamp(live) != before)
-    for name in ("taken", "refused", "missing"):
+    for name in ("taken", "refused"):
         cluster.eventually(lambda name=name: any(name in event["message"] for event in cluster.events("app")))
 
 
@@ -274,6 +274,19 @@ def test_an_old_ca_asks_to_be_rotated(offline_ca):
 def test_a_name_that_only_resembles_a_granted_one_is_refused(offline_ca, host):
     with pytest.raises(PermanentError, match="outside this namespace's domains"):
         reconcile_once(operator, certificate(hosts=[HOST, host]), related=offline_ca)
+
+
+def test_a_name_with_no_certificate_holds_back_a_restart_only_for_a_minute(offline_ca):
+    made, web = (
+        datetime.now(UTC).replace(microsecond=0),
+        workload("Deployment", "web", {RESTART_FOR: "a,typo"}),
+    )
+    first = certificate("a").model_copy(update={"created": made})
+    related = [*offline_ca, first, reconcile_once(operator, first, related=offline_ca).children["Secret/a"]]
+    early = reconcile_once(operator, web, related=related, now=made)
+    late = reconcile_once(operator, web, related=related, now=early.desired.wake)
+    assert (early.changes, early.desired.wake) == ([], made + timedelta(minutes=1))
+    assert (late.changes, late.desired.events[0].reason) == (["edit Deployment/web"], "NoCertificate")
 
 
 def test_a_restart_waits_for_every_certificate_that_can_be_issued(offline_ca):
