@@ -163,7 +163,7 @@ def test_a_timer_fires_although_a_child_fails(cluster, monkeypatch):
     def reconcile(*_):
         passes.append(1)
         count = config_map("count", str(min(len(passes), 3)))
-        return Desired(children=[config_map("bad", 1), count], wake=timedelta(seconds=0.05))
+        return Desired(children=[config_map("bad", 1), count], wake=timedelta(microseconds=1))
 
     cluster.run(operator_of(reconcile))
     cluster.apply(gadget())

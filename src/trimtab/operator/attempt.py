@@ -150,7 +150,8 @@ class Attempt:
         wake_in = writing.wake_in
         if desired.wake is not None:
             due = desired.wake if isinstance(desired.wake, datetime) else self._context.now + desired.wake
-            asked = max((due - datetime.now(UTC)).total_seconds(), 0)
+            # Only 0 means "at once", which a failure turns into a retry. A timer that fell due still fires.
+            asked = max((due - datetime.now(UTC)).total_seconds(), 0.001) if due > self._context.now else 0
             wake_in = asked if wake_in is None else min(asked, wake_in)
         if failures or self.memory.failures:
             return await self._finish_with_failures(plan, writing, added, failures, wake_in, blocked=blocked)

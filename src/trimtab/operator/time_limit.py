@@ -15,9 +15,6 @@ from trimtab.operator.store import Key
 
 MOST_ABANDONED = 3  # For one parent, so that a function which always hangs cannot use up the threads.
 
-# It grows on demand. The workers limit how many run, and an abandoned thread must not take a worker's place.
-_threads = ThreadPoolExecutor(sys.maxsize, "reconcile")
-
 
 class TimeLimitError(UserError):
     _exit_code = 1
@@ -29,6 +26,8 @@ class TimeLimit:
     def __init__(self, seconds: float | None, on_late_end: Callable[[Key], None]) -> None:
         self.abandoned: dict[Key, dict[Future[Any], str]] = {}  # With what was said of each.
         self._seconds = seconds
+        # It grows on demand: the workers limit how many run, and an abandoned thread takes no one's place.
+        self._threads = ThreadPoolExecutor(sys.maxsize, "reconcile")
         self._on_late_end = on_late_end
         self._since: dict[Key, float] = {}
         # Oldest first. They share one timer, since a timer for each call would slow every pass by a tenth.
@@ -52,7 +51,7 @@ class TimeLimit:
                 if inspect.iscoroutinefunction(function):
                     return await deciding.awaited(function(*arguments))
                 run = contextvars.copy_context().run
-                thread = _threads.submit(
+                thread = self._threads.submit(
                     run, deciding.in_thread, asyncio.current_task(), function, *arguments
                 )
                 result = await asyncio.wrap_future(thread)
