@@ -84,8 +84,15 @@ def test_a_random_project_gets_what_no_cache_gets(project, remote, on_cluster):
         made.edit()
 
 
-def test_a_resume_keeps_a_finished_task_unless_what_it_read_changed(project, remote, on_cluster):
-    project.workflow("tasks: {first: {run: bash first.sh}, second: {run: bash second.sh, needs: [first]}}")
+@pytest.mark.parametrize("has_store", [True, False])
+def test_a_resume_keeps_a_finished_task_unless_what_it_read_changed(project, remote, on_cluster, has_store):
+    if not has_store:
+        del project.environment["TRIMTAB_STORE"]
+    project.workflow(f"""
+        tasks:
+          first: {{run: bash first.sh, cache: {str(not has_store).lower()}}}
+          second: {{run: bash second.sh, needs: [first]}}
+    """)
     project.write("first.sh", "")
     project.write("second.sh", "false")
     on_cluster("run", "--json", code=1)

@@ -88,6 +88,15 @@ def test_the_same_holds_after_trimtab_was_killed(trainer, setting, found):
     assert steps(trainer) == found
 
 
+def test_a_users_file_in_a_checkpoint_that_no_longer_applies_is_kept_for_good(trainer):
+    trainer.run(code=1)
+    trainer.write("out/notes", "mine")
+    trainer.run("--resume", code=1)
+    trainer.write("settings.anything", "b\n")
+    finish(trainer)
+    assert [path.name for path in trainer.root.glob(".trimtab/replaced/*/out/*")] == ["notes"]
+
+
 def test_a_retry_gets_its_outputs_back(trainer):
     trainer.workflow(trainer.read("workflow.yaml").replace('"cache"', '"retries": 1, "cache"'))
     trainer.run(code=1)

@@ -327,6 +327,8 @@ def test_what_a_task_writes_for_itself_does_not_cost_the_next_hit(project, tmp_p
     assert miss(project) is None
     project.write("prepared", "2")
     assert (miss(project), project.read("out")) == ("prepared changed", "2 ['log']\n")
+    shutil.rmtree(project / "outputs")
+    assert miss(project) is None
 
 
 def test_a_file_that_is_edited_while_the_task_runs_leaves_it_uncached(project):

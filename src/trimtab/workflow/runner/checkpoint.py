@@ -17,6 +17,7 @@ from trimtab.workflow.spec import paths, values
 from trimtab.workflow.store import disk
 from trimtab.workflow.store.clearing import UNFINISHED, free_name
 from trimtab.workflow.store.provenance import Unfinished
+from trimtab.workflow.store.tree import join
 from trimtab.workflow.store.workspace import Workspace
 
 _ATTEMPT = Fact(facts.VARIABLE, values.ATTEMPT)
@@ -55,25 +56,42 @@ class Checkpoint:
         self._pointer = pointer_of(part.name)
         self._inherited: list[Fact] = []
         self._programs: list[str] = []
+        # By output, the files in it that no attempt wrote.
+        self.users_files: dict[str, set[str]] = {}
         self.mixed: str | None = None
 
     def begin(self) -> None:
         """Puts back what may be gone on from, and clears the outputs under `checkpoint` otherwise."""
         self._mention_others()
         for path in self.outputs:
-            if not self._is_in_place(path):
+            if mark := self._mark_in_place(path):
+                full = self._work.full_path(path)
+                files = (below for below, _ in disk.files_in(full))
+                self.users_files[path] = {
+                    below for below in files if not mark.wrote(below, join(full, below))
+                }
+            else:
                 self._work.clear(path)
                 if os.path.lexists(f"{self.waiting}/{path}"):
                     disk.merge(f"{self.waiting}/{path}", self._work.full_path(path))
-            self._work.provenance.note(path, Unfinished(self._part.run, None, self.waiting))
+                    self._mark_as_own(path)
         if self.exists():
             self._check()
+        for path in self.outputs:
+            self._mark_as_own(path)
         os.makedirs(self.folder, exist_ok=True)
 
-    def _is_in_place(self, path: str) -> bool:
+    def _mark_as_own(self, path: str) -> None:
+        """So that a resume finds it even if trimtab is killed."""
+        self._work.provenance.note(path, Unfinished(self._part.run, None, self.waiting))
+
+    def _mark_in_place(self, path: str) -> Unfinished | None:
+        """The note on an output that is still as this checkpoint's last attempt left it."""
         mark = self._work.provenance.unfinished(path)
-        return bool(
-            mark and mark.checkpoint == self.waiting and not os.path.lexists(f"{self.waiting}/{path}")
+        return (
+            mark
+            if mark and mark.checkpoint == self.waiting and not os.path.lexists(f"{self.waiting}/{path}")
+            else None
         )
 
     def places(self) -> dict[str, str]:
@@ -133,7 +151,6 @@ class Checkpoint:
             self._work.clear(path)
             if os.path.lexists(f"{self.waiting}/{path}"):
                 disk.merge(f"{self.waiting}/{path}", free_name(kept, path))
-            self._work.provenance.note(path, Unfinished(self._part.run, None, self.waiting))
         disk.remove(self.note)
         where = "" if self._site.machine.is_pod else f". The checkpoint is kept in {os.path.relpath(kept)}"
         self._notify(f"{why}, so it starts afresh{where}")
@@ -164,7 +181,5 @@ class Checkpoint:
 
     def remove(self) -> None:
         disk.remove(self.folder)
-        if self._inherited or self.outputs or os.path.exists(self.note):
-            disk.remove(self.note)
-            disk.remove(self.waiting)
+        disk.remove(self.note)
         self._site.keys.set(self._pointer, None)

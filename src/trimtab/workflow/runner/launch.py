@@ -152,7 +152,7 @@ class Launch:
         outcome.fingerprint, outcome.stamp = key.fingerprint, os.urandom(16).hex()
         reads, outcome.miss = self._judge(observed) if not part.task.steps else (None, None)
         outcome.image = site.image(wait=False)
-        if reads is None or key.uncached or outcome.miss:
+        if reads is None or key.uncached or outcome.miss or not site.is_shared:
             outcome.outputs = self._work.save(self._places, run=part.run)
             outcome.reads = resuming.keep(reads, site) if reads else None
             return
@@ -229,8 +229,9 @@ class Launch:
 
     def _written(self, trace: Trace, path: str, place: str, with_older: bool) -> dict[str, str]:
         tops, found = {place, self._state.full(path), os.path.realpath(place)}, {}
+        users = self._checkpoint.users_files.get(path, ())
         for below, status in disk.files_in(place):
-            is_older = with_older and status.st_ctime_ns <= trace.began
+            is_older = with_older and status.st_ctime_ns <= trace.began and below not in users
             if is_older or any(trace.wrote(os.path.join(top, below).rstrip("/")) for top in tops):
                 found[below] = disk.signature(status)
         return found

@@ -276,9 +276,10 @@ class Usage:
         there = [path for path, first in trace.first.items() if first or trace.uses[path] & events.CHANGES]
         for folder in {path[: path.rfind("/")] for path in (*there, *trace.told[events.LIBRARY])}:
             implied.update(paths.lineage(folder))
-        for folder in implied:
-            if self.values.get(label := f"{facts.EXISTS} {folder}") == "folder":
-                del self.values[label]
+        for folder in implied | trace.ensured:
+            label = f"{facts.EXISTS} {folder.removeprefix(self._inside)}"
+            if self.values.get(label) == "folder" or folder in trace.ensured:
+                self.values.pop(label, None)
 
 
 def advice_on_order(unordered: dict[str, str], state: State) -> str | None:

@@ -17,7 +17,6 @@ _O_PATH, _O_TMPFILE, _AF_UNIX, _NO_REPLACE = 0o10000000, 0o20000000, 1, 1
 _UNSEEN = {
     "io_uring_setup": b"it uses io_uring",
     "open_by_handle_at": b"it opens files by handle",
-    **dict.fromkeys(("chroot", "pivot_root", "mount", "setns"), b"it changes its view of the file system"),
 }
 # These look up names, keep logs, draw or sign. None reads a file on the task's behalf.
 _SYSTEM_SOCKETS = (
@@ -37,6 +36,8 @@ class Calls:
         # The threads that have just opened a folder only to look for modules in it.
         self._importing: set[int] = set()
         self.setuid_is_off = False
+        # Its paths then mean something else here, and a look at its own FUSE mount would never return.
+        self.has_own_view = False
 
     def decoders(self) -> dict[str, Decoder]:
         def plain(how: int) -> Decoder:
@@ -47,6 +48,10 @@ class Calls:
 
         def unseen(why: bytes) -> Decoder:
             return lambda *_: self._recorder.tell(events.UNSEEN, why)
+
+        def change_view(*_: int) -> None:
+            self._recorder.tell(events.UNSEEN, b"it changes its view of the file system")
+            self.has_own_view = True
 
         use, find, here = self._recorder.use, self._find, _CURRENT_FOLDER
         return {
@@ -85,6 +90,7 @@ class Calls:
             "symlinkat": self._symlink,
             "bind": self._bind,
             "connect": self._connect,
+            **dict.fromkeys(("chroot", "pivot_root", "mount", "setns"), change_view),
             **{name: unseen(why) for name, why in _UNSEEN.items()},
         }
 

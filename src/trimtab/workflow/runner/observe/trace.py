@@ -22,6 +22,8 @@ class Trace:
         self.first: dict[str, Status | None] = {}
         self.listings: dict[str, list[str]] = {}
         self.told: dict[int, set[str]] = {kind: set() for kind in range(events.DAEMON, 0)}
+        # The folders that it would have made, had they not been there.
+        self.ensured: set[str] = set()
         # The folders that it made or moved into place.
         self._own_folders: set[str] = set()
         self._moved_in: set[str] = set()
@@ -44,6 +46,7 @@ class Trace:
     def _add_use(self, path: str, how: int, state: Status | None) -> None:
         known = self.uses.get(path, 0)
         if how == events.MAKE_FOLDER and state:
+            self.ensured.add(path)
             return
         # A write to a missing path makes it.
         how |= events.REPLACE if how & events.CHANGES and not state else 0

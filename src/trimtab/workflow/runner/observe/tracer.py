@@ -78,7 +78,7 @@ class Tracer:
         try:
             if architecture != self._filter.architecture:
                 recorder.tell(events.UNSEEN, b"it runs a program for another architecture")
-            elif not (self._child and thread == self._leader and self._is_starting()):
+            elif not (self._calls.has_own_view or (self._child and self._is_starting(thread))):
                 self._decoders[number](thread, a, b, c, d, e)
         except NeedsSetuid as needs:
             # The call gets no answer, so the process waits until the runner ends it.
@@ -87,6 +87,9 @@ class Tracer:
             # Other errors mean that the call itself is about to fail, or that its process has gone.
             if error.errno in (errno.EPERM, errno.ENOSYS) or _is_closed_process(error):
                 recorder.tell(events.UNSEEN, b"one of its processes may not be inspected")
+        except Exception as error:
+            # The task must not depend on our having foreseen every call.
+            recorder.tell(events.UNSEEN, f"trimtab failed to read one of its calls ({error!a})".encode())
         if recorder.saved and recorder.has_news:
             self._note_checkpoint()
         try:  # noqa: SIM105
@@ -94,10 +97,10 @@ class Tracer:
         except OSError:
             pass  # Its process was killed.
 
-    def _is_starting(self) -> bool:
+    def _is_starting(self, thread: int) -> bool:
         """Whether the call is the child's own exec, which was recorded beforehand."""
         assert self._child
-        return not select.select([self._child], [], [], 0)[0]
+        return thread == self._leader and not select.select([self._child], [], [], 0)[0]
 
     def _drop(self, listener: int) -> None:
         self._listeners.remove(listener)
