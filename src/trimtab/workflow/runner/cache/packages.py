@@ -10,6 +10,8 @@ from urllib.parse import unquote
 
 SITE_NAMES = ("/site-packages", "/dist-packages")
 METADATA = (".dist-info", ".egg-info")
+# One match takes all of a RECORD's lines in a row that begin with the same folder.
+_TOP_NAMES = re.compile(r"\n([^/,\n]+).*+(?:\n\1/.*+)*+")
 
 
 def split(path: str) -> tuple[str, str] | None:
@@ -53,7 +55,7 @@ class Packages:
         found: dict[str, set[str]] = {}
         for distribution, folders in self.installed.items():
             for folder in folders:
-                for top in {folder, *re.findall(r"\n([^/,\n]+)", "\n" + self._read(f"{folder}/RECORD"))}:
+                for top in {folder, *_TOP_NAMES.findall("\n" + self._read(f"{folder}/RECORD"))}:
                     found.setdefault(top, set()).add(distribution)
         return found
 

@@ -33,5 +33,7 @@ Event = tuple[int, bytes, Status | list[bytes] | None]
 
 # The hook in Python reports by looking for a path below this one, which cannot exist.
 REPORTS = b"/dev/null/trimtab/"
+# The filter lets a stat through that has this for its folder's descriptor, which an absolute path ignores.
+UNWATCHED = 0x7472696D
 # The hook ends a folder's path with this when only the names of modules and distributions matter.
 FOR_IMPORTS = b"/././"

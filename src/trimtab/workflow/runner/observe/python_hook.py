@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 # As in events.py.
-REPORTS, FOR_IMPORTS = "/dev/null/trimtab/", "/././"
+REPORTS, FOR_IMPORTS, UNWATCHED = "/dev/null/trimtab/", "/././", 0x7472696D
 # These modules pass the environment on, or pick from it only how to reach the network. So does a library's
 # function that uses one of these names.
 PASSING = ("subprocess", "urllib.request")
@@ -23,7 +23,7 @@ METADATA = ("importlib.metadata", "importlib_metadata")
 HERE = os.path.dirname(__file__)
 
 reported: "set[tuple[str, str]]" = set()
-access, listdir = os.access, os.listdir
+access, listdir, stat = os.access, os.listdir, os.stat
 
 
 def report(kind: str, subject: str) -> None:
@@ -90,6 +90,13 @@ def list_for_imports(folder: str) -> "list[str]":
     return listdir((folder or ".") + FOR_IMPORTS)
 
 
+def stat_for_imports(path: str) -> "os.stat_result":
+    """Most calls of an import are these. For a library, the opening of its module tells the same."""
+    if isinstance(path, str) and "/lib/python3" in path and path.startswith("/"):
+        return stat(path, dir_fd=UNWATCHED)
+    return stat(path)
+
+
 def watch_imports() -> None:
     module: Any = importer
     find_spec = module.FileFinder.find_spec
@@ -107,7 +114,7 @@ def watch_imports() -> None:
 
     module.FileFinder.find_spec = watched
     system = type(sys)(module._os.__name__)
-    vars(system).update(vars(module._os), listdir=list_for_imports)
+    vars(system).update(vars(module._os), listdir=list_for_imports, stat=stat_for_imports)
     module._os = system
     # What was imported before this hook could be shadowed too.
     for folder in sys.path:

@@ -31,6 +31,8 @@ class Recorder:
         self._events: list[Event] = []
         self._uses: dict[bytes, int] = {}
         self._told: set[tuple[int, bytes]] = set()
+        # As the task spelt them, so that a repeat costs one look-up.
+        self._libraries: set[bytes] = set()
         self._links: set[bytes] = set()
         # A Python lists folders for imports before our hook loads, so those listings wait here, by process.
         self._starting: dict[int, dict[bytes, Event]] = {}
@@ -39,6 +41,9 @@ class Recorder:
         self.saved = self.has_news = False
 
     def use(self, thread: int, path: bytes, how: int) -> None:
+        if path in self._libraries and not how & events.CHANGES:
+            return None
+        given = path
         if path.startswith(events.REPORTS):
             return self._hear(thread, path[len(events.REPORTS) :])
         if b"/." in path or b"//" in path or path.endswith(b"/"):
@@ -46,7 +51,9 @@ class Recorder:
         if self._links and not how & events.REPLACE:
             path = self._through_own_links(path)
         if b"/lib" in path and not how & events.CHANGES and _is_library(path):
-            if b"/encodings/__" in path and thread in self._starting:
+            if b"/encodings/__" not in path:
+                self._libraries.add(given)
+            elif thread in self._starting:
                 self._unhooked.add(thread)
             return self.tell(events.LIBRARY, path)
         if path.startswith(_KERNEL) and not path.startswith(b"/dev/shm/"):

@@ -5,6 +5,8 @@ import errno
 import os
 import struct
 
+from trimtab.workflow.runner.observe.events import UNWATCHED
+
 # Each call's number on x86-64 and on arm64. The second lacks the older calls.
 _NUMBERS: dict[str, tuple[int, int | None]] = {
     "openat": (257, 56),
@@ -82,6 +84,7 @@ class Filter:
             if name in _FLAGS_AT:
                 flags = (_LOAD, 0, 0, 16 + 8 * _FLAGS_AT[name])
                 body = [flags, (_IF_ANY_BIT, 0, 1, _EMPTY_PATH), (_RETURN, 0, 0, _ALLOW), *body]
+                body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, UNWATCHED), (_RETURN, 0, 0, _ALLOW), *body]
             program += [(_IF_EQUAL, 0, len(body), number), *body]
         program.append((_RETURN, 0, 0, _ALLOW))
         self._code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
