@@ -45,6 +45,22 @@ def test_a_file_dropped_into_the_output_of_a_failing_task_is_the_users(project):
     assert texts(project, ".trimtab/replaced/**/*") == ["mine"] and not texts(project, ".trimtab/**/x")
 
 
+def test_a_file_dropped_into_the_output_of_a_task_that_succeeds_is_the_users_too(project, tmp_path):
+    (tmp_path / "alias").symlink_to(project.root)
+    wait = "until [ -e o/notes ] || [ -e ../go ]; do sleep 0.02; done"
+    project.workflow(
+        f"tasks: {{t: {{run: 'mkdir o; echo 1 > ../alias/o/x; {wait}', cache: true, outputs: [o]}}}}"
+    )
+    run = project.start("run")
+    project.wait_for("o/x")
+    project.write("o/notes", "mine")
+    assert "something other than the task wrote o/notes\n" in run.finish().err
+    project.write("../go", "")
+    assert project.run("--dry-run").json["would_move"] == ["o/notes"]
+    project.run()
+    assert texts(project, ".trimtab/replaced/**/*") == ["mine"] and project.run().states == {"t": "cached"}
+
+
 def test_a_users_file_is_kept_even_if_the_store_holds_its_bytes(project):
     project.workflow("tasks: {t: {run: mkdir o; echo weights > o/model, outputs: [o]}}")
     project.run()

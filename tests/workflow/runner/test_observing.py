@@ -225,6 +225,9 @@ def test_checkouts_share_a_store_and_each_sees_its_own_neighbours(project, other
         ("PYTHONPATH=src:${PYTHONPATH-} python get.py", False),
         ("""awk 'BEGIN {print ENVIRON["level"]}'""", False),
         ("perl get.pl", True),
+        ("(source ./settings.anything)", False),
+        ("python system.py", False),
+        ("cat inner.sh | bash", True),
         ("python get.py", False),
         ('python -c \'import os; print(dict(os.environ).get("lev" + "el", "none"))\'', True),
         ("PYTHONPATH=src python get.py", True),
@@ -234,9 +237,11 @@ def test_checkouts_share_a_store_and_each_sees_its_own_neighbours(project, other
 )
 def test_a_variable_counts_if_it_is_read(project, script, others_count):
     project.write("inner.sh", 'echo "${level:-none}"')
+    project.write("settings.anything", 'echo "${level:-none}"')
+    project.write("system.py", "import os; os.system('echo ${level:-none}')")
     project.write("get.pl", r'print $ENV{"lev" . "el"}, "\n"')
     project.write("get.py", "import os; print(os.environ['level'] if 'level' in os.environ else 'none')")
-    one_task(project, f"({script}) > out")
+    one_task(project, f"( {script} ) > out")
     command(project, "run")
     for value in "12":
         project.environment["level"] = value
@@ -329,6 +334,41 @@ def test_what_a_task_writes_for_itself_does_not_cost_the_next_hit(project, tmp_p
     assert (miss(project), project.read("out")) == ("prepared changed", "2 ['log']\n")
     shutil.rmtree(project / "outputs")
     assert miss(project) is None
+
+
+def test_a_folder_that_a_task_made_and_would_use_again_counts(project):
+    one_task(project, "[ -d data ] || { mkdir data; echo 1 > data/a; }; cat data/* > out")
+    for path, why, out in (("data/a", "data/a", "9\n"), ("data/b", "the list of files in data", "1\n9\n")):
+        shutil.rmtree(project / "data", ignore_errors=True)
+        command(project, "run", "--no-cache")
+        assert miss(project) is None
+        project.write(path, "9\n")
+        assert (miss(project), project.read("out")) == (f"{why} changed", out)
+
+
+def test_a_large_file_that_was_only_looked_at_counts(project):
+    one_task(project, "if [ big -nt made ]; then head -c 1 big > made; fi; cp made out")
+    for letter in "ab":
+        project.write("big", letter * 2**21)
+        command(project, "run")
+        command(project, "run", "--no-cache")
+        assert project.read("out") == letter
+    project.write("big", "c" * 2**21)
+    assert (miss(project), project.read("out")) == ("big changed", "c")
+
+
+def test_a_file_that_one_task_leaves_and_another_reads_matches_the_outputs(project):
+    project.workflow("""
+        params: {n: 1}
+        tasks:
+          a: {run: echo $n | tee vocab > model, cache: true, outputs: [model]}
+          t: {run: cat model vocab > out, inputs: [model], outputs: [out]}
+    """)
+    assert 'Add it to the "outputs" of a' in project.run().err
+    for n in "212":
+        command(project, "run", f"-pn={n}")
+        assert project.read("out").split() == [n, n]
+    assert command(project, "run", "--json", "-pn=2").states == {"a": "cached", "t": "cached"}
 
 
 def test_a_file_that_is_edited_while_the_task_runs_leaves_it_uncached(project):

@@ -52,10 +52,14 @@ def test_without_seccomp_a_file_that_changes_meanwhile_leaves_it_uncached(projec
 
 def test_a_run_inside_a_task_says_that_it_cannot_observe(project):
     project.write("inner/workflow.yaml", "tasks: {t: {run: cat word > out, cache: true, outputs: [out]}}")
-    project.workflow(json.dumps({"tasks": {"outer": {"run": " ".join([*TRIMTAB, "run", "inner"])}}}))
+    outer = {"run": " ".join([*TRIMTAB, "run", "inner"]), "cache": True, "outputs": ["inner/out"]}
+    project.workflow(json.dumps({"tasks": {"outer": outer}}))
     for word, said in (("a", "another program watches"), ("a", "t: cached"), ("b", "word changed")):
         project.write("inner/word", word)
-        assert said in project.trimtab("run").out and project.read("inner/out") == word
+        assert said in project.trimtab("run", "--no-cache").out and project.read("inner/out") == word
+    assert project.run().states == {"outer": "cached"}
+    project.write("inner/word", "c")
+    assert project.run().tasks["outer"]["not_cached"] == "inner/word changed"
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def forecast(board: Board, moved: list[str]) -> str:
 
     lines = [text.table(("TASK", "PLAN", "WHY"), [row(record) for record in board.records()])]
     if moved:
-        lines.append("\nNo run stored these files, so they would be moved to .trimtab/replaced:")
+        lines.append("\nNo task made these files, so they would be moved to .trimtab/replaced:")
         lines += [f"  {text.safe(path)}" for path in moved[:_MOST_ROWS]]
         lines += [f"  and {len(moved) - _MOST_ROWS:,} more, which --json lists"] if moved[_MOST_ROWS:] else []
     return "\n".join(lines)

@@ -16,12 +16,14 @@ from trimtab.workflow.part import Part
 from trimtab.workflow.records import DONE, Artifact, Outcome, Record
 from trimtab.workflow.runner.cache.expected import Expected, Layer
 from trimtab.workflow.runner.cache.key import Key
+from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.inputs import Unread
 from trimtab.workflow.runner.site import ANY_IMAGE
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.store.census import at_once
+from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.store import Store, paths_to_reuse
 from trimtab.workflow.store.tree import Tree
 
@@ -58,7 +60,9 @@ class _HeadStart(Forecast):
         matrix = self.planner.groups[part.task.name].records[part.name].matrix
         image = values.fill(part.task.image or DEFAULT_IMAGE, self.planner.scope(matrix))
         # The operator checks the digest, since only a kubelet can tell where a tag leads.
-        site = structs.replace(self.site, environment={}, image=lambda *, wait: ANY_IMAGE)
+        site = structs.replace(
+            self.site, environment={}, side_files=SideFiles(Ledger()), image=lambda *, wait: ANY_IMAGE
+        )
         arriving, own = _Unshipped(part, self._arrives), Layer()
 
         def list_input(location: Location) -> Tree:

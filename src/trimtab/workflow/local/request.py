@@ -12,6 +12,7 @@ from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder, Summary
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.runner.cache.machine import Machine, this_platform
+from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import loading
@@ -101,6 +102,7 @@ class Request:
             machine=Machine(digests, lambda: state.read_private_key(create=writable)),
             tracers=Tracers(str(state.scratch)),
             provenance=history.provenance(state, writable=writable, began=began),
+            side_files=SideFiles(Ledger(state.ledger_of(self.file.name, "side-files"), writable=writable)),
             how_to_resume=self._how_to_resume,
             urls=Urls(Ledger(state.transfers, writable=writable)),
             digests=digests,

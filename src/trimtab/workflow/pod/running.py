@@ -18,6 +18,7 @@ from trimtab.workflow.records import DONE, Artifact, Outcome
 from trimtab.workflow.runner import commands, fresh, inputs
 from trimtab.workflow.runner.attempt import Attempt
 from trimtab.workflow.runner.cache.machine import Machine
+from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.checkpoint import pointer_of
 from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.runner.observe.tracers import Tracers
@@ -73,6 +74,7 @@ class _Pod:
             machine=Machine(Ledger(), lambda: os.urandom(32), image.mounts()),
             tracers=Tracers(f"{self._work}/scratch", fork=True),
             provenance=Provenance(),
+            side_files=SideFiles(Ledger()),
             image=image.Digest(base, stop),
             how_to_resume=lambda run, _: f"trimtab run --cluster --resume {run}",
             urls=Urls(Ledger()),

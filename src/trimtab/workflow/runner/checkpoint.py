@@ -148,6 +148,8 @@ class Checkpoint:
         if self._site.is_fresh:
             self.keep_outputs()
         for path in self.outputs:
+            if mark := self._work.provenance.unfinished(path):
+                self._work.provenance.note(path, msgspec.structs.replace(mark, checkpoint=kept))
             self._work.clear(path)
             if os.path.lexists(f"{self.waiting}/{path}"):
                 disk.merge(f"{self.waiting}/{path}", free_name(kept, path))

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from trimtab.workflow.runner import inputs
 from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.ledger import Ledger
@@ -18,7 +19,14 @@ from trimtab.workflow.store.urls import Urls
 
 def lay_out(attempt: Attempt, base: Site, root: str, snapshot: Tree, brought: Tree) -> Site:
     """`brought` holds the inputs that no task makes. Every file of both trees is in the store."""
-    site = structs.replace(base, root=root, provenance=Provenance(), urls=Urls(Ledger()), digests=Ledger())
+    site = structs.replace(
+        base,
+        root=root,
+        provenance=Provenance(),
+        side_files=SideFiles(Ledger()),
+        urls=Urls(Ledger()),
+        digests=Ledger(),
+    )
     wanted = dict(brought)
     for location in attempt.part.inputs:
         wanted |= inputs.in_store(site.store, location, attempt.part.artifacts)

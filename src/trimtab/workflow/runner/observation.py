@@ -3,12 +3,14 @@
 import os
 import re
 import time
+from collections.abc import Iterable
 
 from trimtab.workflow.runner.cache import facts
 from trimtab.workflow.runner.cache.facts import Fact
 from trimtab.workflow.runner.cache.key import Key
+from trimtab.workflow.runner.cache.ordering import advice_on_order
 from trimtab.workflow.runner.cache.state import State
-from trimtab.workflow.runner.cache.usage import Usage, advice_on_order
+from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
@@ -67,6 +69,11 @@ class Observation:
             self._checkpoint.write_note(usage, self.unobserved)
         except (OSError, Stopped):
             pass
+
+    def saw_all_writes(self, places: Iterable[str]) -> bool:
+        hidden = tuple(f"{folder}/" for folder in _ignored(self._state))
+        is_hidden = hidden and any(f"{os.path.realpath(place)}/".startswith(hidden) for place in places)
+        return bool(self.watch) and not (self.trace.told[events.UNSEEN] or is_hidden)
 
     def advice_on_order(self) -> str | None:
         """For a task that failed or is never cached. Only an output that it opened is worth a warning."""

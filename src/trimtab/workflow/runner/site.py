@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from trimtab.workflow.runner.cache.machine import Machine
+from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
@@ -34,6 +35,7 @@ class Site(Struct, kw_only=True):
     machine: Machine
     tracers: Tracers
     provenance: Provenance
+    side_files: SideFiles
     urls: Urls
     digests: Ledger
     # Each instance's last key, by its parts, from which a miss is explained.

@@ -33,7 +33,7 @@ class Clearing:
         held, failed, users = self._sort(path, place, found, wanted)
         if users:
             kept = _move(full, users, free_name(self._replaced, path))
-            self._notify(f"{path} has content that no run stored. It is kept in {kept}")
+            self._notify(f"{path} has content that no task made. It is kept in {kept}")
         if failed and (mark := self._provenance.unfinished(path)):
             if mark.checkpoint and not os.path.lexists(f"{mark.checkpoint}/{path}"):
                 kept = _move(full, failed, f"{mark.checkpoint}/{path}")
@@ -67,10 +67,15 @@ class Clearing:
             failed = [below for below in rest if mark.wrote(below, join(f"{self._root}/{place}", below))]
             rest = list(set(rest).difference(failed))
         held: dict[str, Stored] = {}
+        strangers = set(self._provenance.strangers(path))
         for stored in self._provenance.stored(path) if rest else ():
             with contextlib.suppress(Damaged):
                 tree = self._store.tree_of(stored.artifact)
-                same = [below for below in rest if same_content(found[below], tree.get(below))]
+                same = [
+                    below
+                    for below in rest
+                    if same_content(found[below], tree.get(below)) and below not in strangers
+                ]
                 held |= dict.fromkeys(self._still_held(same, found, stored), stored)
             if not (rest := [below for below in rest if below not in held]):
                 break

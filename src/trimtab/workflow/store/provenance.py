@@ -14,6 +14,8 @@ from trimtab.workflow.store.ledger import Ledger
 class Stored(msgspec.Struct, tag="stored", array_like=True):
     run: str
     artifact: Artifact
+    # The files in it that somebody else put there while the task ran, by their paths in the output.
+    strangers: list[str] = []
 
 
 class Unfinished(msgspec.Struct, tag="unfinished", array_like=True):
@@ -57,6 +59,9 @@ class Provenance:
         if isinstance(last := self._last(path), Stored):
             yield last
         yield from self._history(path)
+
+    def strangers(self, path: str) -> list[str]:
+        return last.strangers if isinstance(last := self._last(path), Stored) else []
 
     def unfinished(self, path: str) -> Unfinished | None:
         """A run that gc has removed no longer counts."""

@@ -1,6 +1,7 @@
 """Finds the inherited variables that an execution may have read."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping
 
@@ -10,8 +11,7 @@ from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
 
-_SHELL = (".sh", ".bash", "/activate")
-SCRIPTS = (*_SHELL, ".mk", "Makefile", ".R", ".r", ".jl", ".js", ".ts", ".pl", ".rb", ".lua", ".awk")
+SCRIPTS = (".mk", "Makefile", ".R", ".r", ".jl", ".js", ".ts", ".pl", ".rb", ".lua", ".awk")
 _LONGEST_SCRIPT = 2**20
 # What these read is reported by the hook, named in a script, or among the variables that always count.
 _KNOWN_PROGRAMS = re.compile(r".*/(python[\d.t]*|uvx?|pixi|(ba|da)?sh|env)")
@@ -21,19 +21,15 @@ def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fa
     """`programs` holds the scripts and programs that are not the system's, with how each was used."""
     task, read = state.part.task, set(trace.told[events.VARIABLE])
     reads_any = "" in read or any(map(variables.reads_any, task.scripts))
-    for path, how in programs.items():
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            start = file.readline(256)
-            if path.endswith(_SHELL) or re.match(rb"#!.*\b(ba|da|k|z)?sh\b", start):
-                text = (start + file.read(_LONGEST_SCRIPT)).decode(errors="replace")
-                read |= variables.named_in(text)
+    read.update(*map(variables.named_in_other, trace.told[events.SCRIPT]))
+    for path in filter(os.path.isfile, trace.told[events.SOURCED]):
+        is_own = path.startswith(state.full(""))
+        if is_own or not state.machine.is_platform(path):
+            with contextlib.suppress(OSError), open(path, errors="replace") as script:
+                read |= variables.named_in_other(text := script.read(_LONGEST_SCRIPT))
                 # A tool's own scripts, such as pyenv's, use these forms for their own variables.
-                reads_any |= path.startswith(f"{state.site.root}/") and variables.reads_any(text)
-            elif start.startswith(b"\x7fELF"):
-                # Nothing shows which variables compiled code reads, nor code in another language.
-                reads_any |= bool(how & events.RUN) and not _KNOWN_PROGRAMS.fullmatch(path)
-            elif not path.endswith(".py"):
-                reads_any |= path.endswith(SCRIPTS) or (start.startswith(b"#!") and b"python" not in start)
+                reads_any |= is_own and variables.reads_any(text)
+    reads_any |= any(_hides_its_reads(path, how) for path, how in programs.items())
     # A variable about the login counts only if the task's own script asks for it.
     names = {
         name for script in task.scripts for name in variables.named_in(script) if not variables.is_place(name)
@@ -45,3 +41,13 @@ def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fa
     yield Fact.about(facts.OTHER_VARIABLES, which, always)
     if unset := names.difference(state.inherited, state.given, task.secrets, state.site.environment):
         yield Fact.about(facts.UNSET, "", unset)
+
+
+def _hides_its_reads(path: str, how: int) -> bool:
+    """Nothing shows which variables compiled code reads, or a language other than shell and Python."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.readline(256)
+        if start.startswith(b"\x7fELF"):
+            return bool(how & events.RUN) and not _KNOWN_PROGRAMS.fullmatch(path)
+        return path.endswith(SCRIPTS) or bool(re.match(rb"#!(?!.*(python|\b(ba|da|k|z)?sh\b))", start))
+    return False

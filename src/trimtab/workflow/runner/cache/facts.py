@@ -9,8 +9,7 @@ MISSING = "missing"
 # The subject of these is a path: relative if it is in the workflow's folder, and else absolute.
 FILE = "file"  # Its content and its exec bit.
 EXISTS = "exists"  # Whether it is a file, a folder or missing.
-SIZE = "size"  # For a large file that was looked at and not opened.
-STAMP = "stamp"  # Its size and mtime. A task that is never cached is spared the hashing of its data.
+STAMP = "stamp"  # Its size and mtime, for data that it did not open or whose task is never cached.
 LINK = "link"  # Where it leads.
 LIST = "list"  # The names in it, apart from `names`.
 MODULES = "modules"  # Which of the modules in `names` it holds.
@@ -19,9 +18,7 @@ PACKAGE = "package"  # The version of the one distribution in `names` that is in
 PACKAGES = "packages"  # Which distributions other than `names` are installed there.
 PLUGINS = "plugins"  # The entry points that are installed there, and its .pth files.
 STARTUP = "startup"  # Its .pth files.
-PATHS = frozenset(
-    (FILE, EXISTS, SIZE, STAMP, LINK, LIST, MODULES, NO_MODULES, PACKAGE, PACKAGES, PLUGINS, STARTUP)
-)
+PATHS = frozenset((FILE, EXISTS, STAMP, LINK, LIST, MODULES, NO_MODULES, PACKAGE, PACKAGES, PLUGINS, STARTUP))
 
 PROGRAM = "program"  # What PATH leads to by that name.
 VARIABLE = "variable"
@@ -79,7 +76,7 @@ class Fact(NamedTuple):
     @property
     def is_data(self) -> bool:
         """Whether it is about data or settings, going by its name."""
-        if self.kind in (FILE, EXISTS, SIZE, STAMP, LINK):
+        if self.kind in (FILE, EXISTS, STAMP, LINK):
             return not is_code(self.subject)
         return self.kind in (LIST, UPSTREAM)
 

@@ -38,6 +38,12 @@ def look_up(key: Key, state: State, *, use_cache: bool) -> Outcome | str:
         changes = _certain(reads.changes(state, key.secret, known), state)
         if first := next(changes, None):
             why = why or explain([first, *changes])
+        elif stale := [
+            p
+            for p in reads.side_files
+            if site.side_files.is_shared(p) and f"{facts.FILE} {p}" not in reads.digests
+        ]:
+            why = why or f"another task reads {listed(stale)}, which is not among its outputs"
         elif not site.image_matches(entry.image):
             why = why or "its image changed"
         elif entry.outputs.keys() != {output.path for output in part.outputs}:

@@ -36,6 +36,8 @@ class Reads(msgspec.Struct, omit_defaults=True):
     installations: dict[str, str] = {}
     # Why the facts are those of the whole folder, the installed packages and the environment.
     unobserved: str = ""
+    # The files that it left in the folder, outside its outputs.
+    side_files: list[str] = []
 
     @classmethod
     def of(cls, values: Mapping[str, str], state: State, secret: bytes, unobserved: str | None) -> "Reads":

@@ -67,7 +67,7 @@ class State:
         kind, subject, names = fact
         if self.is_remote and (kind == facts.PROGRAM or kind in facts.VARIABLES):
             raise CannotTell(kind)
-        if kind in (facts.FILE, facts.EXISTS, facts.SIZE, facts.STAMP):
+        if kind in (facts.FILE, facts.EXISTS, facts.STAMP):
             return self._file(kind, subject)
         if kind in (facts.LIST, facts.MODULES, facts.NO_MODULES):
             found = self.names(subject)
@@ -228,7 +228,7 @@ def _of_entry(kind: str, entry: Entry | None) -> str:
         return "folder" if entry and entry.kind == "folder" else MISSING
     if kind == facts.STAMP:
         raise CannotTell(kind)
-    content = {facts.FILE: entry.content, facts.SIZE: str(entry.size)}.get(kind, "file")
+    content = entry.content if kind == facts.FILE else "file"
     return content + ("x" if entry.mode & 0o100 else "")
 
 

@@ -1,13 +1,15 @@
 """Turns a trace into the facts that an execution depended on, or into the reason that it is not cached."""
 
+import heapq
 import os
 import stat
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
-from trimtab.workflow.runner.cache import environment, facts, libraries, variables
+from trimtab.workflow.runner.cache import environment, facts, libraries, side_files, variables
 from trimtab.workflow.runner.cache.facts import MISSING, Fact
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS
+from trimtab.workflow.runner.cache.ordering import advice_on_order
 from trimtab.workflow.runner.cache.record import EITHER
 from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.observe import events
@@ -17,11 +19,13 @@ from trimtab.workflow.spec import paths
 
 _OPENED = events.READ | events.RUN
 _LOOKED = _OPENED | events.STAT | events.ACCESS | events.RESOLVE
-# A file up to this size counts by content even if it was only looked at, as make does with its sources.
+# A file up to this size is always hashed.
 _SMALL = 2**20
 _DATA_SET = 8
 # The bits of a mode that give a file's type, and its exec bit.
 _NOT_DATA = 0o170100
+# Also that of a run which the task starts.
+_STATE = f"/{paths.STATE_FOLDER}/"
 # Shorter text turns up in paths by chance.
 _SHORTEST_SECRET = 8
 # Stands for the content of a file that changed after the task read it. No file has this value.
@@ -52,6 +56,7 @@ class Usage:
         self._add_paths()
         self._drop_implied_folders()
         self._add_listings()
+        self._add_own_folders()
         for fact in libraries.used(trace, state, self.name_of, self.edited):
             self.add(fact)
         self._drop_secrets()
@@ -85,8 +90,8 @@ class Usage:
             return None
         if below.startswith(self._inside):
             name = path[len(self._inside) :]
-            return None if name.startswith(paths.STATE_FOLDER) and _is_state(name) else name
-        return None if below.startswith(self._internal) else path
+            return None if _STATE in f"/{name}/" else name
+        return None if below.startswith(self._internal) or _STATE in below else path
 
     def _add_paths(self) -> None:
         trace, declared, writer_of = self._trace, self._key.declared, self._state.unread.unordered_writer
@@ -192,8 +197,9 @@ class Usage:
     def _kind(self, name: str, how: int, now: os.stat_result) -> str:
         if not how & _OPENED and (how & events.CHANGES or not how & events.STAT):
             return facts.EXISTS
-        if not how & _OPENED and now.st_size > _SMALL:
-            return facts.SIZE
+        # A file that was only looked at counts too, since make decides by its time whether to read it.
+        if not how & _OPENED and now.st_size > _SMALL and name.startswith("/"):
+            return facts.STAMP
         if self._exact or facts.is_code(name):
             return facts.FILE
         if name.startswith("/") or paths.holder(name, self._task.volumes):
@@ -246,6 +252,40 @@ class Usage:
                 listing = self._state.listing(name, set(names) - own)
                 self.values[Fact.about(facts.LIST, name, own).label] = listing
 
+    def _add_own_folders(self) -> None:
+        """The next run may find a folder that this one made, and use it as it is then."""
+        trace = self._trace
+        for path in (*trace.own_listings, *trace.reusable):
+            name, now = self.name_of(path), _status(path)
+            if (
+                not name
+                or not now
+                or (path.startswith(self._tool_folders)
+                and name.startswith("/"))
+                or "__pycache__" in name
+            ):
+                continue
+            if stat.S_ISREG(now.st_mode):
+                self._add_missing(name, events.REPLACE, now)
+            elif path in trace.own_listings:
+                fact = Fact(facts.LIST, name)
+                self.values[fact.label] = MISSING + EITHER + self._state.value(fact)
+
+    def side_files(self) -> list[str]:
+        """The files that it left in the folder, outside its outputs."""
+        written = (
+            path
+            for path, how in self._trace.uses.items()
+            if how & events.CHANGES and path.startswith(self._inside)
+        )
+        names = [name for path in written if (name := self.name_of(path)) and "__pycache__" not in name]
+        nearest = heapq.nsmallest(side_files.MOST, names, key=lambda name: name.count("/"))
+        return [name for name in nearest if os.path.isfile(self._inside + name)]
+
+    def opened(self) -> Iterator[str]:
+        inside, uses = self._inside, self._trace.uses.items()
+        return (path[len(inside) :] for path, how in uses if how & _OPENED and path.startswith(inside))
+
     def _note_script(self, path: str, how: int, first: Status | None) -> None:
         if first and how & _OPENED and (first[0] & stat.S_IXUSR or path.endswith(environment.SCRIPTS)):
             is_systems = not path.startswith(self._inside) and self._site.machine.is_platform(path)
@@ -280,26 +320,6 @@ class Usage:
             label = f"{facts.EXISTS} {folder.removeprefix(self._inside)}"
             if self.values.get(label) == "folder" or folder in trace.ensured:
                 self.values.pop(label, None)
-
-
-def advice_on_order(unordered: dict[str, str], state: State) -> str | None:
-    """`unordered` holds the outputs that it read of tasks that it does not wait for, with those tasks."""
-    task, later = state.part.task, state.unread.comes_later
-    if missing := [path for path, writer in unordered.items() if writer != task.name and not later(path)]:
-        declared = [file.path for file in task.inputs or ()]
-        line = paths.as_yaml_list([*declared, *(path.replace("$", "$$") for path in missing)])
-        has_urls = any(file.url for file in task.inputs or ())
-        fix = 'Add it to "inputs"' if has_urls else f"Give it this line: inputs: {line}"
-        first = missing[0]
-        return f"it read {listed([first])} without waiting for {unordered[first]}, which writes it. {fix}"
-    for path, writer in unordered.items():
-        who = "another of its instances" if writer == task.name else f"the later task {writer}"
-        return f"it read {listed([path])}, which {who} writes"
-    return None
-
-
-def _is_state(name: str) -> bool:
-    return name.partition("/")[0] == paths.STATE_FOLDER
 
 
 def _is_absent(path: str) -> bool:

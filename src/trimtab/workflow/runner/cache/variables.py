@@ -63,6 +63,11 @@ def named_in(script: str) -> set[str]:
     )
 
 
+def named_in_other(text: str) -> set[str]:
+    """For text that a shell may have read as data. Names are stored, so "pa$sword" must not give one."""
+    return named_in(re.sub(r"(?<=\w)\$(?=\w*[a-z])", " ", text))
+
+
 def reads_any(script: str) -> bool:
     """Whether a shell script reads variables whose names are not in its text."""
     return (

@@ -1,5 +1,6 @@
 """Says what each watched system call does, from its arguments and the caller's memory."""
 
+import itertools
 import os
 import stat
 import sys
@@ -14,6 +15,7 @@ Decoder = Callable[[int, int, int, int, int, int], None]
 
 _CURRENT_FOLDER = 2**32 - 100
 _O_PATH, _O_TMPFILE, _AF_UNIX, _NO_REPLACE = 0o10000000, 0o20000000, 1, 1
+_SHELLS = (b"/sh", b"/bash", b"/dash", b"/zsh", b"/ksh")
 _UNSEEN = {
     "io_uring_setup": b"it uses io_uring",
     "open_by_handle_at": b"it opens files by handle",
@@ -35,6 +37,7 @@ class Calls:
         self._bound: set[bytes] = set()
         # The threads that have just opened a folder only to look for modules in it.
         self._importing: set[int] = set()
+        self._shells: dict[int, bool] = {}
         self.setuid_is_off = False
         # Its paths then mean something else here, and a look at its own FUSE mount would never return.
         self.has_own_view = False
@@ -120,6 +123,13 @@ class Calls:
         else:
             how = events.READ | events.WRITE if flags & (os.O_RDWR | os.O_CREAT) else events.READ
         self._recorder.use(thread, path, how)
+        if how == events.READ and self._is_shell(thread):
+            self._recorder.tell(events.SOURCED, path)
+
+    def _is_shell(self, thread: int) -> bool:
+        if thread not in self._shells:
+            self._shells[thread] = os.readlink(b"/proc/%d/exe" % thread).endswith(_SHELLS)
+        return self._shells[thread]
 
     def _open_with_struct(self, thread: int, folder: int, address: int, how: int, *_: int) -> None:
         flags = int.from_bytes(self._memory.read(thread, how, 8), sys.byteorder)
@@ -133,10 +143,19 @@ class Calls:
     def _execute(self, thread: int, folder: int, address: int, words: int, *_: int) -> None:
         path = self._find(thread, folder, address)
         self.run(thread, path)
-        name = path.rpartition(b"/")[2]
-        if name == b"envsubst" or (
-            name in (b"env", b"printenv") and self._memory.read(thread, words + 8, 8) == bytes(8)
-        ):
+        if path.endswith((*_SHELLS, b"/env", b"/printenv", b"/envsubst")) and os.path.exists(path):
+            pointers = memoryview(self._memory.read(thread, words, 128)).cast("Q")
+            given = [self._memory.text(thread, word) for word in itertools.takewhile(bool, pointers)]
+            self._note_arguments(path, given[1:])
+
+    def _note_arguments(self, program: bytes, given: list[bytes]) -> None:
+        """For the programs whose arguments say which variables they read."""
+        is_inline = any(word.startswith(b"-") and word[1:].isalpha() and b"c" in word for word in given)
+        for word in given if is_inline or program.endswith(b"/printenv") else ():
+            self._recorder.tell(events.SCRIPT, word if is_inline else b"$" + word)
+        # Its script comes through a pipe or is cut short here, or it prints the whole environment.
+        named = [word for word in given if not word.startswith(b"-") and word != b"pipefail"]
+        if not named or program.endswith(b"/envsubst") or any(len(word) >= 4096 for word in given):
             self._recorder.tell(events.VARIABLE, b"")
 
     def run(self, thread: int, path: bytes, depth: int = 0) -> None:
@@ -145,6 +164,7 @@ class Calls:
             return
         if self.setuid_is_off and rights.are_gained_by(path):
             raise NeedsSetuid(path)
+        self._shells.pop(thread, None)
         self._recorder.replace_program(thread)
         # The kernel opens a script's interpreter with no system call.
         with open(path, "rb", buffering=0) as file:

@@ -25,6 +25,8 @@ VARIABLE = -7  # A name, or "" for all of them.
 UNSEEN = -8  # Why some reads may have been missed.
 UNHOOKED = -9  # A Python ran without our hook.
 DAEMON = -10  # A socket that no process of the task made.
+SCRIPT = -11  # The text that a shell was given with -c.
+SOURCED = -12  # A file that a shell opened.
 
 # A file's mode, size, mtime, ctime and inode.
 Status = tuple[int, int, int, int, int]

@@ -1,5 +1,6 @@
 """All that the tracer has reported of one attempt."""
 
+import functools
 import os
 import sys
 import time
@@ -8,6 +9,7 @@ from collections.abc import Iterable
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.events import Status
 
+_LOOKS = events.READ | events.STAT | events.ACCESS | events.RESOLVE
 _OWN = events.REPLACE | events.MOVE_IN
 
 
@@ -21,7 +23,13 @@ class Trace:
         # Each path's state when it was first used.
         self.first: dict[str, Status | None] = {}
         self.listings: dict[str, list[str]] = {}
-        self.told: dict[int, set[str]] = {kind: set() for kind in range(events.DAEMON, 0)}
+        self.told: dict[int, set[str]] = {kind: set() for kind in range(events.SOURCED, 0)}
+        # The folders of its own making that it listed, and the files that it read in those which it had
+        # first looked for.
+        self.own_listings: set[str] = set()
+        self.reusable: set[str] = set()
+        self._made_on_demand: set[str] = set()
+        self._real_writes: tuple[set[str], set[str]] | None = None
         # The folders that it would have made, had they not been there.
         self.ensured: set[str] = set()
         # The folders that it made or moved into place.
@@ -30,11 +38,14 @@ class Trace:
         self._is_own: dict[str, bool] = {}
 
     def add(self, reported: Iterable[events.Event]) -> None:
+        self._real_writes = None
         uses, first, encoding = self.uses, self.first, sys.getfilesystemencoding()
         for how, subject, state in reported:
             path = subject.decode(encoding, "surrogateescape")
             if isinstance(state, list):
-                if not self.is_own(path):
+                if self.is_own(path):
+                    self.own_listings.add(path)
+                else:
                     self.listings.setdefault(path, [os.fsdecode(name) for name in state])
             elif how < 0:
                 self.told[how].add(path)
@@ -51,11 +62,14 @@ class Trace:
         # A write to a missing path makes it.
         how |= events.REPLACE if how & events.CHANGES and not state else 0
         if known & _OWN or self.is_own(path):
+            if how & events.READ and _is_below(path, self._made_on_demand):
+                self.reusable.add(path)
             how &= events.CHANGES
         if how:
             self.uses[path] = known | how
             self.first.setdefault(path, state)
         if how & (events.MAKE_FOLDER | events.MOVE_IN):
+            self._made_on_demand.update([path] if known & _LOOKS and not self.first[path] else [])
             self._own_folders.add(path)
             self._is_own = {}
         if how & events.MOVE_IN:
@@ -70,6 +84,19 @@ class Trace:
 
     def wrote(self, path: str) -> bool:
         return bool(self.uses.get(path, 0) & events.CHANGES) or _is_below(path, self._moved_in)
+
+    def wrote_by_any_name(self, path: str) -> bool:
+        """As `wrote`, though the task may have reached the path through other links."""
+        real_folder = functools.cache(os.path.realpath)
+
+        def real(spelt: str) -> str:
+            folder, _, name = spelt.rpartition("/")
+            return f"{real_folder(folder)}/{name}"
+
+        if self._real_writes is None:
+            written = (path for path, how in self.uses.items() if how & events.CHANGES)
+            self._real_writes = (set(map(real, written)), set(map(real, self._moved_in)))
+        return real(path) in self._real_writes[0] or _is_below(real(path), self._real_writes[1])
 
 
 def _is_below(path: str, folders: set[str]) -> bool:

@@ -1,0 +1,94 @@
+"""A part's outputs while its scripts run: where each one lies, and which of its files the task wrote."""
+
+import os
+import stat
+from collections.abc import Iterator
+
+from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.checkpoint import Checkpoint
+from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe.trace import Trace
+from trimtab.workflow.store import disk
+from trimtab.workflow.store.clearing import UNFINISHED, free_name
+from trimtab.workflow.store.provenance import Unfinished
+from trimtab.workflow.store.tree import join
+from trimtab.workflow.store.workspace import Workspace
+
+
+class Outputs:
+    def __init__(self, state: State, work: Workspace, checkpoint: Checkpoint) -> None:
+        self._state, self._work, self._checkpoint = state, work, checkpoint
+        # Each output's full path, which is elsewhere if the output is the user's link.
+        self.places = {o.path: os.path.abspath(work.full_path(o.path)) for o in state.part.outputs}
+        self._links = {p: os.readlink(state.full(p)) for p, at in self.places.items() if at != state.full(p)}
+
+    def spellings(self) -> list[str]:
+        """The full paths by which the task may reach them."""
+        logical = [self._state.full(path) for path in self.places]
+        return [*logical, *self.places.values(), *map(os.path.realpath, logical)]
+
+    def clear(self) -> None:
+        for path, place in self.places.items():
+            if path not in self._checkpoint.outputs:
+                self._work.clear(path)
+            os.makedirs(os.path.dirname(place), exist_ok=True)
+
+    def note_links(self, trace: Trace) -> None:
+        inside = self._state.full("")
+        made = [
+            path for path, how in trace.uses.items() if how & events.MAKE_LINK and path.startswith(inside)
+        ]
+        for full in filter(os.path.islink, {*made, *(inside + path for path in self.places)}):
+            if self._links.get(path := full.removeprefix(inside)) != os.readlink(full):
+                self._work.provenance.note_link(path, os.readlink(full))
+
+    def restore_links(self) -> None:
+        """A script that starts with `rm -rf models` removes the user's link, and writes a real folder."""
+        for path, target in self._links.items():
+            if not os.path.islink(full := self._state.full(path)):
+                if os.path.lexists(full):
+                    disk.merge(full, self.places[path])
+                os.symlink(target, full)
+                self._work.provenance.trust_link(path, full)
+
+    def _files(self, path: str, trace: Trace) -> Iterator[tuple[str, os.stat_result, bool]]:
+        """Each with whether the task wrote it, in this attempt or in one whose checkpoint it got back."""
+        place, users = self.places[path], self._checkpoint.users_files.get(path, ())
+        for below, status in disk.files_in(place):
+            if path in self._checkpoint.outputs and status.st_ctime_ns <= trace.began:
+                yield below, status, below not in users
+            else:
+                is_plain = trace.wrote(join(self._state.full(path), below))
+                yield below, status, is_plain or trace.wrote_by_any_name(join(place, below))
+
+    def strangers(self, trace: Trace) -> dict[str, list[str]]:
+        """By output, the files that something other than the task put there."""
+        found = {
+            path: [
+                below
+                for below, status, own in self._files(path, trace)
+                if not own and stat.S_ISREG(status.st_mode)
+            ]
+            for path in self.places
+        }
+        return {path: files for path, files in found.items() if files}
+
+    def mark_unfinished(self, trace: Trace, only_checkpoints: bool = False) -> None:
+        """Notes which files the task wrote. Any other file in its outputs is the user's."""
+        for path in self.places:
+            waiting = self._checkpoint.waiting if path in self._checkpoint.outputs else None
+            if waiting or not only_checkpoints:
+                files = {
+                    below: disk.signature(status) for below, status, own in self._files(path, trace) if own
+                }
+                self._work.provenance.note(
+                    path, Unfinished(self._state.part.run, files if trace.uses else None, waiting)
+                )
+
+    def rescue(self) -> Iterator[tuple[str, str]]:
+        """Moves them out of a folder that is about to go, and yields where each one went."""
+        for path, place in self.places.items():
+            if disk.has_content(place):
+                kept = free_name(f"{os.path.dirname(self._state.site.checkpoints)}/{UNFINISHED}", path)
+                disk.move(place, kept)
+                yield path, kept
