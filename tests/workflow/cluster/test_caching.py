@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import shutil
 
 import psutil
 import pytest
-from support.project import eventually
+from support.project import REPOSITORY, eventually
 from support.random_project import RandomProject
 
 from trimtab.testing import nodes
@@ -136,3 +137,13 @@ def test_a_new_run_says_how_to_resume_from_a_checkpoint(project, remote, on_clus
     project.workflow("""tasks: {t: {run: 'touch "$TRIMTAB_CHECKPOINT/step"; false'}}""")
     first = on_cluster("run", "--json", code=1).json["run"]
     assert f"trimtab run --cluster --resume {first}" in on_cluster("run", "--json", code=1).err
+
+
+def test_the_rain_example_is_found_cached_before_it_is_submitted(project, remote, on_cluster):
+    ignored = shutil.ignore_patterns("build", ".trimtab", "__pycache__")
+    shutil.copytree(REPOSITORY / "examples/workflows/rain", project.root, ignore=ignored, dirs_exist_ok=True)
+    project.workflow(project.read("workflow.yaml").replace("node2", "node1"))
+    on_cluster("run", "--json", "-ptrees=5", "--only=train")
+    before = len(project.node.processes)
+    assert set(on_cluster("run", "--json", "-ptrees=5", "--only=train").states.values()) == {"cached"}
+    assert len(project.node.processes) == before + 1

@@ -92,6 +92,6 @@ class Packages:
             self._read(f"{name}/entry_points.txt") for names in self.installed.values() for name in names
         )
         sections = [section.strip() for text in texts for section in re.split(r"(?m)^\[", text)]
-        return ascii(
+        return "\n".join(
             sorted(s for s in sections if s and not s.startswith(("console_scripts", "gui_scripts")))
         )

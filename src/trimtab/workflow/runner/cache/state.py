@@ -14,6 +14,7 @@ from trimtab.workflow.runner.cache import facts, variables
 from trimtab.workflow.runner.cache.expected import Expected
 from trimtab.workflow.runner.cache.facts import MISSING, Fact
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS, installation_of
+from trimtab.workflow.runner.cache.packages import METADATA
 from trimtab.workflow.runner.inputs import NEVER_READ, Unread
 from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import values
@@ -178,15 +179,16 @@ class State:
 
     def _installed(self, fact: Fact) -> str:
         if self.is_remote:
-            raise CannotTell(fact.subject)
+            # Python searches the script's own folder too, which nearly always holds no distribution.
+            if any(name.endswith((*METADATA, ".pth")) for name in self.names(fact.subject) or ()):
+                raise CannotTell(fact.subject)
+            return "" if fact.kind == facts.PACKAGES else MISSING
         packages = self.machine.packages(self.full(fact.subject))
         if fact.kind == facts.PACKAGE:
             return self._portable(packages.version(fact.names[0])) or MISSING
         if fact.kind == facts.PACKAGES:
             return "/".join(sorted(packages.installed.keys() - fact.names))
-        if not packages.names:
-            return MISSING
-        return packages.plugins if fact.kind == facts.PLUGINS else packages.startup_files()
+        return (packages.plugins if fact.kind == facts.PLUGINS else packages.startup_files()) or MISSING
 
     def _program(self, name: str) -> str:
         if not (path := self.machine.which(name, self.search_path)):

@@ -260,8 +260,7 @@ class Usage:
             if (
                 not name
                 or not now
-                or (path.startswith(self._tool_folders)
-                and name.startswith("/"))
+                or (path.startswith(self._tool_folders) and name.startswith("/"))
                 or "__pycache__" in name
             ):
                 continue
