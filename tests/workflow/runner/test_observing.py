@@ -431,3 +431,15 @@ def test_a_killed_tracer_fails_the_task_and_caches_nothing(project):
     os.kill(int(project.wait_for("tracer")), 9)
     assert "observes it was killed" in run.finish(1).tasks["t"]["reason"]
     assert not list(project.root.glob(".trimtab/store/cache/*/*"))
+
+
+@pytest.mark.parametrize("folder", ["data", "../data"])
+def test_each_file_of_a_large_data_set_counts(project, folder):
+    for number in range(1200):
+        project.write(f"{folder}/{number}", "1")
+    one_task(project, f"cat {folder}/* | tr -cd 2 > out")
+    command(project, "run")
+    assert miss(project) is None
+    for count, number in enumerate((0, 999), 1):
+        project.write(f"{folder}/{number}", "2")
+        assert miss(project).endswith(f"data/{number} changed") and project.read("out") == "2" * count

@@ -17,6 +17,8 @@ from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.runner.observe.watch import NeedsSetuid, Watch
 from trimtab.workflow.runner.site import Stopped
 
+# A larger file would hold up the task's output.
+_HASHED_EARLY = 2**16
 # With no tracer to tell of a save, the checkpoint is looked at this often, and its note renewed this often.
 _LOOK_SECONDS, _RENEW_SECONDS = 0.05, 30.0
 
@@ -38,7 +40,9 @@ class Observation:
                 *map(os.path.realpath, places),
                 *(state.full(path) for path in checkpoint.outputs),
             }
-            self.watch = Watch(state.site.tracers, _ignored(state), saves, self.note_checkpoint)
+            self.watch = Watch(
+                state.site.tracers, _ignored(state), saves, self.note_checkpoint, self._hash_early
+            )
         elif not key.uncached:
             from trimtab.workflow.runner.cache.unobserved import Reach
 
@@ -53,6 +57,21 @@ class Observation:
             return given
         hook = self._state.site.tracers.hook_folder()
         return given | {"PYTHONPATH": ":".join(filter(None, (hook, given.get("PYTHONPATH"))))}
+
+    def _hash_early(self, reported: list[events.Event]) -> None:
+        """On another core, this costs the run no time."""
+        if self._key.uncached:
+            return
+        state, inside, hashed = self._state, self._state.full(""), self.trace.hashed
+        for how, subject, first in reported:
+            if how == events.READ and isinstance(first, tuple) and first[1] < _HASHED_EARLY:
+                name = (path := os.fsdecode(subject)).removeprefix(inside)
+                try:
+                    now = os.stat(subject)
+                    if now.st_ctime_ns == first[3] and (name != path or not state.machine.is_platform(path)):
+                        hashed[path] = state.of_status(facts.FILE, name, now)
+                except (OSError, Stopped):
+                    continue
 
     def tick(self) -> None:
         if not self.watch and time.monotonic() >= self._next_look:

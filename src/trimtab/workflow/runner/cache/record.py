@@ -66,7 +66,9 @@ class Reads(msgspec.Struct, omit_defaults=True):
             return None
 
     def identity(self) -> str:
-        return hashlib.sha256(json.dumps(self.digests, sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(
+            " ".join(map("".join, sorted(self.digests.items()))).encode(errors="backslashreplace")
+        ).hexdigest()
 
     def changes(self, state: State, secret: bytes, known: dict[Fact, str] | None = None) -> Iterator[Change]:
         """`known` carries values from the check of one record to the next."""

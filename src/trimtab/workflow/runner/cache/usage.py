@@ -131,7 +131,9 @@ class Usage:
                 try:
                     now = os.stat(path)
                     if first == (now.st_mode, now.st_size, now.st_mtime_ns, now.st_ctime_ns, now.st_ino):
-                        self.values[f"{facts.FILE} {name}"] = state.of_status(facts.FILE, name, now)
+                        self.values[f"{facts.FILE} {name}"] = trace.hashed.get(path) or state.of_status(
+                            facts.FILE, name, now
+                        )
                         done.add(path)
                 except OSError:
                     continue

@@ -28,7 +28,8 @@ class Recorder:
     def __init__(self, ignored: tuple[bytes, ...], checkpoints: tuple[bytes, ...]) -> None:
         """Each prefix ends with a slash."""
         self._ignored, self._checkpoints = ignored, checkpoints
-        self._events: list[Event] = []
+        # Those that the runner has not been given yet.
+        self.events: list[Event] = []
         self._uses: dict[bytes, int] = {}
         self._told: set[tuple[int, bytes]] = set()
         # As the task spelt them, so that a repeat costs one look-up.
@@ -46,11 +47,11 @@ class Recorder:
         given = path
         if path.startswith(events.REPORTS):
             return self._hear(thread, path[len(events.REPORTS) :])
-        if b"/." in path or b"//" in path or path.endswith(b"/"):
+        if b"/./" in path or b"//" in path or b"/.." in path or path.endswith((b"/", b"/.")):
             path = self._normalize(thread, path)
         if self._links and not how & events.REPLACE:
             path = self._through_own_links(path)
-        if b"/lib" in path and not how & events.CHANGES and _is_library(path):
+        if b"/python3" in path and not how & events.CHANGES and _is_library(path):
             if b"/encodings/__" not in path:
                 self._libraries.add(given)
             elif thread in self._starting:
@@ -59,7 +60,8 @@ class Recorder:
         if path.startswith(_KERNEL) and not path.startswith(b"/dev/shm/"):
             return self._use_kernel_path(thread, path, how)
         saves = (path + b"/").startswith(self._checkpoints)
-        self.saved |= saves and bool(how & events.CHANGES)
+        if saves and how & events.CHANGES:
+            self.saved = True
         known = self._uses.get(path, 0)
         if known & how == how or path.startswith(self._ignored):
             return None
@@ -68,8 +70,9 @@ class Recorder:
             self._links.add(path)
         if how == events.READ and path.endswith(b".pyc") and (source := source_of(path)):
             return self.use(thread, source, how)
-        self.has_news |= not (saves or how & events.CHANGES)
-        return self._events.append((how, path, status_of(path)))
+        if not (saves or how & events.CHANGES):
+            self.has_news = True
+        return self.events.append((how, path, status_of(path)))
 
     def _normalize(self, thread: int, path: bytes) -> bytes:
         head, dots, tail = (path + b"/").rpartition(b"/../")
@@ -107,7 +110,7 @@ class Recorder:
     def tell(self, kind: int, subject: bytes) -> None:
         if (kind, subject) not in self._told:
             self._told.add((kind, subject))
-            self._events.append((kind, subject, None))
+            self.events.append((kind, subject, None))
             self.has_news = True
 
     def list_folder(self, thread: int, folder: bytes) -> None:
@@ -126,7 +129,7 @@ class Recorder:
     def _add_listing(self, event: Event) -> None:
         if event[:2] not in self._told:
             self._told.add((event[0], event[1]))
-            self._events.append(event)
+            self.events.append(event)
             self.has_news = True
 
     def replace_program(self, thread: int) -> None:
@@ -143,15 +146,18 @@ class Recorder:
             self.tell(events.VARIABLE, b"")
             self.tell(events.UNHOOKED, b"")
 
+    def take(self) -> list[Event]:
+        found, self.events = self.events, []
+        return found
+
     def report(self, *, last: bool) -> list[Event]:
         """The events since the last report."""
         for thread in list(self._starting) if last else ():
             self._settle(thread)
         # A process that is still starting may yet turn out to have listed these for imports only.
         waiting = [event for listed in self._starting.values() for event in listed.values()]
-        found, self._events = [*self._events, *waiting], []
         self.saved = self.has_news = False
-        return found
+        return self.take() + waiting
 
 
 def _is_library(path: bytes) -> bool:

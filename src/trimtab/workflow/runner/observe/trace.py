@@ -22,6 +22,8 @@ class Trace:
         self.uses: dict[str, int] = {}
         # Each path's state when it was first used.
         self.first: dict[str, Status | None] = {}
+        # Small files that were hashed while the task ran. A digest holds if its file is as at first.
+        self.hashed: dict[str, str] = {}
         self.listings: dict[str, list[str]] = {}
         self.told: dict[int, set[str]] = {kind: set() for kind in range(events.SOURCED, 0)}
         # The folders of its own making that it listed, and the files that it read in those which it had

@@ -16,6 +16,8 @@ from trimtab.workflow.runner.observe.calls import Calls, Decoder, NeedsSetuid
 from trimtab.workflow.runner.observe.channel import Channel
 from trimtab.workflow.runner.observe.recorder import Recorder
 
+# The runner gets events in batches, so that it can hash what the task reads while the task goes on.
+_BATCH = 500
 # A task that starts to save its checkpoint waits this long at most for the runner to note what it has read.
 _NOTE_MILLISECONDS = 2000
 # The pause between two such notes is this many times what the last one took, which bounds their cost.
@@ -96,6 +98,9 @@ class Tracer:
             fcntl.ioctl(listener, seccomp.SEND, seccomp.RESPONSE.pack(token, 0, 0, seccomp.CONTINUE))
         except OSError:
             pass  # Its process was killed.
+        if len(recorder.events) >= _BATCH:
+            self._tell("used", recorder.take())
+        return None
 
     def _is_starting(self, thread: int) -> bool:
         """Whether the call is the child's own exec, which was recorded beforehand."""

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from trimtab.errors import UserError
+from trimtab.workflow.runner.observe.events import Event
 from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.runner.observe.tracers import Tracers
 
@@ -35,9 +36,11 @@ class Watch:
         ignored: Iterable[str],
         checkpoints: Iterable[str],
         on_saving: Callable[[], None],
+        on_used: Callable[[list[Event]], None],
     ) -> None:
         """`on_saving` hears that the task is about to write below one of `checkpoints`."""
         self._tracers, self._on_saving, self._channel = tracers, on_saving, tracers.take()
+        self._on_used = on_used
         self.fileno = self._channel.fileno
         self.trace = Trace()
         self.pid = 0
@@ -78,7 +81,10 @@ class Watch:
             raise self.needs_setuid or TracerDied
 
     def poll(self) -> int | None:
-        while not self.tracer_died and self._ready.poll(0):
+        # A few at a time, so that a task which reads all the time can still be stopped.
+        for _ in range(8):
+            if self.tracer_died or not self._ready.poll(0):
+                break
             self._receive()
         return self.returncode
 
@@ -106,6 +112,9 @@ class Watch:
                 self.returncode = code
             case ("setuid", program):
                 self.needs_setuid = NeedsSetuid(os.fsdecode(program))
+            case ("used", reported):
+                self.trace.add(reported)
+                self._on_used(reported)
             case ("saving", reported):
                 self.trace.add(reported)
                 try:
