@@ -77,6 +77,20 @@ CRAFTED = {
     "a sweep and a typo": lambda: two(SWEEP, {"needs": ["w"]}),
     "a sweep and a cycle": lambda: two(SWEEP | {"needs": ["r0"]}, {"inputs": ["o"]}),
     "a sweep with no store": lambda: one(**SWEEP) | {"store": None},
+    "a clash of late instances": lambda: one(matrix={"a": 300, "b": 330}, outputs=["o/$a$b"]),
+    "a clash with a late instance": lambda: two(SWEEP, {"outputs": ["o/49999/x"]}),
+    "a cycle through a late instance": lambda: two(SWEEP | {"needs": ["r0"]}, {"inputs": ["o/49999"]}),
+    "a late instance in a volume": lambda: one(**SWEEP, volumes={"o/49999": {"claim": "c"}}),
+    "a late instance that reads its output": lambda: one(**SWEEP, inputs=["o/49999"]),
+    "a late value that leaves the folder": lambda: one(
+        matrix={"i": [*range(99), ".."], "j": 900}, outputs=["$i/$j"]
+    ),
+    "a late value that is long": lambda: one(
+        matrix={"i": [*range(99), "a" * 9000], "j": 900}, outputs=["$i/$j"]
+    ),
+    "late values that name one folder": lambda: two(
+        SWEEP, {"matrix": {"j": [*range(99), *("./" * n + "o" for n in range(60))]}, "inputs": ["$j"]}
+    ),
     "readers of a sweep": lambda: spec({"tasks": many(1, "w", **SWEEP) | many(900, needs=["w0"])}),
     "globs of a sweep": lambda: two(SWEEP, {"matrix": {"j": 5000}, "inputs": ["o/*.$j"]}),
     "globs by outputs": lambda: spec(
@@ -117,7 +131,30 @@ LARGE = {
     "a grid": lambda: two(
         {"matrix": {"a": 70, "b": 70}, "outputs": ["o/$a/$b"]}, {"matrix": {"a": 70}, "inputs": ["o/$a/*"]}
     ),
-    "the most instances": lambda: one(matrix={"i": 100_000}, outputs=["o/$i"]),
+    "the most instances": lambda: one(matrix={"i": 100_000}, inputs=["i/$i"], outputs=["o/$i"]),
+    "a link through a late instance": lambda: two(
+        {"matrix": {"i": 5000}, "outputs": ["o/$i"]}, {"inputs": ["o/4999"], "outputs": ["o/best"]}
+    ),
+    "stages that share folders": lambda: spec(
+        {
+            "tasks": {
+                "prepare": {"run": "x", "inputs": ["**/*.py"], "outputs": ["data"]},
+                "train": _STAGE | {"inputs": ["data", "r/$i/in.json"], "outputs": ["./r/$i/model.pt"]},
+                "score": _STAGE | {"inputs": ["r/$i/*.pt"], "outputs": ["r/$i/score.csv"]},
+                "report": {"run": "x", "inputs": ["r/*/score.csv"], "outputs": ["report.html"]},
+            }
+        }
+    ),
+    "many tasks beside a sweep": lambda: spec(
+        {
+            "tasks": many(400, inputs=["a/#"], outputs=["b/#"])
+            | many(1, "s", matrix={"i": 500}, outputs=["o/$i"])
+        }
+    ),
+    "a folder for each run": lambda: two(
+        {"matrix": {"i": 5000}, "outputs": ["o/$TRIMTAB_RUN/$i"]},
+        {"matrix": {"i": 5000}, "inputs": ["o/$TRIMTAB_RUN/$i/*.pt"]},
+    ),
     "many sweeps": lambda: spec({"tasks": many(100, matrix={"i": 50}, inputs=["i/$i"], outputs=["o/#/$i"])}),
     "a thousand tasks": lambda: spec(
         {"tasks": many(1, "first") | many(1000, needs=["first0"], outputs=["o/#"])}

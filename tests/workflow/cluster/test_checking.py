@@ -2,10 +2,14 @@
 
 import json
 import threading
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.caps import capped
 from support.crafted import CRAFTED, LARGE, many, one
+from support.rounds import ROUNDS
 from support.runs import CHAIN, JOB, reach, running, submit
 from support.stand_in import end
 
@@ -15,7 +19,7 @@ from trimtab.workflow.cluster.operator import build
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.cluster.schedules.resource import KIND as CRON
-from trimtab.workflow.spec import budget, limits
+from trimtab.workflow.spec import budget, limits, loading, screening
 
 ROIERGASIAS = "batch.ankursoni.github.io/v1/Workflow"
 TEMPLATE = {
@@ -30,7 +34,7 @@ def test_a_crafted_workflow_is_refused_within_the_first_budget(case):
     run, counted = Workflow(name="run", spec=WorkflowSpec(**CRAFTED[case]())), checking.full_budget()
     with budget.limited(counted), pytest.raises((UserError, budget.Exceeded)):
         Replay(run)
-    assert counted.limit == limits.CHECK_STEPS
+    assert counted.extension == limits.EXPANSION_STEPS
 
 
 @pytest.mark.parametrize("case", LARGE)
@@ -45,6 +49,39 @@ def test_a_mistake_in_the_last_instance_is_still_found():
     text = one(matrix={"i": [*map(str, range(500)), "0/x"]}, outputs=["o/$i"])["workflow"]
     with pytest.raises(UserError, match=r'"o/0/x" .* overlaps "o/0"'):
         checking.check_cost(text, {}, [], has_store=True)
+
+
+PATHS = st.lists(
+    st.sampled_from(["o/$i", "o/$i/m", "p/$i", "$i", "o/x$i", "o/x", "p", "./q/$i/", "$TRIMTAB_RUN/$i"]),
+    max_size=1,
+)
+GLOBS = st.lists(st.sampled_from(["o/$i*", "**/m", "*/$i", "o/[$i]", "o/**/x", "o/y", "q"]), max_size=1)
+LATE = st.lists(
+    st.sampled_from(["x", "y", "m", "0/m", ".", "..", "", "~", ".GIT", "o", "o/y", "a://b"]), max_size=1
+)
+
+
+@settings(max_examples=300 * ROUNDS)
+@given(st.lists(st.tuples(PATHS | GLOBS, PATHS, LATE, st.booleans()), min_size=1, max_size=3))
+def test_what_the_quick_check_accepts_the_full_check_accepts(parts):
+    tasks = {
+        f"t{n}": {"run": "x", "inputs": inputs, "outputs": outputs, "needs": ["t0"] * (n and follows)}
+        | {"matrix": {"i": [*range(20 * n, 20 * n + 17), *late]}}
+        for n, (inputs, outputs, late, follows) in enumerate(parts)
+    }
+
+    def accepts(sampled):
+        try:
+            return bool(loading.parse(json.dumps({"tasks": tasks}), Path("w"), warn=False, sampled=sampled))
+        except (UserError, screening.Doubt):
+            return False
+
+    assert accepts(sampled=False) or not accepts(sampled=True)
+
+
+def test_the_operator_names_a_clash_of_late_instances(cluster, operator):
+    submit(cluster, CRAFTED["a clash with a late instance"]()["workflow"])
+    ready(cluster, "trimtab.dev/v1alpha1/Workflow", "run", 'overlaps a path of task "w0" at "o/49999"')
 
 
 def test_the_command_refuses_a_costly_workflow_before_it_sends_anything(

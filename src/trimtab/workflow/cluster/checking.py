@@ -11,12 +11,13 @@ import msgspec
 
 from trimtab.errors import UserError
 from trimtab.workflow.records import Record
-from trimtab.workflow.spec import budget, limits, loading, model, values
+from trimtab.workflow.spec import budget, limits, loading, model, screening, values
 
 TOO_COSTLY = (
     "the workflow takes more work to check than a cluster's limit. Use a matrix in place of many "
     "similar tasks, move long scripts into files, start each glob with fixed text, or split the workflow."
 )
+_IN_DOUBT = "Give each task and instance a folder of its own, or use a smaller matrix."
 _FINISHED_BYTES = 2**26
 # A few seconds of the planner's work in a whole run.
 _PLANNING_STEPS = 10_000_000
@@ -30,15 +31,29 @@ def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool)
         return loading.parse(source, file, params, only=only, warn=False, sampled=sampled)
 
     counted = budget.current()
-    workflow = parse(sampled=counted is not None)
+    sampled = counted is not None
+    try:
+        workflow = parse(sampled)
+    except screening.Doubt as doubt:
+        try:
+            workflow, sampled = parse(sampled=False), False
+        except budget.Exceeded:
+            # Under a smaller budget than the last, the check starts again with a larger one.
+            if counted and counted.limit < limits.CHECK_STEPS:
+                raise
+            raise UserError(f"{doubt}. {_IN_DOUBT}") from None
     check_for_cluster(workflow, only, has_store)
     if counted is None:
         return workflow
     if (planning := planning_steps(workflow, only)) > _PLANNING_STEPS:
         raise budget.Exceeded
-    again = any(task.matrix for task in workflow.tasks.values())
-    budget.extend(counted.spent + counted.expected if again else 0, uncounted=planning)
-    return parse(sampled=False) if again else workflow
+    again = sampled and any(task.matrix for task in workflow.tasks.values())
+    budget.reserve(planning + (counted.spent + counted.expected if again else 0))
+    if not again:
+        return workflow
+    # The workflow is accepted. This only finds the links between its tasks, and its work is reserved.
+    with budget.limited(None):
+        return parse(sampled=False)
 
 
 def check_cost(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> None:

@@ -131,7 +131,7 @@ def _parts(run: Workflow, runner_image: str) -> list[tuple[Object, Object]]:
         return [_part(run, f"{run.name}-{file.name}", run.name, file.yaml, {}, runner_image)]
     # Every pass describes all the Jobs so far, on the event loop.
     budget.spend(len(tasks) * template_steps + sum(len(task.steps) for task in tasks))
-    budget.extend(0, uncounted=sum(map(_writing_steps, tasks)))
+    budget.reserve(sum(map(_writing_steps, tasks)))
     parts = []
     for number, task in enumerate(tasks, 1):
         suffix = f"{number}-{task.node[NODE_LABEL]}"

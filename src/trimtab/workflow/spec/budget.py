@@ -17,7 +17,7 @@ class Exceeded(Exception):
 
 class Budget(Struct):
     limit: float
-    # How much `extend` may still add to the limit.
+    # How much `reserve` may still allow.
     extension: float = 0
     spent: float = 0
     # Work that a later stage will need.
@@ -54,16 +54,12 @@ def expect(steps: float) -> None:
         budget.expected += steps
 
 
-def extend(steps: float, uncounted: float = 0) -> None:
-    """Allows for the work that a workflow needs once its quick checks have passed.
-
-    `uncounted` is an estimate for work that does not call `spend`.
-    """
+def reserve(steps: float) -> None:
+    """Allows for the work that a workflow needs once it is accepted, which is estimated and not counted."""
     if (budget := _current.get()) is not None:
-        if steps + uncounted > budget.extension:
+        if steps > budget.extension:
             raise Exceeded
-        budget.extension -= steps + uncounted
-        budget.limit += steps
+        budget.extension -= steps
 
 
 def spend_on_glob(pattern: str) -> None:

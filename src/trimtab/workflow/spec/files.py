@@ -26,7 +26,7 @@ class Source(Struct):
 
 class Files:
     def __init__(self, drafts: dict[str, Draft], params: Mapping[str, str], problems: Problems) -> None:
-        self._drafts, self._params, self._problems = drafts, params, problems
+        self.drafts, self._params, self._problems = drafts, params, problems
         self._index = OutputIndex()
         self._claims = paths.Claims()
         self._urls: dict[str, str] = {}
@@ -43,32 +43,32 @@ class Files:
         self.sources: list[Source] = []
 
     def link(self) -> None:
-        for draft in self._drafts.values():
+        for draft in self.drafts.values():
             for declared in draft.outputs:
                 self._add_output(draft, declared)
-        for draft in self._drafts.values():
+        for draft in self.drafts.values():
             for declared in draft.inputs:
                 if declared.url:
                     self._add_download(draft, declared)
-        for draft in self._drafts.values():
+        for draft in self.drafts.values():
             for declared in draft.inputs:
                 if not declared.url:
                     self._link_input(draft, declared)
         for (name, maker), text in self._url_links.items():
-            draft = self._drafts[name]
+            draft = self.drafts[name]
             # A task that fetches what a later one publishes means the last run's.
             if self._may_follow(draft, maker):
                 draft.edges.setdefault(maker, (text.place, f"fetches {quote(text.text)} from"))
                 draft.reads.add(maker)
-        order = {name: position for position, name in enumerate(self._drafts)}
+        order = {name: position for position, name in enumerate(self.drafts)}
         # Of two guesses that exclude each other, the one that follows the file's order wins.
         for draft, declared, maker in sorted(
             self._guesses, key=lambda g: order[g[2]] > order[g[0].task.name]
         ):
-            too_late = self._drafts[maker].task.final and not draft.task.final
+            too_late = self.drafts[maker].task.final and not draft.task.final
             if not too_late and self._may_follow(draft, maker):
                 self._add_maker(draft, declared, maker)
-        for draft in self._drafts.values():
+        for draft in self.drafts.values():
             if draft.task.inputs:
                 draft.task.inputs = tuple(declared.file for declared in draft.inputs)
 
@@ -76,7 +76,7 @@ class Files:
         """Whether that would close no cycle."""
         if maker in draft.edges:
             return True
-        earlier = graph.upstream(self._drafts, maker, until=draft.task.name)
+        earlier = graph.upstream(self.drafts, maker, until=draft.task.name)
         self._problems.count_comparisons(draft.place, len(earlier))
         return draft.task.name not in earlier
 
@@ -155,7 +155,7 @@ class Files:
         exact = paths.holder(url, self._publishers)
         for maker in [self._publishers[exact]] if exact else self._below.get(url, ()):
             self._problems.count(text.place, 1)
-            if not self._drafts[maker].task.final:
+            if not self.drafts[maker].task.final:
                 self._url_links.setdefault((draft.task.name, maker), text)
 
     def _claim(self, declared: Declared, path: str, owner: str) -> bool:
@@ -179,7 +179,7 @@ class Files:
                 continue
             if _is_shapeless(location):
                 tally(len(draft.edges))
-                matches = {Match(name, True, False) for name in draft.edges if self._drafts[name].outputs}
+                matches = {Match(name, True, False) for name in draft.edges if self.drafts[name].outputs}
             else:
                 tally(len(self._shapeless))
                 matches = self._index.matches(location, tally)

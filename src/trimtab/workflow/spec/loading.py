@@ -19,6 +19,7 @@ from trimtab.workflow.spec import (
     matrix,
     roiergasias,
     sampling,
+    screening,
     settings,
     slips,
 )
@@ -92,6 +93,7 @@ def parse(
     """`file` names it in messages, and is not read.
 
     With `sampled`, only a few paths of each matrix are checked, so links between tasks may be missing.
+    It then raises `screening.Doubt` unless the other paths are sure to pass too.
     """
     problems = Problems(str(file), warn)
     # `Workflow.select` compares each name with all others.
@@ -113,6 +115,8 @@ def parse(
     if files and check_folder:
         folder.check(file, workflow, files, workflow.select(only), problems)
     problems.raise_errors()
+    if sampled and files and any(task.matrix for task in workflow.tasks.values()):
+        screening.Screen(files.drafts, workflow.params, problems).run()
     return workflow
 
 
@@ -151,7 +155,7 @@ def _read_workflow(
     for draft in drafts.values():
         References(draft, drafts, params, problems).link()
     files = Files(drafts, params, problems)
-    with sampling.few_instances(drafts, problems) if sampled else contextlib.nullcontext():
+    with sampling.few_instances(drafts) if sampled else contextlib.nullcontext():
         files.link()
     if problems.wants_warnings:
         slips.unordered_outputs(drafts, files.writers, problems)

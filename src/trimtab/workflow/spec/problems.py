@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-from collections import Counter
 from collections.abc import Iterable
 from typing import NoReturn
 
@@ -30,7 +29,6 @@ class Problems:
         self.file, self._warn = file, warn
         self.lines: list[str] = []
         self.values = self.characters = self._comparisons = 0
-        self.comparisons: Counter[Place] = Counter()
         self._errors: set[tuple[Place, str]] = set()
         self._warnings: set[tuple[Place, str]] = set()
 
@@ -67,7 +65,6 @@ class Problems:
 
     def count_comparisons(self, place: Place, comparisons: int) -> None:
         budget.spend(comparisons / 2)
-        self.comparisons[place] += comparisons
         self._comparisons += comparisons
         if self._comparisons > limits.COMPARISONS:
             self.fatal(

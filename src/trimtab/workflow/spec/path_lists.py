@@ -1,0 +1,121 @@
+"""Writes out one input or output for all instances at once, for a small part of the full check's work."""
+
+import itertools
+import math
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from trimtab.workflow.spec import budget, paths, values
+from trimtab.workflow.spec.model import Task
+from trimtab.workflow.spec.tasks import UNKNOWN, Declared
+
+# These segments change what a path means. Any other only names something.
+_SPECIAL = ("", ".", "..")
+
+
+class PathList:
+    def __init__(self, task: Task, declared: Declared, params: Mapping[str, str]) -> None:
+        self.task, self.declared, self.file = task, declared, declared.file
+        named = values.mentions(f"{self.file.path} {self.file.url}")
+        self._axes = {n: v for n, v in task.matrix.items() if v and not isinstance(v, str) and n in named}
+        self._fixed = {name: params.get(name, UNKNOWN) for name in named}
+        self.count = math.prod(map(len, self._axes.values()))
+        budget.spend(10 + sum(map(len, self._axes.values())) / 15)
+        self._longest = {name: max(map(len, axis)) for name, axis in self._axes.items()}
+        self._above: dict[int, set[str]] = {}
+        self.longest = self.length(self.file.path)
+        self.is_glob = self.is_output = False
+        self.shapes: list[paths.Location] = []
+        self.written = self.filled(self.file.path)
+        self.paths = self.written
+
+    def locate(self, is_output: bool) -> None:
+        """Finds its shapes, which have UNKNOWN for each segment of a value. It raises BadValue."""
+        kinds = [_shapes(axis) for axis in self._axes.values()]
+        plain = True
+        for combination in itertools.product(*kinds):
+            given = self._fixed | dict(zip(self._axes, combination, strict=True))
+            self.shapes.append((paths.locate_output if is_output else paths.locate_input)(self.file, given))
+            plain &= self.shapes[-1].path == values.fill(self.file.path, given)
+        self.is_glob, self.is_output = self.shapes[0].glob is not None, is_output
+        if not plain:
+            budget.spend(self.count * (0.3 + self.longest / 200))
+            self.paths = list(map(posixpath.normpath, self.written))
+
+    def length(self, text: str) -> int:
+        """The most characters that it can have with its values filled in."""
+        names = filter(None, map(values.name_in, values.MENTION.finditer(text)))
+        return len(text) + sum(self._longest.get(name, len(self._fixed[name])) for name in names)
+
+    def filled(self, text: str) -> list[str]:
+        budget.spend(5 + self.count * (0.15 + text.count("$") / 15 + self.length(text) / 500))
+        slots = {name: f"{{{at}}}" for at, name in enumerate(self._axes)}
+        pieces, end = [], 0
+        for match in values.MENTION.finditer(text):
+            slot = slots.get(values.name_in(match) or "")
+            pieces += [
+                _literal(text[end : match.start()]),
+                slot or _literal(values.fill(match[0], self._fixed)),
+            ]
+            end = match.end()
+        form = "".join(pieces) + _literal(text[end:])
+        return list(itertools.starmap(form.format, itertools.product(*self._axes.values())))
+
+    @cached_property
+    def distinct(self) -> set[str]:
+        budget.spend(self.count / 10)
+        return set(self.paths)
+
+    @cached_property
+    def lines(self) -> str:
+        return "\n".join(["", *self.paths, ""])
+
+    @cached_property
+    def depths(self) -> set[int]:
+        return {shape.path.count("/") for shape in self.shapes}
+
+    @cached_property
+    def prefix(self) -> str:
+        """Text that begins all that it names."""
+        if any(shape.path == "." for shape in self.shapes):
+            return ""
+        first, last = min(shape.path for shape in self.shapes), max(shape.path for shape in self.shapes)
+        same = itertools.takewhile(lambda pair: pair[0] == pair[1] != UNKNOWN, zip(first, last, strict=False))
+        start = "".join(character for character, _ in same)
+        return paths.MAGIC.split(start)[0] if self.is_glob else start
+
+    def above(self, depth: int) -> set[str]:
+        """Its paths, cut off after the segment at that depth."""
+        if depth >= max(self.depths):
+            return self.distinct
+        if depth not in self._above:
+            budget.spend(10 + self.count * (0.4 + self.longest / 200))
+            self._above[depth] = {"/".join(path.split("/", depth + 1)[: depth + 1]) for path in self.paths}
+        return self._above[depth]
+
+    def holds(self, other: "PathList") -> str | None:
+        """One of its paths that is one of the other's, or a folder above one."""
+        for depth in sorted(self.depths):
+            if depth <= max(other.depths):
+                budget.spend(1 + min(self.count, other.count) / 15)
+                if shared := self.distinct & other.above(depth):
+                    return min(shared)
+        return None
+
+    def search(self, pattern: str) -> re.Match[str] | None:
+        budget.spend(1 + len(self.lines) / 200)
+        return re.search(pattern, self.lines)
+
+
+def _literal(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def _shapes(axis: Sequence[str]) -> list[str]:
+    if "/" not in "".join(axis):
+        special = [value for value in _SPECIAL if value in axis]
+        return [UNKNOWN] * (len(special) < len(axis)) + special
+    budget.spend(sum(1 + value.count("/") / 5 for value in axis))
+    return sorted({"/".join([s if s in _SPECIAL else UNKNOWN for s in value.split("/")]) for value in axis})
