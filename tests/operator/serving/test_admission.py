@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from kube.samples import CONFIG_MAP, WIDGET_APP, config_map, kubectl, manifest
+from kube.samples import CONFIG_MAP, WIDGET_APP, config_map, deployment, kubectl, manifest
 from kube.serving import as_client, call_directly, refusal_of
 from pydantic import field_validator
 from yarl import URL
@@ -11,6 +11,7 @@ from yarl import URL
 from trimtab import Desired, Model, Operator, PermanentError, Request, Resource
 from trimtab.errors import UserError
 from trimtab.operator.serving.admission import admitted
+from trimtab.operator.serving.deployment import served_rules
 from trimtab.testing import Cluster
 
 VALIDATING = "admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration"
@@ -241,3 +242,46 @@ costly = {{"aiohttp.web", "cryptography", "trimtab.operator.serving.server"}}
 sys.exit(" ".join(sys.modules.keys() & costly) or 0)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+class Size(Model):
+    replicas: int = 1
+
+
+class Flock(
+    Resource[Size, Size],
+    group="admission.trimtab.dev",
+    version="v1",
+    scale=("spec.replicas", "status.replicas"),
+):
+    pass
+
+
+def test_a_write_to_scale_is_validated_like_an_update_of_the_object(cluster):
+    operator = Operator("flocks")
+
+    @operator.validator(Flock)
+    def stay_odd(given, request):
+        if given.spec.replicas % 2 == 0:
+            raise PermanentError(f"From {request.old.spec.replicas} to an even {given.spec.replicas}.")
+
+    @operator.validator("apps/v1/Deployment", labels="guarded")
+    def stay_up(given, request):
+        if not given["spec"]["replicas"]:
+            raise PermanentError("It must stay up.")
+
+    def scale(kind, name, replicas):
+        return cluster.patch(kind, name, {"spec": {"replicas": replicas}}, subresource="scale")
+
+    flock, workload = "admission.trimtab.dev/v1/Flock", "apps/v1/Deployment"
+    with cluster.run(operator):
+        cluster.apply(manifest(flock, "a", spec={}))
+        scale(flock, "a", 3)
+        assert "From 3 to an even 0." in str(refusal_of(scale, flock, "a", 0))
+        assert cluster.get(flock, "a")["spec"] == {"replicas": 3}
+        cluster.apply(deployment("free"))
+        cluster.apply(deployment("kept") | {"metadata": {"name": "kept", "labels": {"guarded": ""}}})
+        scale(workload, "free", 0)
+        assert "It must stay up." in str(refusal_of(scale, workload, "kept", 0))
+    reads = [(*rule["apiGroups"], *rule["resources"], *rule["verbs"]) for rule in served_rules(operator)]
+    assert reads == [("admission.trimtab.dev", "flocks", "get"), ("apps", "deployments", "get")]

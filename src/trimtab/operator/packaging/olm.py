@@ -16,6 +16,7 @@ from trimtab.operator.rbac import plural_of
 from trimtab.operator.resource import AnyResource, kind_name
 from trimtab.operator.serving import deployment as serving
 from trimtab.operator.serving.declared import Hook
+from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, webhook
 
 _CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"  # Where OLM mounts those that it makes.
@@ -183,7 +184,7 @@ def _webhooks(install: Install) -> list[Object]:
 
     found = [
         definition(f"hook{number}", _HOOK_TYPES[hook.stage], hook_path(hook)) | _matching(install, hook)
-        for number, hook in enumerate(install.operator._hooks, 1)
+        for number, hook in enumerate(with_scale_hooks(install.operator._hooks), 1)
     ]
     if converted := [crd["metadata"]["name"] for crd in versions.converted_crds(install.operator)]:
         conversion = definition("convert", "ConversionWebhook", versions.CONVERSION_PATH)

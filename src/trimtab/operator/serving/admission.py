@@ -23,6 +23,7 @@ from trimtab.operator.salvage import salvage
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.declared import Hook
 from trimtab.operator.serving.request import Request, confined, report_failure
+from trimtab.operator.serving.scale import scaled, with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
 
 _BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
@@ -33,7 +34,7 @@ class Admission:
         self._operator = operator
         self._client = client
         self._class = operator_class
-        self._hooks = {hook_path(hook): hook for hook in operator._hooks}
+        self._hooks = {hook_path(hook): hook for hook in with_scale_hooks(operator._hooks)}
 
     async def answer(self, path: str, asked: Object) -> Object:
         if path in ("/default/probe", "/validate/probe"):  # A local run, asking whether it is called yet.
@@ -41,6 +42,15 @@ class Admission:
         if (hook := self._hooks.get(path)) is None:  # In a rolling update, another release registered it.
             return {"allowed": True, "warnings": [f"This replica of {self._operator.name} has no {path}."]}
         obj, old = asked.get("object") or asked["oldObject"], asked.get("oldObject")
+        if hook.scaled_field and self._client:
+            try:
+                old = await self._client.get(hook.kind, asked["name"], asked.get("namespace", ""))
+            except UserError as error:
+                message = report_failure(hook.function, error)
+                return {"allowed": True, "warnings": [message]} if hook.fail_open else _refusal(500, message)
+            if old is None or not hook.labels.matches(old["metadata"].get("labels") or {}):
+                return {"allowed": True}
+            obj = scaled(old, hook.scaled_field, obj)
         operation = asked["operation"].lower()
         ours = class_of(obj) == self._class or not is_split_by_class(self._operator, hook, self._class)
         # An object from before a rule must still be able to lose a finalizer, or be migrated.

@@ -25,6 +25,7 @@ class Hook:
     labels: Selector
     permissions: Permissions
     fail_open: bool
+    scaled_field: str = ""  # Set on a validator's second hook, for writes to `/scale`.
 
 
 @dataclass

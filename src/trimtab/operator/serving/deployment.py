@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator import versions
 from trimtab.operator.declaration import Operator
-from trimtab.operator.rbac import rule
+from trimtab.operator.rbac import plural_of, rule
 from trimtab.operator.serving.declared import Permissions, Stage
+from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.versions import CONVERSION_PATH, converted_crds
 
 PORT = 9443
@@ -113,7 +115,9 @@ def home_rules(operator: Operator, service: Service) -> list[Object]:
 def served_rules(operator: Operator) -> list[Object]:
     """For wherever the reconcilers' rules go: a ClusterRole, or under `--namespace` a Role."""
     migrating = [{crd["metadata"]["name"]: ["list", "patch"]} for crd in converted_crds(operator)]
-    return _declared([*(hook.permissions for hook in operator._hooks), *migrating])
+    scalable = [hook.kind for hook in with_scale_hooks(operator._hooks) if hook.scaled_field]
+    scaling = [{f"{plural_of(operator, kind)}.{split_kind(kind)[0]}": ["get"]} for kind in scalable]
+    return _declared([*(hook.permissions for hook in operator._hooks), *migrating, *scaling])
 
 
 def cluster_rules(operator: Operator, service: Service | None) -> list[Object]:

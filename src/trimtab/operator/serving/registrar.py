@@ -22,6 +22,7 @@ from trimtab.operator.serving import deployment
 from trimtab.operator.serving.address import LOOPBACK, Address
 from trimtab.operator.serving.declared import Stage
 from trimtab.operator.serving.keyring import bundle, missing
+from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
 from trimtab.operator.versions import CONVERSION_PATH, converted_crds, pointed
 
@@ -119,7 +120,7 @@ class Registrar:
     async def _webhooks(self, stage: Stage) -> list[Object]:
         local = bool(self._address.local_port)
         entries = {}
-        for hook in self._operator._hooks:
+        for hook in with_scale_hooks(self._operator._hooks):
             if hook.stage == stage:
                 entries[hook_path(hook)] = webhook(
                     self._operator,

@@ -18,7 +18,7 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 def hook_path(hook: Hook) -> str:
     """With no version, so that replicas of two releases understand each other's registrations."""
     group, _, bare = split_kind(hook.kind)
-    return f"/{hook.stage}/{bare.lower()}.{group or 'core'}"
+    return f"/{hook.stage}/{'scale.' if hook.scaled_field else ''}{bare.lower()}.{group or 'core'}"
 
 
 def is_split_by_class(operator: Operator, hook: Hook, operator_class: str) -> bool:
@@ -57,6 +57,12 @@ def webhook(
         "objectSelector": Selector.parse(",".join(filter(None, [hook.labels.text, by_class]))).structured(),
         "namespaceSelector": {},
     }
+    if hook.scaled_field:
+        # A Scale has no labels, so the operator is asked about all and chooses by itself. While it is down,
+        # a copy that serves only some objects must not stop the others from being scaled.
+        rule["resources"], entry["objectSelector"], conditions = [f"{plural_of(hook.kind)}/scale"], {}, []
+        if operator_class or hook.labels.text:
+            entry["failurePolicy"] = "Ignore"
     # While the operator is down, its own webhook must not stop the cluster from starting it again.
     built_in = "." not in group or group.endswith(".k8s.io")
     if namespace:
