@@ -13,9 +13,13 @@ from kube.samples import SECRET, Gadget, gadget, manifest, operator_of, process,
 from trimtab import Child, Desired
 
 APP = """
-import logging, pathlib, secrets
+import logging, pathlib, secrets, sys
 from kube.samples import *
 from trimtab import Child, Desired
+
+own, handler = logging.getLogger("own"), logging.StreamHandler(sys.__stderr__)
+handler.setFormatter(logging.Formatter("%(message)s, extra: %(word)s"))
+own.addHandler(handler)
 
 def connect(word):
     raise ValueError(f"cannot log in with {word}")
@@ -26,6 +30,9 @@ def reconcile(parent, context):
         print(made, file=record)
     context.log.info("first line: %s", made)
     logging.getLogger("library").warning("second line: %s", made)
+    own.warning("own handler: %s", made, extra={"word": made})
+    print("printed:", made, flush=True)
+    print("complained:", made, file=sys.stderr)
     if parent.spec.value == "raise":
         try:
             connect(made)
@@ -51,7 +58,8 @@ def test_a_generated_password_is_in_no_log_line_traceback_condition_or_event(clu
         cluster.wait(Gadget, "a")
     log = (tmp_path / "log").read_text()
     assert condition == "RuntimeError: no database for '[redacted]'"
-    for expected in ("first line: ", "second line: ", "ValueError: cannot log in with "):
+    others = ("own handler: ", "extra: ", "printed: ", "complained: ")
+    for expected in ("first line: ", "second line: ", *others, "ValueError: cannot log in with "):
         assert f"{expected}[redacted]" in log
     everything = log + str(cluster.events("a"))
     assert [made for made in (tmp_path / "made").read_text().split() if made in everything] == []

@@ -73,6 +73,7 @@ class Attempt:
     def __init__(self, family: Family, memory: Memory, shared: Shared) -> None:
         self.memory = memory
         self.commit = Commit(family, shared.client)
+        self.looping = ""  # Why its passes are slowed down, if they are.
         self._family = family
         self._shared = shared
         self._patched: Condition | None = None
@@ -127,6 +128,8 @@ class Attempt:
         writing = Writing(family, self._shared.client, self._shared.history)
         if busy or self.memory.contested:
             await writing.run(commit, plan.targets, was_contested=self.memory.contested)
+        if self.looping:
+            writing.say("Looping", "Looping", [self.looping], warning=True)
         if writing.contested != self.memory.contested:
             self.memory = replace(self.memory, contested=writing.contested)
         if family.reconciler.edits and desired.children is not LEFT_OUT:

@@ -29,6 +29,8 @@ class Commit:
         self.refused_patched = ""  # The first patched child that the server would not take, and why.
         self.failures: list[Failure] = []  # Of deletions and hand-overs. A target holds its own.
         self.deleted: list[Entry] = []
+        self.created = False
+        self.updated: list[str] = []
         self._family = family
         self._client = client
         self._stores = family.cache.stores
@@ -182,6 +184,7 @@ class Commit:
                 raise StaleError from None
             raise
         log.debug("Created %s", target)
+        self.created = True
         self._record(target.kind, answer)
 
     async def _in_the_way(self, target: Target, live: Object) -> Exception:
@@ -219,6 +222,7 @@ class Commit:
             await self._replace(target, live)
         else:
             log.debug("Updated %s", target)
+            self.updated.append(str(target))
             self._record(target.kind, answer)
 
     async def _replace(self, target: Target, live: Entry) -> None:

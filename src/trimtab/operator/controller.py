@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.operator import logs, redaction
+from trimtab.operator import held_logs, logs, redaction
 from trimtab.operator.attempt import NOTHING, Attempt, Memory, Result, Shared
 from trimtab.operator.cache import Cache
 from trimtab.operator.conflicts import WriteHistory
 from trimtab.operator.declaration import Reconciler
 from trimtab.operator.family import Family
+from trimtab.operator.loops import Loops
 from trimtab.operator.queue import WorkQueue
 from trimtab.operator.reads import Reads
 from trimtab.operator.server import Server
@@ -28,6 +29,7 @@ class Controller:
     def __init__(
         self, reconciler: Reconciler, cache: Cache, client: Server, check_leading: Callable[[], None]
     ) -> None:
+        held_logs.watch_all_loggers()
         self.reconciler = reconciler
         self.queue: WorkQueue[Key] = WorkQueue()
         self.on_result: Callable[[Result, float], None] | None = None
@@ -41,6 +43,7 @@ class Controller:
         self._shared = Shared(client, check_leading, self.time_limit, WriteHistory())
         self._parents = cache.stores[reconciler.kind]
         self._reads = Reads()
+        self._loops = Loops()
         self._memories: dict[Key, Memory] = {}
         # What changed during a parent's pass. A watch can report our own write before its answer does.
         self._heard: dict[Key, set[tuple[str, str]]] = {}
@@ -61,6 +64,9 @@ class Controller:
             if self.draining:
                 self.queue.done(key)
                 return
+            if pause := self._loops.pause(key):
+                self.queue.done(key, again_in=pause)
+                continue
             self.stopwatch.start(key)
             result = await self._reconcile(key)
             elapsed = self.stopwatch.stop(key)
@@ -75,6 +81,7 @@ class Controller:
 
     async def _reconcile(self, key: Key) -> Result:
         self._reads.forget(key)
+        depth, looping = self._loops.begin(key)
         logs.subject.set((self.reconciler.kind, *key))
         redaction.handled.set(set())
         try:
@@ -89,6 +96,7 @@ class Controller:
         if not family.served:  # Its children and its finalizer stay, for the copy of its class.
             return Result("success")
         attempt = self._attempt(family, memory)
+        attempt.looping = looping
         heard = self._heard[key] = set()
         self._families[key] = family
         result = await attempt.run()
@@ -97,7 +105,11 @@ class Controller:
         # A parent that is gone gets one more turn, which forgets it.
         if not heard <= attempt.commit.written or (entry.uid, "") in heard or family.turned_ready:
             self.queue.add(key)
-        return result
+        if not self.queue.is_wanted(key):  # It heard only of its own writes, and they woke nothing.
+            self._loops.discard_causes(key)
+        if result.outcome == "stale":  # It is tried again, and says nothing about a loop.
+            return result
+        return result._replace(wake_in=self._loops.end(key, depth, attempt.commit, result.wake_in))
 
     def _attempt(self, family: Family, memory: Memory) -> Attempt:
         return Attempt(family, memory, self._shared)
@@ -124,6 +136,7 @@ class Controller:
             return  # A status is a reconcile's output. Waking for it would let two writers fight for ever.
         entry = new or old
         if entry and (self._concerns(entry) or (old and self._concerns(old))):
+            self._loops.woken(entry.key, old, new, exact=self.reconciler.resource is not None)
             self._wake(entry.key, entry, gone=new is None)
 
     def _concerns(self, entry: Entry) -> bool:
@@ -139,10 +152,12 @@ class Controller:
             if entry is None:
                 continue
             for reader in self._reads.readers_of(entry):
+                self._loops.woken(reader, old, new)
                 self.queue.add(reader)
             title, _, place = entry.parent.partition("/")
             if title == self.reconciler.title:
                 namespace, _, name = place.partition("/")
+                self._loops.woken((namespace, name), old, new)
                 self._wake((namespace, name), new or entry, gone=new is None)
                 if (
                     old

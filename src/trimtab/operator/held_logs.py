@@ -4,10 +4,10 @@ import logging
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
+from typing import Any, TextIO, TypeVar
 
 from trimtab.operator import redaction
 from trimtab.operator.password_search import search_frames
@@ -18,6 +18,7 @@ T = TypeVar("T", bound=logging.Logger | logging.Handler)
 
 _hold: ContextVar["Hold | None"] = ContextVar("hold", default=None)  # Threads inherit it.
 _formatter = logging.Formatter()
+_USUAL_FIELDS = frozenset(vars(logging.makeLogRecord({})))
 
 
 class Hold:
@@ -78,6 +79,9 @@ class _Filter(logging.Filter):
             if hold.add(partial(self._write, record)):
                 return False
         record.msg = redaction.redact(record.msg)
+        for name in vars(record).keys() - _USUAL_FIELDS:  # From `extra=`, which a handler may write.
+            if (hidden := redaction.redact(text := str(getattr(record, name)))) != text:
+                setattr(record, name, hidden)
         if record.exc_info:
             record.exc_text = redaction.redact(record.exc_text or _formatter.formatException(record.exc_info))
         return True
@@ -91,6 +95,50 @@ def watched(where: T) -> T:
     if not any(isinstance(each, _Filter) for each in where.filters):
         where.addFilter(_Filter(where))
     return where
+
+
+def watch_all_loggers() -> None:
+    """A logger is watched from its first line in a pass, whichever handlers it has."""
+    if not isinstance(make := logging.getLogRecordFactory(), _Watching):
+        logging.setLogRecordFactory(_Watching(make))
+
+
+class _Watching:
+    def __init__(self, make: Callable[..., logging.LogRecord]) -> None:
+        self._make = make
+
+    def __call__(self, *arguments: Any, **named: Any) -> logging.LogRecord:
+        record = self._make(*arguments, **named)
+        if _hold.get() or redaction.handled.get(None):
+            watched(logging.getLogger(record.name))
+        return record
+
+
+class WatchedStream:
+    """Stands in for standard output or error, so that what a pass prints is held and redacted too."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        if hold := _hold.get():
+            search_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), hold.public)
+            if error := sys.exception():  # As when a traceback is printed.
+                search_error(error, hold.public)
+        if not (hold and hold.add(partial(self._write, text, flush=True))):
+            self._write(text, flush=False)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def _write(self, text: str, *, flush: bool) -> None:
+        self._stream.write(redaction.redact(text))
+        if flush:  # The writer's own flush came while the text was held.
+            self._stream.flush()
 
 
 watched(logging.getLogger("trimtab"))

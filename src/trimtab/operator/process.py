@@ -10,6 +10,7 @@ import threading
 
 from trimtab.errors import UserError
 from trimtab.operator.declaration import Operator
+from trimtab.operator.held_logs import WatchedStream
 from trimtab.operator.runtime import Runtime
 from trimtab.operator.settings import Settings
 
@@ -17,6 +18,7 @@ log = logging.getLogger("trimtab")
 
 
 def run_process(operator: Operator, settings: Settings) -> int:
+    sys.stdout, sys.stderr = WatchedStream(sys.stdout), WatchedStream(sys.stderr)
     runtime = Runtime(operator, settings)
     # Requests make many short-lived containers and few cycles. By default they would start a collection
     # every 700, and each full one would walk all the imported modules again.

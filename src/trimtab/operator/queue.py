@@ -30,6 +30,9 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._wanted)
 
+    def is_wanted(self, key: K) -> bool:
+        return key in self._wanted
+
     def add(self, key: K) -> None:
         if key not in self._wanted:
             self.adds += 1

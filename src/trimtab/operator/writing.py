@@ -35,7 +35,7 @@ class Writing:
                 await commit.write(target)
         if scaled := [target for target in targets if target.scaled_by]:
             notes = [f"{self._title(t)} keeps the replicas that {t.scaled_by} set" for t in scaled]
-            self._say("Scaled", "ScaledByOther", notes, warning=False)
+            self.say("Scaled", "ScaledByOther", notes, warning=False)
         if was_contested or self.contested:
             self._report_conflicts(targets)
 
@@ -76,9 +76,9 @@ class Writing:
                 self._wake_in(last.lasts())
         self.contested = bool(notes)
         if notes:
-            self._say("Conflict", "Conflict", notes, warning=True)
+            self.say("Conflict", "Conflict", notes, warning=True)
 
-    def _say(self, condition: str, reason: str, notes: list[str], *, warning: bool) -> None:
+    def say(self, condition: str, reason: str, notes: list[str], *, warning: bool) -> None:
         message = "; ".join(notes[:_NAMED]) + ("; and more" if len(notes) > _NAMED else "")
         self.conditions.append(Condition(condition, True, reason, message))
         self.events.append(Event(reason, message, warning=warning))

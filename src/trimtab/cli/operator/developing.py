@@ -157,7 +157,7 @@ def _look(
     import logging
 
     from trimtab.kube.client import Client
-    from trimtab.operator import logs
+    from trimtab.operator import held_logs, logs
 
     async def connected() -> T:
         if connection is None:
@@ -169,7 +169,9 @@ def _look(
         raise UserError(f'The operator "{operator.name}" has no reconciler.')
     logs.configure(as_json=False, verbose=False)
     logging.getLogger("trimtab").setLevel(logging.WARNING)
-    with contextlib.redirect_stdout(sys.stderr):
+    held_logs.watch_all_loggers()
+    redacted = held_logs.WatchedStream(sys.stderr)
+    with contextlib.redirect_stdout(redacted), contextlib.redirect_stderr(redacted):
         return asyncio.run(connected())
 
 
