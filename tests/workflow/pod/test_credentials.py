@@ -19,6 +19,9 @@ from trimtab.workflow.cluster.manifests import Manifests
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.pod import credentials
+from trimtab.workflow.runner import results
+from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.store import aws
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="pods are Linux"),
@@ -98,7 +101,7 @@ def test_a_task_finds_the_keys_neither_in_a_file_nor_in_the_runner(run_task, sec
 def test_a_link_does_not_make_the_runner_publish_a_key(run_task, file):
     # The key is the first file that the runner keeps open.
     script = f'touch seen; ln -sf /proc/self/fd/3 "{file}"'
-    outcome, stored = run_task(script, {"AWS_SHARED_CREDENTIALS_FILE": PROFILE})
+    outcome, stored = run_task(script, KEYS | {"GOOGLE_APPLICATION_CREDENTIALS": PROFILE})
     assert stored and (file.endswith("log") or "link to one of the store's keys" in outcome["reason"])
 
 
@@ -127,7 +130,7 @@ def test_a_restricted_pod_gives_the_secret_only_to_its_init_container(cluster):
 
 
 def loaded(base):
-    with mock.patch.dict(os.environ, clear=True):
+    with mock.patch.dict(os.environ, clear=True), mock.patch.object(aws, "_frozen", None):
         credentials.load(str(base))
         return dict(os.environ)
 
@@ -163,3 +166,26 @@ def test_any_value_in_the_secret_is_taken_or_refused_by_its_key(tmp_path):
             assert str(refusal) == f"{key} in the Secret trimtab-store is not UTF-8 text"
 
     check()
+
+
+@capped()
+def test_aws_files_are_read_before_the_task_starts_and_are_not_kept_open(tmp_path):
+    copy_secret(tmp_path, {"AWS_SHARED_CREDENTIALS_FILE": b"[default]\naws_access_key_id = ours"})
+    with mock.patch.dict(os.environ, HOME=str(tmp_path), clear=True), mock.patch.object(aws, "_frozen", None):
+        credentials.load(str(tmp_path))
+        assert not os.path.exists(os.environ["AWS_SHARED_CREDENTIALS_FILE"])
+        (tmp_path / ".aws").mkdir()
+        (tmp_path / ".aws/config").write_text("[default]\nendpoint_url = http://127.0.0.1:1")
+        config = aws.settings().config
+    assert config["aws_access_key_id"] == "ours" and "endpoint" not in config
+
+
+def test_results_may_be_a_link_to_a_file_but_not_to_the_runner_s_memory(tmp_path):
+    (tmp_path / "metrics").write_text("a=1")
+    (tmp_path / "fair").symlink_to("metrics")
+    assert list(results.read(str(tmp_path / "fair"), {})) == ["a"]
+    with open(os.memfd_create("key"), "wb", buffering=0) as key:
+        key.write(b"a=1")
+        (tmp_path / "late").symlink_to(f"/proc/self/fd/{key.fileno()}")
+        with pytest.raises(BadValue, match="plain file"):
+            results.read(str(tmp_path / "late"), {})

@@ -14,8 +14,10 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.workflow.pod import order
+from trimtab.workflow.store import aws
 
 _PR_SET_DUMPABLE = 4
+_READ_ONCE = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
 
 
 def load(base: str) -> None:
@@ -34,8 +36,12 @@ def load(base: str) -> None:
         if value in contents and value not in in_memory:
             in_memory[value] = _memory_file(contents[value])
         os.environ[key.name] = in_memory.get(value, value)
-    if in_memory:
-        statuses = {path: os.stat(path) for path in in_memory.values()}
+    aws.freeze()
+    # No link can lead to a file that is closed.
+    needed = {value for name, value in os.environ.items() if name not in _READ_ONCE}
+    for path in set(in_memory.values()) - needed:
+        os.close(int(os.path.basename(path)))
+    if statuses := {path: os.stat(path) for path in in_memory.values() if path in needed}:
         sys.addaudithook(functools.partial(_refuse_links_to, statuses))
 
 

@@ -28,6 +28,9 @@ def read(path: str, secrets: Mapping[str, str]) -> Results:
     if not os.path.isfile(path):
         raise BadValue(f"${RESULTS} must be a plain file")
     with open(path, "rb") as file:
+        # Asked of what was opened, since a link can change. A pod keeps keys in files that have no name.
+        if not os.fstat(file.fileno()).st_nlink:
+            raise BadValue(f"${RESULTS} must be a plain file")
         data = file.read(limits.RESULT_BYTES + 1)
     if len(data) > limits.RESULT_BYTES:
         raise BadValue(

@@ -28,7 +28,25 @@ class Settings(NamedTuple):
     certificates: bytes | None
 
 
+_frozen: Settings | StoreError | None = None
+
+
+def freeze() -> None:
+    """Reads the files now and never again, for a process whose task could rewrite them."""
+    global _frozen
+    try:
+        _frozen = _read()
+    except StoreError as error:  # It matters only if a bucket of this kind is opened.
+        _frozen = error
+
+
 def settings() -> Settings:
+    if isinstance(_frozen, StoreError):
+        raise StoreError(*_frozen.args)
+    return _frozen or _read()
+
+
+def _read() -> Settings:
     variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     for name in [name for name, value in variables.items() if not value]:
         # obstore would take it for a value. Tasks still get it, as os.environ stays as it is.
