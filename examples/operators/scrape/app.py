@@ -20,8 +20,9 @@ from trimtab import Condition, Context, Desired, Effect, Event, Model, Operator,
 GROUP = "examples.trimtab.dev"
 TOKENS = ("v1/Secret", f"scrape.{GROUP}/token")  # Only Secrets with this label are cached, or can be read.
 ROOM = 900_000  # Bytes for the teams, of the 1 MiB that a ConfigMap holds.
-TIMEOUT = 30  # Seconds. A reconcile has no limit of its own.
+TIMEOUT = 30  # Seconds.
 PATH = r"^/[!-~]{0,200}$"
+META = "__meta_kubernetes_pod_"
 
 Object = dict[str, Any]
 Duration = Annotated[str, Field(pattern=r"^[1-9][0-9]{0,3}[smh]$")]
@@ -62,7 +63,12 @@ class ScrapeSpec(Model):
     rules: list[PrometheusRule] = Field(default=[], max_length=100)
 
 
-class Scrape(Resource[ScrapeSpec, Model], group=GROUP, version="v1"):
+class ScrapeStatus(Model):
+    accepted: ScrapeSpec | None = None
+    """The last spec that could be used. It stays in use while the current one cannot."""
+
+
+class Scrape(Resource[ScrapeSpec, ScrapeStatus], group=GROUP, version="v1"):
     """A team's targets and rules."""
 
 
@@ -75,6 +81,8 @@ class MonitorSpec(Model):
     """The teams. Each gets an equal share of the configuration's size."""
     settings: dict[Literal["global", "alerting", "remote_write"], Any] = Field(default={})
     """These sections of prometheus.yml, as Prometheus spells them."""
+    kubeconfig: str | None = None
+    """For a Prometheus outside the cluster: the path of the file with which it watches pods."""
 
 
 class Monitor(Resource[MonitorSpec, Model], group=GROUP, version="v1", scope="Cluster"):
@@ -99,8 +107,9 @@ class Share:
         size = len(as_yaml({"scrape_configs": [job], "groups": groups})) + len(str(tokens))
         if size > self.room:
             raise PermanentError(f"It takes {size} bytes, and {self.room} are left.", reason="TooLarge")
-        # Without the targets, which change often, the verdict is nearly always in the cache.
-        check("config", {"scrape_configs": [job | {"static_configs": []}]})
+        # Without the choice of pods, which changes often, the verdict is nearly always in the cache.
+        steady = {key: value for key, value in job.items() if key != "kubernetes_sd_configs"}
+        check("config", {"scrape_configs": [steady | {"relabel_configs": job["relabel_configs"][1:]}]})
         if groups:
             check("rules", {"groups": groups})
         self.room -= size
@@ -156,13 +165,13 @@ def report(scrape: Scrape, context: Context) -> Desired:
     for monitor in monitors:
         if error := share_of(scrape.namespace, monitor, context).refused.get(scrape.name):
             raise error
-    count = len(targets_of(scrape, context))
-    return Desired(conditions=[Condition("Ready", True, "Accepted", f"Targets: {count}.")])
+    ready = Condition("Ready", True, "Accepted", f"Targets: {len(pods_of(scrape, context))}.")
+    return Desired(status=ScrapeStatus(accepted=scrape.spec), conditions=[ready])
 
 
 @operator.reconciler("v1/Pod", annotation="prometheus.io/scrape")
 def check_annotations(pod: Object, context: Context) -> Desired:
-    if not asks_for_scraping(pod) or annotated_endpoint(pod):
+    if not asks_for_scraping(pod) or has_endpoint(pod):
         return Desired()
     advice = "prometheus.io/port must be a port number, and prometheus.io/path, if given, start with a slash."
     return Desired(events=[Event("NotScraped", advice, warning=True)])
@@ -172,28 +181,42 @@ def share_of(namespace: str, monitor: Monitor, context: Context) -> Share:
     share = Share(room=ROOM // len(monitor.spec.namespaces))
     # Oldest first, so that a new Scrape cannot push out one that works.
     for scrape in sorted(context.list(Scrape, namespace), key=lambda scrape: scrape.created or context.now):
+        for spec in filter(None, [scrape.spec, scrape.status and scrape.status.accepted]):
+            version = scrape.model_copy(update={"spec": spec})
+            try:
+                share.add(
+                    job_for(version, monitor, context), groups_for(version), token_for(version, context)
+                )
+                break
+            except PermanentError as error:
+                share.refused.setdefault(scrape.name, error)
+    pods = [pod for pod in context.list("v1/Pod", namespace) if is_reachable(pod) and asks_for_scraping(pod)]
+    if pods := list(filter(has_endpoint, pods)):
         try:
-            share.add(job_for(scrape, context), groups_for(scrape), token_for(scrape, context))
-        except PermanentError as error:
-            share.refused[scrape.name] = error
-    if targets := annotated_targets(namespace, context):
-        try:
-            share.add(new_job(namespace, targets), groups=[], token=None)
+            job = new_job(namespace, namespace, monitor, pods)
+            job["relabel_configs"] += [
+                *address_steps("$2", f"{META}annotation_prometheus_io_port"),
+                step("__metrics_path__", "$1", "(.+)", f"{META}annotation_prometheus_io_path"),
+            ]
+            share.add(job, groups=[], token=None)
         except PermanentError as error:
             share.refused["annotated pods"] = error
     return share
 
 
-def job_for(scrape: Scrape, context: Context) -> Object:
+def job_for(scrape: Scrape, monitor: Monitor, context: Context) -> Object:
     spec, name = scrape.spec, f"{scrape.namespace}/{scrape.name}"
     # These come last, so that no team can pass off its series as another's.
     pins = [
         Relabel(target_label="namespace", replacement=scrape.namespace),
         Relabel(target_label="job", replacement=name),
     ]
-    job = new_job(name, targets_of(scrape, context)) | {"scrape_interval": spec.interval}
+    job = new_job(name, scrape.namespace, monitor, pods_of(scrape, context))
+    job |= {"scrape_interval": spec.interval, "metrics_path": spec.path}
+    job["relabel_configs"] += address_steps(str(spec.port))
     for key, steps in (("relabel_configs", spec.relabel), ("metric_relabel_configs", spec.metric_relabel)):
-        job[key] = [step.model_dump(by_alias=False, exclude_none=True) for step in (*steps, *pins)]
+        theirs = [each.model_dump(by_alias=False, exclude_none=True) for each in (*steps, *pins)]
+        job[key] = job.get(key, []) + theirs
     return job
 
 
@@ -216,31 +239,34 @@ def token_for(scrape: Scrape, context: Context) -> str | None:
     )
 
 
-def annotated_targets(namespace: str, context: Context) -> list[Object]:
-    return [
-        target(pod, *endpoint)
-        for pod in context.list("v1/Pod", namespace)
-        if is_reachable(pod) and asks_for_scraping(pod) and (endpoint := annotated_endpoint(pod))
+def new_job(name: str, namespace: str, monitor: Monitor, pods: list[Object]) -> Object:
+    """We choose the pods, and Prometheus watches their addresses, since a file reaches it a minute late."""
+    discovery: Object = {"role": "pod", "namespaces": {"names": [namespace]}}
+    if monitor.spec.kubeconfig:
+        discovery["kubeconfig_file"] = monitor.spec.kubeconfig
+    chosen = "|".join(sorted(pod["metadata"]["uid"] for pod in pods))
+    steps = [
+        {"action": "keep", "source_labels": [f"{META}uid", f"{META}phase"], "regex": f"({chosen});Running"},
+        step("namespace", namespace, ".*"),
+        step("pod", "$1", "(.*)", f"{META}name"),
     ]
-
-
-def new_job(name: str, targets: list[Object]) -> Object:
     # A pod may neither send Prometheus elsewhere nor flood it.
     limits = {"follow_redirects": False, "sample_limit": 50_000, "body_size_limit": "20MB"}
-    return {"job_name": name, "static_configs": targets, **limits}
+    return {"job_name": name, "kubernetes_sd_configs": [discovery], "relabel_configs": steps, **limits}
 
 
-def targets_of(scrape: Scrape, context: Context) -> list[Object]:
-    pods = context.list("v1/Pod", scrape.namespace, labels=scrape.spec.selector)
-    return [target(pod, scrape.spec.port, scrape.spec.path) for pod in pods if is_reachable(pod)]
+def address_steps(port: str, *sources: str) -> list[Object]:
+    """The second is for IPv6."""
+    forms = {"$1": "([^;:]+);?(.*)", "[$1]": "([^;]*:[^;]*);?(.*)"}
+    return [step("__address__", f"{host}:{port}", ip, f"{META}ip", *sources) for host, ip in forms.items()]
 
 
-def target(pod: Object, port: int, path: str) -> Object:
-    metadata, address = pod["metadata"], pod["status"]["podIP"]
-    labels = {"namespace": metadata["namespace"], "pod": metadata["name"], "__metrics_path__": path}
-    for key, value in metadata.get("labels", {}).items():
-        labels["__meta_kubernetes_pod_label_" + re.sub(r"\W", "_", key)] = value
-    return {"targets": [f"[{address}]:{port}" if ":" in address else f"{address}:{port}"], "labels": labels}
+def step(label: str, value: str, regex: str, *sources: str) -> Object:
+    return {"target_label": label, "replacement": value, "regex": regex, "source_labels": list(sources)}
+
+
+def pods_of(scrape: Scrape, context: Context) -> list[Object]:
+    return list(filter(is_reachable, context.list("v1/Pod", scrape.namespace, labels=scrape.spec.selector)))
 
 
 def is_reachable(pod: Object) -> bool:
@@ -254,11 +280,10 @@ def asks_for_scraping(pod: Object) -> bool:
     return bool(pod["metadata"].get("annotations", {}).get("prometheus.io/scrape", "").lower() == "true")
 
 
-def annotated_endpoint(pod: Object) -> tuple[int, str] | None:
+def has_endpoint(pod: Object) -> bool:
     annotations = pod["metadata"]["annotations"]
     port, path = annotations.get("prometheus.io/port", ""), annotations.get("prometheus.io/path", "/metrics")
-    valid = re.fullmatch("[1-9][0-9]{0,4}", port) and int(port) <= 65535 and re.fullmatch(PATH, path)
-    return (int(port), path) if valid else None
+    return bool(re.fullmatch("[1-9][0-9]{0,4}", port) and int(port) <= 65535 and re.fullmatch(PATH, path))
 
 
 def check(what: Literal["config", "rules"], content: object) -> None:

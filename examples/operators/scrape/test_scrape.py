@@ -14,11 +14,13 @@ import yaml
 
 from trimtab import ApiError
 from trimtab.testing import Cluster
+from trimtab.testing.conda import fetch_programs
 
 from .app import TOKENS, Monitor, Scrape, operator
 
 _, MONITOR, SCRAPE = yaml.safe_load_all(Path(__file__).with_name("sample.yaml").read_text())
 INSTALL = "sudo apt-get install --no-install-recommends prometheus"
+PROMETHEUS = ["prometheus=2.34"]  # Debian builds its own without Kubernetes discovery.
 TOKEN = "only-for-the-shop"
 
 
@@ -85,13 +87,14 @@ def running(cluster, installed):
 
 
 @pytest.fixture
-def prometheus(cluster, neighbour, running, installed, tmp_path, free_port):
+def prometheus(cluster, neighbour, running, tmp_path, free_port):
     """It starts on the configuration of the Monitor "prometheus", before any team has asked for anything."""
-    program = installed("prometheus", INSTALL)
+    program = fetch_programs(PROMETHEUS) / "prometheus"
     with Cluster(cluster.kubeconfig) as admin:
         server = Prometheus(admin, tmp_path, free_port)
         spec = {
             "url": server.url,
+            "kubeconfig": str(cluster.kubeconfig),
             "configNamespace": admin.namespace,
             "namespaces": [cluster.namespace, neighbour.namespace],
             "settings": {"global": {"scrape_interval": "1s"}},
@@ -101,7 +104,7 @@ def prometheus(cluster, neighbour, running, installed, tmp_path, free_port):
         server.mount()
         flags = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
         flags += [f"--web.listen-address=127.0.0.1:{free_port}", "--web.enable-lifecycle"]
-        with subprocess.Popen([program, *flags, "--scrape.discovery-reload-interval=100ms"]) as process:
+        with subprocess.Popen([program, *flags]) as process:
             try:
                 admin.wait(Monitor, "prometheus")
                 yield server
@@ -166,7 +169,6 @@ def test_prometheus_reloads_and_scrapes_each_team_under_its_own_name(cluster, ne
     assert app.visits == {("/metrics", f"Bearer {TOKEN}"), ("/theirs", None), ("/annotated", None)}
     assert cluster.wait(Scrape, "web").conditions[0].message == "Targets: 1."
     assert TOKEN not in str(prometheus.admin.get("v1/ConfigMap", "prometheus"))
-    subprocess.run(["promtool", "check", "config", prometheus.folder / "prometheus.yml"], check=True)
 
     cluster.delete(Scrape, "web")
     prometheus.admin.wait(
@@ -210,6 +212,23 @@ def test_a_bad_resource_gets_a_condition_and_breaks_nobody_else(cluster, neighbo
     cluster.patch(Monitor, "prometheus", {"spec": {"settings": {"global": {"scrape_interval": "often"}}}})
     assert "often" in problem(cluster, "prometheus", "InvalidSpec", Monitor)
     assert prometheus.admin.get("v1/ConfigMap", "prometheus")["data"] == config
+
+
+def test_a_bad_edit_keeps_the_last_good_scrape_and_a_deleted_pod_needs_no_reload(cluster, prometheus, app):
+    start_pod(cluster, "web-0", labels={"app": "web"})
+    cluster.apply(token_secret())
+    cluster.apply(scrape(app, tokenSecret="token"))
+    cluster.wait(Scrape, "web")
+    cluster.apply(scrape(app, path="/new", rules=[{"record": "a", "expr": "sum("}]))
+    problem(cluster, "web", "InvalidSpec")
+    start_pod(cluster, "web-1", labels={"app": "web"})
+    prometheus.wait_for('up{pod="web-1"} == 1')
+    assert app.visits == {("/metrics", f"Bearer {TOKEN}")}
+
+    # Nothing is mounted from here on, as when the kubelet is slow.
+    cluster.delete("v1/Pod", "web-1")
+    cluster.eventually(lambda: "web-1" not in prometheus.get("/api/v1/targets?state=active"))
+    assert "web-0" in prometheus.get("/api/v1/targets?state=active")
 
 
 def test_a_failed_reload_is_reported_in_prometheus_own_words(cluster, prometheus, app):
