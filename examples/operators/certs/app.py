@@ -37,6 +37,7 @@ OUR_SECRETS = ("v1/Secret", "trimtab.dev/operator=certs")  # No other Secret is 
 DAY = 24 * 60 * 60
 BACKDATE = timedelta(minutes=5)  # So that a peer whose clock is behind accepts a new certificate.
 PATIENCE = timedelta(minutes=1)  # Between the Certificates of one `kubectl apply`.
+OVERLAP = timedelta(days=1)  # How long a CA is still trusted after its rotation.
 EXPIRY = {"Expires": "status.notAfter"}
 
 Object = dict[str, Any]
@@ -81,16 +82,39 @@ operator = Operator("certs")
 
 @operator.reconciler(Authority, owns=["v1/Secret"])
 def keep_authority(authority: Authority, context: Context) -> Desired:
-    namespace = authority.spec.key_namespace
-    files = files_of(context.child("v1/Secret", authority.name, namespace))
-    files = files or new_authority(authority.name, context.now)
-    secret = Child(tls_secret(authority.name, namespace, files), once=True, keep=True)
+    """The next CA is made, and trusted, long before it signs. So pods need not restart all at once."""
+    name, namespace, now = authority.name, authority.spec.key_namespace, context.now
+    spare = files_of(context.child("v1/Secret", f"{name}.next", namespace))
+    files = files_of(context.child("v1/Secret", name, namespace))
+    files = files or (
+        {key: spare[key] for key in ("tls.key", "tls.crt")} if spare else new_authority(name, now, 10)
+    )
+    spare = next_authority(name, spare, files["tls.crt"], now)
+    children = [
+        Child(tls_secret(name, namespace, files), once=True, keep=True),
+        Child(tls_secret(f"{name}.next", namespace, spare), keep=True, after=[f"Secret/{name}"]),
+    ]
     due = renewal_of(files)
-    if context.now < due:
-        return Desired(children=[secret], status=validity_of(files), wake=due)
-    advice = f"Two thirds of its life are over. Delete the Secret {namespace}/{authority.name} to rotate it."
-    old = Condition("Ready", False, "RotationDue", advice)
-    return Desired(children=[secret], status=validity_of(files), conditions=[old])
+    wake = min((at for at in (due, retired_until(spare)) if at and at > now), default=None)
+    advice = f"Two thirds of its life are over. Delete the Secret {namespace}/{name} to rotate it."
+    conditions = [] if now < due else [Condition("Ready", False, "RotationDue", advice)]
+    return Desired(children=children, status=validity_of(files), conditions=conditions, wake=wake)
+
+
+def next_authority(name: str, spare: Files, current: bytes, now: datetime) -> Files:
+    """The next CA's key and certificate, and the certificates of the current and the retired ones."""
+    if spare.get("tls.crt", current) == current:
+        spare = spare | new_authority(name, now, 20)  # It waits for years before its own begin.
+    if (before := spare.get("current.crt", current)) != current:
+        retired = spare.get("retired.crt", b"") + before
+        spare = spare | {"retired.crt": retired, "retired.until": (now + OVERLAP).isoformat().encode()}
+    if (until := retired_until(spare)) and until <= now:
+        spare = {key: data for key, data in spare.items() if not key.startswith("retired.")}
+    return spare | {"current.crt": current}
+
+
+def retired_until(spare: Files) -> datetime | None:
+    return datetime.fromisoformat(spare["retired.until"].decode()) if "retired.until" in spare else None
 
 
 @operator.reconciler(Certificate, owns=["v1/Secret"], reads=[Authority, OUR_SECRETS])
@@ -164,11 +188,15 @@ for kind in ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet"):
 
 
 def authority_for(certificate: Certificate, context: Context) -> Files:
-    """The CA's key and certificate, if it may sign these names for this namespace."""
+    """The CA's key and certificate, and `ca.crt`, if it may sign these names for this namespace."""
     name, namespace = certificate.spec.authority, certificate.namespace
     authority = context.get(Authority, name)
-    ca = authority and files_of(context.get("v1/Secret", name, authority.spec.key_namespace))
-    if not authority or not ca:
+    home = authority.spec.key_namespace if authority else ""
+    ca, spare = (
+        files_of(context.get("v1/Secret", each, home)) if home else {} for each in (name, f"{name}.next")
+    )
+    # In the middle of a rotation the two disagree, and a certificate from then would cost a second restart.
+    if not authority or not ca or spare.get("current.crt") != ca["tls.crt"]:
         raise PermanentError(f'The Authority "{name}" is missing, or has no key yet.', reason="NoAuthority")
     domains = [f"{namespace}.svc", f"{namespace}.svc.cluster.local"]
     domains += authority.spec.grants.get(namespace, [])
@@ -177,7 +205,7 @@ def authority_for(certificate: Certificate, context: Context) -> Files:
             raise PermanentError(
                 f"{host} is outside this namespace's domains: {', '.join(domains)}.", reason="NotGranted"
             )
-    return ca
+    return ca | {"ca.crt": ca["tls.crt"] + spare["tls.crt"] + spare.get("retired.crt", b"")}
 
 
 def is_current(certificate: Certificate, files: Files, ca: Files, now: datetime) -> bool:
@@ -201,7 +229,7 @@ def seal(certificate: Certificate, files: Files, ca: Files) -> bytes:
     spec = certificate.spec.model_dump(exclude_defaults=True)
     content = {name: data.hex() for name, data in ours_among(files, certificate).items() if name != "seal"}
     message = json.dumps([spec, content], sort_keys=True).encode()
-    return hmac.new(ca["tls.key"] + ca["tls.crt"], message, "sha256").hexdigest().encode()
+    return hmac.new(ca["tls.key"] + ca["ca.crt"], message, "sha256").hexdigest().encode()
 
 
 def ours_among(files: Files, certificate: Certificate) -> Files:
@@ -210,12 +238,12 @@ def ours_among(files: Files, certificate: Certificate) -> Files:
     return {name: files.get(name, b"") for name in ["tls.key", "tls.crt", "ca.crt", "seal", *keystore]}
 
 
-def new_authority(name: str, now: datetime) -> Files:
+def new_authority(name: str, now: datetime, years: int) -> Files:
     key = ec.generate_private_key(ec.SECP256R1())
     # The suffix tells it from the CA that it replaces, where a client trusts both.
     common_name = f"{name[:50]} {secrets.token_hex(4)}"
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-    draft = draft_for(key, now, 3650 * DAY, is_ca=True).subject_name(subject).issuer_name(subject)
+    draft = draft_for(key, now, years * 365 * DAY, is_ca=True).subject_name(subject).issuer_name(subject)
     return as_pem(key, draft.sign(key, hashes.SHA256()))
 
 
@@ -234,11 +262,12 @@ def issue(certificate: Certificate, ca: Files, now: datetime) -> Files:
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), False)
         .sign(issuer_key, hashes.SHA256())
     )
-    files = as_pem(key, signed) | {"ca.crt": ca["tls.crt"]}
+    files = as_pem(key, signed) | {"ca.crt": ca["ca.crt"]}
     if spec.keystore:
         files["keystore.password"] = secrets.token_urlsafe().encode()
         lock = serialization.BestAvailableEncryption(files["keystore.password"])
-        files["keystore.p12"] = pkcs12.serialize_key_and_certificates(b"tls", key, signed, [issuer], lock)
+        trusted = x509.load_pem_x509_certificates(ca["ca.crt"])
+        files["keystore.p12"] = pkcs12.serialize_key_and_certificates(b"tls", key, signed, trusted, lock)
     return files | {"seal": seal(certificate, files, ca)}
 
 

@@ -106,9 +106,9 @@ def test_the_secret_serves_mutual_tls_and_follows_the_spec_and_is_repaired(clust
     cluster.apply(certificate(hosts=[HOST, inside], keystore=True))
     second = issued(cluster, unlike=first)
     assert handshake(tmp_path, second, first, inside) == b"hello"
-    key, leaf, [root] = pkcs12.load_key_and_certificates(second["keystore.p12"], second["keystore.password"])
+    key, leaf, roots = pkcs12.load_key_and_certificates(second["keystore.p12"], second["keystore.password"])
     assert (key.public_key(), leaf) == (parsed(second).public_key(), parsed(second))
-    assert root.public_bytes(serialization.Encoding.PEM) == second["ca.crt"]
+    assert b"".join(root.public_bytes(serialization.Encoding.PEM) for root in roots) == second["ca.crt"]
     ca = files_of(admin.get("v1/Secret", "internal"))
     assert key.public_key() != parsed(ca).public_key()
     assert not any(ca["tls.key"].splitlines()[2] in content for content in second.values())
@@ -146,8 +146,9 @@ def test_a_new_ca_reissues_all_and_restarts_once_whoever_opted_in(cluster, admin
     admin.delete("v1/Secret", "internal")
     new = {name: issued(cluster, name, unlike=files) for name, files in old.items()}
     assert handshake(tmp_path, new["web"], new["client"]) == b"hello"
-    with pytest.raises(ssl.SSLCertVerificationError):
-        handshake(tmp_path, old["web"], new["client"])
+    assert parsed(new["web"]).issuer != parsed(old["web"]).issuer
+    assert handshake(tmp_path, old["web"], new["client"]) == b"hello"
+    assert handshake(tmp_path, new["web"], old["client"]) == b"hello"
     for kind in kinds:
         live = cluster.wait(f"apps/v1/{kind}", "web", lambda live, kind=kind: stamp(live) != before[kind])
         # Creation, the first stamp, and one more. A Deployment also counts its controller's annotations.
@@ -239,9 +240,31 @@ def test_a_plan_is_truthful_and_shows_no_key(cluster, admin, plan):
 
 @pytest.fixture
 def offline_ca():
-    """An Authority and its Secret, with no cluster."""
+    """An Authority and its two Secrets, with no cluster."""
     authority = Authority(name="internal", spec=AuthoritySpec(**AUTHORITY["spec"]))
-    return authority, reconcile_once(operator, authority).children["Secret/internal"]
+    return settled(authority)
+
+
+def settled(authority, *secrets, now=None):
+    """The second Secret is written once the first is there."""
+    for _ in range(2):
+        secrets = list(reconcile_once(operator, authority, children=secrets, now=now).children.values())
+    return authority, *sorted(secrets, key=lambda secret: secret["metadata"]["name"])
+
+
+def test_a_rotated_ca_is_trusted_for_a_day_and_no_longer(offline_ca, tmp_path):
+    def web(ca):
+        return files_of(reconcile_once(operator, certificate(), related=ca).children["Secret/web"])
+
+    authority, _, spare = offline_ca
+    rotated = settled(authority, spare)
+    due = reconcile_once(operator, authority, children=rotated[1:]).desired.wake
+    assert timedelta(hours=23) < due - datetime.now(UTC) <= timedelta(days=1)
+    assert handshake(tmp_path, web(offline_ca), web(rotated)) == b"hello"
+    later = web(settled(*rotated, now=due))
+    assert handshake(tmp_path, web(rotated), later) == b"hello"
+    with pytest.raises(ssl.SSLCertVerificationError):
+        handshake(tmp_path, web(offline_ca), later)
 
 
 def test_renewal_comes_at_two_thirds_and_not_before(offline_ca):
@@ -264,9 +287,9 @@ def test_a_peer_whose_clock_is_behind_accepts_a_new_certificate(offline_ca):
 
 
 def test_an_old_ca_asks_to_be_rotated(offline_ca):
-    authority, secret = offline_ca
-    due = reconcile_once(operator, authority, children=[secret]).desired.wake
-    outcome = reconcile_once(operator, authority, children=[secret], now=due)
+    authority, *secrets = offline_ca
+    due = reconcile_once(operator, authority, children=secrets).desired.wake
+    outcome = reconcile_once(operator, authority, children=secrets, now=due)
     assert (outcome.changes, outcome.desired.conditions[0].reason) == ([], "RotationDue")
 
 
@@ -290,8 +313,7 @@ def test_a_name_with_no_certificate_holds_back_a_restart_only_for_a_minute(offli
 
 
 def test_a_restart_waits_for_every_certificate_that_can_be_issued(offline_ca):
-    authority, _ = offline_ca
-    new_ca = [authority, reconcile_once(operator, authority).children["Secret/internal"]]
+    new_ca = settled(offline_ca[0])
 
     def secret(name, ca):
         return reconcile_once(operator, certificate(name), related=ca).children[f"Secret/{name}"]
