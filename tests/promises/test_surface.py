@@ -28,9 +28,8 @@ def test_one_page_lists_every_public_name_and_command():
 def test_the_examples_and_the_manual_import_only_public_names():
     public = {"trimtab": trimtab.__all__, "trimtab.testing": trimtab.testing.__all__}
     files = [*REPOSITORY.glob("examples/**/*.py"), *REPOSITORY.glob("docs/**/*.md")]
-    files.remove(
-        REPOSITORY / "examples/operators/valkey/conftest.py"
-    )  # It borrows our way to fetch a server.
+    for example in ("valkey", "scrape"):  # They borrow our way to fetch a server.
+        files.remove(REPOSITORY / f"examples/operators/{example}/conftest.py")
     imported = {
         (module, name)
         for file in files

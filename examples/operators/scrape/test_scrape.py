@@ -14,13 +14,11 @@ import yaml
 
 from trimtab import ApiError
 from trimtab.testing import Cluster
-from trimtab.testing.conda import fetch_programs
 
 from .app import TOKENS, Monitor, Scrape, operator
 
 _, MONITOR, SCRAPE = yaml.safe_load_all(Path(__file__).with_name("sample.yaml").read_text())
 INSTALL = "sudo apt-get install --no-install-recommends prometheus"
-PROMETHEUS = ["prometheus=2.34"]  # Debian builds its own without Kubernetes discovery.
 TOKEN = "only-for-the-shop"
 
 
@@ -87,9 +85,8 @@ def running(cluster, installed):
 
 
 @pytest.fixture
-def prometheus(cluster, neighbour, running, tmp_path, free_port):
+def prometheus(cluster, neighbour, running, prometheus_program, tmp_path, free_port):
     """It starts on the configuration of the Monitor "prometheus", before any team has asked for anything."""
-    program = fetch_programs(PROMETHEUS) / "prometheus"
     with Cluster(cluster.kubeconfig) as admin:
         server = Prometheus(admin, tmp_path, free_port)
         spec = {
@@ -104,7 +101,7 @@ def prometheus(cluster, neighbour, running, tmp_path, free_port):
         server.mount()
         flags = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
         flags += [f"--web.listen-address=127.0.0.1:{free_port}", "--web.enable-lifecycle"]
-        with subprocess.Popen([program, *flags]) as process:
+        with subprocess.Popen([prometheus_program, *flags]) as process:
             try:
                 admin.wait(Monitor, "prometheus")
                 yield server
