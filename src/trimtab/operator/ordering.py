@@ -3,7 +3,6 @@
 import graphlib
 from collections.abc import Collection
 
-from trimtab.errors import UserError
 from trimtab.operator.desired import Child, Desired
 from trimtab.operator.family import Family
 from trimtab.operator.manifest import as_manifest
@@ -23,12 +22,7 @@ def hold_back(family: Family, targets: list[Target], desired: Desired) -> None:
     for index, target in enumerate(targets):
         named.setdefault(str(target), []).append(index)
     graph = {index: _indexes(targets[index], names, named, desired) for index, names in needs.items()}
-    try:
-        order = list(graphlib.TopologicalSorter(graph).static_order())
-    except graphlib.CycleError as error:
-        raise UserError(
-            f"Children wait for each other: {' > '.join(str(targets[i]) for i in error.args[1])}."
-        ) from None
+    order = _in_order(graph, targets)
     for index in order:
         target = targets[index]
         awaited = (_awaited(family, targets[i]) for i in graph.get(index, ()))
@@ -37,18 +31,30 @@ def hold_back(family: Family, targets: list[Target], desired: Desired) -> None:
             family.reads.note_children(family.entry.key, family.reference)
 
 
+def _in_order(graph: dict[int, list[int]], targets: list[Target]) -> list[int]:
+    """Children that wait for each other fail, and are taken out of the graph."""
+    while True:
+        try:
+            return list(graphlib.TopologicalSorter(graph).static_order())
+        except graphlib.CycleError as error:
+            cycle = " > ".join(str(targets[index]) for index in error.args[1])
+            for index in set(error.args[1]):
+                targets[index].fail("Invalid", f"these children wait for each other: {cycle}.")
+                del graph[index]
+
+
 def _indexes(
     target: Target, names: Collection[str], named: dict[str, list[int]], desired: Desired
 ) -> list[int]:
     if isinstance(names, str):
-        raise UserError(f'{target}: `after` is a list: ["{names}"].')
+        target.fail("Invalid", f'`after` is a list: ["{names}"].')
+        return []
     if unknown := [name for name in names if name not in named]:
         optional = (as_manifest(c.manifest) for c in desired.children if isinstance(c, Child) and c.optional)
         left_out = {f"{manifest['kind']}/{manifest['metadata']['name']}" for manifest in optional}
         if wrong := [name for name in unknown if name not in left_out]:
-            raise UserError(
-                f'{target} comes after "{wrong[0]}", which is not a child. There are: {", ".join(named)}.'
-            )
+            known = ", ".join(named)
+            target.fail("Invalid", f'it comes after "{wrong[0]}", which is not a child. There are: {known}.')
     return [index for name in names for index in named.get(name, ())]
 
 
