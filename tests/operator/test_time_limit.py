@@ -6,7 +6,17 @@ from datetime import timedelta
 from functools import partial
 
 import pytest
-from kube.samples import Gadget, copy_value, gadget, operator_of, run_with, wait_reason
+from kube.samples import (
+    CONFIG_MAP,
+    Gadget,
+    copy_value,
+    gadget,
+    operator_of,
+    ready_of,
+    run_with,
+    wait_reason,
+    wait_value,
+)
 
 from trimtab import Desired, Effect
 from trimtab.errors import UserError
@@ -100,3 +110,40 @@ def test_there_is_a_limit_by_default_and_a_wrong_one_is_refused():
     for wrong in (30, timedelta(0)):
         with pytest.raises(UserError, match="timeout must be a timedelta above zero"):
             operator_of(timeout=wrong)
+
+
+@pytest.fixture
+def hangs(cluster, released, monkeypatch):
+    """Runs an operator that hangs on a value that begins with "hang". Returns a wait for it to give up."""
+    monkeypatch.setattr(queue, "LONGEST_RETRY_SECONDS", 0.02)
+
+    def reconcile(parent, context):
+        if parent.spec.value.startswith("hang"):
+            released.wait(60)
+        return copy_value(parent, context)
+
+    def hang(value, count):
+        cluster.apply(gadget(value=value))
+        parent = cluster.wait(Gadget, "a", lambda a: f"{count} calls still hang" in ready_of(a).message)
+        return ready_of(parent).message
+
+    cluster.run(operator_of(reconcile, cleanup=lambda *_: None, timeout=timedelta(seconds=0.1)))
+    cluster.apply(gadget())
+    cluster.wait(Gadget, "a")
+    return hang
+
+
+def test_a_parent_that_is_mended_is_reconciled_beside_its_hung_threads(cluster, hangs):
+    assert "change or delete this object, or restart the operator" in hangs("hang", 3)
+    cluster.apply(gadget(value="mended"))
+    wait_value(cluster, "a", "mended")
+    cluster.delete(CONFIG_MAP, "a")
+    wait_value(cluster, "a", "mended")
+
+
+def test_changes_get_only_so_many_threads_and_the_parent_can_still_be_deleted(cluster, hangs, monkeypatch):
+    monkeypatch.setattr(time_limit, "MOST_IN_ALL", 4)
+    hangs("hang", 3)
+    assert hangs("hang again", 4).endswith("To try again now, restart the operator.")
+    cluster.delete(Gadget, "a")
+    cluster.wait_gone(Gadget, "a")

@@ -92,8 +92,8 @@ class Attempt:
         try:
             if family.paused:
                 return await self._pause()
-            limit.check_free(family.entry.key)
-            call = partial(limit.call, family.entry.key, "The cleanup" if family.leaving else "The reconcile")
+            limit.check_free(family)
+            call = partial(limit.call, family, "The cleanup" if family.leaving else "The reconcile")
             return await self._carry_out(
                 await decide_and_plan(family, self._context, self.memory.edits, call)
             )
@@ -224,7 +224,7 @@ class Attempt:
             log.debug("Running: %s", effect.description)
             try:
                 what = f'The effect "{effect.description}"'
-                result = await self._shared.time_limit.call(self._family.entry.key, what, effect.run)
+                result = await self._shared.time_limit.call(self._family, what, effect.run)
             except (PermanentError, TimeLimitError):
                 raise
             except Exception as error:
