@@ -2,6 +2,7 @@
 
 import random
 import secrets
+from typing import Annotated
 
 import click
 import pytest
@@ -11,6 +12,7 @@ from kube.samples import (
     RBAC,
     SECRET,
     Gadget,
+    GadgetSpec,
     GadgetStatus,
     config_map,
     deployment,
@@ -23,7 +25,7 @@ from kube.samples import (
 from kube.serving import as_client
 from support.rounds import ROUNDS
 
-from trimtab import Child, Desired, Effect, Model, PermanentError, Resource
+from trimtab import Child, Desired, Effect, Immutable, Model, Operator, PermanentError, Resource
 from trimtab.cli.operator import plan_view
 from trimtab.errors import UserError
 from trimtab.operator.crd import CRD
@@ -102,6 +104,74 @@ def test_a_stateful_child_goes_only_when_it_is_named_and_every_deletion_is_repor
     ]
     logged = [r.levelname for r in caplog.records if r.message.startswith("Deleted ")]
     assert logged == ["INFO"] * 4
+
+
+def test_delete_takes_a_kind_with_its_api_version(cluster):
+    named = Desired(delete=["v1/Secret/password", f"apps/v1/StatefulSet/{cluster.namespace}/db"])
+    cluster.run(by_value(one=Desired(children=[password(), stateful_set(), claim()]), named=named))
+    step(cluster, "one")
+    step(cluster, "named")
+    assert set(alive(cluster)) == {"PersistentVolumeClaim/data"}
+
+
+class Layer(Resource[GadgetSpec, Model], group="tests.trimtab.dev", version="v1"):
+    pass
+
+
+class Sealed(Model):
+    value: Annotated[str, Immutable()]
+
+
+class Vault(Resource[Sealed, Model], group="tests.trimtab.dev", version="v1"):
+    pass
+
+
+LAYER, VAULT = "tests.trimtab.dev/v1/Layer", "tests.trimtab.dev/v1/Vault"
+
+
+def test_a_child_stays_if_a_stateful_descendant_would_go_with_it(cluster):
+    below = {
+        "outer": [manifest(LAYER, "inner", spec={})],
+        "inner": [claim()],
+        "login": [password()],
+        "plain": [config_map("settings"), password("kept", keep=True)],
+    }
+    layers = Desired(children=[manifest(LAYER, name, spec={}) for name in ("outer", "login", "plain")])
+    operator = by_value([LAYER], one=layers, none=Desired(children=[]), named=Desired(delete=["Layer/outer"]))
+    operator.reconciler(Layer, owns=[Layer, *KINDS])(lambda layer, _: Desired(children=below[layer.name]))
+    with cluster.run(operator):
+        step(cluster, "one")
+        cluster.eventually(lambda: len(alive(cluster)) == 4)
+    cluster.apply(gadget(value="none"))
+    cluster.run(operator)  # Its first pass must already know the descendants.
+    step(cluster, "none")
+    assert set(alive(cluster, [LAYER])) == {"Layer/outer", "Layer/inner", "Layer/login"}
+    cluster.eventually(lambda: "PersistentVolumeClaim/data would go" in str(messages(cluster, "Retained")))
+    step(cluster, "named")
+    assert "Layer/outer" not in alive(cluster, [LAYER])
+
+
+@pytest.mark.parametrize("whose", ["this operator's", "another's"])
+def test_a_custom_resource_that_may_own_data_is_neither_replaced_nor_pruned(cluster, whose):
+    one, two = (
+        Desired(children=[Child(manifest(VAULT, "db", spec={"value": v}), replace=True)]) for v in "12"
+    )
+    operator = by_value(
+        [VAULT], one=one, two=two, none=Desired(children=[]), named=Desired(delete=["Vault/db"])
+    )
+    owner = operator if whose == "this operator's" else Operator("vaults")
+    owner.reconciler(Vault, owns=[CLAIM])(lambda *_: Desired(children=[claim()]))
+    for each in dict.fromkeys([owner, operator]):
+        cluster.run(each)
+    step(cluster, "one")
+    cluster.wait(VAULT, "db", lambda vault: "status" in vault)
+    before = alive(cluster, [VAULT])
+    step(cluster, "two")
+    assert "replace=True does not delete it" in wait_reason(cluster, "ReconcileError")["message"]
+    step(cluster, "none")
+    assert alive(cluster, [VAULT]) == before
+    step(cluster, "named")
+    assert alive(cluster, [VAULT]) == {}
 
 
 def test_events_name_every_one_of_many_deletions(cluster):
@@ -258,6 +328,9 @@ def test_a_plan_makes_deletions_stand_out_and_says_what_stays(cluster):
         ({"delete": "Secret/a"}, 'must be a list of "Kind/name"'),
         ({"delete": ["a"]}, 'must be a list of "Kind/name"'),
         ({"delete": ["Pod/a"]}, "Pod is not in `owns`"),
+        ({"delete": ["apps/v1/Deployment/a"]}, "Deployment is not in `owns`"),
+        ({"delete": ["v2/ConfigMap/a"]}, 'Write "Kind/name"'),
+        ({"delete": ["ConfigMap/a/b/c"]}, 'Write "Kind/name"'),
         ({"delete": ["ConfigMap/a"], "children": [config_map("a")]}, "is in both"),
     ],
 )

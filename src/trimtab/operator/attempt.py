@@ -24,10 +24,11 @@ from trimtab.operator.family import Family
 from trimtab.operator.model import to_wire
 from trimtab.operator.patches.patching import PATCHED
 from trimtab.operator.planning import Plan, decide_and_plan
-from trimtab.operator.pruning import deletion_events, retained_message, unaffected
+from trimtab.operator.pruning import deletion_events, retained_message
 from trimtab.operator.resource import describe_invalid
 from trimtab.operator.server import Server
 from trimtab.operator.status import conditions_after, failure_conditions, next_status, paused_status
+from trimtab.operator.successors import unaffected
 from trimtab.operator.target import Target
 from trimtab.operator.time_limit import TimeLimit, TimeLimitError
 from trimtab.operator.writing import Writing

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from trimtab.kube.kinds import split_kind
 from trimtab.kube.selectors import Selector
 from trimtab.operator.declaration import Operator, Reconciler
 from trimtab.operator.ownership import OPERATOR
@@ -39,6 +40,19 @@ class Cache:
             self.stores[kind] = Store(kind, operator.name, _any_of(listed))
         for kind, reconciler in operator._reconcilers.items():
             self.stores[kind].expects_status = reconciler.resource is not None
+
+    def reconcilers_of(self, kind: str) -> list[Reconciler]:
+        """In any version of the kind."""
+        wanted = split_kind(kind)[::2]
+        return [each for each in self.reconcilers.values() if split_kind(each.kind)[::2] == wanted]
+
+    def descendant_kinds(self, reconciler: Reconciler) -> list[str]:
+        """Those of its children, and of theirs at any depth, since pruning looks at them all."""
+        kinds = list(reconciler.owns)
+        for kind in kinds:
+            for nested in self.reconcilers_of(kind):
+                kinds += [each for each in nested.owns if each not in kinds]
+        return kinds
 
 
 def _any_of(interests: list[_Interest]) -> Callable[[Mapping[str, Any]], bool]:

@@ -10,9 +10,9 @@ from trimtab.operator import ownership, scaling
 from trimtab.operator.desired import Child, Event
 from trimtab.operator.failures import NOT_OURS, Failure, title
 from trimtab.operator.family import Family
-from trimtab.operator.pruning import holds_data
 from trimtab.operator.redaction import redact
 from trimtab.operator.server import Server
+from trimtab.operator.stateful import holds_data
 from trimtab.operator.store import Entry, Key
 from trimtab.operator.target import Target
 
@@ -215,7 +215,7 @@ class Commit:
             replaceable = isinstance(target.options, Child) and target.options.replace
             if problem is not error or error.code != 422 or not replaceable:
                 raise problem from None
-            if target.keep or holds_data(live.kind, live.read()):
+            if target.keep or holds_data(family, live):
                 why = "is kept" if target.keep else "holds data"
                 message = f"it {why}, so replace=True does not delete it. The server said: {error}"
                 raise ApiError(error.code, error.reason, message) from None

@@ -49,7 +49,7 @@ class Controller:
         self._heard: dict[Key, set[tuple[str, str]]] = {}
         self._families: dict[Key, Family] = {}  # Of the passes that are running.
         self._synced = asyncio.Event()
-        kinds = {reconciler.kind, *reconciler.owns, *reconciler.reads, *reconciler.edits}
+        kinds = {reconciler.kind, *cache.descendant_kinds(reconciler), *reconciler.reads, *reconciler.edits}
         self._stores = [cache.stores[kind] for kind in kinds]
         self._missing: set[str] = set()
         self._parents.on_change.append(self._parent_changed)

@@ -122,7 +122,7 @@ class _LeftOut(tuple[()]):
 
 
 LEFT_OUT = _LeftOut()
-_CHILD_NAME = re.compile(r"[A-Za-z0-9]+(/[^/]+){1,2}")
+_CHILD_NAME = re.compile(r"[^/]+(/[^/]+){1,4}")
 _LISTS = (("children", object), ("conditions", Condition), ("events", Event), ("effects", Effect))
 
 

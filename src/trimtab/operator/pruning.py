@@ -1,34 +1,17 @@
 """Decides which of a parent's live children are deleted. It does no I/O."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from trimtab.errors import UserError
-from trimtab.kube.objects import Object
 from trimtab.operator.desired import LEFT_OUT, Desired, Event
 from trimtab.operator.failures import Failure, title
 from trimtab.operator.family import Family
-from trimtab.operator.ownership import PRUNABLE
+from trimtab.operator.stateful import why_stateful
 from trimtab.operator.store import Entry
 from trimtab.operator.target import Target
 
 _EVENT_BYTES = 1000  # An event's note holds 1 kB.
-_HOLDS_DATA = {
-    "v1/PersistentVolumeClaim",
-    "v1/PersistentVolume",
-    "v1/Namespace",
-    "apiextensions.k8s.io/v1/CustomResourceDefinition",
-    "snapshot.storage.k8s.io/v1/VolumeSnapshot",
-    "snapshot.storage.k8s.io/v1/VolumeSnapshotContent",
-}
-# Deleting one of these before its replacement exists is an outage.
-_SERVES = {
-    "apps/v1/Deployment",
-    "apps/v1/StatefulSet",
-    "apps/v1/DaemonSet",
-    "v1/Service",
-    "networking.k8s.io/v1/Ingress",
-}
 
 
 class Pruning(NamedTuple):
@@ -40,21 +23,6 @@ class Pruning(NamedTuple):
 
 
 _NONE = Pruning()
-
-
-def holds_data(kind: str, obj: Object) -> bool:
-    """Whether deleting it destroys something that no manifest can bring back."""
-    if kind == "apps/v1/StatefulSet":
-        policy = obj.get("spec", {}).get("persistentVolumeClaimRetentionPolicy", {})
-        return bool(policy.get("whenDeleted") == "Delete")
-    return kind in _HOLDS_DATA
-
-
-def is_stateful(kind: str, child: Object) -> bool:
-    """A Secret counts until it is known to be returned without `once`."""
-    if kind == "v1/Secret":
-        return PRUNABLE not in child["metadata"].get("annotations", ())
-    return holds_data(kind, child)
 
 
 def plan_pruning(family: Family, desired: Desired, targets: Sequence[Target]) -> Pruning:
@@ -79,7 +47,7 @@ def plan_pruning(family: Family, desired: Desired, targets: Sequence[Target]) ->
             # The garbage collector deletes those that it can, or spares them for `--cascade=orphan`.
             if not family.can_own(child.key) and "orphan" not in family.finalizers:
                 dropped.append(child)
-        elif is_stateful(child.kind, child.read()) and not child.deleting:
+        elif not child.deleting and why_stateful(family, child):
             retained.append(child)
             left.append(child)
         else:
@@ -91,27 +59,41 @@ def _named(family: Family, desired: Desired, targets: Sequence[Target], others: 
     """The uids of the live children that `delete` names."""
     places = set()
     for text in desired.delete:
-        bare, *namespace, name = text.split("/")
-        kinds = [kind for kind in family.reconciler.owns if kind.endswith(f"/{bare}")]
-        if not kinds:
-            raise UserError(
-                f'Desired.delete has "{text}", but {bare} is not in `owns` '
-                f"of the reconciler of {family.reconciler.kind}."
-            )
-        places |= {(kind, family.key_for(kind, name, "".join(namespace))) for kind in kinds}
+        kinds, rest = _kinds_in(family, text)
+        namespace, _, name = rest.rpartition("/")
+        places |= {(kind, family.key_for(kind, name, namespace)) for kind in kinds}
     for target in targets if places else ():
         if (target.kind, target.key) in places:
             raise UserError(f"{target} is in both Desired.children and Desired.delete.")
     return {child.uid for child in others if (child.kind, child.key) in places}
 
 
+def _kinds_in(family: Family, text: str) -> tuple[list[str], str]:
+    """The owned kinds that it begins with, with or without their API version, and what follows."""
+    owns = family.reconciler.owns
+    bare, _, rest = text.partition("/")
+    kinds = [kind for kind in owns if kind.endswith(f"/{bare}")]
+    if not kinds and (kinds := [kind for kind in owns if text.startswith(f"{kind}/")]):
+        rest = text.removeprefix(f"{kinds[0]}/")
+    if kinds and rest.count("/") <= 1:
+        return kinds, rest
+    meant = next((part for part in text.split("/") if part[0].isupper()), bare)
+    known = [kind.rpartition("/")[2] for kind in owns]
+    problem = "" if meant in known else f", but {meant} is not in `owns`"
+    raise UserError(
+        f'Desired.delete has "{text}"{problem}. Write "Kind/name" or "Kind/namespace/name". '
+        f"The reconciler of {family.reconciler.kind} owns: {', '.join(known) or 'nothing'}."
+    )
+
+
 def retained_message(family: Family, child: Entry) -> str:
     home = family.entry.key[0]
     bare, (namespace, name) = child.kind.rpartition("/")[2], child.key
     spelling = f"{bare}/{name}" if namespace in ("", home) else f"{bare}/{namespace}/{name}"
+    why = why_stateful(family, child) or "it held data"
     return (
-        f"{title(child.kind, child.key, home)} is no longer returned, and stays because it cannot be made "
-        f'again. Delete it by hand, or return Desired(delete=["{spelling}"]).'
+        f"{title(child.kind, child.key, home)} is no longer returned, and stays because {why}. "
+        f'Delete it by hand, or return Desired(delete=["{spelling}"]).'
     )
 
 
@@ -124,26 +106,3 @@ def deletion_events(family: Family, deleted: Sequence[Entry]) -> list[Event]:
             batches.append([])
         batches[-1].append(name)
     return [Event("Deleted", f"Deleted {', '.join(names)}.") for names in batches if names]
-
-
-def unaffected(dropped: Sequence[Entry], targets: Sequence[Target]) -> Sequence[Entry]:
-    """Leaves out what a failed or held child still uses, and what a missing one may be meant to replace."""
-    if not dropped or not any(target.failure for target in targets):
-        return dropped
-    stuck = [target for target in targets if target.failure or target.held]
-    missing = {(t.kind, t.key[0]) for t in stuck if t.kind in _SERVES and not (t.live and t.live.parent)}
-    used = {(t.key[0], name) for t in stuck if t.live for name in _names_in(t.live.read().get("spec"))}
-    return [child for child in dropped if child.key not in used and (child.kind, child.key[0]) not in missing]
-
-
-def _names_in(value: Any) -> Iterator[str]:
-    """Kubernetes refers to other objects by `name`, `secretName`, `claimName` and the like."""
-    if isinstance(value, list):
-        for item in value:
-            yield from _names_in(item)
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            if not isinstance(item, str):
-                yield from _names_in(item)
-            elif key == "name" or key.endswith("Name"):
-                yield item

@@ -10,6 +10,7 @@ from trimtab.operator.desired import Condition, Edit, Event
 from trimtab.operator.failures import title
 from trimtab.operator.family import Family
 from trimtab.operator.server import Server
+from trimtab.operator.successors import in_turn
 from trimtab.operator.target import Target
 
 log = logging.getLogger("trimtab")
@@ -28,7 +29,7 @@ class Writing:
         self._history = history
 
     async def run(self, commit: Commit, targets: Sequence[Target], *, was_contested: bool) -> None:
-        for target in targets:
+        for target in in_turn(targets):
             if target.action:
                 await self._write(commit, target)
             elif target.protect:

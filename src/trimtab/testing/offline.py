@@ -24,6 +24,7 @@ from trimtab.operator.planning import decide_and_plan
 from trimtab.operator.reads import Reads
 from trimtab.operator.resource import Resource
 from trimtab.operator.store import Entry
+from trimtab.operator.successors import unaffected
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +91,8 @@ async def _reconcile(
         raise UserError(plan.patched.message)
     changes = [f"{target.action} {target}" for target in plan.targets if target.action]
     manifests = {str(target): target.manifest for target in plan.targets}
-    changes += [f"delete {entry}" for entry in (*plan.pruning.dropped, *plan.pruning.named)]
+    dropped = unaffected(plan.pruning.dropped, plan.targets)
+    changes += [f"delete {entry}" for entry in (*dropped, *plan.pruning.named)]
     return Outcome(desired=plan.desired, children=manifests, changes=changes)
 
 

@@ -39,6 +39,7 @@ class _DryAttempt(Attempt):
     def __init__(self, family: Family, memory: Memory, shared: Shared, findings: Findings) -> None:
         super().__init__(family, memory, shared)
         self.held: list[Target] = []
+        self._dropped: Sequence[Entry] = ()
         self._findings = findings
         findings.notes, findings.error = [], ""
 
@@ -48,6 +49,7 @@ class _DryAttempt(Attempt):
 
     async def _carry_out(self, plan: Plan) -> Result:
         self.held = [target for target in plan.targets if target.held]
+        self._dropped = plan.pruning.dropped
         self._findings.notes += [f"{t} {t.waiting}." for t in plan.targets if t.waiting and not t.held]
         if plan.patched and plan.patched.reason == "PatchFailed":
             self._findings.error = plan.patched.message
@@ -71,7 +73,7 @@ class _DryAttempt(Attempt):
         return Result("stale" if news else "permanent")
 
     async def release(self, dry_run: DryRun) -> None:
-        """Writes the held children, as the operator will once what they wait for is ready."""
+        """Writes the held children and prunes what they replace, as the operator will once they may go on."""
         held, self.held = self.held, []
         held = [replace(target, action=target.held, protect=False) for target in held]
         try:
@@ -79,6 +81,8 @@ class _DryAttempt(Attempt):
                 await self.commit.write(target)
             if failures := [target.failure for target in held if target.failure]:
                 raise ChildrenError(failures, self._family.entry.key[0])
+            gone = {child.uid for child in self.commit.deleted}
+            await self.commit.prune([c for c in self._dropped if c.uid not in gone], "which is replaced")
         except StaleError:
             self._findings.error = "It changed while the plan was made. Try again."
         except UserError as error:

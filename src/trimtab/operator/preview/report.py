@@ -14,8 +14,8 @@ from trimtab.operator.preview.applying import LAST_APPLIED, applied_by
 from trimtab.operator.preview.dry_run import Draft, Place
 from trimtab.operator.preview.rehearsal import Rehearsal
 from trimtab.operator.printing import to_yaml
-from trimtab.operator.pruning import is_stateful
 from trimtab.operator.redaction import HIDDEN, redactor
+from trimtab.operator.stateful import is_stateful
 
 Action = Literal["create", "update", "replace", "delete"]
 Hide = Callable[[str], str]
