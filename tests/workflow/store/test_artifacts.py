@@ -100,3 +100,11 @@ def test_a_result_cannot_steer_an_output_out_of_the_folder(project):
           b: {run: "true", outputs: ["out/${a.name}"]}
     """)
     assert "outside the workflow's folder" in project.run(code=1).tasks["b"]["reason"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="pods are Linux")
+def test_a_link_to_a_key_in_the_runners_memory_cannot_be_read(tmp_path):
+    with open(os.memfd_create("key"), "wb") as key:
+        (tmp_path / "log").symlink_to(f"/proc/self/fd/{key.fileno()}")
+        with pytest.raises(FileNotFoundError):
+            next(disk.read_chunks(str(tmp_path / "log")))

@@ -122,9 +122,8 @@ class _Pod:
 
     def _attempt(self) -> Outcome:
         given, store = self._order, self._store
-        if not self._site.tracers.obstacle:
-            # Now, while this process is small and has one thread.
-            self._site.tracers.give_back(self._site.tracers.take())
+        # Now, while this process is small and has one thread.
+        self._site.tracers.prepare()
         store.check(create=True)
         if given.store:
             store.claim_for(given.home or claims.SOME_CLUSTER, given.values[values.RUN], self._console.notice)

@@ -75,6 +75,8 @@ class Attempt(Struct, kw_only=True):
                 self._publish(home, kept)
                 lookup.remember(key, state, found.key or "")
                 return found
+        if not part.task.steps:
+            site.tracers.prepare()
         # A run that finds everything cached never loads this.
         from trimtab.workflow.runner.launch import Launch
 

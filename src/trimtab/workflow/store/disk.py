@@ -75,12 +75,19 @@ def unsettled(status: os.stat_result) -> float:
 def read_chunks(path: str, most: int = sys.maxsize) -> Iterator[bytes]:
     """`most` is for a file that is still growing."""
     with open(path, "rb", buffering=0) as file:
+        # A pod keeps the store's keys in files that have no name, to which a task could make a link.
+        if not os.fstat(file.fileno()).st_nlink and _is_in_memory(file.fileno()):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         # A large buffer costs more to allocate than a small file does to read.
         size = 2**16
         while chunk := file.read(min(size, most)):
             most -= len(chunk)
             yield chunk
             size = CHUNK if len(chunk) == size else size
+
+
+def _is_in_memory(descriptor: int) -> bool:
+    return os.path.realpath(f"/proc/self/fd/{descriptor}").startswith("/memfd:")
 
 
 def write_whole(path: str, chunks: Iterable[bytes], mode: int | None = None, via: str | None = None) -> None:

@@ -46,7 +46,7 @@ class Reads(msgspec.Struct, omit_defaults=True):
             label: " ".join(_seal(each, secret) for each in value.split(EITHER))
             if EITHER in value
             else _seal(value, secret)
-            for label, value in values.items()
+            for label, value in sorted(values.items())
         }
         programs = (Fact.parse(label).subject for label in values if label.startswith(f"{facts.PROGRAM} "))
         installations = {name: prefix for name in programs if (prefix := _installation(name, state))}
@@ -67,7 +67,7 @@ class Reads(msgspec.Struct, omit_defaults=True):
 
     def identity(self) -> str:
         return hashlib.sha256(
-            " ".join(map("".join, sorted(self.digests.items()))).encode(errors="backslashreplace")
+            " ".join(map("".join, self.digests.items())).encode(errors="backslashreplace")
         ).hexdigest()
 
     def changes(self, state: State, secret: bytes, known: dict[Fact, str] | None = None) -> Iterator[Change]:

@@ -26,7 +26,7 @@ class SideFiles:
 
     def note_reads(self, task: str, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
         """Yields each of them that another task wrote, with that task."""
-        for path in [path for path in paths if path in self._ledger.items]:
+        for path in [path for path in paths if path in self._ledger.items] if self._ledger.items else ():
             if (writer := self._entry(path)[0]) not in (task, ""):
                 self._ledger.set(path, [writer, True])
                 yield path, writer

@@ -124,7 +124,7 @@ class Usage:
                 continue
             cut = len(self._inside) if folder.startswith(self._inside) else 0
             names = {path[cut:] for path in files} - self._key.declared
-            for name in names - state.unread.outputs_among(names):
+            for name in sorted(names - state.unread.outputs_among(names)):
                 first = trace.first[path := self._inside + name if cut else name]
                 if not first or first[0] & _NOT_DATA != stat.S_IFREG or name.endswith(environment.SCRIPTS):
                     continue

@@ -4,14 +4,17 @@ import itertools
 import os
 import stat
 import sys
-from collections.abc import Callable
 
 from trimtab.workflow.runner.observe import events, rights
 from trimtab.workflow.runner.observe.recorder import Recorder, status_of
 from trimtab.workflow.runner.observe.seccomp import Memory
 
-# Takes the calling thread and the first five arguments.
-Decoder = Callable[[int, int, int, int, int, int], None]
+TYPE_CHECKING = False  # Type checkers read it as true, and these are slow to import.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    # Takes the calling thread and the first five arguments.
+    Decoder = Callable[[int, int, int, int, int, int], None]
 
 _CURRENT_FOLDER = 2**32 - 100
 _O_PATH, _O_TMPFILE, _AF_UNIX, _NO_REPLACE = 0o10000000, 0o20000000, 1, 1
@@ -38,18 +41,21 @@ class Calls:
         # The threads that have just opened a folder only to look for modules in it.
         self._importing: set[int] = set()
         self._shells: dict[int, bool] = {}
+        # Each thread's working folder, and the threads whose change of it may not have happened yet.
+        self._folders: dict[int, bytes] = {}
+        self._moving: set[int] = set()
         self.setuid_is_off = False
         # Its paths then mean something else here, and a look at its own FUSE mount would never return.
         self.has_own_view = False
 
-    def decoders(self) -> dict[str, Decoder]:
-        def plain(how: int) -> Decoder:
+    def decoders(self) -> "dict[str, Decoder]":
+        def plain(how: int) -> "Decoder":
             return lambda thread, path, *_: use(thread, find(thread, _CURRENT_FOLDER, path), how)
 
-        def at(how: int) -> Decoder:
+        def at(how: int) -> "Decoder":
             return lambda thread, folder, path, *_: use(thread, find(thread, folder, path), how)
 
-        def unseen(why: bytes) -> Decoder:
+        def unseen(why: bytes) -> "Decoder":
             return lambda *_: self._recorder.tell(events.UNSEEN, why)
 
         def change_view(*_: int) -> None:
@@ -70,7 +76,8 @@ class Calls:
             "faccessat2": at(events.ACCESS),
             "readlink": plain(events.RESOLVE),
             "readlinkat": at(events.RESOLVE),
-            "chdir": plain(events.RESOLVE),
+            "chdir": self._change_folder,
+            "fchdir": lambda thread, *_: self._forget_folders(thread),
             "getdents": self._list,
             "getdents64": self._list,
             "execve": lambda thread, path, words, *_: self._execute(thread, here, path, words),
@@ -99,13 +106,30 @@ class Calls:
 
     def _find(self, thread: int, folder: int, address: int) -> bytes:
         path = self._memory.text(thread, address)
+        if self._moving:
+            self._moving.discard(thread)
         if path.startswith(b"/"):
             return path
         if not path:
             raise FileNotFoundError
-        folder &= 0xFFFFFFFF
-        link = b"/proc/%d/cwd" % thread if folder == _CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, folder)
-        return os.readlink(link) + b"/" + path
+        if (folder := folder & 0xFFFFFFFF) != _CURRENT_FOLDER:
+            return os.readlink(b"/proc/%d/fd/%d" % (thread, folder)) + b"/" + path
+        if not (start := self._folders.get(thread)):
+            start = os.readlink(b"/proc/%d/cwd" % thread) + b"/"
+            if not self._moving:
+                self._folders[thread] = start
+        return start + path
+
+    def _change_folder(self, thread: int, address: int, *_: int) -> None:
+        try:
+            self._recorder.use(thread, self._find(thread, _CURRENT_FOLDER, address), events.RESOLVE)
+        finally:
+            self._forget_folders(thread)
+
+    def _forget_folders(self, thread: int) -> None:
+        """Threads may share their folder, so none is remembered until this one has made another call."""
+        self._folders.clear()
+        self._moving.add(thread)
 
     def _open(self, thread: int, folder: int, address: int, flags: int, *_: int) -> None:
         path = self._find(thread, folder, address)
@@ -123,7 +147,7 @@ class Calls:
         else:
             how = events.READ | events.WRITE if flags & (os.O_RDWR | os.O_CREAT) else events.READ
         self._recorder.use(thread, path, how)
-        if how == events.READ and self._is_shell(thread):
+        if how == events.READ and self._shells.get(thread) is not False and self._is_shell(thread):
             self._recorder.tell(events.SOURCED, path)
 
     def _is_shell(self, thread: int) -> bool:
@@ -165,6 +189,8 @@ class Calls:
         if self.setuid_is_off and rights.are_gained_by(path):
             raise NeedsSetuid(path)
         self._shells.pop(thread, None)
+        # A thread's number may be given out again.
+        self._folders.clear()
         self._recorder.replace_program(thread)
         # The kernel opens a script's interpreter with no system call.
         with open(path, "rb", buffering=0) as file:
@@ -181,6 +207,8 @@ class Calls:
             self._recorder.use(thread, source, events.ACCESS)
             return self._recorder.use(thread, target, events.ACCESS)
         is_link = os.path.islink(source)
+        if os.path.isdir(source):
+            self._forget_folders(thread)
         self._recorder.use(thread, source, events.READ | events.REPLACE | events.MOVE_IN)
         return self._recorder.use(
             thread, target, events.REPLACE | events.MOVE_IN | events.MAKE_LINK * is_link

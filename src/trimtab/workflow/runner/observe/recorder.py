@@ -76,7 +76,8 @@ class Recorder:
 
     def _normalize(self, thread: int, path: bytes) -> bytes:
         head, dots, tail = (path + b"/").rpartition(b"/../")
-        if dots:
+        # The loader's search for a wheel's own libraries is full of these, and a wheel has no links.
+        if dots and not (b"-packages/" in head and _is_library(os.path.normpath(head))):
             real = os.path.realpath(head + b"/..")
             if real != os.path.normpath(head + b"/..") and not head.startswith(_KERNEL):
                 # It left a linked folder by "..", so where the link leads matters.

@@ -20,6 +20,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "execve": (59, 221),
     "execveat": (322, 281),
     "chdir": (80, 49),
+    "fchdir": (81, 50),
     "truncate": (76, 45),
     "mkdirat": (258, 34),
     "unlinkat": (263, 35),

@@ -7,12 +7,13 @@ still save its checkpoint after the runner is killed. It serves one attempt afte
 import _signal  # type: ignore[import-not-found]  # `signal` itself is slow to import.
 import errno
 import fcntl
+import gc
 import os
 import select
 import time
 
 from trimtab.workflow.runner.observe import events, seccomp
-from trimtab.workflow.runner.observe.calls import Calls, Decoder, NeedsSetuid
+from trimtab.workflow.runner.observe.calls import Calls, NeedsSetuid
 from trimtab.workflow.runner.observe.channel import Channel
 from trimtab.workflow.runner.observe.recorder import Recorder
 
@@ -39,7 +40,7 @@ class Tracer:
         self._recorder = Recorder(ignored, checkpoints)
         self._calls = Calls(self._recorder, self._memory)
         decoders = self._calls.decoders()
-        self._decoders: dict[int, Decoder] = {n: decoders[name] for n, name in self._filter.names.items()}
+        self._decoders = {n: decoders[name] for n, name in self._filter.names.items()}
         self._next_note = 0.0
 
     def serve(self) -> None:
@@ -221,4 +222,6 @@ def _is_closed_process(error: OSError) -> bool:
 
 
 def main(descriptor: int) -> None:
+    # Its millions of tuples form no cycles, and walking them would hold the task up.
+    gc.set_threshold(200_000)
     Tracer(Channel.inherited(descriptor)).serve()

@@ -41,6 +41,11 @@ class Tracers:
                 _fork_tracer(theirs.fileno()) if self._fork else self._spawn_tracer(theirs.fileno())
             return ours
 
+    def prepare(self) -> None:
+        """Starts one if none is idle, so that it loads while the caller does other work."""
+        if not self.obstacle:
+            self.give_back(self.take())
+
     def _spawn_tracer(self, descriptor: int) -> None:
         nowhere = subprocess.DEVNULL
         self._processes.append(
