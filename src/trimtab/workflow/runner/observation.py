@@ -19,6 +19,8 @@ from trimtab.workflow.runner.site import Stopped
 
 # A larger file would hold up the task's output.
 _HASHED_EARLY = 2**16
+# A word that could name a program: a name with no dot, or a full path.
+_PROGRAM = r"(?:^|[\s;&|(`])(/[\w./-]+|[a-z][\w-]*(?![\w./-]))"
 # With no tracer to tell of a save, the checkpoint is looked at this often, and its note renewed this often.
 _LOOK_SECONDS, _RENEW_SECONDS = 0.05, 30.0
 
@@ -41,7 +43,12 @@ class Observation:
                 *(state.full(path) for path in checkpoint.outputs),
             }
             self.watch = Watch(
-                state.site.tracers, _ignored(state), saves, self.note_checkpoint, self._hash_early
+                state.site.tracers,
+                _ignored(state),
+                state.machine.libraries(state.site.root),
+                saves,
+                self.note_checkpoint,
+                self._hash_early,
             )
         elif not key.uncached:
             from trimtab.workflow.runner.cache.unobserved import Reach
@@ -154,7 +161,7 @@ def why_unobserved(key: Key, state: State) -> str | None:
         case [str(scripts), str(why)] if scripts == key.summary()["its script"]:
             return why
     # To find it out by trying would repeat what the script had done before that line.
-    words = {word for script in task.scripts for word in re.findall(r"(?:^|[\s;&|(`])([\w./-]+)", script)}
+    words = {word for script in task.scripts for word in re.findall(_PROGRAM, script)}
     program = next(
         filter(None, (site.machine.setuid_program(word, state.search_path) for word in words)), None
     )

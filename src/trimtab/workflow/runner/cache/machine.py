@@ -68,6 +68,7 @@ class Machine:
         )
         self._answers: dict[object, tuple[float, Any]] = {}
         self._packages: dict[str, tuple[int, Packages]] = {}
+        self._setuid: dict[tuple[str, tuple[str, ...]], str | None] = {}
         self._search_paths: dict[str, list[str]] = {}
         # The notices that one run gives once.
         self.said: set[str] = set()
@@ -83,6 +84,17 @@ class Machine:
         folder, _, name = path.rpartition("/")
         real = self.recall(("real", folder), lambda: os.path.realpath(folder or "/")).rstrip("/")
         return not (f"{path}/".startswith(self.mounts) or f"{real}/{name}/".startswith(self.mounts))
+
+    def libraries(self, root: str) -> list[str]:
+        """The parts of the platform from which every program loads dozens of files."""
+        folders = [
+            "/lib",
+            "/lib64",
+            "/usr/lib",
+            "/usr/lib64",
+            *(() if self.is_pod else ("/etc", "/usr/share")),
+        ]
+        return [f for f in folders if not any(path.startswith(f"{f}/") for path in (root, *self.mounts))]
 
     def recall(self, question: object, answer: Callable[[], T]) -> T:
         """Many tasks in a row ask the same, and most often all of them are cached."""
@@ -114,8 +126,10 @@ class Machine:
 
     def setuid_program(self, word: str, folders: tuple[str, ...]) -> str | None:
         """The program that a word of a script names, if observing would keep it from gaining its rights."""
-        path = word if word.startswith("/") else None if "/" in word else self.which(word, folders)
-        return path if path and self.recall(("setuid", path), lambda: rights.would_be_lost(path)) else None
+        if (word, folders) not in self._setuid:
+            path = word if word.startswith("/") else None if "/" in word else self.which(word, folders)
+            self._setuid[word, folders] = path if path and rights.would_be_lost(path) else None
+        return self._setuid[word, folders]
 
     def which(self, name: str, folders: tuple[str, ...]) -> str | None:
         def search() -> str | None:

@@ -42,6 +42,8 @@ class Usage:
         self._internal = tuple(f"{path}/" for path in self._site.internal)
         home, cache = (self._site.environment.get(name) for name in ("HOME", "XDG_CACHE_HOME"))
         self._tool_folders = (*([f"{home}/."] if home else ()), *([f"{cache}/"] if cache else ()))
+        # Shells and libraries look at these whatever the task does.
+        self._incidental = {self._site.environment.get(name, "").rstrip("/") for name in ("TMPDIR", "OLDPWD")}
         self.programs: dict[str, int] = {}
         self.values: dict[str, str] = {}
         # Files that changed after it read them: by something else, and by the task itself.
@@ -222,7 +224,7 @@ class Usage:
     def _add_folder(self, path: str, name: str, how: int) -> None:
         if how & events.MOVE_IN and how & events.READ:
             self.rewritten.append(name)
-        elif not how & events.CHANGES and path != self._site.environment.get("TMPDIR", "").rstrip("/"):
+        elif not how & events.CHANGES and path not in self._incidental:
             self.values[f"{facts.EXISTS} {name}"] = "folder"
             if how & (events.RESOLVE | events.READ):
                 self._add_link(path, name)

@@ -51,6 +51,7 @@ def among(names: tuple[str, ...], which: str) -> frozenset[str]:
     return frozenset(name for name in names if counts(name) and not name.startswith("TRIMTAB_"))
 
 
+@functools.lru_cache(maxsize=1024)
 def may_hold_password(name: str, value: str) -> bool:
     return bool((len(value) < _GUESSABLE and _PASSWORD_NAME.search(name)) or _PASSWORD_INSIDE.search(value))
 

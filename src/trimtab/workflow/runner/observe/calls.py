@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _CURRENT_FOLDER = 2**32 - 100
 _O_PATH, _O_TMPFILE, _AF_UNIX, _NO_REPLACE = 0o10000000, 0o20000000, 1, 1
+_WRITING_OR_LISTING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_DIRECTORY
 _SHELLS = (b"/sh", b"/bash", b"/dash", b"/zsh", b"/ksh")
 _UNSEEN = {
     "io_uring_setup": b"it uses io_uring",
@@ -35,7 +36,7 @@ class NeedsSetuid(Exception):
 
 
 class Calls:
-    def __init__(self, recorder: Recorder, memory: Memory) -> None:
+    def __init__(self, recorder: Recorder, memory: Memory, setuid_is_off: bool) -> None:
         self._recorder, self._memory = recorder, memory
         self._bound: set[bytes] = set()
         # The threads that have just opened a folder only to look for modules in it.
@@ -44,7 +45,7 @@ class Calls:
         # Each thread's working folder, and the threads whose change of it may not have happened yet.
         self._folders: dict[int, bytes] = {}
         self._moving: set[int] = set()
-        self.setuid_is_off = False
+        self._setuid_is_off = setuid_is_off
         # Its paths then mean something else here, and a look at its own FUSE mount would never return.
         self.has_own_view = False
 
@@ -134,6 +135,8 @@ class Calls:
     def _open(self, thread: int, folder: int, address: int, flags: int, *_: int) -> None:
         path = self._find(thread, folder, address)
         self._importing.discard(thread)
+        if not flags & _WRITING_OR_LISTING and self._recorder.is_plain(path):
+            return
         if flags & (os.O_DIRECTORY | _O_PATH):
             if path.endswith(events.FOR_IMPORTS):
                 self._importing.add(thread)
@@ -186,7 +189,7 @@ class Calls:
         self._recorder.use(thread, path, events.RUN)
         if not (found := status_of(path)) or not stat.S_ISREG(found[0]):
             return
-        if self.setuid_is_off and rights.are_gained_by(path):
+        if self._setuid_is_off and rights.are_gained_by(path):
             raise NeedsSetuid(path)
         self._shells.pop(thread, None)
         # A thread's number may be given out again.

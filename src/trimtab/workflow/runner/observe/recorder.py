@@ -25,9 +25,11 @@ def status_of(path: bytes) -> Status | None:
 
 
 class Recorder:
-    def __init__(self, ignored: tuple[bytes, ...], checkpoints: tuple[bytes, ...]) -> None:
-        """Each prefix ends with a slash."""
-        self._ignored, self._checkpoints = ignored, checkpoints
+    def __init__(
+        self, ignored: tuple[bytes, ...], system: tuple[bytes, ...], checkpoints: tuple[bytes, ...]
+    ) -> None:
+        """Each prefix ends with a slash. Below those of `system`, only programs and Python's files count."""
+        self._ignored, self._system, self._checkpoints = ignored, system, checkpoints
         # Those that the runner has not been given yet.
         self.events: list[Event] = []
         self._uses: dict[bytes, int] = {}
@@ -38,11 +40,18 @@ class Recorder:
         # A Python lists folders for imports before our hook loads, so those listings wait here, by process.
         self._starting: dict[int, dict[bytes, Event]] = {}
         self._unhooked: set[int] = set()
+        self._ran: set[int] = set()
         # Whether it has written to its checkpoint, and has read something, since the last report.
         self.saved = self.has_news = False
 
+    def is_plain(self, path: bytes) -> bool:
+        """Whether a look at it tells nothing new. Most of a short task's calls are such."""
+        return path in self._libraries or (
+            path.startswith(self._system) and b"python" not in path and b".." not in path
+        )
+
     def use(self, thread: int, path: bytes, how: int) -> None:
-        if path in self._libraries and not how & events.CHANGES:
+        if how <= events.RESOLVE and self.is_plain(path):
             return None
         given = path
         if path.startswith(events.REPORTS):
@@ -137,6 +146,10 @@ class Recorder:
         """The process is about to run another program."""
         self._settle(thread)
         self._starting[thread] = {}
+        self._ran.add(thread)
+
+    def has_run(self, thread: int) -> bool:
+        return thread in self._ran
 
     def _settle(self, thread: int) -> None:
         for event in self._starting.pop(thread, {}).values():

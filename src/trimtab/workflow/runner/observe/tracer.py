@@ -1,18 +1,19 @@
-"""The process that starts a task's commands under the filter, and answers their system calls.
+"""The process that answers the system calls of a task's commands, and has its spawner start them.
 
 It is a process of its own so that a busy or paused runner does not hold the task up, and so that a task can
 still save its checkpoint after the runner is killed. It serves one attempt after another.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` itself is slow to import.
+import contextlib
 import errno
 import fcntl
 import gc
 import os
 import select
+import signal
 import time
 
-from trimtab.workflow.runner.observe import events, seccomp
+from trimtab.workflow.runner.observe import events, seccomp, spawner
 from trimtab.workflow.runner.observe.calls import Calls, NeedsSetuid
 from trimtab.workflow.runner.observe.channel import Channel
 from trimtab.workflow.runner.observe.recorder import Recorder
@@ -20,9 +21,11 @@ from trimtab.workflow.runner.observe.recorder import Recorder
 # The runner gets events in batches, so that it can hash what the task reads while the task goes on.
 _BATCH = 500
 # A task that starts to save its checkpoint waits this long at most for the runner to note what it has read.
-_NOTE_MILLISECONDS = 2000
+_NOTE_SECONDS = 2.0
 # The pause between two such notes is this many times what the last one took, which bounds their cost.
 _NOTE_SPACING = 50
+_EMPTY = bytes(seccomp.NOTIFICATION.size)
+_Prefixes = tuple[bytes, ...]
 
 
 class Tracer:
@@ -30,15 +33,25 @@ class Tracer:
         self._runner: Channel | None = runner
         self._filter, self._memory = seccomp.Filter(), seccomp.Memory()
         self._poll = select.poll()
-        self._listeners: set[int] = set()
-        self._leader = 0
-        # From a fork until its exec, the channel on which the child would report a failure.
-        self._child: Channel | None = None
-        self._begin((), ())
+        self._spawner, theirs = Channel.pair()
+        self._spawner_id = os.fork()
+        if not self._spawner_id:
+            try:
+                runner.close()
+                self._spawner.close()
+                spawner.serve(theirs, self._filter)
+            finally:
+                os._exit(0)
+        theirs.close()
+        self._setuid_is_off = False
+        # The program that the spawner is about to run, and whether none of the task's processes is left.
+        self._program: bytes | None = None
+        self._is_idle = self._was_idle = True
+        self._begin((), (), ())
 
-    def _begin(self, ignored: tuple[bytes, ...], checkpoints: tuple[bytes, ...]) -> None:
-        self._recorder = Recorder(ignored, checkpoints)
-        self._calls = Calls(self._recorder, self._memory)
+    def _begin(self, ignored: _Prefixes, system: _Prefixes, checkpoints: _Prefixes) -> None:
+        self._recorder = Recorder(ignored, system, checkpoints)
+        self._calls = Calls(self._recorder, self._memory, self._setuid_is_off)
         decoders = self._calls.decoders()
         self._decoders = {n: decoders[name] for n, name in self._filter.names.items()}
         self._next_note = 0.0
@@ -46,46 +59,68 @@ class Tracer:
     def serve(self) -> None:
         assert self._runner
         seccomp.adopt_orphans()
-        woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        _signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
         # The task's calls would fail without the tracer, so only KILL ends it early.
-        for number in (_signal.SIGCHLD, _signal.SIGTERM, _signal.SIGINT):
-            _signal.signal(number, lambda *_: None)
-        self._poll.register(woken, select.POLLIN)
-        self._poll.register(self._runner.fileno(), select.POLLIN)
-        poll, listeners = self._poll.poll, self._listeners
-        while self._runner or listeners:
+        woken = spawner.wake_on_children()
+        match self._spawner.receive():
+            case ("listening", setuid_is_off, listener):
+                self._setuid_is_off = setuid_is_off
+            case refusal:
+                return self._refuse(refusal)
+        # An older kernel is only slower.
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(listener, seccomp.SET_FLAGS, seccomp.SYNC_WAKE_UP)
+        # In this order, so that an attempt has begun before its first call is answered.
+        for descriptor in (self._runner.fileno(), self._spawner.fileno(), woken, listener):
+            self._poll.register(descriptor, select.POLLIN)
+        poll = self._poll.poll
+        while True:
             due = self._recorder.saved and self._recorder.has_news
-            for descriptor, happened in poll(100 if due else None):
-                if descriptor in listeners:
-                    self._answer(descriptor) if happened & select.POLLIN else self._drop(descriptor)
-                elif descriptor == woken:
-                    os.read(woken, 4096)
-                    self._reap()
-                elif self._child and descriptor == self._child.fileno():
-                    self._hear_child()
-                elif self._runner and descriptor == self._runner.fileno():
-                    self._hear_runner()
-                    # It may have opened or closed descriptors that the rest of this round names.
-                    break
-            if due:
+            descriptor, happened = (poll(100 if due else None) or [(-1, 0)])[0]
+            if descriptor == listener and happened & select.POLLIN:
+                self._answer(listener)
+            elif descriptor == listener:
+                return None  # The last process under the filter has gone.
+            elif descriptor == woken:
+                os.read(woken, 4096)
+                _reap_orphans()
+            elif self._runner and descriptor == self._runner.fileno():
+                self._hear_runner()
+            elif self._runner and descriptor == self._spawner.fileno():
+                self._hear_spawner()
+            elif due:
                 self._note_checkpoint()
+
+    def _refuse(self, refusal: tuple[object, ...]) -> None:
+        assert self._runner
+        while message := self._runner.receive():
+            if message[0] == "start":
+                os.close(message[-1])
+                self._tell(*refusal or ("refused", errno.ECHILD))
+            elif message[0] == "end":
+                self._tell("ended", [], True)
 
     def _answer(self, listener: int) -> None:
         try:
             notification = fcntl.ioctl(listener, seccomp.RECEIVE, _EMPTY)
         except OSError:
-            return None  # A signal came first.
+            return  # A signal came first.
         token, thread, number, architecture, a, b, c, d, e = seccomp.NOTIFICATION.unpack(notification)
         recorder = self._recorder
         try:
             if architecture != self._filter.architecture:
                 recorder.tell(events.UNSEEN, b"it runs a program for another architecture")
-            elif not (self._calls.has_own_view or (self._child and self._is_starting(thread))):
+            elif self._program and self._is_spawners_child(thread):
+                # In a pod its memory is closed until the exec, as the runner's is.
+                program, self._program = self._program, None
+                self._calls.run(thread, program)
+            elif thread != self._spawner_id and not self._calls.has_own_view:
                 self._decoders[number](thread, a, b, c, d, e)
         except NeedsSetuid as needs:
-            # The call gets no answer, so the process waits until the runner ends it.
-            return self._tell("setuid", needs.args[0])
+            # At once, so that the script does not go on to its next line.
+            self._tell("setuid", needs.args[0])
+            with contextlib.suppress(OSError):
+                os.killpg(os.getpgid(thread), signal.SIGKILL)
+            return
         except OSError as error:
             # Other errors mean that the call itself is about to fail, or that its process has gone.
             if error.errno in (errno.EPERM, errno.ENOSYS) or _is_closed_process(error):
@@ -101,120 +136,75 @@ class Tracer:
             pass  # Its process was killed.
         if len(recorder.events) >= _BATCH:
             self._tell("used", recorder.take())
-        return None
+        return
 
-    def _is_starting(self, thread: int) -> bool:
-        """Whether the call is the child's own exec, which was recorded beforehand."""
-        assert self._child
-        return thread == self._leader and not select.select([self._child], [], [], 0)[0]
-
-    def _drop(self, listener: int) -> None:
-        self._listeners.remove(listener)
-        self._poll.unregister(listener)
-        os.close(listener)
+    def _is_spawners_child(self, thread: int) -> bool:
+        """An earlier command may have left processes that make calls at the same time."""
+        if thread == self._spawner_id or self._was_idle:
+            return thread != self._spawner_id
+        with open(f"/proc/{thread}/stat", "rb") as file:
+            parent, _, session = map(int, file.read().rpartition(b")")[2].split()[1:4])
+        return (parent, session) == (self._spawner_id, thread) and not self._recorder.has_run(thread)
 
     def _note_checkpoint(self) -> None:
         began = time.monotonic()
         if began >= self._next_note:
             self._tell("saving", self._recorder.report(last=False))
-            if self._runner and select.select([self._runner], [], [], _NOTE_MILLISECONDS / 1000)[0]:
+            if self._runner and select.select([self._runner], [], [], _NOTE_SECONDS)[0]:
                 self._hear_runner()
             self._next_note = began + _NOTE_SPACING * (time.monotonic() - began)
 
     def _tell(self, *message: object) -> None:
-        try:
-            if self._runner:
+        if self._runner:
+            with contextlib.suppress(ConnectionError):
                 self._runner.send(*message)
-        except ConnectionError:
-            pass
 
     def _hear_runner(self) -> None:
         assert self._runner
         match self._runner.receive():
-            case ("begin", ignored, checkpoints):
-                self._begin(ignored, checkpoints)
+            case ("begin", ignored, system, checkpoints):
+                self._begin(ignored, system, checkpoints)
             case ("start", command, environment, output):
-                self._start(command, environment, output)
+                self._program, self._was_idle, self._is_idle = (
+                    os.path.join(*command[:2]),
+                    self._is_idle,
+                    False,
+                )
+                with contextlib.suppress(ConnectionError):
+                    self._spawner.send(command, environment, descriptor=output)
+                os.close(output)
             case ("end",):
-                self._reap()
-                for listener, happened in self._poll.poll(0):
-                    if listener in self._listeners and not happened & select.POLLIN:
-                        self._drop(listener)
-                self._tell("ended", self._recorder.report(last=True), bool(self._listeners))
-                self._begin((), ())
+                self._tell("ended", self._recorder.report(last=True), not self._is_idle)
             case ():
-                self._poll.unregister(self._runner.fileno())
-                self._runner = None
-                self._begin((b"/",), ())
+                self._retire()
 
-    def _start(self, command: list[bytes], environment: dict[bytes, bytes], output: int) -> None:
-        """The command is the folder to start in, the program, and its words."""
-        ours, theirs = Channel.pair()
-        if not (pid := os.fork()):
-            self._become(theirs, command, environment, output)
-        theirs.close()
-        os.close(output)
-        match ours.receive():
-            case ("listening", setuid_is_off, listener):
-                self._leader, self._child, self._calls.setuid_is_off = pid, ours, setuid_is_off
-            case failure:
-                ours.close()
-                return self._tell(*failure or ("failed", errno.ECHILD))
-        self._listeners.add(listener)
-        for descriptor in (listener, ours.fileno()):
-            self._poll.register(descriptor, select.POLLIN)
-        try:  # noqa: SIM105
-            fcntl.ioctl(listener, seccomp.SET_FLAGS, seccomp.SYNC_WAKE_UP)
-        except OSError:
-            pass  # An older kernel is only slower.
-        try:
-            self._calls.run(pid, os.path.join(*command[:2]))
-        except NeedsSetuid as needs:
-            self._tell("setuid", needs.args[0])
-        except OSError:
-            pass  # The exec fails too, and says why.
+    def _hear_spawner(self) -> None:
+        match self._spawner.receive():
+            case ("reaped", code, is_idle):
+                self._is_idle = is_idle
+                if code is not None:
+                    self._tell("exited", code)
+            case ():
+                self._retire()
+            case started_or_failed:
+                self._program = None
+                self._tell(*started_or_failed)
 
-    def _hear_child(self) -> None:
-        assert self._child
-        self._poll.unregister(self._child.fileno())
-        failure = self._child.receive()
-        self._child.close()
-        self._child = None
-        self._tell(*failure or ("started", self._leader))
-        self._leader = 0 if failure else self._leader
+    def _retire(self) -> None:
+        """From now on it only lets calls through, for as long as any process of the task is left."""
+        assert self._runner
+        for channel in (self._runner, self._spawner):
+            self._poll.unregister(channel.fileno())
+            channel.close()
+        self._runner, self._program, self._setuid_is_off = None, None, False
+        self._begin((), (), ())
+        self._calls.has_own_view = True
 
-    def _become(self, parent: Channel, command: list[bytes], given: dict[bytes, bytes], output: int) -> None:
-        (folder, program, *words), stage = command, "failed"
-        try:
-            _signal.set_wakeup_fd(-1)
-            for number in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGTERM, _signal.SIGINT):
-                _signal.signal(number, _signal.SIG_DFL)
-            os.setsid()
-            os.chdir(folder)
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-            stage = "refused"
-            listener, setuid_is_off = self._filter.install()
-            stage = "failed"
-            parent.send("listening", setuid_is_off, descriptor=listener)
-            os.execve(program, words, given)
-        except OSError as error:
-            parent.send(stage, error.errno)
-        finally:
-            os._exit(127)
 
-    def _reap(self) -> None:
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self._leader and self._child:
-                    self._hear_child()
-                if ended[0] == self._leader:
-                    self._tell("exited", os.waitstatus_to_exitcode(ended[1]))
-        except ChildProcessError:
+def _reap_orphans() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-
-
-_EMPTY = bytes(seccomp.NOTIFICATION.size)
 
 
 def _is_closed_process(error: OSError) -> bool:

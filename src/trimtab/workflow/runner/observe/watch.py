@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import select
 import shutil
@@ -34,6 +35,7 @@ class Watch:
         self,
         tracers: Tracers,
         ignored: Iterable[str],
+        system: Iterable[str],
         checkpoints: Iterable[str],
         on_saving: Callable[[], None],
         on_used: Callable[[list[Event]], None],
@@ -49,7 +51,7 @@ class Watch:
         self._ready = select.poll()
         self._ready.register(self.fileno(), select.POLLIN)
         self.tracer_died = False
-        self._send("begin", _prefixes(ignored), _prefixes(checkpoints))
+        self._send("begin", _prefixes(ignored), _prefixes(system), _prefixes(checkpoints))
 
     def start(self, words: Sequence[str], folder: str, environment: Mapping[str, str], output: int) -> None:
         program = words[0] if "/" in words[0] else shutil.which(words[0], path=environment.get("PATH"))
@@ -57,7 +59,7 @@ class Watch:
             raise OSError(errno.ENOENT, os.strerror(errno.ENOENT))
         self.returncode = None
         # As bytes, since the tracer may assume another encoding.
-        encoded = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+        encoded = dict(map(_encode, environment.items()))
         command = [os.fsencode(word) for word in (folder, program, *words)]
         self._send("start", command, encoded, descriptor=output)
         match self._await("started", "failed", "refused"):
@@ -126,6 +128,11 @@ class Watch:
             case ():
                 self.tracer_died = True
         return message
+
+
+@functools.lru_cache(maxsize=1024)
+def _encode(variable: tuple[str, str]) -> tuple[bytes, bytes]:
+    return os.fsencode(variable[0]), os.fsencode(variable[1])
 
 
 def _prefixes(folders: Iterable[str]) -> tuple[bytes, ...]:
