@@ -9,6 +9,7 @@ import venv
 
 import pytest
 from support.in_process import command
+from support.project import eventually
 from support.unobserved import NO_PROCESS_VM_READV
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads are observed on Linux")
@@ -373,13 +374,16 @@ def test_a_file_that_one_task_leaves_and_another_reads_matches_the_outputs(proje
 
 def test_a_file_that_is_edited_while_the_task_runs_leaves_it_uncached(project):
     project.write("conf", "old")
-    one_task(project, "cat conf > out; echo > ../ready; until [ -s ../go ]; do sleep 0.02; done")
+    one_task(project, "cat conf > out; until [ -s ../go ]; do echo > ../ready; sleep 0.02; done")
     run = project.start("run")
-    project.wait_for("../ready")
+    eventually((project / "../ready").exists)
     project.write("conf", "new")
     project.write("../go", "go")
     said = run.finish().err
-    assert "not cached: conf changed while it ran" in said and "outputs" not in said
+    assert (
+        f"not cached: {project.root.parent}/go and conf changed while it ran" in said
+        and '"outputs"' not in said
+    )
     assert (miss(project), project.read("out")) == ("no earlier result", "new")
 
 

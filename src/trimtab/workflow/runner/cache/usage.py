@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 
-from trimtab.workflow.runner.cache import environment, facts, libraries, side_files, variables
+from trimtab.workflow.runner.cache import environment, facts, libraries, secrecy, side_files
 from trimtab.workflow.runner.cache.facts import MISSING, Fact
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS
@@ -21,13 +21,12 @@ _OPENED = events.READ | events.RUN
 _LOOKED = _OPENED | events.STAT | events.ACCESS | events.RESOLVE
 # A file up to this size is always hashed.
 _SMALL = 2**20
+# From this many files that it read in one folder, the folder is judged once for all of them.
 _DATA_SET = 8
 # The bits of a mode that give a file's type, and its exec bit.
 _NOT_DATA = 0o170100
 # Also that of a run which the task starts.
 _STATE = f"/{paths.STATE_FOLDER}/"
-# Shorter text turns up in paths by chance.
-_SHORTEST_SECRET = 8
 # Stands for the content of a file that changed after the task read it. No file has this value.
 _UNKNOWN = "unknown"
 
@@ -52,8 +51,6 @@ class Usage:
         # Outputs of tasks that it is not ordered after, with those tasks.
         self.unordered: dict[str, str] = {}
         self.pipes: list[str] = []
-        # Why reads were missed that no other fact stands for.
-        self.unseen: str | None = None
 
         self._add_paths()
         self._drop_implied_folders()
@@ -61,7 +58,8 @@ class Usage:
         self._add_own_folders()
         for fact in libraries.used(trace, state, self.name_of, self.edited):
             self.add(fact)
-        self._drop_secrets()
+        # Why reads were missed that no other fact stands for.
+        self.unseen = secrecy.drop_secrets(self.values, state)
         for fact in environment.used(trace, state, self.programs):
             self.add(fact)
 
@@ -171,7 +169,9 @@ class Usage:
             return
         now = _status(path)
         if first is None:
-            self._add_missing(name, how, now)
+            # Tasks that run at once race to make the same folder, such as one for their logs.
+            if path not in self._trace.ensured:
+                self._add_missing(name, how, now)
         elif stat.S_ISDIR(first[0]):
             self._add_folder(path, name, how)
         elif not stat.S_ISREG(first[0]):
@@ -211,8 +211,11 @@ class Usage:
         return facts.FILE if now.st_size <= _SMALL or self._state.is_hashed(name, now) else facts.STAMP
 
     def _add_missing(self, name: str, how: int, now: os.stat_result | None) -> None:
-        if not how & events.CHANGES:
-            # Not `add`: if it has appeared since, the next run has to notice.
+        if not how & events.CHANGES and now:
+            # It may have waited for the path to appear, so nothing says which of the two it went by.
+            self.edited.append(name)
+            self.add(Fact(facts.EXISTS, name))
+        elif not how & events.CHANGES:
             self.values[f"{facts.EXISTS} {name}"] = (
                 MISSING if _is_absent(self._state.full(name)) else "unreadable"
             )
@@ -293,25 +296,6 @@ class Usage:
         if first and how & _OPENED and (first[0] & stat.S_IXUSR or path.endswith(environment.SCRIPTS)):
             is_systems = not path.startswith(self._inside) and self._site.machine.is_platform(path)
             self.programs |= {} if is_systems else {path: how}
-
-    def _drop_secrets(self) -> None:
-        """A record names its paths in plain text, and programs often try whether a credential is a path."""
-        declared = {value.strip() for name, value in self._site.secrets.items() if name in self._task.secrets}
-        inherited = self._state.inherited.items()
-        for secret in declared.union(
-            value for name, value in inherited if variables.may_hold_password(name, value)
-        ):
-            text = os.path.normpath(secret).removeprefix(self._inside)
-            for label in (
-                [label for label in self.values if text in label] if len(text) >= _SHORTEST_SECRET else ()
-            ):
-                if self.values[label] == MISSING or (
-                    secret in declared and Fact.parse(label).subject == text
-                ):
-                    del self.values[label]
-                elif secret in declared:
-                    del self.values[label]
-                    self.unseen = "the path of a file that it read holds one of its secrets"
 
     def _drop_implied_folders(self) -> None:
         """The use of a file implies its folders, whose own names may differ in another checkout."""
