@@ -19,7 +19,7 @@ jobs:
     container:
       image: python:${{ matrix.python }}-bookworm
       options: --init
-    timeout-minutes: 30
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$PWD"

@@ -99,6 +99,8 @@ def main() -> None:
             show(f"{FILES:,} known files", compare(folder, "python read.py", given.repeats))
         if given.only in (None, "training"):
             (folder / "train.py").write_text(TRAIN)
+            # The first start reads torch from the disk, which would spoil the estimate.
+            seconds(folder, "python", "train.py", "1")
             short, long = (seconds(folder, "python", "train.py", str(epochs)) for epochs in (1, 21))
             epochs = round((60 - short) / (long - short) * 20)
             show("a minute of training", compare(folder, f"python train.py {epochs}", given.repeats))
