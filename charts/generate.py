@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from trimtab.operator.packaging.about import About, read_about
+from trimtab.kube.printing import to_yaml
+from trimtab.operator.crd.versions import crds
 from trimtab.operator.packaging.folder import HEADER, NOTICE, write_generated
 from trimtab.operator.packaging.helm import Chart
-from trimtab.operator.printing import to_yaml
-from trimtab.operator.versions import crds
-from trimtab.workflow.cluster.installation import describe
+from trimtab.operator.packaging.metadata import About, read_about
+from trimtab.workflow.cluster.install import describe
 
 HERE = Path(__file__).parent
 # As `trimtab install` checks. Only with clusterWide, since Helm fails if its user may not list Deployments.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trimtab import Client
 from trimtab.kube.watch import Watch
-from trimtab.operator.store import Entry, Store
+from trimtab.operator.cache.store import Entry, Store
 
 WORKERS = 32
 

@@ -23,10 +23,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from trimtab import Client
 from trimtab.kube.watch import Watch
-from trimtab.operator.store import Entry, Store
+from trimtab.operator.cache.store import Entry, Store
 from trimtab.testing import Cluster, ControlPlane, nodes
 from trimtab.testing.control_plane import free_port
-from trimtab.workflow.cluster import names, preview
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.controller import preview
 from trimtab.workflow.cluster.resource import KIND, Workflow, WorkflowSpec
 
 IMAGE = "trimtab:benchmark"

@@ -18,8 +18,8 @@ from bare import open_session
 from prometheus_client.parser import text_string_to_metric_families
 
 from trimtab import Client
-from trimtab.operator.installing import install_crd
-from trimtab.operator.loading import load_operator
+from trimtab.operator.crd.install import install_crd
+from trimtab.operator.runtime.loading import load_operator
 from trimtab.testing import ControlPlane
 
 HERE = Path(__file__).absolute().parent

@@ -7,14 +7,14 @@ TYPE_CHECKING = False  # Type checkers read it as true, and `typing` is slow to 
 if TYPE_CHECKING:
     from trimtab.kube.client import Client
     from trimtab.kube.errors import ApiError
-    from trimtab.operator.context import Context
-    from trimtab.operator.declaration import Operator
-    from trimtab.operator.desired import Child, Condition, Desired, Edit, Effect, Event, PermanentError
-    from trimtab.operator.failures import Failure
-    from trimtab.operator.model import Immutable, ListKey, Model, Rule
+    from trimtab.operator.api.desired import Child, Condition, Desired, Edit, Effect, Event, PermanentError
+    from trimtab.operator.api.failures import Failure
+    from trimtab.operator.api.model import Immutable, ListKey, Model, Rule
+    from trimtab.operator.api.operator import Operator
+    from trimtab.operator.api.resource import Resource
     from trimtab.operator.patches.merging import merge
     from trimtab.operator.patches.model import Patch, Patchable
-    from trimtab.operator.resource import Resource
+    from trimtab.operator.reconcile.context import Context
     from trimtab.operator.serving.request import Request
 
 __all__ = [
@@ -45,14 +45,14 @@ __all__ = [
 _HOMES = {
     "kube.client": ["Client"],
     "kube.errors": ["ApiError"],
-    "operator.context": ["Context"],
-    "operator.declaration": ["Operator"],
-    "operator.desired": ["Child", "Condition", "Desired", "Edit", "Effect", "Event", "PermanentError"],
-    "operator.failures": ["Failure"],
-    "operator.model": ["Immutable", "ListKey", "Model", "Rule"],
+    "operator.reconcile.context": ["Context"],
+    "operator.api.operator": ["Operator"],
+    "operator.api.desired": ["Child", "Condition", "Desired", "Edit", "Effect", "Event", "PermanentError"],
+    "operator.api.failures": ["Failure"],
+    "operator.api.model": ["Immutable", "ListKey", "Model", "Rule"],
     "operator.patches.merging": ["merge"],
     "operator.patches.model": ["Patch", "Patchable"],
-    "operator.resource": ["Resource"],
+    "operator.api.resource": ["Resource"],
     "operator.serving.request": ["Request"],
 }
 

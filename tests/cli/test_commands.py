@@ -160,7 +160,7 @@ def test_a_local_run_loads_nothing_heavy(project):
     project.workflow(TWO)
     project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     loaded = {line.rpartition("|")[2].strip() for line in project.run().err.splitlines()}
-    assert "trimtab.workflow.planner" in loaded
+    assert "trimtab.workflow.core.planner" in loaded
     assert not loaded & {
         "aiohttp",
         "asyncio",

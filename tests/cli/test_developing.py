@@ -14,9 +14,9 @@ from kube.samples import CONFIG_MAP, WIDGET_APP, kubectl, manifest, process, tri
 
 from trimtab.cli.operator import operator
 from trimtab.errors import UserError
-from trimtab.operator import logs
+from trimtab.operator.runtime import logs
 from trimtab.testing.control_plane import free_port
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller.operator import build
 
 WIDGET = "apiVersion: examples.trimtab.dev/v1\nkind: Widget\nmetadata: {name: a}\nspec: {size: 3}\n"
 RUN = """

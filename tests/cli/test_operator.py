@@ -20,7 +20,7 @@ from kube.samples import (
 )
 from support.shipping import refusal
 
-from trimtab.operator.lease import LEASE
+from trimtab.operator.runtime.leader_election import LEASE
 from trimtab.testing.control_plane import free_port
 
 WIDGET = "examples.trimtab.dev/v1/Widget"

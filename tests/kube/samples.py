@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic import field_validator
 
 from trimtab import Desired, Model, Operator, Resource
-from trimtab.operator.runtime import Runtime
-from trimtab.operator.settings import Settings
+from trimtab.operator.runtime.manager import Runtime
+from trimtab.operator.runtime.settings import Settings
 from trimtab.testing.background import RunningOperator
 
 CONFIG_MAP, SECRET = "v1/ConfigMap", "v1/Secret"

@@ -14,11 +14,11 @@ from kube.samples import RBAC, account, manifest
 
 from trimtab import ApiError, Client
 from trimtab.kube.objects import kind_of
-from trimtab.operator.rbac import role_rules
-from trimtab.operator.runtime import Runtime
+from trimtab.operator.api.rbac import role_rules
+from trimtab.operator.runtime.manager import Runtime
+from trimtab.operator.runtime.settings import Settings
 from trimtab.operator.serving import deployment
-from trimtab.operator.serving.pace import Pace
-from trimtab.operator.settings import Settings
+from trimtab.operator.serving.intervals import Pace
 from trimtab.testing.background import Background, RunningOperator
 from trimtab.testing.control_plane import free_port
 

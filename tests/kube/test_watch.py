@@ -3,7 +3,7 @@ import shutil
 from kube.samples import CONFIG_MAP, config_map
 
 from trimtab.kube.watch import Watch
-from trimtab.operator.store import Store
+from trimtab.operator.cache.store import Store
 from trimtab.testing import Cluster
 from trimtab.testing.control_plane import ControlPlane
 

@@ -20,8 +20,8 @@ from kube.samples import (
 )
 
 from trimtab import Child, Desired, Edit, Model, Resource
-from trimtab.operator.crd import CRD
-from trimtab.operator.readiness import unready
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.reconcile.readiness import unready
 
 DEPLOYMENT, JOB = "apps/v1/Deployment", "batch/v1/Job"
 

@@ -21,7 +21,7 @@ from kube.samples import (
 )
 
 from trimtab import Child, Desired, Edit
-from trimtab.operator import conflicts
+from trimtab.operator.reconcile import conflicts
 
 ACCOUNT, DEPLOYMENT = "v1/ServiceAccount", "apps/v1/Deployment"
 WRITES_BEFORE_A_PAUSE = conflicts.FREE_REPAIRS + 1

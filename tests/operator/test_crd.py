@@ -18,10 +18,10 @@ from pydantic import Field, SecretStr, create_model
 
 from trimtab import ApiError, Client, Desired, Immutable, ListKey, Model, Resource, Rule
 from trimtab.errors import UserError
-from trimtab.operator.crd import CRD
-from trimtab.operator.installing import install_crd
-from trimtab.operator.printing import to_yaml
-from trimtab.operator.schema import structural_schema
+from trimtab.kube.printing import to_yaml
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.crd.install import install_crd
+from trimtab.operator.crd.schema import structural_schema
 
 
 class Tier(enum.StrEnum):

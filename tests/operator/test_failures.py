@@ -24,7 +24,7 @@ from kube.samples import (
 )
 
 from trimtab import Child, Desired, Effect, Failure, Resource
-from trimtab.operator import queue
+from trimtab.operator.runtime import queue
 from trimtab.testing import Cluster, reconcile_once
 
 DEPLOYMENT = "apps/v1/Deployment"

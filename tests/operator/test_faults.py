@@ -30,7 +30,7 @@ from kube.serving import as_client
 
 from trimtab import Child, Desired, Model, Resource
 from trimtab.kube import watch
-from trimtab.operator.rbac import role_rules
+from trimtab.operator.api.rbac import role_rules
 
 
 def test_a_watch_that_goes_silent_is_opened_again(cluster, proxy, monkeypatch):

@@ -4,7 +4,7 @@ import yaml
 from kube.faults import edited_kubeconfig, gated_plugin
 
 from trimtab import Client
-from trimtab.operator.lease import LEASE, Election, Timing
+from trimtab.operator.runtime.leader_election import LEASE, Election, Timing
 
 
 def test_a_credential_plugin_that_is_slower_than_an_attempt_still_leads(cluster, tmp_path, caplog):

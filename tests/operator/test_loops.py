@@ -17,7 +17,7 @@ from kube.samples import (
 )
 
 from trimtab import Condition, Desired
-from trimtab.operator import conflicts, loops
+from trimtab.operator.reconcile import conflicts, loops
 
 DEPLOYMENT = "apps/v1/Deployment"
 

@@ -4,7 +4,7 @@ from pydantic import ConfigDict
 
 from trimtab import Model
 from trimtab.errors import UserError
-from trimtab.operator.resource import from_object
+from trimtab.operator.api.resource import from_object
 
 
 def test_a_constructor_refuses_a_misspelt_field():

@@ -28,7 +28,7 @@ from support.rounds import ROUNDS
 from trimtab import Child, Desired, Effect, Immutable, Model, Operator, PermanentError, Resource
 from trimtab.cli.operator import plan_view
 from trimtab.errors import UserError
-from trimtab.operator.crd import CRD
+from trimtab.operator.crd.build import CRD
 from trimtab.operator.preview.plan import preview
 from trimtab.testing import reconcile_once
 

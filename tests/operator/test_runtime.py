@@ -22,9 +22,9 @@ from kube.samples import (
 )
 
 from trimtab import Child, Desired, Effect, Model, Resource
-from trimtab.operator import stopwatch
-from trimtab.operator.lease import LEASE, LostLeaseError, Timing
-from trimtab.operator.rbac import role_rules
+from trimtab.operator.api.rbac import role_rules
+from trimtab.operator.runtime import slow_reconciles
+from trimtab.operator.runtime.leader_election import LEASE, LostLeaseError, Timing
 
 QUICK = Timing(duration=9, deadline=7, retry=0.2)
 
@@ -90,7 +90,7 @@ def test_a_blocked_event_loop_does_not_cost_the_lease(cluster, proxy):
 
 
 def test_a_stuck_reconcile_or_effect_is_reported_once_with_its_line(cluster, monkeypatch, caplog):
-    monkeypatch.setattr(stopwatch, "SLOW_SECONDS", 0.5)
+    monkeypatch.setattr(slow_reconciles, "SLOW_SECONDS", 0.5)
     released = threading.Event()
 
     def block():

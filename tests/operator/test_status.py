@@ -23,7 +23,7 @@ from kube.samples import (
 )
 
 from trimtab import Condition, Desired, Effect, Event, PermanentError
-from trimtab.operator.readiness import unready
+from trimtab.operator.reconcile.readiness import unready
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from kube.samples import CONFIG_MAP, config_map
 
 from trimtab.kube.kinds import Endpoint
-from trimtab.operator.queue import LONGEST_RETRY_SECONDS, backoff
-from trimtab.operator.store import Store
+from trimtab.operator.cache.store import Store
+from trimtab.operator.runtime.queue import LONGEST_RETRY_SECONDS, backoff
 
 KEY = ("", "a")
 

@@ -20,7 +20,8 @@ from kube.samples import (
 
 from trimtab import Desired, Effect
 from trimtab.errors import UserError
-from trimtab.operator import queue, time_limit
+from trimtab.operator.reconcile import time_limit
+from trimtab.operator.runtime import queue
 
 SHORT = timedelta(seconds=0.3)
 

@@ -11,11 +11,11 @@ from kube.serving import as_client
 from promises import sample
 from support.stand_in import StandIn
 
-from trimtab.operator.crd import CRD
+from trimtab.operator.crd.build import CRD
 from trimtab.operator.serving import deployment
+from trimtab.operator.serving.certificates import Keyring
 from trimtab.operator.serving.conversion import convert
-from trimtab.operator.serving.keyring import Keyring
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller.operator import build
 
 VERSION = importlib.metadata.version("trimtab")
 NAMESPACE = f"sample-{VERSION.replace('.', '-')}"

@@ -12,8 +12,8 @@ from support.project import REPOSITORY
 import trimtab
 import trimtab.testing
 from trimtab.cli.main import trimtab as command_line
-from trimtab.operator.versions import crds
-from trimtab.workflow.cluster.operator import build
+from trimtab.operator.crd.versions import crds
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.spec.schema import SCHEMA
 
 RECORD = REPOSITORY / "tests/promises/surface.txt"

@@ -10,10 +10,10 @@ from promises import sample
 from support.in_process import command
 from support.stand_in import StandIn
 
-from trimtab.operator.installing import _await_discovery
-from trimtab.operator.serving import keyring
+from trimtab.operator.crd.install import _await_discovery
+from trimtab.operator.serving import certificates
 from trimtab.operator.serving.conversion import convert
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller.operator import build
 
 ALL = '["0.0","0.1"] data'
 MADE = ("make[i=0]", "make[i=1]")
@@ -116,5 +116,5 @@ def test_what_a_conversion_kept_comes_back(load):
 
 def test_stored_certificates_are_read_and_not_taken_for_damaged(load):
     held = load("certificates")
-    (certificate,) = keyring._read(held["data"]["certificates.json"])
+    (certificate,) = certificates._read(held["data"]["certificates.json"])
     assert certificate.certificate == held["certificate"]

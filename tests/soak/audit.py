@@ -7,7 +7,7 @@ from soak.shapes import digest, predict
 
 from trimtab import Client
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.history import ClusterRun
+from trimtab.workflow.cluster.client.runs import ClusterRun
 from trimtab.workflow.cluster.replay import KEPT_PARTS
 
 

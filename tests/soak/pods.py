@@ -11,10 +11,10 @@ from soak.shapes import outcome_of
 from trimtab import ApiError, Client
 from trimtab.kube.errors import UnreachableError
 from trimtab.kube.watch import Watch
-from trimtab.operator.store import Store
+from trimtab.operator.cache.store import Store
 from trimtab.testing.background import Background
 from trimtab.workflow.cluster import names
-from trimtab.workflow.pod.order import ORDER_FILE
+from trimtab.workflow.pod.task_spec import ORDER_FILE
 
 POD = "v1/Pod"
 

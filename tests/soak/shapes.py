@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from trimtab.workflow.board import Board
-from trimtab.workflow.planner import Planner
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.planner import Planner
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.spec import loading
 
 # More parts than keep their Jobs, with results that fill a journal page and a ConfigMap of needs.

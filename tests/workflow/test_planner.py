@@ -9,9 +9,9 @@ import msgspec
 import pytest
 from support.rounds import ROUNDS
 
-from trimtab.workflow.board import Board
-from trimtab.workflow.planner import Planner, backoff
-from trimtab.workflow.records import UNFINISHED, Outcome
+from trimtab.workflow.core.planner import Planner, backoff
+from trimtab.workflow.core.records import UNFINISHED, Outcome
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, Workflow
 

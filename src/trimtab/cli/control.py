@@ -16,7 +16,7 @@ from trimtab.workflow.spec.fields import parse_duration
 from trimtab.workflow.spec.model import KEPT_RUNS
 
 if TYPE_CHECKING:
-    from trimtab.workflow.store.retention import Cleaned, Policy
+    from trimtab.workflow.store.gc.retention import Cleaned, Policy
 
 
 @click.command()
@@ -95,7 +95,7 @@ def gc(
 
     With no flags every run stays. Each workflow's newest success always does.
     """
-    from trimtab.workflow.store.retention import EVERY_RUN, Policy
+    from trimtab.workflow.store.gc.retention import EVERY_RUN, Policy
 
     is_bare = (keep, older_than, max_size) == (None, None, None)
     if target and max_size is not None and store is None:
@@ -134,15 +134,15 @@ def _collect(
 ) -> "Cleaned":
     if target:
         from trimtab.cli import remote
-        from trimtab.workflow.cluster.cleanup import collect
+        from trimtab.workflow.cluster.client.gc import collect
 
         return remote.with_client(target, lambda client: collect(client, url, policy, dry_run))
     if url is not None:
-        from trimtab.workflow.store import sweeping
+        from trimtab.workflow.store.gc import collect as sweeping
         from trimtab.workflow.store.store import Store
 
         return sweeping.collect_local_runs(Store.at(url), policy, dry_run)
-    from trimtab.workflow.local import cleanup
+    from trimtab.workflow.local import gc as cleanup
 
     cleaned = cleanup.collect(state := StateFolder(folder), policy, dry_run)
     note = f"Your own files that runs set aside stay in {state.replaced}, until you delete them."

@@ -15,10 +15,10 @@ from trimtab.cli.views.plain import PlainView
 from trimtab.errors import UserError
 from trimtab.kube.errors import UnreachableError
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.history import ClusterRun
+from trimtab.workflow.cluster.client.runs import ClusterRun
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 
 _POLL = 0.5
 _PATIENCE = 15.0

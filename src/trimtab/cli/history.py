@@ -10,8 +10,8 @@ from trimtab.cli.options import Target
 from trimtab.cli.views import listing, report, text
 from trimtab.cli.views.lines import Lines
 from trimtab.errors import UserError
-from trimtab.workflow import naming
-from trimtab.workflow.board import Board
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local import history
 from trimtab.workflow.local.state import StateFolder
 

@@ -31,9 +31,9 @@ def install(
     import asyncio
 
     from trimtab import Client
+    from trimtab.kube.printing import to_yaml
     from trimtab.operator.packaging.manifests import manifests
-    from trimtab.operator.printing import to_yaml
-    from trimtab.workflow.cluster import installation
+    from trimtab.workflow.cluster import install as installation
 
     wanted = installation.describe(image, namespace, operator_class, roiergasias)
     if dry_run:

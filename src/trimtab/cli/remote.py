@@ -16,14 +16,14 @@ from trimtab.cli.views import report, text
 from trimtab.cli.views.lines import Lines
 from trimtab.cli.views.plain import STDERR, STDOUT, PlainView
 from trimtab.errors import UserError
-from trimtab.operator.printing import to_yaml
-from trimtab.workflow import naming
-from trimtab.workflow.board import Board
-from trimtab.workflow.cluster import history, shipping
-from trimtab.workflow.cluster.choosing import default_run, is_going, is_waiting
-from trimtab.workflow.cluster.history import ClusterRun
+from trimtab.kube.printing import to_yaml
+from trimtab.workflow.cluster.client import runs, submit
+from trimtab.workflow.cluster.client.default_run import default_run, is_going, is_waiting
+from trimtab.workflow.cluster.client.runs import ClusterRun
+from trimtab.workflow.cluster.client.submit import Resumed
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.cluster.shipping import Resumed
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.request import Options, Request
 from trimtab.workflow.spec import loading
@@ -35,7 +35,7 @@ def with_client(target: Target, action: Callable[[Client], Awaitable[T]]) -> T:
     async def work() -> T:
         async with Client(context=target.context) as client:
             client.namespace = target.namespace or client.namespace
-            await history.require_operator(client)
+            await runs.require_operator(client)
             return await action(client)
 
     return asyncio.run(work())
@@ -70,7 +70,7 @@ def _with_run(
         if name is None:
             return await action(client, await _open(client, await default_run(client, folder, fits)), task)
         try:
-            run = await history.find(client, name)
+            run = await runs.find(client, name)
         except UserError as unknown:
             # A lone word that names no run may name a task of the default one.
             try:
@@ -93,12 +93,10 @@ def prepare_resume(asked: Options, target: Target) -> Resumed | None:
         workflow = loading.load(file, to_run=False, check_folder=False)
         if not name:
             stem = naming.slug(workflow.name)
-            name = next(
-                (r.name for r in await history.runs(client) if r.name.rpartition("-")[0] == stem), None
-            )
+            name = next((r.name for r in await runs.runs(client) if r.name.rpartition("-")[0] == stem), None)
         if not name:
             return None
-        found = await _open(client, await history.find(client, name))
+        found = await _open(client, await runs.find(client, name))
         if not found.ended:
             raise UserError(f"{name} is still running. Cancel it first, or wait.")
         if not found.replay.workflow.tasks.keys() & workflow.tasks.keys():
@@ -122,7 +120,7 @@ def namespace_of(target: Target) -> str:
 
 
 def print_manifest(request: Request, target: Target, resumed: Resumed | None, as_json: bool) -> None:
-    manifest = shipping.manifest(request, namespace_of(target), resumed)
+    manifest = submit.manifest(request, namespace_of(target), resumed)
     if as_json:
         report.print_json(manifest)
     else:
@@ -140,7 +138,7 @@ def run(
     """How it ended, or stands if it was left running; and each instance's last output."""
 
     async def work(client: Client) -> tuple[Summary, Board, dict[str, bytes]]:
-        created = Workflow.from_object(await shipping.submit(client, request, resumed))
+        created = Workflow.from_object(await submit.submit(client, request, resumed))
         view = show(
             STDERR if as_json else STDOUT,
             raw=request.workflow.roiergasias,
@@ -152,7 +150,7 @@ def run(
             if not detach:
                 await follower.follow()
         return (
-            history.summary(follower.cluster_run.run),
+            runs.summary(follower.cluster_run.run),
             follower.cluster_run.board(),
             follower.last_lines,
         )
@@ -161,20 +159,20 @@ def run(
 
 
 def summaries(target: Target) -> list[Summary]:
-    return [history.summary(run) for run in with_client(target, history.runs)]
+    return [runs.summary(run) for run in with_client(target, runs.runs)]
 
 
 def read(
     target: Target, folder: Path, name: str | None, task: str | None
 ) -> tuple[Summary, Board, str | None]:
     async def action(_: Client, found: ClusterRun, task: str | None) -> tuple[Summary, Board, str | None]:
-        return history.summary(found.run), found.board(), task
+        return runs.summary(found.run), found.board(), task
 
     try:
         return _with_run(target, folder, name, task, action)
     except _NeverBegan as error:
         click.echo("\n".join(map(text.safe, str(error).splitlines())), err=True)
-        return history.summary(error.run), Board(), None
+        return runs.summary(error.run), Board(), None
 
 
 def logs(target: Target, folder: Path, name: str | None, task: str | None, follow: bool) -> None:

@@ -14,11 +14,11 @@ from trimtab.cli import options
 from trimtab.cli.views import report, text
 from trimtab.cli.views.plain import STDERR, STDOUT, PlainView
 from trimtab.errors import UserError
-from trimtab.workflow.board import Board
-from trimtab.workflow.local import running
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.local import engine
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.request import LATEST, Options, Request
-from trimtab.workflow.records import Record
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 _NOTHING_TO_RESUME = "There is no run to resume, so this is a new one."
@@ -99,7 +99,7 @@ def _resume_advice(request: Request, run: str, flags: str = "") -> str:
 
 
 def _forecast(request: Request, as_json: bool) -> int:
-    from trimtab.workflow.local.forecast import forecast
+    from trimtab.workflow.local.dry_run import forecast
 
     board, moved = forecast(request)
     if as_json:
@@ -123,7 +123,7 @@ def _execute(request: Request, as_json: bool, debug: bool) -> int:
     with contextlib.closing(
         _view_for(request)(output, raw=raw, debug=debug, folder_flag=folder_flag)
     ) as view:
-        folder, summary, board = running.run(request, view)
+        folder, summary, board = engine.run(request, view)
     return _close(request, summary, board, folder.last_output, _resume_advice(request, summary.run), as_json)
 
 

@@ -75,10 +75,10 @@ def schedule() -> None:
 def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chosen: Any) -> None:
     """Ship the folder, and make or update the schedule that FILE describes."""
     from trimtab.cli import remote
-    from trimtab.operator.printing import to_yaml
+    from trimtab.kube.printing import to_yaml
     from trimtab.workflow.cluster.schedules import control, ticks
     from trimtab.workflow.local.request import Options, Request
-    from trimtab.workflow.spec.problems import suggest
+    from trimtab.workflow.spec.diagnostics import suggest
 
     if name is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
         raise click.UsageError('--name takes up to 63 lower-case letters, digits and "-".')

@@ -22,7 +22,7 @@ from trimtab.cli.operator.shipping import check_image
 @running.running_options
 def serve(runner_image: str, roiergasias: bool, **settings: Any) -> None:
     """Run the workflow operator, in a pod or on a laptop."""
-    from trimtab.workflow.cluster.operator import build
+    from trimtab.workflow.cluster.controller.operator import build
 
     running.run_until_stopped(build(runner_image, roiergasias), **settings)
 
@@ -36,8 +36,8 @@ def split(
     file: Path | None, file_flag: Path | None, params: dict[str, str], runner_image: str, debug: bool
 ) -> None:
     """Print the ConfigMap and Job of each part. It needs no cluster."""
-    from trimtab.operator.printing import to_yaml
-    from trimtab.workflow.cluster import preview
+    from trimtab.kube.printing import to_yaml
+    from trimtab.workflow.cluster.controller import preview
     from trimtab.workflow.spec import loading
 
     path = loading.locate(options.chosen_file(file, file_flag) or Path())

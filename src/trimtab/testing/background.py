@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from concurrent.futures import Future
 from typing import Any, Self, TypeVar
 
-from trimtab.operator.runtime import DRAIN_SECONDS, Runtime
+from trimtab.operator.runtime.manager import DRAIN_SECONDS, Runtime
 
 T = TypeVar("T")
 

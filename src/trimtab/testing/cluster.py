@@ -11,14 +11,14 @@ from typing import Any, Self, TypeVar, overload
 
 from trimtab.kube.client import Client
 from trimtab.kube.objects import Object
-from trimtab.operator.crd import CRD
-from trimtab.operator.declaration import Operator
-from trimtab.operator.manifest import as_manifest
-from trimtab.operator.printing import to_yaml
-from trimtab.operator.readiness import unready
-from trimtab.operator.resource import AnyResource, KindName, from_object, kind_name
-from trimtab.operator.runtime import Runtime
-from trimtab.operator.settings import Settings
+from trimtab.kube.printing import to_yaml
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.resource import AnyResource, KindName, from_object, kind_name
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.reconcile.manifest import as_manifest
+from trimtab.operator.reconcile.readiness import unready
+from trimtab.operator.runtime.manager import Runtime
+from trimtab.operator.runtime.settings import Settings
 from trimtab.testing.background import Background, RunningOperator
 from trimtab.testing.control_plane import ControlPlane
 from trimtab.testing.nodes import PodOutcome, SimulatedNodes

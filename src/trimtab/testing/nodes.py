@@ -11,8 +11,8 @@ from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError, UnreachableError
 from trimtab.kube.objects import Object, timestamp
 from trimtab.kube.watch import Watch
-from trimtab.operator.queue import WorkQueue
-from trimtab.operator.store import Entry, Key, Store
+from trimtab.operator.cache.store import Entry, Key, Store
+from trimtab.operator.runtime.queue import WorkQueue
 
 PodOutcome = Callable[[Object], int | None]
 

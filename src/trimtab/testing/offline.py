@@ -10,21 +10,21 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of, timestamp
-from trimtab.operator import ownership
-from trimtab.operator.cache import Cache
-from trimtab.operator.context import Context
-from trimtab.operator.declaration import Operator
-from trimtab.operator.desired import Desired
-from trimtab.operator.failures import ChildrenError, Failure
-from trimtab.operator.family import Family
-from trimtab.operator.manifest import as_manifest
-from trimtab.operator.model import to_wire
-from trimtab.operator.offline import offline_endpoint
-from trimtab.operator.planning import decide_and_plan
-from trimtab.operator.reads import Reads
-from trimtab.operator.resource import Resource
-from trimtab.operator.store import Entry
-from trimtab.operator.successors import unaffected
+from trimtab.operator.api.desired import Desired
+from trimtab.operator.api.failures import ChildrenError, Failure
+from trimtab.operator.api.model import to_wire
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.resource import Resource
+from trimtab.operator.api.static_discovery import offline_endpoint
+from trimtab.operator.cache.cache import Cache
+from trimtab.operator.cache.dependencies import Reads
+from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.store import Entry
+from trimtab.operator.reconcile import ownership
+from trimtab.operator.reconcile.children.successors import unaffected
+from trimtab.operator.reconcile.context import Context
+from trimtab.operator.reconcile.manifest import as_manifest
+from trimtab.operator.reconcile.plan import decide_and_plan
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,8 @@ import pytest
 import yaml
 from support.shipping import by_name, container_of, helm, operator_command, refusal
 
-from trimtab.operator.loading import load_operator
-from trimtab.operator.runtime import Runtime, Settings
+from trimtab.operator.runtime.loading import load_operator
+from trimtab.operator.runtime.manager import Runtime, Settings
 from trimtab.testing.background import RunningOperator
 from trimtab.testing.control_plane import free_port
 

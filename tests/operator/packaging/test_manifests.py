@@ -5,7 +5,7 @@ import pytest
 from support.shipping import by_name, operator_command, refusal
 
 from trimtab import Operator
-from trimtab.operator.rbac import is_namespaced, plural_of
+from trimtab.operator.api.rbac import is_namespaced, plural_of
 
 IMAGE = "registry.example/notes:1"
 ONLY_THE_OPERATOR = "--selector=app.kubernetes.io/component=operator"

@@ -10,9 +10,9 @@ import yaml
 from support.project import REPOSITORY
 from support.shipping import operator_command, refusal
 
-from trimtab.operator.loading import load_operator
-from trimtab.operator.packaging.origin import origin_of
+from trimtab.operator.packaging.install_source import origin_of
 from trimtab.operator.packaging.scaffold import write_project
+from trimtab.operator.runtime.loading import load_operator
 
 COMMIT, DIGEST = "c0" * 20, "d1" * 32
 GIT = {"vcs_info": {"vcs": "git", "commit_id": COMMIT, "requested_revision": "main"}}

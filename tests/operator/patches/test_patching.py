@@ -19,7 +19,7 @@ from support.shops import (
 
 from trimtab import PermanentError, merge
 from trimtab.errors import UserError
-from trimtab.operator.printing import to_yaml
+from trimtab.kube.printing import to_yaml
 
 
 def test_patches_reach_children_and_their_troubles_reach_a_condition(cluster):

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from trimtab import Client
-from trimtab.operator.manifest import as_manifest
 from trimtab.operator.preview.files import Given
 from trimtab.operator.preview.plan import preview
+from trimtab.operator.reconcile.manifest import as_manifest
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from support.rounds import ROUNDS
 
 from trimtab.cli.operator import plan_view
 from trimtab.errors import UserError
-from trimtab.operator.documents import read_documents
+from trimtab.kube.documents import read_documents
 from trimtab.operator.preview.files import read_objects
 from trimtab.operator.preview.plan import preview
 

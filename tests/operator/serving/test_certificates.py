@@ -12,8 +12,8 @@ from trimtab import Operator, PermanentError
 from trimtab.errors import UserError
 from trimtab.kube.certificates import issue
 from trimtab.kube.objects import kind_of
-from trimtab.operator.lease import Timing
-from trimtab.operator.runtime import Runtime, Settings
+from trimtab.operator.runtime.leader_election import Timing
+from trimtab.operator.runtime.manager import Runtime, Settings
 from trimtab.operator.serving import deployment
 from trimtab.operator.serving.webhooks import webhook
 from trimtab.testing.background import RunningOperator

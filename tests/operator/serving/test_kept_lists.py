@@ -7,7 +7,7 @@ from kube.samples import manifest
 from kube.serving import run_locally
 
 from trimtab import Desired, Model, Operator, Resource
-from trimtab.operator.crd import CRD
+from trimtab.operator.crd.build import CRD
 
 
 class OldRoute(Model):

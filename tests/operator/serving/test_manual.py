@@ -7,8 +7,8 @@ import pytest
 from kube.samples import kubectl, manifest, process, trimtab
 from kube.serving import outcome
 
+from trimtab.operator.crd.versions import crds
 from trimtab.operator.serving.checking import check_apis
-from trimtab.operator.versions import crds
 from trimtab.testing.control_plane import free_port
 
 DOCS = Path(__file__).parents[3] / "docs/operators"

@@ -12,12 +12,12 @@ from pydantic import field_validator
 
 from trimtab import Desired, Model, Operator, PermanentError, Resource
 from trimtab.errors import UserError
-from trimtab.operator.crd import CRD
-from trimtab.operator.logs import ReadableFormatter
-from trimtab.operator.printing import to_yaml
+from trimtab.kube.printing import to_yaml
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.crd.versions import crds
+from trimtab.operator.runtime.logs import ReadableFormatter
 from trimtab.operator.serving import deployment
 from trimtab.operator.serving.conversion import convert
-from trimtab.operator.versions import crds
 
 
 class OldSpec(Model):

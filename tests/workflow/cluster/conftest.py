@@ -9,7 +9,7 @@ from support.project import Result
 from support.stand_in import StandIn
 
 from trimtab.cli.main import main
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller.operator import build
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 import pytest
 from support.project import eventually
 
-from trimtab.workflow.cluster import manifests
+from trimtab.workflow.cluster.controller import manifests
 
 NASTY = """it's "q" `touch x` $(HOME) $$ ${other} é\nsecond"""
 REPORT = '>> "$TRIMTAB_RESULTS"'

@@ -14,11 +14,13 @@ from support.runs import CHAIN, JOB, reach, running, submit
 from support.stand_in import end
 
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import check_queue, checking, roiergasias, stepping
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster import checking
+from trimtab.workflow.cluster.controller import check_queue, reconcile
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.cluster.schedules.resource import KIND as CRON
+from trimtab.workflow.roiergasias import operator as roiergasias
 from trimtab.workflow.spec import budget, limits, loading, screening
 
 ROIERGASIAS = "batch.ankursoni.github.io/v1/Workflow"
@@ -169,13 +171,13 @@ def test_a_run_that_opens_a_large_matrix_holds_up_no_other(cluster, operator, mo
 
 
 def test_huge_parts_are_built_a_few_in_each_pass_and_all_start(cluster, operator, monkeypatch):
-    take, built = stepping.Step.take, []
+    take, built = reconcile.Step.take, []
 
     def counted(step):
         take(step)
         built.append(sum("spec" in child.manifest for child in step.children))
 
-    monkeypatch.setattr(stepping.Step, "take", counted)
+    monkeypatch.setattr(reconcile.Step, "take", counted)
     pod = {"metadata": {"annotations": {"a": "a" * 140_000}}}
     submit(cluster, one(matrix={"i": 5}, pod=pod)["workflow"])
     cluster.eventually(lambda: len(cluster.list(JOB)) == 5)

@@ -5,7 +5,7 @@ import msgspec
 from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
 
 GATE = "tasks: {ship: {approve: true, run: 'true'}}"
 

@@ -10,10 +10,11 @@ from support.in_process import command
 from support.s3 import names_in, url_of
 
 from trimtab import Client
-from trimtab.workflow.cluster import cleanup, shipping
+from trimtab.workflow.cluster.client import gc as cleanup
+from trimtab.workflow.cluster.client import submit
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.local.request import Options, Request
-from trimtab.workflow.store.retention import Policy
+from trimtab.workflow.store.gc.retention import Policy
 
 pytestmark = pytest.mark.xdist_group("s3")
 
@@ -104,9 +105,9 @@ def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, 
             return await create(manifest)
 
         client.create = create_after_gc
-        await shipping.submit(client, request("submitted"), None)
+        await submit.submit(client, request("submitted"), None)
         applied, _ = (
-            shipping.manifest(request(word), cluster.namespace, None) for word in ("applied", "unused")
+            submit.manifest(request(word), cluster.namespace, None) for word in ("applied", "unused")
         )
         await gc()
         assert held("submitted") and held("applied") and held("unused")

@@ -6,7 +6,7 @@ from support.project import eventually
 from support.terminal import Terminal
 
 from trimtab import ApiError
-from trimtab.workflow.cluster.history import ClusterRun
+from trimtab.workflow.cluster.client.runs import ClusterRun
 from trimtab.workflow.cluster.resource import Workflow
 
 

@@ -11,8 +11,8 @@ from support.shipping import Kubectl, by_name, helm
 from trimtab import Client
 from trimtab.errors import UserError
 from trimtab.testing import Cluster, ControlPlane
-from trimtab.workflow.cluster import installation
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster import install as installation
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.resource import KIND
 
 pytestmark = pytest.mark.xdist_group("installation")

@@ -12,8 +12,8 @@ from support.stand_in import end
 
 from trimtab.testing import Cluster
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster import operator as operator_module
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller import operator as operator_module
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.resource import Workflow
 
 THREE = "tasks: {a: {run: x}, b: {run: x, needs: [a]}, c: {run: x, needs: [b]}}"

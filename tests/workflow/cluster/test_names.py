@@ -5,9 +5,9 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from trimtab.workflow import naming
 from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.schedules.resource import LONGEST_NAME, run_name
+from trimtab.workflow.core import naming
 
 # Kubernetes' rules. A Job's name becomes a label's value and its pod's host name.
 DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")

@@ -12,8 +12,10 @@ from support.runs import CHAIN, JOB, POD, reach, running, says, submit
 from support.stand_in import end
 
 from trimtab import Context, Patch
-from trimtab.workflow.cluster import journal, manifests, names, replay, reporting, stepping, verdict
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster import journal, names, replay
+from trimtab.workflow.cluster.controller import manifests, pod_status, reconcile
+from trimtab.workflow.cluster.controller import status as reporting
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.resource import KIND, Workflow
 
 
@@ -110,7 +112,7 @@ def test_disruptions_spend_no_retry_and_exit_1_spends_one(cluster, nodes):
 
 
 def test_disruptions_have_a_cap(cluster, nodes, monkeypatch):
-    monkeypatch.setattr(stepping, "MOST_DISRUPTIONS", 1)
+    monkeypatch.setattr(reconcile, "MOST_DISRUPTIONS", 1)
     submit(cluster, "tasks: {t: {run: x}}")
     for launch in (1, 2):
         disrupt(cluster, running(cluster, "t", launch), "TerminationByKubelet")
@@ -128,7 +130,7 @@ def pod_of(cluster, task, launch=1):
 
 
 def test_a_pod_on_a_lost_node_is_not_waited_for(cluster, operator, monkeypatch):
-    monkeypatch.setattr(verdict, "LOST_AFTER", 0)
+    monkeypatch.setattr(pod_status, "LOST_AFTER", 0)
     submit(cluster, "tasks: {t: {run: x, pod: {spec: {nodeName: dead, terminationGracePeriodSeconds: 1}}}}")
     name = pod_of(cluster, "t")["metadata"]["name"]
     cluster.delete(POD, name)
@@ -155,7 +157,7 @@ def test_a_pod_that_cannot_start_says_why_and_fails_after_a_while(
     waiting = container | {"state": {"waiting": {"reason": reason, "message": message}}}
     cluster.patch(POD, name, {"status": {"containerStatuses": [waiting]}}, subresource="status")
     assert says(cluster, message).phase == "Pending"
-    monkeypatch.setattr(verdict, "START_GRACE", 0)
+    monkeypatch.setattr(pod_status, "START_GRACE", 0)
     cluster.patch(POD, name, {"metadata": {"annotations": {"look": "again"}}})
     assert message in reach(cluster, "Failed").message
     cluster.eventually(lambda: not cluster.list(JOB))
@@ -189,7 +191,7 @@ def test_ended_jobs_give_way_under_a_quota_on_jobs(cluster, operator):
 
 
 def test_a_full_quota_on_config_maps_makes_room_for_the_journal(cluster, nodes, monkeypatch):
-    monkeypatch.setattr(stepping, "_QUOTA_PAUSE", 0.5)
+    monkeypatch.setattr(reconcile, "_QUOTA_PAUSE", 0.5)
     cluster.wait("v1/ConfigMap", "kube-root-ca.crt")
     limit(cluster, {"count/configmaps": "3"})
     submit(cluster, "tasks: {a: {run: x}, b: {run: x}, c: {run: x}}")

@@ -10,7 +10,7 @@ from support.caps import capped
 from support.damage import damaged
 
 from trimtab.errors import UserError
-from trimtab.workflow.cluster.manifests import Manifests
+from trimtab.workflow.cluster.controller.manifests import Manifests
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.spec import loading, pod_keys

@@ -1,9 +1,9 @@
-from trimtab.workflow.cluster import resuming
-from trimtab.workflow.cluster.history import ClusterRun
+from trimtab.workflow.cluster.client import resume
+from trimtab.workflow.cluster.client.runs import ClusterRun
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
 
 FILE = """
 tasks:
@@ -37,6 +37,6 @@ def test_a_resume_runs_what_failed_what_needs_that_and_finally():
     }
     earlier = ClusterRun(None, Workflow.from_object(run))
     assert len(finish(earlier.replay, failing="trial[i=1]")) == 5
-    resumed = Replay(Workflow.from_object(resuming.manifest(earlier)))
+    resumed = Replay(Workflow.from_object(resume.manifest(earlier)))
     assert finish(resumed) == {"trial[i=1]": 2, "pick": 2, "tidy": 2}
     assert resumed.origin.run == "sweep-bcdfg" != resumed.name

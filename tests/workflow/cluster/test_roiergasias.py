@@ -12,7 +12,7 @@ from support.stand_in import end
 
 from trimtab import PermanentError
 from trimtab.testing import reconcile_once
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.spec import loading
 
 KIND, JOB = "batch.ankursoni.github.io/v1/Workflow", "batch/v1/Job"

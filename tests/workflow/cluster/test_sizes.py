@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from trimtab.workflow.cluster import reporting
+from trimtab.workflow.cluster.controller import status as reporting
+from trimtab.workflow.cluster.controller.manifests import Manifests
 from trimtab.workflow.cluster.journal import Entry
-from trimtab.workflow.cluster.manifests import Manifests
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
-from trimtab.workflow.pod import order
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.pod import task_spec
 
 
 def test_5000_results_of_1_kb_reach_the_gathering_task_and_stay_out_of_the_workflow(tmp_path):
@@ -31,7 +31,7 @@ def test_5000_results_of_1_kb_reach_the_gathering_task_and_stay_out_of_the_workf
         assert sum(map(len, files.values())) <= 2**20
         for key, content in files.items():
             (tmp_path / key).write_bytes(content)
-    (need,) = order.read(tmp_path).needs
+    (need,) = task_spec.read(tmp_path).needs
     assert len(need.records) == 5000 and need.records[-1].results == results
 
     replay.apply(Entry(at=0, instance="gather", outcome=Outcome(state="succeeded")))

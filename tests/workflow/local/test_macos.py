@@ -5,8 +5,8 @@ import os
 import psutil
 import pytest
 
-from trimtab.workflow.runner.family import Family
-from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.runner.process_tree import Family
+from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store

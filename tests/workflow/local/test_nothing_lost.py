@@ -6,7 +6,7 @@ import pytest
 from support.in_process import command
 
 from trimtab.errors import UserError
-from trimtab.workflow.store import disk
+from trimtab.workflow.store.backends import disk
 
 
 def texts(project, pattern):

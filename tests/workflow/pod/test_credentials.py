@@ -15,13 +15,13 @@ from support.caps import capped
 from support.s3 import KEYS, names_in, url_of
 
 from trimtab.errors import UserError
-from trimtab.workflow.cluster.manifests import Manifests
+from trimtab.workflow.cluster.controller.manifests import Manifests
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.pod import credentials
 from trimtab.workflow.runner import results
 from trimtab.workflow.spec.values import BadValue
-from trimtab.workflow.store import aws
+from trimtab.workflow.store.backends import aws
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="pods are Linux"),

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from support.caps import capped
 from support.damage import damaged
 
-from trimtab.workflow.cluster import verdict
+from trimtab.workflow.cluster.controller import pod_status
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
-from trimtab.workflow.pod import message
-from trimtab.workflow.records import Outcome, Record
+from trimtab.workflow.core.records import Outcome, Record
+from trimtab.workflow.pod import termination_message
 from trimtab.workflow.store.store import Store
 
 DIGEST = "0" * 64
@@ -28,14 +28,14 @@ def store(tmp_path_factory):
 
 def judged(text, code=0):
     main = {"name": "main", "state": {"terminated": {"exitCode": code, "message": text}}}
-    return verdict.judge({"metadata": {}, "status": {"containerStatuses": [main]}}, now=0)
+    return pod_status.judge({"metadata": {}, "status": {"containerStatuses": [main]}}, now=0)
 
 
 @given(NOTE, NOTE, st.lists(st.integers(0, 3000), max_size=3), st.integers(2, 12), st.integers(0, 4))
 def test_any_outcome_survives_its_pod_s_share_of_the_room(store, reason, miss, sizes, containers, injected):
     results = {f"r{number}": msgspec.Raw(json.dumps("x" * size)) for number, size in enumerate(sizes)}
     outcome = Outcome(state="succeeded", results=results, reason=reason, miss=miss, key=DIGEST, stamp=DIGEST)
-    sent = message.encode(outcome, min(4096, 12288 // containers), (), store)
+    sent = termination_message.encode(outcome, min(4096, 12288 // containers), (), store)
     # The kubelet counts the containers that a webhook added too.
     cut = min(4096, 12288 // max(containers, min(containers + injected, 6)))
     arrived = judged(sent[:cut].decode(errors="replace")).outcome

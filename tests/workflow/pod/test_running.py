@@ -14,14 +14,14 @@ from hypothesis import strategies as st
 from support.caps import capped
 from support.damage import damaged
 
-from trimtab.workflow.cluster import shipping
+from trimtab.workflow.cluster.client import submit
+from trimtab.workflow.cluster.controller.manifests import Manifests
 from trimtab.workflow.cluster.journal import Entry
-from trimtab.workflow.cluster.manifests import Manifests
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.local.request import Options, Request
 from trimtab.workflow.pod import running
-from trimtab.workflow.records import Outcome
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def order(project):
             env: {E: $p}
             inputs: [word]
     """)
-    run = Workflow.from_object(shipping.manifest(Request(Options(file=file)), "default", None))
+    run = Workflow.from_object(submit.manifest(Request(Options(file=file)), "default", None))
     replay = Replay(run)
     replay.apply(
         Entry(at=0, instance="a", outcome=Outcome(state="succeeded", results={"n": msgspec.Raw("7")}))

@@ -6,7 +6,7 @@ import pytest
 from support.in_process import command
 from support.project import eventually, is_alive
 
-from trimtab.workflow.runner.family import Family
+from trimtab.workflow.runner.process_tree import Family
 
 # A child, one that ignores TERM, and one that leaves the process group and its parent.
 # That one is Python, since macOS hides the environment of its own programs.

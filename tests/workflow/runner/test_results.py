@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.runner import results
 from trimtab.workflow.spec.matrix import text_of
 from trimtab.workflow.spec.values import BadValue

@@ -12,8 +12,8 @@ from support.project import REPOSITORY
 from support.rounds import ROUNDS
 
 from trimtab.errors import UserError
-from trimtab.workflow.planner import Planner
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.planner import Planner
+from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.spec import condition, loading
 from trimtab.workflow.spec.schema import SCHEMA
 from trimtab.workflow.spec.values import BadValue

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from trimtab.workflow.store import disk
+from trimtab.workflow.store.backends import disk
 
 RICH = """
     tasks:

@@ -8,10 +8,10 @@ import pytest
 from support.gate import Gate
 from support.s3 import KEYS, names_in, url_of
 
-from trimtab.workflow.store import aws
-from trimtab.workflow.store import bucket as module
-from trimtab.workflow.store.backend import StoreError
-from trimtab.workflow.store.bucket import PART, Bucket
+from trimtab.workflow.store.backends import aws
+from trimtab.workflow.store.backends import bucket as module
+from trimtab.workflow.store.backends.backend import StoreError
+from trimtab.workflow.store.backends.bucket import PART, Bucket
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.urls import Urls

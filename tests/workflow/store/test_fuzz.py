@@ -11,8 +11,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from trimtab.errors import UserError
-from trimtab.workflow.store import aws, bucket, claims, disk, formats, snapshot, tree, web
-from trimtab.workflow.store.backend import StoreError, open_url
+from trimtab.workflow.store import formats, snapshot, tree
+from trimtab.workflow.store.backends import aws, bucket, disk, http
+from trimtab.workflow.store.backends.backend import StoreError, open_url
+from trimtab.workflow.store.gc import claims
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
@@ -126,7 +128,7 @@ def test_a_url_is_opened_or_refused_in_one_line_without_its_password(monkeypatch
     monkeypatch.setattr(bucket, "connect", lambda _, name: name)
     url = f"{scheme}://{user * (scheme != 'file')}{rest.replace('?', '').replace('#', '') if user else rest}"
     try:
-        backend, name = web.stat(url) if scheme.startswith("http") else open_url(url)
+        backend, name = http.stat(url) if scheme.startswith("http") else open_url(url)
     except StoreError as error:
         assert "s3cret" not in str(error) and "\n" not in str(error)
     else:

@@ -11,8 +11,8 @@ from support.in_process import command
 from support.project import eventually
 from support.s3 import names_in, url_of
 
-from trimtab.workflow.store import sweeping
-from trimtab.workflow.store.retention import Policy
+from trimtab.workflow.store.gc import collect as sweeping
+from trimtab.workflow.store.gc.retention import Policy
 from trimtab.workflow.store.store import Store
 
 pytestmark = pytest.mark.xdist_group("s3")

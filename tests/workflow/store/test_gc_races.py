@@ -9,12 +9,13 @@ import time
 import pytest
 from support.project import eventually
 
-from trimtab.workflow.records import Outcome
-from trimtab.workflow.store import claims, sweeping
-from trimtab.workflow.store.backend import StoreError
-from trimtab.workflow.store.disk import Disk
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.store.backends.backend import StoreError
+from trimtab.workflow.store.backends.disk import Disk
+from trimtab.workflow.store.gc import claims
+from trimtab.workflow.store.gc import collect as sweeping
+from trimtab.workflow.store.gc.retention import Policy
 from trimtab.workflow.store.ledger import Ledger
-from trimtab.workflow.store.retention import Policy
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged, describe

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 from support.browser import box, confirm, download
 from support.project import eventually
 
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.records import Record
 
 # One browser serves them all.
 pytestmark = pytest.mark.xdist_group("page")

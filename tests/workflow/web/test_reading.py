@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.workflow.store.disk import Disk
+from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Entry
 from trimtab.workflow.web import logs, outputs, plot, table

@@ -1,10 +1,10 @@
 """What the page makes of a run's changes, at times that the test chooses."""
 
-from trimtab.workflow.board import Board
+from trimtab.workflow.core.records import Record, Shape
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local.history import Summary
-from trimtab.workflow.records import Record, Shape
-from trimtab.workflow.web import describing
-from trimtab.workflow.web.chronicle import Chronicle
+from trimtab.workflow.web import views
+from trimtab.workflow.web.attempt_times import Chronicle
 from trimtab.workflow.web.source import Run
 from trimtab.workflow.web.timeline import Timeline
 
@@ -41,6 +41,6 @@ def test_waiting_counts_from_the_end_of_the_needs_and_a_long_approval_is_a_pause
 def test_of_a_long_chain_the_part_around_the_failure_is_drawn():
     shapes = {f"t{n}": Shape(needs=(f"t{n - 1}",) * bool(n)) for n in range(1000)}
     run = run_of(shapes, *((0, name, "failed" if name == "t700" else "skipped") for name in shapes))
-    boxes = describing.run(run)["tasks"]
+    boxes = views.run(run)["tasks"]
     assert [box["name"] for box in boxes] == [f"t{n}" for n in range(550, 850)]
     assert (boxes[0]["needs"], boxes[1]["needs"]) == ([], ["t550"])

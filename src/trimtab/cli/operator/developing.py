@@ -13,7 +13,7 @@ from trimtab.errors import UserError
 
 if TYPE_CHECKING:
     from trimtab.kube.client import Client
-    from trimtab.operator.declaration import Operator
+    from trimtab.operator.api.operator import Operator
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def run(app: str, reload: bool, **settings: Any) -> None:
     """Install APP's CRDs where permitted, and reconcile until stopped."""
     from trimtab.cli.operator import reloading
-    from trimtab.operator.loading import load_operator
+    from trimtab.operator.runtime.loading import load_operator
 
     if reload:
         reloading.run_reloading(app)
@@ -136,11 +136,11 @@ def _refusing(as_json: bool) -> Iterator[None]:
 
 def _load(app: str, runner_image: str, kinds: list[str]) -> "Operator":
     """The workflow operator serves Roiergasias' kind if that is among those asked about."""
-    from trimtab.operator.loading import load_operator
+    from trimtab.operator.runtime.loading import load_operator
 
     if app == WORKFLOWS:
-        from trimtab.workflow.cluster.operator import build
-        from trimtab.workflow.cluster.roiergasias import Workflow
+        from trimtab.workflow.cluster.controller.operator import build
+        from trimtab.workflow.roiergasias.operator import Workflow
 
         return build(runner_image, any(f"{Workflow.__definition__.group}/" in kind for kind in kinds))
     with contextlib.redirect_stdout(sys.stderr):
@@ -157,7 +157,8 @@ def _look(
     import logging
 
     from trimtab.kube.client import Client
-    from trimtab.operator import held_logs, logs
+    from trimtab.operator.reconcile import log_buffer
+    from trimtab.operator.runtime import logs
 
     async def connected() -> T:
         if connection is None:
@@ -169,8 +170,8 @@ def _look(
         raise UserError(f'The operator "{operator.name}" has no reconciler.')
     logs.configure(as_json=False, verbose=False)
     logging.getLogger("trimtab").setLevel(logging.WARNING)
-    held_logs.watch_all_loggers()
-    redacted = held_logs.WatchedStream(sys.stderr)
+    log_buffer.watch_all_loggers()
+    redacted = log_buffer.WatchedStream(sys.stderr)
     with contextlib.redirect_stdout(redacted), contextlib.redirect_stderr(redacted):
         return asyncio.run(connected())
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from trimtab.errors import UserError
-from trimtab.operator.loading import is_file, split_app
+from trimtab.operator.runtime.loading import is_file, split_app
 
 _RELOADER = "_TRIMTAB_RELOADER"  # Holds its process id, in the operator that it starts.
 _STOP_SECONDS = 5  # Someone who has just saved a mend is not waiting for a reconcile that hangs.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from trimtab.operator.declaration import Operator
+    from trimtab.operator.api.operator import Operator
 
 POD_ADDRESS = ("", 8080)
 
@@ -113,9 +113,9 @@ def run_until_stopped(
     verbose: bool,
 ) -> None:
     from trimtab.kube.kubeconfig import in_pod
-    from trimtab.operator import logs
-    from trimtab.operator.process import run_process
-    from trimtab.operator.settings import Settings
+    from trimtab.operator.runtime import logs
+    from trimtab.operator.runtime.process import run_process
+    from trimtab.operator.runtime.settings import Settings
 
     if service and tls_dir:
         raise click.UsageError("Give --service or --tls-dir, not both.")

@@ -39,7 +39,7 @@ def check_image(_: click.Context, __: click.Parameter, value: str | None) -> str
 @click.argument("name")
 def new(name: str) -> None:
     """Start an operator in the folder NAME, with a test, a sample and a Dockerfile."""
-    from trimtab.operator.packaging.origin import find_origin
+    from trimtab.operator.packaging.install_source import find_origin
     from trimtab.operator.packaging.scaffold import build_command, write_project
 
     if not name:
@@ -87,12 +87,12 @@ def manifests(
     version: str | None,
 ) -> None:
     """Print APP's CRDs, RBAC and Deployment, or write them as a chart or bundle. It needs no cluster."""
-    from trimtab.operator import versions
-    from trimtab.operator.loading import load_operator
+    from trimtab.kube.printing import to_yaml
+    from trimtab.operator.api.rbac import guessed_plurals
+    from trimtab.operator.crd import versions
     from trimtab.operator.packaging.install import Install, title_of
     from trimtab.operator.packaging.manifests import manifests as manifests_of
-    from trimtab.operator.printing import to_yaml
-    from trimtab.operator.rbac import guessed_plurals
+    from trimtab.operator.runtime.loading import load_operator
 
     flags = {"--image": image, "--namespace": namespace, "--class": operator_class, "--version": version}
     _check_together(
@@ -127,9 +127,9 @@ def _check_together(given: set[str]) -> None:
 def _package(app: str, install: "Install", version: str | None, helm: Path | None, olm: Path | None) -> None:
     from dataclasses import replace
 
-    from trimtab.operator.packaging.about import project_folder, read_about, read_icon, read_samples
     from trimtab.operator.packaging.folder import write_generated
     from trimtab.operator.packaging.helm import Chart
+    from trimtab.operator.packaging.metadata import project_folder, read_about, read_icon, read_samples
     from trimtab.operator.packaging.olm import bundle, kinds_without_sample
 
     project = project_folder(app)

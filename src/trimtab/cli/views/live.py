@@ -16,7 +16,7 @@ from rich.text import Text
 
 from trimtab.cli.views import text
 from trimtab.cli.views.plain import STDERR, PlainView
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 
 # Everything that could move the cursor or change the terminal. Colours stay.
 _CONTROL = re.compile(

@@ -10,8 +10,8 @@ from collections.abc import Collection
 
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
-from trimtab.workflow.board import Board
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.run_state import Board
 
 STDOUT, STDERR = 1, 2
 

@@ -9,9 +9,9 @@ import msgspec
 
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
-from trimtab.workflow.board import Board
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local.history import Summary
-from trimtab.workflow.records import Record
 
 _MOST_ROWS = 30
 _MOST_FAILURES = 5

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import click
 
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.spec.matrix import text_of
 
 COLOURS = {

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from trimtab.kube.objects import Object
-from trimtab.operator.declaration import Operator
-from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.rbac import is_namespaced, role_rules, rule
+from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.packaging.install import Install
-from trimtab.operator.rbac import is_namespaced, role_rules, rule
 from trimtab.operator.serving.deployment import cluster_rules, home_rules, served_rules
 
 RBAC = "rbac.authorization.k8s.io"

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from trimtab.kube.objects import Object
-from trimtab.operator import versions
+from trimtab.kube.printing import to_yaml
+from trimtab.operator.api.rbac import rule
+from trimtab.operator.crd import versions
 from trimtab.operator.packaging import manifests
-from trimtab.operator.packaging.about import About
 from trimtab.operator.packaging.access import Role
 from trimtab.operator.packaging.folder import HEADER, NOTICE
 from trimtab.operator.packaging.install import OLDEST_KUBERNETES, Install
+from trimtab.operator.packaging.metadata import About
 from trimtab.operator.packaging.templating import Value, branched, expression, placeholder, template_lines
-from trimtab.operator.printing import to_yaml
-from trimtab.operator.rbac import rule
 
 _NAMESPACE = placeholder(".Release.Namespace")
 _NAMES = {"name": "name", "clusterName": "cluster_name", "lease": "lease"}  # Helpers, and what they give.

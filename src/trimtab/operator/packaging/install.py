@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trimtab.errors import UserError
-from trimtab.operator.declaration import Operator
+from trimtab.operator.api.operator import Operator
 from trimtab.operator.serving.deployment import Service
 
 OLDEST_KUBERNETES = "1.29.0"

@@ -5,15 +5,15 @@ from functools import partial
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator import versions
-from trimtab.operator.declaration import Operator
+from trimtab.kube.printing import to_yaml
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.rbac import plural_of
+from trimtab.operator.api.resource import AnyResource, kind_name
+from trimtab.operator.crd import versions
 from trimtab.operator.packaging import access, manifests
-from trimtab.operator.packaging.about import About
 from trimtab.operator.packaging.folder import HEADER
 from trimtab.operator.packaging.install import OLDEST_KUBERNETES, Install
-from trimtab.operator.printing import to_yaml
-from trimtab.operator.rbac import plural_of
-from trimtab.operator.resource import AnyResource, kind_name
+from trimtab.operator.packaging.metadata import About
 from trimtab.operator.serving import deployment as serving
 from trimtab.operator.serving.declared import Hook
 from trimtab.operator.serving.scale import with_scale_hooks

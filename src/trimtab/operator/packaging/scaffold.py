@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 import trimtab
 from trimtab.errors import UserError
 from trimtab.kube.kinds import guess_plural
-from trimtab.operator.packaging.origin import Origin
+from trimtab.operator.packaging.install_source import Origin
 
 _FILES = (
     "app.py",

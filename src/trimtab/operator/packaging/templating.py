@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.kube.objects import Object
-from trimtab.operator.printing import to_yaml
+from trimtab.kube.printing import to_yaml
 
 _MARK = "\0"  # No name or argument can hold it.
 

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, Field
 
 from trimtab.errors import UserError
-from trimtab.operator.model import Model
+from trimtab.operator.api.model import Model
 
 GROUPS = ("sidecars", "volumes")
 

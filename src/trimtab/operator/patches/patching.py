@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trimtab.kube.objects import Object, without_nulls
-from trimtab.operator.desired import Condition
-from trimtab.operator.family import Family
-from trimtab.operator.ownership import is_secret
+from trimtab.operator.api.desired import Condition
+from trimtab.operator.api.resource import InvalidSpecError, models_of
+from trimtab.operator.cache.parent_view import Family
 from trimtab.operator.patches.guardrails import objection, selected_labels
 from trimtab.operator.patches.merging import merge
 from trimtab.operator.patches.model import Patch, opted_in
 from trimtab.operator.patches.operations import Allowance, PatchError, json_patched
-from trimtab.operator.redaction import notice
-from trimtab.operator.resource import InvalidSpecError, models_of
+from trimtab.operator.reconcile.ownership import is_secret
+from trimtab.operator.reconcile.redaction import notice
 
 PATCHED = "Patched"
 _MOST_PATCHES = 100  # Each is matched against every child, and copies those that it fits.

@@ -14,14 +14,14 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import Access, ApiError, UnknownKindError
 from trimtab.kube.objects import Object, kind_of, timestamp, without_nulls
-from trimtab.operator import logs
-from trimtab.operator.context import NO_CLUSTER
-from trimtab.operator.declaration import Operator
-from trimtab.operator.ownership import ONLY_IF_ABSENT
+from trimtab.operator.api.operator import Operator
 from trimtab.operator.patches.merging import merge, merge_patched
 from trimtab.operator.preview.applying import applied_by, last_applied, three_way
 from trimtab.operator.preview.reading import Reader
-from trimtab.operator.redaction import notice
+from trimtab.operator.reconcile.context import NO_CLUSTER
+from trimtab.operator.reconcile.ownership import ONLY_IF_ABSENT
+from trimtab.operator.reconcile.redaction import notice
+from trimtab.operator.runtime import logs
 
 _FIRST_VERSION = 10**19  # Newer than any that a server gives.
 _GUARDS = ("uid", "resourceVersion")

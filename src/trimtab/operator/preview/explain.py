@@ -12,21 +12,22 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.objects import Object, kind_of, timestamp
-from trimtab.operator import logs, ownership, redaction
-from trimtab.operator.attempt import describe_error
-from trimtab.operator.cache import Cache
-from trimtab.operator.context import Context
-from trimtab.operator.deciding import authors_line
-from trimtab.operator.declaration import Operator, Reconciler
-from trimtab.operator.failures import title
-from trimtab.operator.family import Family
-from trimtab.operator.offline import offline_endpoint
-from trimtab.operator.planning import decide_and_plan
+from trimtab.operator.api.failures import title
+from trimtab.operator.api.operator import Operator, Reconciler
+from trimtab.operator.api.static_discovery import offline_endpoint
+from trimtab.operator.cache.cache import Cache
+from trimtab.operator.cache.dependencies import Reads
+from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.store import Entry, Key
 from trimtab.operator.preview.snapshot import take_snapshot
-from trimtab.operator.readiness import unready
-from trimtab.operator.reads import Reads
+from trimtab.operator.reconcile import ownership, redaction
+from trimtab.operator.reconcile.context import Context
+from trimtab.operator.reconcile.invoke import authors_line
+from trimtab.operator.reconcile.plan import decide_and_plan
+from trimtab.operator.reconcile.readiness import unready
+from trimtab.operator.reconcile.reconciliation import describe_error
+from trimtab.operator.runtime import logs
 from trimtab.operator.serving.request import previewing
-from trimtab.operator.store import Entry, Key
 
 POD = "v1/Pod"
 # What Kubernetes' own controllers make. The cause of a workload's trouble usually shows there.

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trimtab.errors import UserError
+from trimtab.kube.documents import read_documents
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator.documents import read_documents
-from trimtab.operator.manifest import SET_BY_SERVER, as_manifest
+from trimtab.operator.reconcile.manifest import SET_BY_SERVER, as_manifest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _METADATA = {

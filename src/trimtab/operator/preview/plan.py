@@ -9,22 +9,22 @@ from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator import ownership, redaction
-from trimtab.operator.declaration import Operator
-from trimtab.operator.installing import install_crd
-from trimtab.operator.misfits import mistyped_fields, unknown_fields
-from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.resource import schema_of
+from trimtab.operator.api.static_discovery import offline_endpoint
+from trimtab.operator.api.strict_fields import mistyped_fields, unknown_fields
+from trimtab.operator.crd.install import install_crd
+from trimtab.operator.crd.versions import crds
 from trimtab.operator.preview.dry_run import DryRun, Place
 from trimtab.operator.preview.files import Given
 from trimtab.operator.preview.reading import other_versions
-from trimtab.operator.preview.rehearsal import Rehearsal
 from trimtab.operator.preview.report import Report, report_of
+from trimtab.operator.preview.simulation import Rehearsal
 from trimtab.operator.preview.snapshot import take_snapshot
-from trimtab.operator.resource import schema_of
+from trimtab.operator.reconcile import ownership, redaction
 from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.request import previewing
-from trimtab.operator.versions import crds
 
 # Of a patch whose result it cannot decode, the server quotes the whole object before it says why.
 _QUOTED_OBJECT = re.compile(r'^.*? is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": ')

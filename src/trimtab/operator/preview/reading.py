@@ -7,7 +7,7 @@ from trimtab.kube.client import Client
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.declaration import Operator
+from trimtab.operator.api.operator import Operator
 from trimtab.operator.serving.conversion import convert
 
 _MOST_FAILURES = 10

@@ -8,14 +8,14 @@ from typing import Any, Literal
 import msgspec
 
 from trimtab.kube.objects import Object
-from trimtab.operator import ownership
-from trimtab.operator.manifest import SET_BY_SERVER
+from trimtab.kube.printing import to_yaml
 from trimtab.operator.preview.applying import LAST_APPLIED, applied_by
 from trimtab.operator.preview.dry_run import Draft, Place
-from trimtab.operator.preview.rehearsal import Rehearsal
-from trimtab.operator.printing import to_yaml
-from trimtab.operator.redaction import HIDDEN, redactor
-from trimtab.operator.stateful import is_stateful
+from trimtab.operator.preview.simulation import Rehearsal
+from trimtab.operator.reconcile import ownership
+from trimtab.operator.reconcile.children.stateful import is_stateful
+from trimtab.operator.reconcile.manifest import SET_BY_SERVER
+from trimtab.operator.reconcile.redaction import HIDDEN, redactor
 
 Action = Literal["create", "update", "replace", "delete"]
 Hide = Callable[[str], str]

@@ -2,9 +2,9 @@
 
 from trimtab.kube.client import Client
 from trimtab.kube.errors import UnknownKindError
-from trimtab.operator.cache import Cache
-from trimtab.operator.declaration import Operator
-from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.static_discovery import offline_endpoint
+from trimtab.operator.cache.cache import Cache
 from trimtab.operator.preview.reading import Reader
 
 

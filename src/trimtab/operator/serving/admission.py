@@ -13,13 +13,14 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator import logs, redaction
-from trimtab.operator.deciding import call
-from trimtab.operator.declaration import Operator
-from trimtab.operator.desired import PermanentError
-from trimtab.operator.ownership import class_of
-from trimtab.operator.resource import fields_of, from_object, to_object
-from trimtab.operator.salvage import salvage
+from trimtab.operator.api.desired import PermanentError
+from trimtab.operator.api.lenient_parse import salvage
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.resource import fields_of, from_object, to_object
+from trimtab.operator.reconcile import redaction
+from trimtab.operator.reconcile.invoke import call
+from trimtab.operator.reconcile.ownership import class_of
+from trimtab.operator.runtime import logs
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.declared import Hook
 from trimtab.operator.serving.request import Request, confined, report_failure

@@ -13,12 +13,12 @@ from trimtab.kube.client import Client
 from trimtab.kube.errors import Access, ApiError
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
-from trimtab.operator.declaration import Operator
+from trimtab.operator.api.operator import Operator
 from trimtab.operator.patches.merging import merge_patched
 from trimtab.operator.patches.operations import Allowance, PatchError, json_patched
 from trimtab.operator.serving.collection import Collection, as_served
 from trimtab.operator.serving.declared import Api
-from trimtab.operator.serving.describing import documents, table, verbs_of
+from trimtab.operator.serving.discovery import documents, table, verbs_of
 from trimtab.operator.serving.front_proxy import FrontProxy
 
 _PATH = re.compile(

@@ -3,9 +3,9 @@
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.operator.declaration import Operator
-from trimtab.operator.model import RULES
-from trimtab.operator.resource import schema_of
+from trimtab.operator.api.model import RULES
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.resource import schema_of
 
 
 def check_apis(operator: Operator) -> None:

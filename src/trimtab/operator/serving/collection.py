@@ -12,11 +12,11 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object, timestamp
-from trimtab.operator.deciding import call
-from trimtab.operator.desired import PermanentError
-from trimtab.operator.misfits import unknown_fields
-from trimtab.operator.model import to_wire
-from trimtab.operator.resource import AnyResource, from_object, kind_name, schema_of, to_object
+from trimtab.operator.api.desired import PermanentError
+from trimtab.operator.api.model import to_wire
+from trimtab.operator.api.resource import AnyResource, from_object, kind_name, schema_of, to_object
+from trimtab.operator.api.strict_fields import unknown_fields
+from trimtab.operator.reconcile.invoke import call
 from trimtab.operator.serving.declared import Api, Verb
 from trimtab.operator.serving.front_proxy import Caller
 from trimtab.operator.serving.request import Request, confined, report_failure

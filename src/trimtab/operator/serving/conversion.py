@@ -10,11 +10,9 @@ from pydantic import BaseModel
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator import logs
-from trimtab.operator.deciding import call
-from trimtab.operator.declaration import Operator
-from trimtab.operator.model import to_wire
-from trimtab.operator.resource import (
+from trimtab.operator.api.model import to_wire
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.resource import (
     UNCONVERTED,
     AnyResource,
     InvalidSpecError,
@@ -23,9 +21,11 @@ from trimtab.operator.resource import (
     schema_of,
     unconverted,
 )
-from trimtab.operator.serving import kept
+from trimtab.operator.crd.versions import route
+from trimtab.operator.reconcile.invoke import call
+from trimtab.operator.runtime import logs
+from trimtab.operator.serving import round_trip
 from trimtab.operator.serving.request import report_failure
-from trimtab.operator.versions import route
 
 _CARRIED = ("conditions", "observedGeneration")  # The same in every version.
 
@@ -94,11 +94,11 @@ async def _convert_valid(
 
     result = await _follow(operator, given, source, target)
     body = _given_fields(result)
-    if (restored := kept.restore(target_version, body, annotations)) != body:
+    if (restored := round_trip.restore(target_version, body, annotations)) != body:
         with suppress(Exception):  # Anybody who may edit the object can edit its annotations.
             result = from_object(wanted, _with_body(obj, api_version, restored, annotations))
             body = restored
-    if (merged := kept.restore_items(target_version, body, annotations)) != body:
+    if (merged := round_trip.restore_items(target_version, body, annotations)) != body:
         with suppress(Exception):
             richer = from_object(wanted, _with_body(obj, api_version, merged, annotations))
             # If the converters reorder a list, its items were paired wrongly, and that shows here.
@@ -106,13 +106,13 @@ async def _convert_valid(
                 result, body = richer, merged
     if partial:
         body["spec"] = _within(body["spec"], _sparse(result.spec, exclude_defaults=True))
-    elif not kept.is_exact(target_version, annotations):
+    elif not round_trip.is_exact(target_version, annotations):
         body = _with_defaults(body, schema_of(wanted))
 
     returned = _given_fields(await back(result))
     original = _overlaid(_within(understood, returned), _body(obj))
-    annotations = kept.without(annotations, source_version, target_version)
-    annotations |= kept.keep(source_version, original, returned, partial=partial)
+    annotations = round_trip.without(annotations, source_version, target_version)
+    annotations |= round_trip.keep(source_version, original, returned, partial=partial)
     return _with_body(obj, api_version, body, annotations)
 
 

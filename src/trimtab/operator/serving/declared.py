@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from trimtab.kube.selectors import Selector
-from trimtab.operator.resource import AnyResource
+from trimtab.operator.api.resource import AnyResource
 
 Stage = Literal["default", "validate"]
 Operation = Literal["create", "update", "delete"]

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator import versions
-from trimtab.operator.declaration import Operator
-from trimtab.operator.rbac import plural_of, rule
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.rbac import plural_of, rule
+from trimtab.operator.crd import versions
+from trimtab.operator.crd.versions import CONVERSION_PATH, converted_crds
 from trimtab.operator.serving.declared import Permissions, Stage
 from trimtab.operator.serving.scale import with_scale_hooks
-from trimtab.operator.versions import CONVERSION_PATH, converted_crds
 
 PORT = 9443
 SERVICE_PORT = 443

@@ -14,14 +14,14 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.objects import Object, decode
 from trimtab.kube.tls import server_context
-from trimtab.operator.declaration import Operator
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.crd.versions import CONVERSION_PATH
 from trimtab.operator.serving.admission import Admission
 from trimtab.operator.serving.aggregated import Aggregated
 from trimtab.operator.serving.conversion import answer_conversion
 from trimtab.operator.serving.front_proxy import FrontProxy
 from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path
-from trimtab.operator.versions import CONVERSION_PATH
 
 _LARGEST_BODY = 256 * 2**20  # A whole list is converted in one request.
 _FINISH_SECONDS = 3

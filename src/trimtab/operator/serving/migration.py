@@ -9,10 +9,10 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object
-from trimtab.operator.crd import CRD
-from trimtab.operator.resource import unconverted
-from trimtab.operator.serving.pace import Pace
-from trimtab.operator.versions import storage_version
+from trimtab.operator.api.resource import unconverted
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.crd.versions import storage_version
+from trimtab.operator.serving.intervals import Pace
 
 LONGEST_PAUSE_SECONDS = 600  # Each try writes to every object.
 

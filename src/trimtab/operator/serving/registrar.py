@@ -14,17 +14,17 @@ from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator.crd import CRD
-from trimtab.operator.declaration import Operator
-from trimtab.operator.installing import install_crd
-from trimtab.operator.offline import offline_endpoint
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.static_discovery import offline_endpoint
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.crd.install import install_crd
+from trimtab.operator.crd.versions import CONVERSION_PATH, converted_crds, pointed
 from trimtab.operator.serving import deployment
 from trimtab.operator.serving.address import LOOPBACK, Address
+from trimtab.operator.serving.certificates import bundle, missing
 from trimtab.operator.serving.declared import Stage
-from trimtab.operator.serving.keyring import bundle, missing
 from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
-from trimtab.operator.versions import CONVERSION_PATH, converted_crds, pointed
 
 _TEMPORARY = "trimtab.dev/temporary"  # Made by a run on the API server's machine, and removed by it.
 

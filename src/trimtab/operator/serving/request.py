@@ -8,9 +8,9 @@ from typing import Any
 from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import Access
-from trimtab.operator.attempt import describe_error
-from trimtab.operator.deciding import authors_frames, authors_line
-from trimtab.operator.redaction import redact
+from trimtab.operator.reconcile.invoke import authors_frames, authors_line
+from trimtab.operator.reconcile.reconciliation import describe_error
+from trimtab.operator.reconcile.redaction import redact
 from trimtab.operator.serving.declared import Permissions
 
 log = logging.getLogger("trimtab")

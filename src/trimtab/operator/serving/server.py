@@ -9,18 +9,18 @@ from pathlib import Path
 from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.kubeconfig import in_pod
-from trimtab.operator.declaration import Operator
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.crd.versions import converted_crds
+from trimtab.operator.runtime.settings import Settings
 from trimtab.operator.serving.address import LOOPBACK, Address, api_server_is_local
+from trimtab.operator.serving.certificates import Certificate, Keyring
 from trimtab.operator.serving.checking import check_apis
 from trimtab.operator.serving.deployment import Service
 from trimtab.operator.serving.front_proxy import FrontProxy
 from trimtab.operator.serving.https import Https
-from trimtab.operator.serving.keyring import Certificate, Keyring
 from trimtab.operator.serving.migration import Migration
 from trimtab.operator.serving.registrar import Registrar
 from trimtab.operator.serving.webhooks import probe_object
-from trimtab.operator.settings import Settings
-from trimtab.operator.versions import converted_crds
 
 _STARTING_POLL_SECONDS = 0.25
 _WITHDRAW_SECONDS = 10

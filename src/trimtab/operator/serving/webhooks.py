@@ -6,8 +6,8 @@ from collections.abc import Callable
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
-from trimtab.operator.declaration import Operator
-from trimtab.operator.ownership import CLASS
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.reconcile.ownership import CLASS
 from trimtab.operator.serving.declared import Hook
 from trimtab.operator.serving.deployment import Service
 

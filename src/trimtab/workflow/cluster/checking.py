@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.spec import budget, limits, loading, model, screening, values
 
 TOO_COSTLY = (

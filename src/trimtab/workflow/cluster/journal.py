@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
 
 FORMAT = "1"
 # The last page is written whole for each batch of entries, so this bounds the cost of one.

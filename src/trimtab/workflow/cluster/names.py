@@ -3,6 +3,7 @@
 import hashlib
 import re
 
+CONFIG_MAP, JOB, POD = "v1/ConfigMap", "batch/v1/Job", "v1/Pod"
 WORKFLOW, TASK = "trimtab.dev/workflow", "trimtab.dev/task"
 RUN, PART = "trimtab.dev/run", "trimtab.dev/part"
 INSTANCE, LAUNCH = "trimtab.dev/instance", "trimtab.dev/launch"

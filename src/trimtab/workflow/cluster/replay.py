@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from trimtab.workflow.board import Board
 from trimtab.workflow.cluster import checking, names
+from trimtab.workflow.cluster.controller.prechecked import Prechecked
 from trimtab.workflow.cluster.journal import Entry
-from trimtab.workflow.cluster.prechecked import Prechecked
 from trimtab.workflow.cluster.resource import Workflow, origin_of
-from trimtab.workflow.part import Part
-from trimtab.workflow.planner import Planner, backoff
-from trimtab.workflow.records import Outcome, Record
+from trimtab.workflow.core.planner import Planner, backoff
+from trimtab.workflow.core.records import Outcome, Record
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.spec import budget, model, values
 from trimtab.workflow.spec.values import BadValue
 

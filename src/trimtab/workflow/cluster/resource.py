@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from trimtab import Immutable, Model, Patch, Resource, Rule
-from trimtab.workflow import naming
+from trimtab.workflow.core import naming
 
 KIND = "trimtab.dev/v1alpha1/Workflow"
 Phase = Literal["Pending", "Running", "Succeeded", "Failed", "Cancelled"]

@@ -9,21 +9,21 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct, field
 
-from trimtab.workflow.board import Board
+from trimtab.workflow.core.planner import Planner
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.leftovers import Leftovers
 from trimtab.workflow.local.observer import Observer
+from trimtab.workflow.local.stale_outputs import Leftovers
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
 from trimtab.workflow.local.writers import Writers
-from trimtab.workflow.part import Part
-from trimtab.workflow.planner import Planner
-from trimtab.workflow.records import Outcome
 from trimtab.workflow.runner.attempt import Attempt
 from trimtab.workflow.runner.cache.key import listed
+from trimtab.workflow.runner.context import Stop
 from trimtab.workflow.runner.inputs import Unread
-from trimtab.workflow.runner.site import Stop
 
 _TICK = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

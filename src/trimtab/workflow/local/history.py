@@ -12,13 +12,13 @@ from pathlib import Path
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.workflow import naming
-from trimtab.workflow.board import Board
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.records import DONE, UNFINISHED, Artifact, Record, RunState, Seconds, Shape, Time
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.records import DONE, UNFINISHED, Artifact, Record, RunState, Seconds, Shape, Time
+from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.spec.problems import quote, suggest
-from trimtab.workflow.store.disk import write_whole
+from trimtab.workflow.store.backends.disk import write_whole
 from trimtab.workflow.store.formats import UNREADABLE
 from trimtab.workflow.store.ledger import Ledger, LineFile
 from trimtab.workflow.store.provenance import Provenance, Stored

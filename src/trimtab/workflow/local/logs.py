@@ -4,11 +4,11 @@ import os
 import time
 from collections.abc import Iterator
 
+from trimtab.workflow.core.records import UNFINISHED, Record
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.records import UNFINISHED, Record
-from trimtab.workflow.store.backend import CHUNK, Backend
-from trimtab.workflow.store.disk import Disk
+from trimtab.workflow.store.backends.backend import CHUNK, Backend
+from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.store.store import file_stem, index_logs
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Protocol
 
-from trimtab.workflow.board import Board
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.run_state import Board
 
 
 class Observer(Protocol):

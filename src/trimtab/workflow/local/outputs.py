@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.local import history
 from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.records import Record
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.scan import Scanner

@@ -13,8 +13,8 @@ from trimtab.workflow.local.history import RunFolder, Summary
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.runner.cache.machine import Machine, this_platform
 from trimtab.workflow.runner.cache.side_files import SideFiles
+from trimtab.workflow.runner.context import Site
 from trimtab.workflow.runner.observe.tracers import Tracers
-from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.store.ledger import Ledger

@@ -10,7 +10,7 @@ from pathlib import Path
 from trimtab.errors import UserError
 from trimtab.workflow.spec import paths, values
 from trimtab.workflow.store import formats
-from trimtab.workflow.store.disk import Disk, write_whole
+from trimtab.workflow.store.backends.disk import Disk, write_whole
 from trimtab.workflow.store.store import Store
 
 FORMAT = 1

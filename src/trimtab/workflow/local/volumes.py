@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.runner.fresh import link_volumes
+from trimtab.workflow.runner.sandbox import link_volumes
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.store.ledger import Ledger
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from trimtab.workflow.runner.family import Family
+from trimtab.workflow.runner.process_tree import Family
 from trimtab.workflow.spec import values
 
 # Short, because a resume waits for it.

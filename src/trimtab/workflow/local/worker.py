@@ -9,18 +9,18 @@ from typing import BinaryIO
 
 from msgspec import Struct, field
 
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.observer import Observer
 from trimtab.workflow.local.watchdog import Watchdog
-from trimtab.workflow.part import Part
-from trimtab.workflow.records import Outcome
-from trimtab.workflow.runner import fresh, inputs
+from trimtab.workflow.runner import inputs, sandbox
 from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.context import Site
 from trimtab.workflow.runner.failures import FAILURES, failure
-from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import paths
-from trimtab.workflow.store import disk
-from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.tree import Tree
 
 
@@ -112,8 +112,8 @@ class Worker(Struct, kw_only=True):
         home.store.save_files(home.root, "", brought, home.scanner.meter)
         root = f"{self.home.scratch}/{os.urandom(8).hex()}"
         try:
-            site = fresh.lay_out(attempt, self.home, root, self.snapshot or {}, brought)
-            fresh.link_volumes(root, {path: self.volumes[path] for path in part.task.volumes})
+            site = sandbox.lay_out(attempt, self.home, root, self.snapshot or {}, brought)
+            sandbox.link_volumes(root, {path: self.volumes[path] for path in part.task.volumes})
             return attempt.run(site, self.home)
         finally:
             disk.remove(root)

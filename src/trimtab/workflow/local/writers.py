@@ -2,7 +2,7 @@
 
 import functools
 
-from trimtab.workflow.local.leftovers import Leftovers
+from trimtab.workflow.local.stale_outputs import Leftovers
 from trimtab.workflow.spec.model import Workflow
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.workflow.pod import order
-from trimtab.workflow.store import aws
+from trimtab.workflow.pod import task_spec
+from trimtab.workflow.store.backends import aws
 
 _PR_SET_DUMPABLE = 4
 _READ_ONCE = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
@@ -23,7 +23,7 @@ _READ_ONCE = ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE")
 def load(base: str) -> None:
     """Turns the Secret's keys into the runner's variables, and erases their files."""
     _forbid_tracing()
-    folder = Path(base, order.CREDENTIALS)
+    folder = Path(base, task_spec.CREDENTIALS)
     files = [file for file in folder.glob("*") if file.is_file()]
     contents = {str(file): file.read_bytes() for file in files}
     # Jobs made by 0.1.0 mount the Secret itself, which is read-only.
@@ -66,7 +66,7 @@ def _value_of(key: Path, contents: dict[str, bytes]) -> str:
         named = f"{key.parent}/{os.fsdecode(data)}"
         return named if named in contents else str(key)
     if b"\0" in data or data.decode(errors="replace").encode() != data:
-        raise UserError(f"{key.name} in the Secret {order.STORE_SECRET} is not UTF-8 text")
+        raise UserError(f"{key.name} in the Secret {task_spec.STORE_SECRET} is not UTF-8 text")
     return data.decode()
 
 

@@ -5,7 +5,7 @@ import os
 import pwd
 from pathlib import Path
 
-from trimtab.workflow.pod import order
+from trimtab.workflow.pod import task_spec
 
 _HIDDEN = "TRIMTAB_HIDDEN_"
 
@@ -33,7 +33,7 @@ def for_task(base: str) -> dict[str, str]:
     # Under an unknown user, or a read-only root, tools still need somewhere to write.
     for name, usual in (("HOME", "/"), ("TMPDIR", "/tmp")):
         if not os.access(own.get(name, usual), os.W_OK):
-            own[name] = f"{base}/{order.WORK}/{name.lower()}"
+            own[name] = f"{base}/{task_spec.WORK}/{name.lower()}"
             os.makedirs(own[name], exist_ok=True)
     try:
         pwd.getpwuid(os.getuid())

@@ -4,8 +4,8 @@ import re
 import time
 from pathlib import Path
 
-from trimtab.workflow.pod import order
-from trimtab.workflow.runner.site import Stop, Stopped
+from trimtab.workflow.pod import task_spec
+from trimtab.workflow.runner.context import Stop, Stopped
 
 # The kubelet reports the digest within seconds, and passes the annotation on within its sync period.
 _PATIENCE = 90.0
@@ -15,7 +15,7 @@ class Digest:
     """Only the kubelet knows what a tag led to. The operator copies that into an annotation on the pod."""
 
     def __init__(self, base: str, stop: Stop) -> None:
-        self._file, self._stop = Path(base, order.IMAGE, order.IMAGE_FILE), stop
+        self._file, self._stop = Path(base, task_spec.IMAGE, task_spec.IMAGE_FILE), stop
         self._deadline: float | None = None
 
     def __call__(self, *, wait: bool) -> str | None:
@@ -29,7 +29,7 @@ class Digest:
                 time.sleep(0.05)
         except FileNotFoundError:
             return None
-        return order.digest_in(text)
+        return task_spec.digest_in(text)
 
 
 def mounts() -> list[str]:

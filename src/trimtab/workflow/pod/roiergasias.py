@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.part import Part
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.pod import environment
 from trimtab.workflow.pod.console import Console
 from trimtab.workflow.runner import commands
+from trimtab.workflow.runner.context import Stop
 from trimtab.workflow.runner.execution import execute
 from trimtab.workflow.runner.masking import Masker
-from trimtab.workflow.runner.site import Stop
 from trimtab.workflow.spec import loading
 
 

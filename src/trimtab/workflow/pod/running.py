@@ -9,26 +9,27 @@ import zlib
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.group import Group
-from trimtab.workflow.part import Part
-from trimtab.workflow.pod import credentials, environment, image, message, order
+from trimtab.workflow.core.records import DONE, Artifact, Outcome
+from trimtab.workflow.core.scope import Scope
+from trimtab.workflow.core.task_attempt import Part
+from trimtab.workflow.core.task_instances import Group
+from trimtab.workflow.pod import credentials, environment, image, task_spec, termination_message
 from trimtab.workflow.pod.console import Console
 from trimtab.workflow.pod.uploads import Uploads
-from trimtab.workflow.records import DONE, Artifact, Outcome
-from trimtab.workflow.runner import commands, fresh, inputs
+from trimtab.workflow.runner import commands, inputs, sandbox
 from trimtab.workflow.runner.attempt import Attempt
 from trimtab.workflow.runner.cache.machine import Machine
 from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.checkpoint import pointer_of
+from trimtab.workflow.runner.context import Site, Stop
 from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.runner.observe.tracers import Tracers
-from trimtab.workflow.runner.site import Site, Stop
-from trimtab.workflow.scope import Scope
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.values import BadValue
-from trimtab.workflow.store import claims, disk
-from trimtab.workflow.store.backend import unmetered
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import unmetered
+from trimtab.workflow.store.gc import claims
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.scan import Scanner
@@ -36,7 +37,7 @@ from trimtab.workflow.store.store import Store, file_stem, logs_path, manifest_p
 from trimtab.workflow.store.tree import Damaged, Tree, join
 from trimtab.workflow.store.urls import Urls
 
-_OWN_FOLDERS = (order.WORK, order.PART, order.RUNTIME, order.CREDENTIALS, order.IMAGE)
+_OWN_FOLDERS = (task_spec.WORK, task_spec.PART, task_spec.RUNTIME, task_spec.CREDENTIALS, task_spec.IMAGE)
 # Beside the parts of an instance's last key: the run, the name and the store's path of its last checkpoint.
 _CHECKPOINT = "its checkpoint"
 
@@ -50,18 +51,18 @@ def run(base: str, message_file: str) -> int:
         outcome, report = _Pod(base, stop).run()
     except (UserError, BadValue, OSError) as error:
         outcome = Outcome(state="failed", reason=str(error))
-        report = message.encode(outcome, message.SURE_ROOM, (), None)
+        report = termination_message.encode(outcome, termination_message.SURE_ROOM, (), None)
     Path(message_file).write_bytes(report)
     return 0 if outcome.state in DONE else outcome.exit_code or (143 if outcome.state == "cancelled" else 1)
 
 
 class _Pod:
     def __init__(self, base: str, stop: Stop) -> None:
-        self._base, self._stop, self._work = base, stop, f"{base}/{order.WORK}"
-        self._order = given = order.read(Path(base, order.PART))
+        self._base, self._stop, self._work = base, stop, f"{base}/{task_spec.WORK}"
+        self._order = given = task_spec.read(Path(base, task_spec.PART))
         inherited = environment.for_task(base)
         credentials.load(base)
-        commands.SPARE_BASH.append(f"{base}/{order.RUNTIME}/bin/bash")
+        commands.SPARE_BASH.append(f"{base}/{task_spec.RUNTIME}/bin/bash")
         self._store = Store.at(given.store or f"file://{self._work}/store")
         self._console = Console(Path(self._work, "log") if given.store else None)
         os.makedirs(f"{self._work}/scratch", exist_ok=True)
@@ -106,10 +107,10 @@ class _Pod:
         try:
             outcome = self._attempt()
             store = self._store if given.store else None
-            report = message.encode(outcome, given.message_bytes, given.task.steering, store)
+            report = termination_message.encode(outcome, given.message_bytes, given.task.steering, store)
         except FAILURES as error:
             outcome = failure(error, self._site)
-            report = message.encode(outcome, given.message_bytes, (), None)
+            report = termination_message.encode(outcome, given.message_bytes, (), None)
         finally:
             self._console.ended(None)
             self._site.tracers.close()
@@ -143,10 +144,10 @@ class _Pod:
             if not location.url:
                 brought |= inputs.in_store(store, location, {"": Artifact(given.folder.inputs or "", 0)})
         snapshot = store.tree_of(Artifact(given.folder.snapshot, 0)) if given.folder.snapshot else {}
-        site = fresh.lay_out(attempt, self._site, self._site.home, snapshot, brought)
+        site = sandbox.lay_out(attempt, self._site, self._site.home, snapshot, brought)
         os.chdir(site.root)
-        mounts = {path: f"{self._base}/{order.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
-        fresh.link_volumes(site.root, mounts)
+        mounts = {path: f"{self._base}/{task_spec.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
+        sandbox.link_volumes(site.root, mounts)
         if given.launch > 1 and (saved := store.get(self._checkpoint, Artifact)):
             try:
                 attempt.workspace(self._site).reuse(Outcome(state="running", outputs={"checkpoints": saved}))
@@ -187,7 +188,7 @@ class _Pod:
         try:
             return Scope(given.record.matrix, given.values, groups).part(own, given.record)
         except LookupError as missing:
-            raise order.Damaged(f"it lacks a value that its task mentions: {missing}") from None
+            raise task_spec.Damaged(f"it lacks a value that its task mentions: {missing}") from None
 
     def _leave_traces(self, outcome: Outcome) -> None:
         uploads = self._console.uploads

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec import paths
-from trimtab.workflow.store import disk
-from trimtab.workflow.store.backend import unmetered
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import FOLDER, Entry, Tree

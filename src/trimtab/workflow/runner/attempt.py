@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from trimtab.workflow.part import Part
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.runner.cache import lookup
 from trimtab.workflow.runner.cache.key import Key
 from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.context import Listener, Site, Stop, Stopped
 from trimtab.workflow.runner.failures import FAILURES, after_success, printable
 from trimtab.workflow.runner.inputs import Unread
-from trimtab.workflow.runner.site import Listener, Site, Stop, Stopped
-from trimtab.workflow.store.backend import CHUNK
+from trimtab.workflow.store.backends.backend import CHUNK
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import Damaged
 from trimtab.workflow.store.workspace import Workspace

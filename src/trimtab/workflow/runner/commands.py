@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from trimtab.workflow.part import Part
-from trimtab.workflow.runner.site import Listener, Site
+from trimtab.workflow.core.task_attempt import Part
+from trimtab.workflow.runner.context import Listener, Site
 from trimtab.workflow.spec import limits, shell, values
-from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.values import BadValue
 
 # For a system with no bash on PATH. A pod adds the one that its runtime brings.

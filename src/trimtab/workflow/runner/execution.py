@@ -4,15 +4,15 @@ import errno
 import signal
 from collections.abc import Iterable
 
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.runner.commands import Command
+from trimtab.workflow.runner.context import Listener, Stop, Stopped
 from trimtab.workflow.runner.masking import Masker
 from trimtab.workflow.runner.observe.watch import TracerDied
 from trimtab.workflow.runner.processes import Observed, Processes, TimedOut
-from trimtab.workflow.runner.site import Listener, Stop, Stopped
 from trimtab.workflow.spec import values
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.spec.problems import quote
 
 
 def execute(

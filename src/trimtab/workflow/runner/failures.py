@@ -3,9 +3,9 @@
 import os
 
 from trimtab.errors import UserError
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.runner.context import Site, Stopped
 from trimtab.workflow.runner.masking import Masker
-from trimtab.workflow.runner.site import Site, Stopped
 from trimtab.workflow.spec.values import BadValue
 
 FAILURES = (Stopped, BadValue, UserError, OSError)

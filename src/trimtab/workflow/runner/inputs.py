@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from trimtab.workflow.records import Artifact
+from trimtab.workflow.core.records import Artifact
 from trimtab.workflow.spec import folder, paths
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.store.scan import Scanner

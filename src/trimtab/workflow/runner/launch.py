@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 
-from trimtab.workflow.records import Outcome
+from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.runner import commands, observation, results
 from trimtab.workflow.runner.cache import facts, lookup, resuming
 from trimtab.workflow.runner.cache.facts import Fact
@@ -16,6 +16,7 @@ from trimtab.workflow.runner.cache.record import Reads
 from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.checkpoint import Checkpoint
+from trimtab.workflow.runner.context import Listener, Stop, Stopped
 from trimtab.workflow.runner.execution import execute
 from trimtab.workflow.runner.failures import FAILURES, after_success
 from trimtab.workflow.runner.masking import Masker
@@ -23,11 +24,10 @@ from trimtab.workflow.runner.observation import Observation
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.watch import NeedsSetuid, Unobservable
 from trimtab.workflow.runner.outputs import Outputs
-from trimtab.workflow.runner.site import Listener, Stop, Stopped
 from trimtab.workflow.spec import values
-from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.values import BadValue
-from trimtab.workflow.store import disk
+from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.provenance import Stored
 from trimtab.workflow.store.store import CacheEntry, entry_path
 from trimtab.workflow.store.tree import join

@@ -12,10 +12,10 @@ from trimtab.workflow.runner.cache.ordering import advice_on_order
 from trimtab.workflow.runner.cache.state import State
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.checkpoint import Checkpoint
+from trimtab.workflow.runner.context import Stopped
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.runner.observe.watch import NeedsSetuid, Watch
-from trimtab.workflow.runner.site import Stopped
 
 # A larger file would hold up the task's output.
 _HASHED_EARLY = 2**16

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, Self
 
-from trimtab.workflow.runner.family import Family, has_members
+from trimtab.workflow.runner.context import Stop, Stopped
 from trimtab.workflow.runner.observe.watch import Watch
-from trimtab.workflow.runner.site import Stop, Stopped
+from trimtab.workflow.runner.process_tree import Family, has_members
 from trimtab.workflow.spec import values
 
 _TICK = 0.05

@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
-from trimtab.workflow.records import Results
+from trimtab.workflow.core.records import Results
 from trimtab.workflow.spec import limits
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.matrix import text_of
-from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.spec.values import RESULTS, BadValue
 
 # It may be left open, or else each quote in it would start a search to the end of the text.

@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from trimtab.workflow.spec import budget, pod_keys
+from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.model import KEPT_RUNS, Schedule
-from trimtab.workflow.spec.problems import quote, suggest
 
 NODE_LABEL = "trimtab.dev/node"
 LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"

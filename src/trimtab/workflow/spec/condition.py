@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from trimtab.workflow.spec import limits
-from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.values import BadValue, fill, mentions
 
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {

@@ -7,7 +7,7 @@ import yaml
 from msgspec import Struct
 
 from trimtab.workflow.spec import budget, limits
-from trimtab.workflow.spec.problems import START, Place, Problems, quote
+from trimtab.workflow.spec.diagnostics import START, Place, Problems, quote
 
 
 class Scalar(Struct, gc=False):

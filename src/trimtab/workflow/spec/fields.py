@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from trimtab.workflow.spec import budget
+from trimtab.workflow.spec.diagnostics import START, Problems, quote, suggest
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
-from trimtab.workflow.spec.problems import START, Problems, quote, suggest
 
 DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?(?:ms|[smhdw]) ?)+"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from msgspec import Struct
 
 from trimtab.workflow.spec import graph, matrix, paths
+from trimtab.workflow.spec.diagnostics import Place, Problems, quote
 from trimtab.workflow.spec.document import Scalar
 from trimtab.workflow.spec.model import File
 from trimtab.workflow.spec.output_index import Match, OutputIndex
 from trimtab.workflow.spec.paths import Location
-from trimtab.workflow.spec.problems import Place, Problems, quote
 from trimtab.workflow.spec.tasks import UNKNOWN, Declared, Draft
 from trimtab.workflow.spec.values import BadValue, mentions
 

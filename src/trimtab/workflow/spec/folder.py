@@ -9,10 +9,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from trimtab.workflow.spec import condition, own_script, paths
+from trimtab.workflow.spec.diagnostics import SUGGESTED_FROM, Problems, closest, quote
 from trimtab.workflow.spec.files import Files
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.spec.paths import Location
-from trimtab.workflow.spec.problems import SUGGESTED_FROM, Problems, closest, quote
 from trimtab.workflow.spec.values import BadValue
 
 

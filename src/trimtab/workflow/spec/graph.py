@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 from trimtab.workflow.spec import budget
+from trimtab.workflow.spec.diagnostics import Problems, quote
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.spec.problems import Problems, quote
 from trimtab.workflow.spec.tasks import Draft
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping as Values
 from pathlib import Path
 
 from trimtab.errors import UserError
+from trimtab.workflow.roiergasias import parser
 from trimtab.workflow.spec import (
     budget,
     cluster_keys,
@@ -16,18 +17,17 @@ from trimtab.workflow.spec import (
     folder,
     graph,
     limits,
+    lint,
     matrix,
-    roiergasias,
     sampling,
     screening,
     settings,
-    slips,
 )
+from trimtab.workflow.spec.diagnostics import FLAGS, Problems, quote, suggest
 from trimtab.workflow.spec.document import Mapping, Scalar
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.files import Files
 from trimtab.workflow.spec.model import Workflow
-from trimtab.workflow.spec.problems import FLAGS, Problems, quote, suggest
 from trimtab.workflow.spec.references import References
 from trimtab.workflow.spec.tasks import UNKNOWN, Draft, read_task
 from trimtab.workflow.spec.values import TASK_NAME, BadValue
@@ -105,8 +105,8 @@ def parse(
     name = Path(os.path.abspath(file)).parent.name if file.stem == "workflow" else file.stem
     name = os.fsencode(name or "workflow").decode(errors="replace")
     files = None
-    if roiergasias.is_roiergasias(root):
-        workflow = Workflow(name=name, tasks=roiergasias.read_tasks(fields, root), roiergasias=True)
+    if parser.is_roiergasias(root):
+        workflow = Workflow(name=name, tasks=parser.read_tasks(fields, root), roiergasias=True)
         for param in params or ():
             problems.error(FLAGS, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable.")
     else:
@@ -158,9 +158,9 @@ def _read_workflow(
     with sampling.few_instances(drafts) if sampled else contextlib.nullcontext():
         files.link()
     if problems.wants_warnings:
-        slips.unordered_outputs(drafts, files.writers, problems)
+        lint.unordered_outputs(drafts, files.writers, problems)
         if isinstance(declared := given.get("params"), Mapping):
-            slips.unused_params(drafts, declared.keys, problems)
+            lint.unused_params(drafts, declared.keys, problems)
     workflow = Workflow(
         name=(own_name and own_name.text.strip()) or name,
         tasks=graph.order(drafts, problems),

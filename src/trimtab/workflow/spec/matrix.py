@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from trimtab.workflow.spec import budget, limits
+from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import parse_count
-from trimtab.workflow.spec.problems import quote, suggest
 from trimtab.workflow.spec.values import BadValue
 
 _PUNCTUATION = frozenset(' ,=[]"')

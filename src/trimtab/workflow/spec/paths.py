@@ -10,8 +10,8 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from trimtab.workflow.spec import budget, limits
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.model import File
-from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.spec.values import BadValue, fill
 
 STATE_FOLDER = ".trimtab"

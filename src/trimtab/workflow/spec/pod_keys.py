@@ -1,9 +1,9 @@
 """Finds mistyped keys under `pod`, which a cluster would refuse only when their task's turn came."""
 
 from trimtab.workflow.spec import budget
+from trimtab.workflow.spec.diagnostics import closest, quote
 from trimtab.workflow.spec.document import Mapping, Node, Sequence
 from trimtab.workflow.spec.fields import Fields
-from trimtab.workflow.spec.problems import closest, quote
 
 # The keys of the parts that people write most, by the path to them. Values are left to the cluster.
 _SECURITY = "appArmorProfile runAsGroup runAsNonRoot runAsUser seLinuxOptions seccompProfile windowsOptions"

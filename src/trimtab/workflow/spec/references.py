@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 
 from trimtab.workflow.spec import budget, condition, limits, shell, values
+from trimtab.workflow.spec.diagnostics import Place, Problems, closest, quote, suggest
 from trimtab.workflow.spec.document import Scalar
-from trimtab.workflow.spec.problems import Place, Problems, closest, quote, suggest
 from trimtab.workflow.spec.tasks import Draft
 
 _END_STATES = ("succeeded", "cached", "failed", "skipped", "cancelled")

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import structs
 
 from trimtab.workflow.spec import budget, limits, paths
+from trimtab.workflow.spec.diagnostics import Problems, quote
 from trimtab.workflow.spec.output_index import OutputIndex
 from trimtab.workflow.spec.path_lists import PathList
-from trimtab.workflow.spec.problems import Problems, quote
 from trimtab.workflow.spec.tasks import UNKNOWN, Declared, Draft
 from trimtab.workflow.spec.values import BadValue
 

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Struct
 
 from trimtab.workflow.spec import budget, cluster_keys, limits, paths
+from trimtab.workflow.spec.diagnostics import Place, quote, suggest
 from trimtab.workflow.spec.document import Mapping, Node, Scalar
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.model import DEFAULT_GRACE, Volume
-from trimtab.workflow.spec.problems import Place, quote, suggest
 from trimtab.workflow.spec.values import NAME, BadValue, fill, is_reserved, mentions
 
 KEYS = ("env", "image", "resources", "retries", "timeout", "grace", "secrets", "volumes", "pod")

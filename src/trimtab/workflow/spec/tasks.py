@@ -7,10 +7,10 @@ from collections.abc import Mapping as Values
 from msgspec import Struct
 
 from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
+from trimtab.workflow.spec.diagnostics import Place, quote, suggest
 from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
 from trimtab.workflow.spec.model import File, Task
-from trimtab.workflow.spec.problems import Place, quote, suggest
 from trimtab.workflow.spec.settings import Settings
 from trimtab.workflow.spec.values import BadValue
 

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable
 
-from trimtab.workflow.store import disk
+from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged, Tree, join, same_content

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from trimtab.workflow.store.backend import Backend, StoreError
+from trimtab.workflow.store.backends.backend import Backend, StoreError
 
 MARKER = "trimtab.json"
 # All that decoding JSON raises for bad bytes.

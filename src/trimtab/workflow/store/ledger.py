@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trimtab.workflow.store.disk import write_whole
+from trimtab.workflow.store.backends.disk import write_whole
 
 _UNREADABLE = (ValueError, TypeError, RecursionError)
 _BATCH = 1000

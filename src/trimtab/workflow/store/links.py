@@ -4,8 +4,8 @@ import contextlib
 import os
 
 from trimtab.workflow.spec import paths
-from trimtab.workflow.spec.problems import quote
-from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged

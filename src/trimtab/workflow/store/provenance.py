@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
-from trimtab.workflow.records import Artifact
-from trimtab.workflow.store import disk
+from trimtab.workflow.core.records import Artifact
+from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.ledger import Ledger
 
 

@@ -6,8 +6,8 @@ import stat
 import time
 from collections.abc import Callable
 
-from trimtab.workflow.store import disk
-from trimtab.workflow.store.backend import CHUNK, Meter, StoreError, unmetered
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import CHUNK, Meter, StoreError, unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.tree import DIGEST, Entry, Tree, join
 

@@ -10,11 +10,11 @@ from typing import TypeVar
 
 import msgspec
 
-from trimtab.workflow.records import Artifact, Outcome, Record, Results
+from trimtab.workflow.core.records import Artifact, Outcome, Record, Results
 from trimtab.workflow.store import formats, tree
-from trimtab.workflow.store.backend import Backend, Item, Meter, StoreError, open_url, unmetered
-from trimtab.workflow.store.claims import Claims
-from trimtab.workflow.store.disk import read_chunks
+from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, open_url, unmetered
+from trimtab.workflow.store.backends.disk import read_chunks
+from trimtab.workflow.store.gc.claims import Claims
 from trimtab.workflow.store.tree import Damaged, Entry, Tree
 
 FORMAT = 1

@@ -6,9 +6,9 @@ import os
 import re
 from typing import Literal, NamedTuple
 
-from trimtab.workflow.records import Artifact
-from trimtab.workflow.spec.problems import quote
-from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.core.records import Artifact
+from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.store.backends.backend import StoreError
 
 DIGEST = re.compile(r"[0-9a-f]{64}")
 

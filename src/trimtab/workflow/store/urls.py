@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from trimtab.workflow.spec.problems import quote
-from trimtab.workflow.store import disk
-from trimtab.workflow.store.backend import Item, StoreError, open_url
+from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import Item, StoreError, open_url
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import each_file
@@ -109,9 +109,9 @@ class Urls:
 
 def _inspect(url: str) -> Remote:
     if url.startswith(("http://", "https://")):
-        from trimtab.workflow.store import web
+        from trimtab.workflow.store.backends import http
 
-        return Remote({"": web.stat(url)}, web.read)
+        return Remote({"": http.stat(url)}, http.read)
     backend, top = open_url(url)
     if not url.endswith("/") and (item := backend.stat(top)):
         return Remote({"": item}, backend.read)

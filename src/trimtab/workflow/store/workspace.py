@@ -4,9 +4,9 @@ import itertools
 import os
 from collections.abc import Callable, Iterable
 
-from trimtab.workflow.records import Artifact, Outcome
-from trimtab.workflow.store import disk
-from trimtab.workflow.store.backend import StoreError
+from trimtab.workflow.core.records import Artifact, Outcome
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.clearing import Clearing
 from trimtab.workflow.store.links import Links
 from trimtab.workflow.store.provenance import Provenance, Stored

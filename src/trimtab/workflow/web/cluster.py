@@ -16,17 +16,20 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.watch import Watch
-from trimtab.operator.resource import from_object
-from trimtab.workflow.board import Board
-from trimtab.workflow.cluster import history, names, resuming, verdict
-from trimtab.workflow.cluster.history import ClusterRun
+from trimtab.operator.api.resource import from_object
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.client import resume as resuming
+from trimtab.workflow.cluster.client import runs
+from trimtab.workflow.cluster.client.runs import ClusterRun
+from trimtab.workflow.cluster.controller import pod_status
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.resource import KIND, Workflow
-from trimtab.workflow.records import Record, Shape
-from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.core.records import Record, Shape
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.store import Store, file_stem
 from trimtab.workflow.web import table
-from trimtab.workflow.web.chronicle import Chronicle
+from trimtab.workflow.web.attempt_times import Chronicle
 from trimtab.workflow.web.logs import Log
 from trimtab.workflow.web.pod_logs import PodLogs
 from trimtab.workflow.web.source import REMEMBERED, Run
@@ -54,7 +57,7 @@ class _Rows:
     def changed(self, obj: Object) -> None:
         with contextlib.suppress(UserError, ValidationError):
             run = from_object(Workflow, obj)
-            self._filling[run.name] = table.of_run(history.summary(run))
+            self._filling[run.name] = table.of_run(runs.summary(run))
 
     def deleted(self, obj: Object) -> None:
         self._filling.pop(obj["metadata"]["name"], None)
@@ -74,7 +77,7 @@ class _Followed:
         changes: list[Record] = []
         self.cluster_run = ClusterRun(client, run, changes.extend)
         shapes = {name: Shape.of(task) for name, task in self.cluster_run.replay.workflow.tasks.items()}
-        self._chronicle = Chronicle(shapes, history.summary(run).started, in_pods=True)
+        self._chronicle = Chronicle(shapes, runs.summary(run).started, in_pods=True)
         self._changes = changes
         self._whole: dict[str, Record] = {}
         self._looking = asyncio.Lock()
@@ -101,7 +104,7 @@ class _Followed:
             notice = status.message
         errors = (condition.message for condition in run.conditions if condition.reason == "ReconcileError")
         return Run(
-            summary=history.summary(cluster_run.run),
+            summary=runs.summary(cluster_run.run),
             board=board,
             shapes=self._chronicle.shapes,
             chronicle=self._chronicle,
@@ -138,8 +141,8 @@ class _Followed:
     def _place(self, pod: Object) -> None:
         instance, launch = _launch_of(pod)
         if (attempt := self._chronicle.current(instance)) and attempt.log == launch:
-            began = next((state.get("startedAt") for state in verdict.main_state(pod).values()), None)
-            self._chronicle.place(instance, began and verdict.seconds(began), pod["spec"].get("nodeName"))
+            began = next((state.get("startedAt") for state in pod_status.main_state(pod).values()), None)
+            self._chronicle.place(instance, began and pod_status.seconds(began), pod["spec"].get("nodeName"))
 
     def _as_its_pod_says(self, record: Record) -> Record:
         """The status lags, and in a large run lists only some."""
@@ -210,7 +213,7 @@ class ClusterRuns:
             followed = self._follow(run)
         except UserError as error:
             # Its file has a mistake, so it has no tasks.
-            summary, store = history.summary(run), functools.partial(_store, run)
+            summary, store = runs.summary(run), functools.partial(_store, run)
             empty = Chronicle({}, summary.started, in_pods=True)
             return Run(
                 summary=summary, board=Board(), shapes={}, chronicle=empty, store=store, notice=str(error)
@@ -249,7 +252,7 @@ class ClusterRuns:
 async def connect(namespace: str | None, context: str | None) -> AsyncIterator[ClusterRuns]:
     async with Client(context=context) as client:
         client.namespace = namespace or client.namespace
-        await history.require_operator(client)
+        await runs.require_operator(client)
         rows = _Rows()
         watching = asyncio.create_task(Watch(client, KIND, rows, client.namespace).run())
         try:

@@ -11,15 +11,15 @@ import time
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.board import Board
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local import control, history
 from trimtab.workflow.local.history import Moment, RunFolder
 from trimtab.workflow.local.logs import Logs
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.records import Record
-from trimtab.workflow.store.disk import signature
+from trimtab.workflow.store.backends.disk import signature
 from trimtab.workflow.web import table
-from trimtab.workflow.web.chronicle import Chronicle
+from trimtab.workflow.web.attempt_times import Chronicle
 from trimtab.workflow.web.logs import Log
 from trimtab.workflow.web.source import REMEMBERED, Run
 from trimtab.workflow.web.table import Row

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trimtab.workflow.store.backend import Backend
+from trimtab.workflow.store.backends.backend import Backend
 
 WINDOW = 2**16
 MOST_LINES = 400

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab.errors import UserError
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.runner.failures import printable
-from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store import tree
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged, Entry

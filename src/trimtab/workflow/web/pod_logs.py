@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from trimtab import Client
 from trimtab.errors import UserError
-from trimtab.workflow.cluster.manifests import MAIN
-from trimtab.workflow.store.disk import Disk
+from trimtab.workflow.cluster.controller.manifests import MAIN
+from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.web.logs import Log
 
 _MOST_COPIES = 8

@@ -12,11 +12,11 @@ import msgspec
 from aiohttp import web
 
 from trimtab.errors import UserError
-from trimtab.workflow.records import Record
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.runner.failures import printable
-from trimtab.workflow.spec.problems import quote
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.store import file_stem
-from trimtab.workflow.web import describing, logs, outputs, plot, table
+from trimtab.workflow.web import logs, outputs, plot, table, views
 from trimtab.workflow.web.logs import Log
 from trimtab.workflow.web.source import Run, Source
 from trimtab.workflow.web.table import Row
@@ -90,7 +90,7 @@ class Routes:
         shown, where = table.paged(
             await self._compared(request), request.query.get("page"), _MOST_SIDE_BY_SIDE
         )
-        return _json({**where, **describing.side_by_side([await self._source.run(r.name) for r in shown])})
+        return _json({**where, **views.side_by_side([await self._source.run(r.name) for r in shown])})
 
     async def _plot_runs(self, request: web.Request) -> web.Response:
         return _json(plot.describe(await self._compared(request), request.query))
@@ -100,10 +100,10 @@ class Routes:
 
     async def _find_instance(self, request: web.Request) -> tuple[Run, Record]:
         run = await self._find(request)
-        return run, describing.instance(run, request.query.get("task", ""))
+        return run, views.instance(run, request.query.get("task", ""))
 
     async def _run(self, request: web.Request) -> web.Response:
-        return _json(describing.run(await self._find(request)))
+        return _json(views.run(await self._find(request)))
 
     async def _timeline(self, request: web.Request) -> web.Response:
         return _json(Timeline(await self._find(request)).describe(request.query))
@@ -120,12 +120,12 @@ class Routes:
         return _json(plot.describe(rows, request.query))
 
     async def _task(self, request: web.Request) -> web.Response:
-        return _json(describing.task(await self._find(request), request.query.get("task", "")))
+        return _json(views.task(await self._find(request), request.query.get("task", "")))
 
     async def _find_log(self, request: web.Request) -> Log | None:
         run, record = await self._find_instance(request)
         asked = _count(request, "log")
-        number = describing.last_log(run, record) if asked is None else asked
+        number = views.last_log(run, record) if asked is None else asked
         return None if number is None else await self._source.log(run, record, number)
 
     async def _log(self, request: web.Request) -> web.Response:

@@ -15,7 +15,7 @@ from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
 from trimtab.workflow.runner.failures import printable
-from trimtab.workflow.web import guard
+from trimtab.workflow.web import auth
 from trimtab.workflow.web.routes import Routes
 from trimtab.workflow.web.source import Source
 
@@ -40,9 +40,9 @@ def listen(port: int, *, or_any: bool) -> socket.socket:
 async def serve(source: Source, listener: socket.socket, announce: Callable[[str], None]) -> None:
     """Until Ctrl-C or TERM."""
     port = listener.getsockname()[1]
-    doorman = guard.Guard()
+    doorman = auth.Guard()
     application = web.Application(middlewares=[doorman.check, _explain])
-    application.on_response_prepare.append(guard.add_headers)
+    application.on_response_prepare.append(auth.add_headers)
     application.add_routes(Routes(source).table())
     application.add_routes(web.get(view, _sender(_PAGE / "index.html")) for view in _VIEWS)
     files = (file for file in _PAGE.rglob("*") if file.suffix in _TYPES)

@@ -5,11 +5,11 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from trimtab.workflow.board import Board
+from trimtab.workflow.core.records import Record, Shape
+from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local.history import Summary
-from trimtab.workflow.records import Record, Shape
 from trimtab.workflow.store.store import Store
-from trimtab.workflow.web.chronicle import Chronicle
+from trimtab.workflow.web.attempt_times import Chronicle
 from trimtab.workflow.web.logs import Log
 from trimtab.workflow.web.table import Row
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, structs
 
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.local.columns import choose
 from trimtab.workflow.local.history import Summary
-from trimtab.workflow.records import Record
 from trimtab.workflow.spec.matrix import text_of
 
 T = TypeVar("T")

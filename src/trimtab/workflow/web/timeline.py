@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from trimtab.workflow.records import UNFINISHED, Record, Shape
-from trimtab.workflow.web import describing, table
+from trimtab.workflow.core.records import UNFINISHED, Record, Shape
+from trimtab.workflow.web import table, views
 from trimtab.workflow.web.source import Run
 
 _PAGE = 40
@@ -77,7 +77,7 @@ class Timeline:
             "task": records[0].task,
             "values": list(map(table.clip, records[0].matrix.values())),
             "instances": len(records) if name != records[0].name else None,
-            "state": describing.state_of(self._run, records[0].task, Counter(r.state for r in records)),
+            "state": views.state_of(self._run, records[0].task, Counter(r.state for r in records)),
             "waited": sum(span.end - span.start for span in spans if span.kind in _WAITS) / len(records),
             "ran": sum(span.end - span.start for span in spans if span.kind not in _WAITS) / len(records),
             "spans": self._merged(spans),

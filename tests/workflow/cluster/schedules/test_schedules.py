@@ -11,7 +11,7 @@ from support.in_process import command
 from support.stand_in import end
 
 from trimtab import ApiError
-from trimtab.workflow.cluster.operator import build
+from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.resource import ENDED, Workflow
 from trimtab.workflow.cluster.schedules import reconciler
 from trimtab.workflow.cluster.schedules.resource import LABEL, CronWorkflow, CronWorkflowSpec

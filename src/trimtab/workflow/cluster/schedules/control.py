@@ -4,14 +4,14 @@ from typing import Any
 
 from trimtab import Client
 from trimtab.errors import UserError
-from trimtab.workflow import naming
-from trimtab.workflow.cluster import shipping
+from trimtab.workflow.cluster.client import submit
 from trimtab.workflow.cluster.schedules import resource
 from trimtab.workflow.cluster.schedules.reconciler import NO_SCHEDULE
 from trimtab.workflow.cluster.schedules.resource import KIND, CronWorkflow
+from trimtab.workflow.core import naming
 from trimtab.workflow.local.request import Request
+from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.model import Schedule
-from trimtab.workflow.spec.problems import quote, suggest
 
 
 def schedule_in(request: Request) -> Schedule:
@@ -31,15 +31,15 @@ def default_name(request: Request) -> str:
 
 def manifest(request: Request, namespace: str, name: str) -> dict[str, Any]:
     """To be applied later, by somebody else."""
-    with shipping.ship(request, namespace, None) as spec:
-        return shipping.wrap(KIND, name, namespace, spec)
+    with submit.ship(request, namespace, None) as spec:
+        return submit.wrap(KIND, name, namespace, spec)
 
 
 async def apply(client: Client, request: Request, name: str) -> list[str] | None:
     """If it replaced one, the flags that only that one had. It stays suspended if it was."""
     before = await client.get(KIND, name)
-    with shipping.ship(request, client.namespace, await shipping.home_for(client, request)) as spec:
-        after = await client.apply(shipping.wrap(KIND, name, client.namespace, spec))
+    with submit.ship(request, client.namespace, await submit.home_for(client, request)) as spec:
+        after = await client.apply(submit.wrap(KIND, name, client.namespace, spec))
     if before is None:
         return None
     return [flag for flag in _flags(before["spec"]) if flag not in _flags(after["spec"])]

@@ -9,13 +9,13 @@ from datetime import datetime
 
 from trimtab import ApiError, Condition, Context, Desired, Effect, Event, Operator
 from trimtab.errors import UserError
-from trimtab.workflow import naming
 from trimtab.workflow.cluster import checking
 from trimtab.workflow.cluster import resource as workflows
-from trimtab.workflow.cluster.check_queue import Check, CheckQueue
+from trimtab.workflow.cluster.controller.check_queue import Check, CheckQueue
 from trimtab.workflow.cluster.resource import ENDED, Workflow
 from trimtab.workflow.cluster.schedules import resource, ticks
 from trimtab.workflow.cluster.schedules.resource import LABEL, CronWorkflow, CronWorkflowStatus, tick_of
+from trimtab.workflow.core import naming
 from trimtab.workflow.spec.model import Schedule
 
 NO_SCHEDULE = 'it has no "schedule". Add one, such as: schedule: {cron: "30 2 * * *", timezone: Europe/Paris}'

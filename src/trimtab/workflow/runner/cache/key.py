@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping
 
-from trimtab.workflow.part import Part
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.runner import inputs
 from trimtab.workflow.runner.cache.facts import CODE_SUFFIXES
 from trimtab.workflow.runner.inputs import Unread
 from trimtab.workflow.spec import paths, values
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.paths import Location
-from trimtab.workflow.spec.problems import quote
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import Entry, Tree

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from trimtab.workflow.records import Outcome, Record
+from trimtab.workflow.core.records import Outcome, Record
 from trimtab.workflow.runner import results
 from trimtab.workflow.runner.cache import facts
 from trimtab.workflow.runner.cache.facts import Fact

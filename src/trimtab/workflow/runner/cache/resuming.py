@@ -5,7 +5,7 @@ from msgspec import structs
 from trimtab.workflow.runner.cache import facts
 from trimtab.workflow.runner.cache.facts import Fact
 from trimtab.workflow.runner.cache.record import Reads
-from trimtab.workflow.runner.site import Site
+from trimtab.workflow.runner.context import Site
 
 # A record up to this size travels in the outcome, which a pod reports in about 2 KB.
 _INLINE = 700

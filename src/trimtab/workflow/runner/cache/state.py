@@ -8,17 +8,17 @@ import stat
 from collections.abc import Iterable
 from functools import cached_property
 
-from trimtab.workflow.part import Part
+from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.runner import commands
 from trimtab.workflow.runner.cache import facts, variables
 from trimtab.workflow.runner.cache.expected import Expected
 from trimtab.workflow.runner.cache.facts import MISSING, Fact
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS, installation_of
 from trimtab.workflow.runner.cache.packages import METADATA
+from trimtab.workflow.runner.context import Site
 from trimtab.workflow.runner.inputs import NEVER_READ, Unread
-from trimtab.workflow.runner.site import Site
 from trimtab.workflow.spec import values
-from trimtab.workflow.store import disk
+from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import FOLDER, Entry, join
 

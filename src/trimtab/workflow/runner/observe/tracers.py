@@ -9,7 +9,7 @@ import sys
 import threading
 
 from trimtab.workflow.runner.observe.channel import Channel
-from trimtab.workflow.store import disk
+from trimtab.workflow.store.backends import disk
 
 _PACKAGES = __file__.rsplit("/", __name__.count(".") + 1)[0]
 _PROGRAM = f"""

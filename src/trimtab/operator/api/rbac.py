@@ -1,0 +1,94 @@
+"""The least access that an operator's declarations need."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from trimtab.kube.kinds import guess_plural, split_kind
+from trimtab.kube.objects import Object
+from trimtab.operator.api.operator import Operator, Reconciler
+from trimtab.operator.api.static_discovery import cluster_scoped_kinds
+
+Grants = dict[tuple[str, str], set[str]]  # Group and resource, to verbs.
+
+_READ = ("get", "list", "watch")
+_IRREGULAR = {
+    ("metrics.k8s.io", "NodeMetrics"): "nodes",
+    ("metrics.k8s.io", "PodMetrics"): "pods",
+    ("security.openshift.io", "SecurityContextConstraints"): "securitycontextconstraints",
+}
+
+
+def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
+    granted: Grants = defaultdict(set)
+
+    def allow(kind: str, *verbs: str, subresource: str = "") -> None:
+        granted[split_kind(kind)[0], plural_of(kind) + subresource].update(verbs)
+
+    allow(reconciler.kind, *_READ)
+    # For the finalizer, which a child in another namespace needs too.
+    if reconciler.cleanup or reconciler.owns:
+        allow(reconciler.kind, "patch")
+    if reconciler.owns:  # OpenShift asks for this of whoever sets blockOwnerDeletion.
+        allow(reconciler.kind, "update", subresource="/finalizers")
+    if reconciler.resource:
+        allow(reconciler.kind, "update", subresource="/status")
+    for kind in reconciler.owns:
+        allow(kind, *_READ, "create", "patch", "delete")
+    for kind in reconciler.edits:
+        allow(kind, *_READ, "patch")
+    for kind in reconciler.reads:
+        allow(kind, *_READ)
+    for target, verbs in reconciler.permissions.items():
+        resource, slash, subresource = target.partition("/")
+        plural, _, group = resource.partition(".")
+        granted[group, plural + slash + subresource].update(verbs)
+    granted["events.k8s.io", "events"].add("create")
+    return dict(granted)
+
+
+def role_rules(operator: Operator) -> list[Object]:
+    """The rules of a Role or ClusterRole for its reconcilers. Leader election needs its Lease besides."""
+    merged: Grants = defaultdict(set)
+    for reconciler in operator._reconcilers.values():
+        for target, verbs in grants(reconciler, lambda kind: plural_of(operator, kind)).items():
+            merged[target] |= verbs
+    return [
+        rule(group, resource, sorted(verbs)) for (group, resource), verbs in sorted(merged.items()) if verbs
+    ]
+
+
+def rule(group: str, resource: str, verbs: Sequence[str], names: Sequence[str] = ()) -> Object:
+    only = {"resourceNames": list(names)} if names else {}
+    return {"apiGroups": [group], "resources": [resource], **only, "verbs": list(verbs)}
+
+
+def is_namespaced(operator: Operator, group: str, resource: str) -> bool:
+    plural = resource.partition("/")[0]
+    for definition in (each.__definition__ for each in operator._resources.values()):
+        if (definition.group, definition.plural) == (group, plural):
+            return definition.scope == "Namespaced"
+    kinds = cluster_scoped_kinds(group)
+    return "*" not in kinds and plural not in (_usual_plural(group, kind) for kind in kinds)
+
+
+def guessed_plurals(operator: Operator) -> dict[str, str]:
+    """Other people's kinds, whose CRDs are free to break the convention."""
+    own = {each.__definition__.group for each in operator._resources.values()}
+    named = {k for r in operator._reconcilers.values() for k in (r.kind, *r.owns, *r.reads, *r.edits)}
+    return {
+        kind: plural_of(operator, kind)
+        for kind in sorted(named)
+        if "." in (group := split_kind(kind)[0]) and not group.endswith(".k8s.io") and group not in own
+    }
+
+
+def plural_of(operator: Operator, kind: str) -> str:
+    group, _, bare = split_kind(kind)
+    for definition in (each.__definition__ for each in operator._resources.values()):
+        if (definition.group, definition.kind) == (group, bare):  # In any version.
+            return definition.plural
+    return _usual_plural(group, bare)
+
+
+def _usual_plural(group: str, bare: str) -> str:
+    return _IRREGULAR.get((group, bare)) or guess_plural(bare)

@@ -1,0 +1,1 @@
+"""The objects that an operator watches, held in memory."""

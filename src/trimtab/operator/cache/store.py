@@ -1,0 +1,277 @@
+"""The latest known state of one kind, fed by its watch and by our own writes."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from trimtab.errors import UserError
+from trimtab.kube.errors import UnknownKindError
+from trimtab.kube.kinds import Endpoint
+from trimtab.kube.objects import Object
+from trimtab.operator.reconcile.children.managed_fields import Scaled, has_status, scaled
+from trimtab.operator.reconcile.ownership import KEEP, PRUNABLE, WRITTEN_BY, parent_of
+from trimtab.operator.reconcile.readiness import Unready, unready
+
+Key = tuple[str, str]  # Namespace ("" for none) and name.
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Object).decode
+
+
+class Metadata(msgspec.Struct, rename="camel"):
+    uid: str = ""
+    generation: int = 0
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    deletion_timestamp: str = ""
+
+
+class _Head(msgspec.Struct):
+    metadata: Metadata
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
+class Entry(msgspec.Struct, gc=False):
+    """One object. Kept as JSON, which is far smaller than dicts and gives each reader a copy."""
+
+    kind: str
+    key: Key
+    uid: str
+    version: str
+    content: bytes
+    managed: bytes  # The fields that this operator's managers hold, by manager and subresource.
+    deleting: bool
+    scaled: Scaled | None
+    has_status: bool
+    # These are set only on our own children.
+    parent: str = ""
+    controller: str = ""  # The uid in its controlling owner reference.
+    keep: bool = False
+    prunable: bool = False
+    written_by: str = ""
+    unready: Unready | None = None
+
+    @classmethod
+    def of(cls, kind: str, obj: Object, operator: str, *, expects_status: bool = False) -> "Entry":
+        """Takes `managedFields` out of the object."""
+        metadata = obj["metadata"]
+        records = metadata.pop("managedFields", None) or []
+        managed = {
+            f"{record['manager']}:{record.get('subresource', '')}": record.get("fieldsV1", {})
+            for record in records
+            if (record.get("operation") == "Apply" or record.get("subresource") == "status")
+            and record.get("manager", "").partition("/")[0] == operator
+        }
+        entry = cls(
+            kind,
+            (sys.intern(metadata.get("namespace", "")), metadata["name"]),
+            metadata.get("uid", ""),
+            metadata.get("resourceVersion", ""),
+            _encode(obj),
+            _encode(managed) if managed else b"",
+            "deletionTimestamp" in metadata,
+            scaled(obj, records) if "spec" in obj else None,
+            "status" in obj and has_status(obj, records),
+        )
+        if parent := parent_of(obj, operator):
+            owners = metadata.get("ownerReferences", ())
+            entry.parent = parent
+            entry.controller = next((owner["uid"] for owner in owners if owner.get("controller")), "")
+            entry.keep = KEEP in metadata["annotations"]
+            entry.prunable = PRUNABLE in metadata["annotations"]
+            entry.written_by = metadata["annotations"].get(WRITTEN_BY, "")
+            entry.unready = unready(obj, expects_status=expects_status)
+        return entry
+
+    def read(self) -> Object:
+        return _decode(self.content)
+
+    def metadata(self) -> Metadata:
+        return _decode_head(self.content).metadata
+
+    def owned(self, manager: str) -> Object:
+        return owned_in(self.managed, manager, "")
+
+    def __str__(self) -> str:
+        return f"{self.kind.rpartition('/')[2]}/{self.key[1]}"
+
+
+def owned_in(managed: bytes, manager: str, subresource: str) -> Object:
+    fields: Object = _decode(managed).get(f"{manager}:{subresource}", {}) if managed else {}
+    return fields
+
+
+def _newer(version: str, than: str) -> bool:
+    """Versions are decimal integers, but an aggregated server's need not be: then any other is newer."""
+    if version.isdecimal() and than.isdecimal():
+        return (len(version), version) > (len(than), than)
+    return version != than
+
+
+class Store:
+    def __init__(
+        self, kind: str, operator: str, wanted: Callable[[Mapping[str, Any]], bool] | None = None
+    ) -> None:
+        self.kind = kind
+        self.endpoint: Endpoint | None = None  # None while the cluster does not serve the kind.
+        self.missing: UnknownKindError | None = None
+        self.problem: UserError | None = None
+        self.synced = False
+        self.expects_status = False  # True for a kind whose status this operator writes.
+        self.on_change: list[Callable[[Entry | None, Entry | None], None]] = []
+        self.on_state: list[Callable[[Store], None]] = []
+        self._operator = operator
+        self._wanted = wanted
+        self._entries: dict[Key, Entry] = {}
+        self._by_parent: dict[str, dict[Key, None]] = {}
+        self._by_label: dict[str, dict[str, set[Key]]] = {}  # Only for labels that somebody lists by.
+        self._watched_to = ""
+        self._ahead: dict[Key, str] = {}  # Versions that we hold and the watch has yet to deliver.
+        self._buried: set[str] = set()  # The uids that we saw deleted and the watch has yet to.
+        self._unlisted: set[Key] | None = None  # During a list: what it has not shown so far.
+        self._buried_before_list: set[str] = set()
+
+    def get(self, key: Key) -> Entry | None:
+        return self._entries.get(key)
+
+    def children_of(self, parent: str) -> list[Entry]:
+        return [self._entries[key] for key in self._by_parent.get(parent, ())]
+
+    def all(self) -> Iterable[Entry]:
+        return self._entries.values()
+
+    def labelled(self, label: str, value: str) -> list[Entry]:
+        if label not in self._by_label:
+            index = self._by_label[label] = {}
+            for entry in self._entries.values():
+                if (found := entry.metadata().labels.get(label)) is not None:
+                    index.setdefault(found, set()).add(entry.key)
+        return [self._entries[key] for key in self._by_label[label].get(value, ())]
+
+    # What the server told us directly, ahead of the watch. This is how a reconcile sees its own writes.
+
+    def absorb(self, obj: Object) -> None:
+        key, version = _key(obj), obj["metadata"].get("resourceVersion", "")
+        known = self._entries.get(key)
+        if _newer(version, self._watched_to) and (known is None or _newer(version, known.version)):
+            self._ahead[key] = version
+            self._put(key, obj)
+
+    def bury(self, entry: Entry) -> None:
+        if (known := self._entries.get(entry.key)) and known.uid == entry.uid:
+            self._buried.add(entry.uid)
+            self._replace(entry.key, None)
+
+    # The watch's Observer.
+
+    def listing(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        # A list is at least as new as all that we heard before it began, even if versions went back.
+        self._ahead.clear()
+        self._buried_before_list = set(self._buried)
+        self._unlisted = set(self._entries)
+
+    def listed(self, version: str) -> None:
+        for key in [*(self._unlisted or ()), *self._ahead]:
+            if key in self._ahead and _newer(self._ahead[key], version):
+                continue
+            self._ahead.pop(key, None)
+            self._replace(key, None)
+        self._buried -= self._buried_before_list
+        self._watched_to, self._unlisted = version, None
+        self._settle(None)
+
+    def changed(self, obj: Object) -> None:
+        key, version = _key(obj), obj["metadata"].get("resourceVersion", "")
+        if self._unlisted is None:
+            self._watched_to = version
+        else:
+            self._unlisted.discard(key)
+        if self._superseded(key, version):
+            return
+        if (known := self._entries.get(key)) is None or known.version != version:
+            self._put(key, obj)
+
+    def deleted(self, obj: Object) -> None:
+        self._watched_to = obj["metadata"].get("resourceVersion", "")
+        self._buried.discard(obj["metadata"].get("uid", ""))
+        if not self._superseded(_key(obj), self._watched_to):
+            self._replace(_key(obj), None)
+
+    def absent(self, error: UnknownKindError) -> None:
+        self.endpoint = self.problem = None
+        for key in list(self._entries):
+            self._replace(key, None)
+        self._settle(error)
+
+    def health(self, problem: UserError | None) -> None:
+        before, self.problem = self.problem, problem
+        if str(before) != str(problem):
+            self._announce()
+
+    def _superseded(self, key: Key, version: str) -> bool:
+        if (ahead := self._ahead.get(key)) is None:
+            return False
+        if ahead != version and ahead.isdecimal() and _newer(ahead, version):
+            return True
+        del self._ahead[key]
+        return False
+
+    def _settle(self, missing: UnknownKindError | None) -> None:
+        news = not self.synced or (self.missing is None) != (missing is None)
+        self.synced, self.missing = True, missing
+        if news:
+            self._announce()
+
+    def _announce(self) -> None:
+        for listener in self.on_state:
+            listener(self)
+
+    def _put(self, key: Key, obj: Object) -> None:
+        metadata = obj["metadata"]
+        if metadata.get("uid") in self._buried:
+            return
+        wanted = self._wanted is None or self._wanted(metadata)
+        new = Entry.of(self.kind, obj, self._operator, expects_status=self.expects_status) if wanted else None
+        self._replace(key, new)
+
+    def _replace(self, key: Key, new: Entry | None) -> None:
+        old = self._entries.pop(key, None)
+        if old:
+            self._unindex(old)
+        if new:
+            self._entries[new.key] = new
+            self._index(new)
+        if old or new:
+            for listener in self.on_change:
+                listener(old, new)
+
+    def _index(self, entry: Entry) -> None:
+        if entry.parent:
+            self._by_parent.setdefault(entry.parent, {})[entry.key] = None
+        for index, value in self._label_indexes(entry) if self._by_label else ():
+            index.setdefault(value, set()).add(entry.key)
+
+    def _unindex(self, entry: Entry) -> None:
+        if entry.parent:
+            siblings = self._by_parent[entry.parent]
+            del siblings[entry.key]
+            if not siblings:
+                del self._by_parent[entry.parent]
+        for index, value in self._label_indexes(entry) if self._by_label else ():
+            index[value].remove(entry.key)
+            if not index[value]:
+                del index[value]
+
+    def _label_indexes(self, entry: Entry) -> list[tuple[dict[str, set[Key]], str]]:
+        labels = entry.metadata().labels
+        return [(self._by_label[label], value) for label, value in labels.items() if label in self._by_label]
+
+
+def _key(obj: Object) -> Key:
+    return obj["metadata"].get("namespace", ""), obj["metadata"]["name"]

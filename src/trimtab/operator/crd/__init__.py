@@ -1,0 +1,1 @@
+"""Builds CustomResourceDefinitions from resource classes, and installs them."""

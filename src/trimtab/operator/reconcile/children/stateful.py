@@ -1,0 +1,86 @@
+"""Says whether deleting a child would lose data, in it or in what goes with it. It does no I/O."""
+
+from trimtab.kube.kinds import split_kind
+from trimtab.kube.objects import Object
+from trimtab.operator.api.failures import title
+from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.store import Entry
+from trimtab.operator.reconcile.ownership import PRUNABLE
+
+_HOLDS_DATA = {
+    "v1/PersistentVolumeClaim",
+    "v1/PersistentVolume",
+    "v1/Namespace",
+    "apiextensions.k8s.io/v1/CustomResourceDefinition",
+    "snapshot.storage.k8s.io/v1/VolumeSnapshot",
+    "snapshot.storage.k8s.io/v1/VolumeSnapshotContent",
+}
+# Listed one by one, since some other groups in k8s.io are custom resources that own data.
+_BUILT_IN_GROUPS = {
+    "admissionregistration.k8s.io",
+    "apiregistration.k8s.io",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+}
+# Common custom resources that only configure something. A route that stayed would keep serving.
+_SETTINGS_GROUPS = {"gateway.networking.k8s.io", "networking.istio.io", "security.istio.io"}
+_SETTINGS_KINDS = {
+    ("autoscaling.k8s.io", "VerticalPodAutoscaler"),
+    ("monitoring.coreos.com", "PodMonitor"),
+    ("monitoring.coreos.com", "PrometheusRule"),
+    ("monitoring.coreos.com", "ServiceMonitor"),
+    ("route.openshift.io", "Route"),
+}
+
+
+def is_stateful(kind: str, child: Object) -> bool:
+    """Whether deleting it destroys something of its own that no manifest can bring back."""
+    if kind == "v1/Secret":  # It counts until it is known to be returned without `once`.
+        return PRUNABLE not in child["metadata"].get("annotations", ())
+    if kind == "apps/v1/StatefulSet":
+        policy = child.get("spec", {}).get("persistentVolumeClaimRetentionPolicy", {})
+        return bool(policy.get("whenDeleted") == "Delete")
+    return kind in _HOLDS_DATA
+
+
+def holds_data(family: Family, child: Entry) -> bool:
+    """For a child that is to be replaced. A Secret is then returned with all its values."""
+    return child.kind != "v1/Secret" and bool(why_stateful(family, child))
+
+
+def why_stateful(family: Family, child: Entry) -> str:
+    """Words that follow "because", or "" if nothing is lost with it."""
+    going, seen = [child], {child.uid}
+    for entry in going:
+        group, _, bare = split_kind(entry.kind)
+        reconcilers = family.cache.reconcilers_of(entry.kind)
+        name = title(entry.kind, entry.key, family.entry.key[0])
+        subject = "it" if entry is child else f"{name} would go with it, and"
+        if is_stateful(entry.kind, entry.read()):
+            return f"{subject} cannot be made again"
+        if not _is_known(group, bare) and not any(each.resource for each in reconcilers):
+            return f"{subject} is a custom resource whose operator may delete data with it"
+        for reconciler in reconcilers:
+            reference = "/".join((reconciler.title, *entry.key))
+            family.reads.note_children(family.entry.key, reference)
+            for kind in reconciler.owns:
+                for below in family.cache.stores[kind].children_of(reference):
+                    if not below.keep and not below.deleting and below.uid not in seen:
+                        seen.add(below.uid)
+                        going.append(below)
+    return ""
+
+
+def _is_known(group: str, bare: str) -> bool:
+    """A CRD's group always has a dot."""
+    built_in = "." not in group or group in _BUILT_IN_GROUPS
+    return built_in or group in _SETTINGS_GROUPS or (group, bare) in _SETTINGS_KINDS

@@ -1,0 +1,39 @@
+"""A child or an edit, resolved: the very object to apply, and what is there now."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object
+from trimtab.operator.api.desired import Child, Edit
+from trimtab.operator.api.failures import Failure
+from trimtab.operator.cache.store import Entry, Key
+
+Action = Literal["create", "update", "edit"]
+
+
+@dataclass(slots=True)
+class Target:
+    kind: str
+    key: Key
+    manifest: Object
+    live: Entry | None
+    options: Child | Edit
+    action: Action | None = None
+    waiting: str = ""  # Why it is not written yet.
+    patched: bool = False
+    held: Action | None = None  # What is done once the children that it comes after are ready.
+    keep: bool = False
+    protect: bool = False  # Whether the marks that say if it may be deleted must change.
+    scaled_by: str = ""  # Whose number of replicas stays in place of the stated one.
+    failure: Failure | None = None
+
+    def __str__(self) -> str:
+        return f"{self.manifest['kind']}/{self.key[1]}"
+
+    @property
+    def prunable(self) -> bool:
+        return self.kind == "v1/Secret" and isinstance(self.options, Child) and not self.options.once
+
+    def fail(self, reason: str, error: UserError | str) -> None:
+        self.action, self.failure = None, Failure._of(self.kind, self.key, reason, str(error))

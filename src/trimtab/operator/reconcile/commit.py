@@ -1,0 +1,283 @@
+"""Carries out a plan. Every write that the toolkit makes for a parent is made here."""
+
+import logging
+from collections.abc import Sequence
+
+from trimtab.errors import UserError
+from trimtab.kube.errors import ApiError
+from trimtab.kube.objects import Object
+from trimtab.operator.api.desired import Child, Event
+from trimtab.operator.api.failures import NOT_OURS, Failure, title
+from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.reconcile import ownership
+from trimtab.operator.reconcile.children import scaling
+from trimtab.operator.reconcile.children.stateful import holds_data
+from trimtab.operator.reconcile.children.target import Target
+from trimtab.operator.reconcile.client_protocol import Server
+from trimtab.operator.reconcile.redaction import redact
+
+log = logging.getLogger("trimtab")
+
+
+class StaleError(Exception):
+    """The cache was behind the cluster and has caught up. Decide again."""
+
+
+class Commit:
+    def __init__(self, family: Family, client: Server) -> None:
+        self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
+        self.refused_patched = ""  # The first patched child that the server would not take, and why.
+        self.failures: list[Failure] = []  # Of deletions and hand-overs. A target holds its own.
+        self.deleted: list[Entry] = []
+        self.created = False
+        self.updated: list[str] = []
+        self._family = family
+        self._client = client
+        self._stores = family.cache.stores
+        self._parent_version = self._checked_version = family.entry.version
+
+    def check_ours(self) -> None:
+        """A parent may be handed over or paused in the middle of a pass, which then writes no more."""
+        entry = self._family.entry
+        latest = self._stores[entry.kind].get(entry.key)
+        if latest and latest.version != self._checked_version:
+            self._check(latest.read())
+            self._checked_version = latest.version
+
+    async def confirm_ours(self) -> None:
+        """Asks the server, for when a watch that lags could make two copies undo each other's work."""
+        entry = self._family.entry
+        if live := await self._fetch(entry.kind, entry.key):
+            try:
+                self._check(live)
+            except StaleError:
+                self._stores[entry.kind].absorb(live)
+                raise
+
+    def _check(self, parent: Object) -> None:
+        mine = ownership.class_of(parent) == self._family.cache.operator_class
+        if not mine or ownership.pause_of(parent) is not None:
+            raise StaleError
+
+    async def hand_over(self, child: Entry) -> None:
+        """By a patch, since a child that is made once or held back is not applied."""
+        label = {ownership.CLASS: self._family.cache.operator_class or None}
+        try:
+            await self._patch_metadata(child, {"labels": label})
+        except ApiError as error:
+            self.failures.append(Failure._of(child.kind, child.key, error.reason, str(error)))
+
+    async def set_finalizer(self, present: bool) -> None:
+        family = self._family
+        ours, (namespace, name) = family.reconciler.finalizer, family.entry.key
+        if present == (ours in family.finalizers):
+            return
+        finalizers = [*family.finalizers, ours] if present else [f for f in family.finalizers if f != ours]
+        # The whole list is replaced, so the version guards the finalizers of others.
+        patch = {"metadata": {"finalizers": finalizers, "resourceVersion": self._parent_version}}
+        try:
+            answer = await self._client.patch(family.entry.kind, name, patch, namespace)
+        except ApiError as error:
+            raise await self._explained(error, family.entry) from None
+        family.parent["metadata"]["finalizers"] = finalizers
+        if family.entry.deleting and not finalizers:
+            self._record_gone(family.entry)
+        else:
+            self._parent_version = self._record(family.entry.kind, answer)
+
+    async def write(self, target: Target) -> None:
+        """A refusal is left in the target, so that it holds up no other."""
+        self.check_ours()
+        try:
+            if target.protect and target.live:
+                await self._protect(target, target.live)
+            if target.action == "create":
+                await self._create(target)
+            elif target.action and target.live:
+                await self._update(target, target.live)
+        except ApiError as error:
+            if target.patched and _is_about_content(error):
+                self.refused_patched = self.refused_patched or f"{target}: {error}"
+            target.fail(error.reason, error)
+
+    async def prune(self, entries: Sequence[Entry], why: str) -> None:
+        for entry in entries:
+            try:
+                if not entry.deleting:
+                    await self._delete(entry, why)
+            except ApiError as error:
+                message = f"could not be deleted: {error}"
+                self.failures.append(Failure._of(entry.kind, entry.key, error.reason, message))
+
+    async def _delete(self, entry: Entry, why: str) -> None:
+        self.check_ours()
+        try:
+            lingering = await self._client.delete(entry.kind, entry.key[1], entry.key[0], uid=entry.uid)
+        except ApiError as error:
+            raise await self._explained(error, entry) from None
+        log.info("Deleted %s, %s", title(entry.kind, entry.key, self._family.entry.key[0]), why)
+        self.deleted.append(entry)
+        if lingering:
+            self._record(entry.kind, lingering)
+        else:
+            self._record_gone(entry)
+
+    async def set_status(self, status: Object) -> None:
+        parent, entry = self._family.parent, self._family.entry
+        # With the version, a status worked out from an old one can never replace a newer.
+        metadata = {**parent["metadata"], "resourceVersion": self._parent_version}
+        try:
+            answer = await self._client._replace_status({**parent, "metadata": metadata, "status": status})
+        except ApiError as error:
+            raise await self._explained(error, entry) from None
+        self._parent_version = self._record(entry.kind, answer)
+
+    async def record_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            try:
+                message = redact(event.message)
+                await self._client._record_event(
+                    self._family.parent, event.reason, message, warning=event.warning
+                )
+            except UserError as error:  # Not worth doing the work again for.
+                log.warning("Could not record the event %s: %s", event.reason, error)
+
+    async def _protect(self, target: Target, live: Entry) -> None:
+        family = self._family
+        owners = [
+            o for o in live.read()["metadata"].get("ownerReferences", ()) if o["uid"] != family.entry.uid
+        ]
+        if not target.keep and family.can_own(target.key):
+            owners.append(ownership.owner_reference(family.parent))
+        marks = {ownership.KEEP: target.keep, ownership.PRUNABLE: target.prunable}
+        await self._patch_metadata(
+            live,
+            {
+                "resourceVersion": live.version,  # The whole list is replaced, and others may be in it.
+                "ownerReferences": owners or None,
+                "annotations": {name: "true" if value else None for name, value in marks.items()},
+            },
+        )
+        target.live = self._stores[target.kind].get(target.key) or live
+
+    async def _patch_metadata(self, child: Entry, metadata: Object) -> None:
+        self.check_ours()
+        patch = {"metadata": {"uid": child.uid, **metadata}}
+        try:
+            answer = await self._client.patch(child.kind, child.key[1], patch, child.key[0])
+        except ApiError as error:
+            raise await self._explained(error, child) from None
+        self._record(child.kind, answer)
+
+    async def _create(self, target: Target) -> None:
+        try:
+            if _is_final(target):
+                answer = await self._client._create_strictly(target.manifest)
+            else:
+                only_new = _with(target.manifest, resourceVersion=ownership.ONLY_IF_ABSENT)
+                answer = await self._client.apply(only_new)
+        except ApiError as error:
+            # An object in the way can fail validation, on an immutable field, before it conflicts.
+            if error.code in (409, 422) and (live := await self._fetch(target.kind, target.key)):
+                raise await self._in_the_way(target, live) from None
+            if error.code == 409:
+                raise StaleError from None
+            raise
+        log.debug("Created %s", target)
+        self.created = True
+        self._record(target.kind, answer)
+
+    async def _in_the_way(self, target: Target, live: Object) -> Exception:
+        operator = self._family.reconciler.operator
+        if ownership.parent_of(live, operator) != self._family.reference:
+            return ApiError(409, "AlreadyExists", NOT_OURS)
+        if live["metadata"].get("labels", {}).get(ownership.OPERATOR) != operator:  # Somebody took it off.
+            patch = {"metadata": {"uid": live["metadata"]["uid"], "labels": {ownership.OPERATOR: operator}}}
+            live = await self._client.patch(target.kind, target.key[1], patch, target.key[0])
+        self._stores[target.kind].absorb(live)
+        return StaleError()
+
+    async def _update(self, target: Target, live: Entry) -> None:
+        family = self._family
+        editing = target.action == "edit"
+        manager = ownership.edit_manager(family.reconciler.operator, family.reference) if editing else None
+        # With the uid, it cannot bring back what was deleted, nor touch what took its name.
+        guards = {"uid": live.uid}
+        if not editing and target.kind in ("v1/ConfigMap", "v1/Secret"):
+            # These may hold state, which a late write must not take back. No status moves their version.
+            guards["resourceVersion"] = live.version
+        elif not editing and scaling.sets_replicas(target.manifest):
+            guards["resourceVersion"] = live.version  # An autoscaler may have taken them since we looked.
+        try:
+            answer = await self._client.apply(_with(target.manifest, **guards), field_manager=manager)
+        except ApiError as error:
+            problem = await self._explained(error, live)
+            replaceable = isinstance(target.options, Child) and target.options.replace
+            if problem is not error or error.code != 422 or not replaceable:
+                raise problem from None
+            if target.keep or holds_data(family, live):
+                why = "is kept" if target.keep else "holds data"
+                message = f"it {why}, so replace=True does not delete it. The server said: {error}"
+                raise ApiError(error.code, error.reason, message) from None
+            await self._replace(target, live)
+        else:
+            log.debug("Updated %s", target)
+            self.updated.append(str(target))
+            self._record(target.kind, answer)
+
+    async def _replace(self, target: Target, live: Entry) -> None:
+        scaling.inherit(target.manifest, live)
+        # The server validates before it looks for the name. So the old one goes only for a valid new one.
+        try:
+            await self._client.create(target.manifest, dry_run=True)
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+        await self._delete(live, "to replace it")
+        if self._stores[target.kind].get(target.key) is None:  # Otherwise its going wakes the parent.
+            await self._create(target)
+
+    async def _explained(self, error: ApiError, entry: Entry) -> Exception:
+        """A StaleError if the refusal came of our not knowing the object's latest state."""
+        if error.code not in (404, 409, 422):
+            return error
+        live = await self._fetch(entry.kind, entry.key)
+        same = live is not None and live["metadata"]["uid"] == entry.uid
+        if same and error.code != 409:
+            return error
+        if not same:
+            self._stores[entry.kind].bury(entry)
+        if live:
+            self._stores[entry.kind].absorb(live)
+        return StaleError()
+
+    async def _fetch(self, kind: str, key: Key) -> Object | None:
+        return await self._client.get(kind, key[1], key[0])
+
+    def _record(self, kind: str, answer: Object) -> str:
+        version: str = answer["metadata"]["resourceVersion"]
+        self.written.add((answer["metadata"]["uid"], version))
+        self._stores[kind].absorb(answer)
+        return version
+
+    def _record_gone(self, entry: Entry) -> None:
+        self.written.add((entry.uid, ""))
+        self._stores[entry.kind].bury(entry)
+
+
+def _is_final(target: Target) -> bool:
+    """No later apply will have to remove its fields, so it is spared one, which costs the server far more."""
+    immutable = target.kind == "batch/v1/Job" or target.manifest.get("immutable") is True
+    return immutable and isinstance(target.options, Child) and target.options.once
+
+
+def _is_about_content(error: ApiError) -> bool:
+    """A field of the wrong name or type, or a bad quantity, comes back from an apply as a 500."""
+    return error.code in (400, 422) or any(
+        words in str(error) for words in ("typed patch", "convert new object")
+    )
+
+
+def _with(manifest: Object, **metadata: str) -> Object:
+    return {**manifest, "metadata": {**manifest["metadata"], **metadata}}

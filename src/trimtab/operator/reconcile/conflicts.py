@@ -1,0 +1,120 @@
+"""Notices when another writer keeps undoing a write, slows ours down, and finds out who it is."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from trimtab.kube.objects import Object
+from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.reconcile import ownership
+from trimtab.operator.reconcile.children.target import Target
+
+FREE_REPAIRS = 4  # A person who changes a child by hand a few times is answered at once.
+FIRST_PAUSE_SECONDS = 1.0
+LONGEST_PAUSE_SECONDS = 60.0
+QUIET_SECONDS = 180.0  # Well past the longest pause, since the other writer may be slowed down too.
+
+
+@dataclass(slots=True)
+class Written:
+    """Our last write to one object for one parent."""
+
+    at: float
+    manifest: int  # A hash of what was sent.
+    fields: int  # A hash of the fields that we held afterwards.
+    repairs: int = 0  # How many writes in a row followed somebody's undoing.
+    steady: bool = True  # Whether the last repair sent the same manifest as the write before it.
+    rival: str = ""  # Who undoes it, once that has happened too often.
+    rival_at: float = 0  # The write after which that was last looked up.
+
+    def pause(self) -> float:
+        """How long from now the next repair must wait."""
+        if self.repairs < FREE_REPAIRS:
+            return 0
+        doubled = FIRST_PAUSE_SECONDS * 2.0 ** min(self.repairs - FREE_REPAIRS, 32)
+        return self.at + min(doubled, LONGEST_PAUSE_SECONDS) - time.monotonic()
+
+    def lasts(self) -> float:
+        return self.at + QUIET_SECONDS - time.monotonic()
+
+
+class WriteHistory:
+    """One controller's recent writes, by the parent's uid and the object."""
+
+    def __init__(self) -> None:
+        self._written: OrderedDict[tuple[str, str, Key], Written] = OrderedDict()
+
+    def get(self, parent: str, target: Target) -> Written | None:
+        written = self._written.get((parent, target.kind, target.key))
+        return written if written and written.lasts() > 0 else None
+
+    def due(self, parent: str, target: Target, manager: str) -> Written | None:
+        """The record of the last write, if the one that is planned repairs it once too often."""
+        last = self.get(parent, target)
+        if last is None or last.repairs < FREE_REPAIRS:
+            return None
+        same = last.manifest == _hash(target.manifest)
+        # A new wish is not held up, unless the reconcile has a new one at every repair.
+        return last if same or (not last.steady and _undone(last, target.live, manager)) else None
+
+    def note(self, parent: str, target: Target, result: Entry, manager: str) -> None:
+        new = Written(time.monotonic(), _hash(target.manifest), _hash(result.owned(manager)))
+        if last := self.get(parent, target):
+            new.steady = last.manifest == new.manifest
+            if new.steady or _undone(last, target.live, manager):
+                new.repairs, new.rival = last.repairs + 1, last.rival
+        self._written[place := (parent, target.kind, target.key)] = new
+        self._written.move_to_end(place)
+        while next(iter(self._written.values())).lasts() <= 0 and len(self._written) > 1:
+            self._written.popitem(last=False)
+
+    def forget(self, parent: str, child: Entry) -> None:
+        self._written.pop((parent, child.kind, child.key), None)
+
+
+def _hash(value: Object) -> int:
+    return hash(ownership.canonical(value))
+
+
+def _undone(last: Written, live: Entry | None, manager: str) -> bool:
+    """Whoever changes or removes a field takes it from our field manager."""
+    return live is None or _hash(live.owned(manager)) != last.fields
+
+
+def describe_rival(manifest: Object, live: Object | None, manager: str) -> str:
+    """Such as `"kubectl" keeps changing spec.paused`. `live` has its managedFields."""
+    if live is None:
+        return "another writer keeps deleting it"
+    others = [
+        record
+        for record in live["metadata"].get("managedFields", ())
+        if record.get("manager") != manager and record.get("subresource") != "status"
+    ]
+    for record in others:
+        if path := next(_taken(manifest, live, record.get("fieldsV1", {})), ""):
+            return f'"{record.get("manager")}" keeps changing {path.removeprefix(".")}'
+    # The server does not record who removes a field.
+    names = ", ".join(sorted({f'"{record.get("manager")}"' for record in others}))
+    return "another writer keeps removing fields" + (f" (it is also written by {names})" if names else "")
+
+
+def _taken(wanted: Any, live: Any, fields: Object) -> Iterator[str]:
+    """The paths in a FieldsV1 tree at which the live value is not the wanted one."""
+    for name, inner in fields.items():
+        if name.startswith("f:") and isinstance(wanted, dict) and isinstance(live, dict):
+            step, ours, theirs = f".{name[2:]}", wanted.get(name[2:]), live.get(name[2:])
+        elif name.startswith("k:") and isinstance(wanted, list) and isinstance(live, list):
+            key = msgspec.json.decode(name[2:])
+            step = f"[{','.join(map(str, key.values()))}]"
+            ours, theirs = (
+                next((item for item in items if all(item.get(k, v) == v for k, v in key.items())), None)
+                for items in (wanted, live)
+            )
+        else:
+            continue
+        if ours is not None and ours != theirs:
+            yield from (step + rest for rest in (_taken(ours, theirs, inner) if inner else [""]))

@@ -1,0 +1,212 @@
+"""What a reconcile may read. Reads come from the cache, and a change to what was read wakes the parent."""
+
+import asyncio
+import builtins
+import logging
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from trimtab.errors import UserError
+from trimtab.kube.errors import Access
+from trimtab.kube.objects import Object
+from trimtab.kube.selectors import Selector
+from trimtab.operator.api.failures import Failure
+from trimtab.operator.api.operator import EVERYTHING
+from trimtab.operator.api.rbac import grants
+from trimtab.operator.api.resource import AnyResource, InvalidSpecError, KindName, from_object, kind_name
+from trimtab.operator.cache.dependencies import ALL_NAMESPACES
+from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.store import Entry
+from trimtab.operator.reconcile import log_buffer
+from trimtab.operator.reconcile.redaction import notice, notice_answer
+
+if TYPE_CHECKING:
+    from trimtab.kube.client import Client
+    from trimtab.operator.reconcile.client_protocol import Server
+
+R = TypeVar("R", bound=AnyResource)
+T = TypeVar("T")
+
+NO_CLUSTER = "There is no cluster in this run, so there is no context.client."
+
+
+class _Guard:
+    """Apart from the Context, which holds the client: a cycle would keep each pass in memory."""
+
+    def __init__(self, family: Family) -> None:
+        self.acting = False  # True while effects run.
+        self.expired = False  # True once the pass has run out of time, though its thread may go on.
+        self._family = family
+
+    def check(self, access: Access) -> None:
+        if self.expired:
+            raise UserError("This pass has run out of time, and can no longer use context.client.")
+        stores = self._family.cache.stores
+        granted = grants(self._family.reconciler, lambda kind: getattr(stores[kind].endpoint, "plural", ""))
+        if access.verb not in granted.get((access.group, access.resource), ()):
+            raise UserError(
+                f'Undeclared access. Add "{access.target}": ["{access.verb}"] to `permissions` '
+                f"of the reconciler of {self._family.reconciler.kind}."
+            )
+        if access.verb not in ("get", "list", "watch") and not self.acting:
+            raise UserError(
+                f"A reconcile only reads. To {access.verb} {access.target}, return a child or an Effect."
+            )
+
+
+class Context:
+    """A kind given as a Resource class is read as that class, and one given as a string as a dict."""
+
+    now: datetime
+    """The time at which this reconcile began, in UTC."""
+
+    def __init__(
+        self, _family: Family, _now: datetime, _client: "Server | None", _failures: Sequence[Failure] = (), /
+    ) -> None:
+        """Only trimtab makes one. A test calls `reconcile_once`."""
+        self.now = _now
+        self._family = _family
+        self._client = _client
+        self._failures = _failures
+        self._saw_failures = False
+        self._guard = _Guard(_family)
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+
+    @property
+    def failures(self) -> builtins.list[Failure]:
+        """The children that the last pass could not write or delete."""
+        self._saw_failures = True
+        return list(self._failures)
+
+    @cached_property
+    def log(self) -> logging.Logger:
+        """Its lines name the parent."""
+        return log_buffer.watched(logging.getLogger(f"trimtab.{self._family.reconciler.operator}"))
+
+    @cached_property
+    def client(self) -> "Client":
+        """For what the cache does not hold, within the declared access. Only effects may write with it."""
+        if self._client is None:
+            raise UserError(NO_CLUSTER)
+        client = self._client._guarded(self._guard.check)
+        client.namespace = self._family.entry.key[0] or client.namespace
+        client._on_answer = notice_answer
+        return client
+
+    @overload
+    def get(self, kind: type[R], name: str, namespace: str | None = None) -> R | None: ...
+    @overload
+    def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None: ...
+    def get(self, kind: KindName, name: str, namespace: str | None = None) -> Any:
+        """An object of a kind in `reads` or `edits`, by default in the parent's namespace."""
+        entry = self._on_loop(lambda: self._get(kind_name(kind), name, namespace))
+        return entry and _typed(kind, entry)
+
+    @overload
+    def list(
+        self, kind: type[R], namespace: str | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> builtins.list[R]: ...
+    @overload
+    def list(
+        self, kind: str, namespace: str | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> builtins.list[Object]: ...
+    def list(
+        self, kind: KindName, namespace: str | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> Any:
+        """Sorted by namespace and name. The namespace "*" is all of them. Invalid objects are left out."""
+        found = []
+        for entry in self._on_loop(lambda: self._list(kind_name(kind), namespace, labels or {})):
+            try:
+                found.append(_typed(kind, entry))
+            except UserError as error:
+                self.log.warning("Left out: %s", error)
+        return found
+
+    @overload
+    def child(self, kind: type[R], name: str, namespace: str | None = None) -> R | None: ...
+    @overload
+    def child(self, kind: str, name: str, namespace: str | None = None) -> Object | None: ...
+    def child(self, kind: KindName, name: str, namespace: str | None = None) -> Any:
+        """One of this parent's live children."""
+        entry = self._on_loop(lambda: self._child(kind_name(kind), name, namespace))
+        return entry and _typed(kind, entry)
+
+    @overload
+    def children(self, kind: type[R]) -> builtins.list[R]: ...
+    @overload
+    def children(self, kind: str) -> builtins.list[Object]: ...
+    def children(self, kind: KindName) -> Any:
+        """This parent's live children of a kind, sorted by namespace and name."""
+        return [_typed(kind, entry) for entry in self._on_loop(lambda: self._children(kind_name(kind)))]
+
+    def _on_loop(self, read: Callable[[], T]) -> T:
+        """The cache belongs to the event loop, and a plain `def` runs in another thread."""
+        if threading.get_ident() == self._thread:
+            return read()
+
+        async def call() -> T:
+            return read()
+
+        return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
+
+    def _selector(self, kind: str) -> Selector:
+        reconciler = self._family.reconciler
+        if kind in reconciler.edits:
+            return EVERYTHING
+        if kind not in reconciler.reads:
+            raise self._family.undeclared(kind, "reads")
+        return reconciler.reads[kind]
+
+    def _get(self, kind: str, name: str, namespace: str | None) -> Entry | None:
+        family, selector = self._family, self._selector(kind)
+        key = family.key_for(kind, name, namespace)
+        family.reads.note_object(family.entry.key, kind, key)
+        entry = family.cache.stores[kind].get(key)
+        return entry if entry and selector.matches(entry.metadata().labels) else None
+
+    def _list(self, kind: str, namespace: str | None, labels: Mapping[str, str]) -> builtins.list[Entry]:
+        family, selector = self._family, self._selector(kind)
+        store = family.cache.stores[kind]
+        namespace = namespace or family.entry.key[0] or ALL_NAMESPACES
+        if store.endpoint and not store.endpoint.namespaced:
+            namespace = ALL_NAMESPACES
+        if namespace != ALL_NAMESPACES:
+            family.check_watched(namespace)
+        first = next(iter(labels.items()), None)
+        family.reads.note_list(family.entry.key, kind, namespace, first)
+        found = []
+        for entry in store.labelled(*first) if first else store.all():
+            if namespace in (ALL_NAMESPACES, entry.key[0]):
+                actual = entry.metadata().labels
+                if labels.items() <= actual.items() and selector.matches(actual):
+                    found.append(entry)
+        return sorted(found, key=lambda entry: entry.key)
+
+    def _child(self, kind: str, name: str, namespace: str | None) -> Entry | None:
+        family = self._family
+        if kind not in family.reconciler.owns:
+            raise family.undeclared(kind, "owns")
+        key = family.key_for(kind, name, namespace)
+        family.reads.note_object(family.entry.key, kind, key)
+        entry = family.cache.stores[kind].get(key)
+        return entry if entry and family.is_child(entry) else None
+
+    def _children(self, kind: str) -> builtins.list[Entry]:
+        family = self._family
+        if kind not in family.reconciler.owns:
+            raise family.undeclared(kind, "owns")
+        family.reads.note_children(family.entry.key, family.reference)
+        return sorted(family.children([kind]), key=lambda entry: entry.key)
+
+
+def _typed(kind: KindName, entry: Entry) -> Any:
+    if isinstance(kind, str):
+        return notice(entry.read())
+    try:
+        return from_object(kind, entry.read())
+    except InvalidSpecError as error:
+        raise UserError(f"{entry} is invalid: {error}") from None

@@ -1,0 +1,237 @@
+"""Compares what a reconcile wants with what exists, and lists the changes. It does no I/O."""
+
+import re
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.kube.objects import Object, kind_of
+from trimtab.operator.api.desired import Child, Condition, Desired, Edit
+from trimtab.operator.api.failures import NOT_OURS, Failure
+from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.crd.build import CRD
+from trimtab.operator.patches.patching import Patching
+from trimtab.operator.reconcile import invoke, ownership, password_search
+from trimtab.operator.reconcile.children import scaling
+from trimtab.operator.reconcile.children.ordering import hold_back
+from trimtab.operator.reconcile.children.pruning import Pruning, plan_pruning
+from trimtab.operator.reconcile.children.target import Target
+from trimtab.operator.reconcile.context import Context
+from trimtab.operator.reconcile.drift import drifted, owns_more
+from trimtab.operator.reconcile.log_buffer import Hold
+from trimtab.operator.reconcile.manifest import BadValueError, as_manifest, mistyped
+
+_UNADDRESSABLE = re.compile(r"[/%]|^\.\.?$")  # No URL can name it, so the server cannot be left to refuse it.
+
+
+@dataclass(slots=True)
+class Plan:
+    """A commit adds the finalizer, writes the targets, runs the effects, prunes and then reports."""
+
+    desired: Desired
+    targets: list[Target]
+    pruning: Pruning
+    patched: Condition | None
+    hand_over: list[Entry] = field(default_factory=list)  # Children that are parents, of another class.
+    finalizer: bool = False  # Whether it is needed even once the pruned are gone.
+
+    def failures(self) -> list[Failure]:
+        return [*[target.failure for target in self.targets if target.failure], *self.pruning.failures]
+
+
+async def decide_and_plan(
+    family: Family,
+    context: Context,
+    settled_edits: Collection[str] = (),
+    call: Callable[..., Awaitable[Any]] = invoke.call,
+) -> Plan:
+    """`settled_edits` are digests of edits known to be applied, since an edit leaves no mark of its own."""
+    if not family.reconciler.writes_secrets:
+        return _make_plan(family, await invoke.decide(family, context, call), settled_edits)
+    with Hold(family.entry.content):
+        desired = await invoke.decide(family, context, call)
+        try:
+            return _make_plan(family, desired, settled_edits)
+        except Exception:  # It may not have come to the Secrets.
+            password_search.search(desired, family.entry.content)
+            raise
+
+
+def _make_plan(family: Family, desired: Desired, settled_edits: Collection[str]) -> Plan:
+    places: dict[tuple[str, Key], Target] = {}
+    for child in desired.children:
+        target = _resolve(family, child if isinstance(child, (Child, Edit)) else Child(child))
+        if target and (first := places.setdefault((target.kind, target.key), target)) is not target:
+            first.fail("Invalid", f"{target} is returned twice.")
+    targets = list(places.values())
+    patching = Patching.of(family, [target.manifest for target in targets])
+    finalizer = False
+    for target in targets:
+        if isinstance(target.options, Edit):
+            if not target.failure:
+                _plan_edit(family, target, settled_edits)
+        else:
+            target.keep = target.options.keep or _contains_kept(family, target, targets)
+            if not target.failure:
+                usable = patching is None or _patch(patching, target, target.options)
+                _plan_child(family, target, target.options)
+                if not usable:  # Without its patches it might lose a limit or a node that it needs.
+                    target.action, target.waiting = None, "is left as it is, since a patch of it fails"
+            if (live := target.live) and (live.keep != target.keep or live.prunable != target.prunable):
+                # These marks change by a patch, since a child that is made once or held is not applied.
+                target.protect = family.is_child(live) and not live.deleting
+            finalizer |= not target.keep and not family.can_own(target.key)
+        if target.action and not target.patched and (problem := mistyped(target.manifest)):
+            target.fail("Invalid", problem)
+    hold_back(family, targets, desired)
+    patched = patching.condition() if patching else None
+    plan = Plan(desired, targets, plan_pruning(family, desired, targets), patched)
+    _pass_class_on(family, plan)
+    if family.leaving:
+        plan.finalizer = desired.wake is not None  # The cleanup is not finished.
+    else:
+        plan.finalizer = finalizer or family.reconciler.cleanup is not None
+        for child in plan.pruning.left:
+            plan.finalizer |= not child.keep and not family.can_own(child.key)
+    return plan
+
+
+def _resolve(family: Family, options: Child | Edit) -> Target | None:
+    reconciler = family.reconciler
+    declaration, declared = (
+        ("edits", reconciler.edits) if isinstance(options, Edit) else ("owns", reconciler.owns)
+    )
+    try:
+        manifest, problem = as_manifest(options.manifest, declared), ""
+    except BadValueError as error:
+        manifest, problem = error.manifest, error.problem
+    kind, metadata = kind_of(manifest), manifest["metadata"]
+    if kind not in declared:
+        raise family.undeclared(kind, declaration)
+    store, name, namespace = family.cache.stores[kind], metadata["name"], metadata.pop("namespace", None)
+    if store.missing and isinstance(options, Child) and options.optional:
+        return None
+    try:
+        key = family.key_for(kind, name, namespace)
+    except UserError as error:
+        if not namespace:  # There is no telling which live child it stands for.
+            raise
+        key, problem = (namespace, name), str(error)
+    if key[0]:
+        metadata["namespace"] = key[0]
+    manifest.pop("status", None)
+    target = Target(kind, key, manifest, store.get(key), options)
+    if target.live is None and any(map(_UNADDRESSABLE.search, (name, str(key[0])))):
+        problem = "its name or namespace is invalid."
+    if store.missing:
+        target.fail(store.missing.reason, store.missing)
+    elif problem:
+        target.fail("Invalid", problem)
+    return target
+
+
+def _contains_kept(family: Family, target: Target, targets: list[Target]) -> bool:
+    """Deleting a Namespace or a CRD would delete the kept children in it."""
+    if target.kind not in ("v1/Namespace", CRD):
+        return False
+    kept = {(child.kind, child.key): child.keep for child in family.children()}
+    kept |= {(t.kind, t.key): t.options.keep for t in targets if isinstance(t.options, Child)}
+    places = [place for place, keep in kept.items() if keep]
+    if target.kind == CRD:
+        endpoints = (family.cache.stores[kind].endpoint for kind, _ in places)
+        return any(each and f"{each.plural}.{each.group}" == target.key[1] for each in endpoints)
+    return any(key[0] == target.key[1] for _, key in places)
+
+
+def _patch(patching: Patching, target: Target, options: Child) -> bool:
+    patched = patching.apply(target.manifest, final=options.once and target.live is not None)
+    if patched is not None and patched is not target.manifest:
+        target.manifest, target.patched = patched, True
+    return patched is not None
+
+
+def _plan_child(family: Family, target: Target, options: Child) -> None:
+    manifest, live, operator = target.manifest, target.live, family.reconciler.operator
+    metadata = manifest["metadata"]
+    owners = [
+        owner for owner in metadata.pop("ownerReferences", None) or () if owner.get("uid") != family.entry.uid
+    ]
+    if not target.keep and family.can_own(target.key):
+        owners.append(ownership.owner_reference(family.parent))
+    if owners:
+        metadata["ownerReferences"] = owners
+    ownership.mark(manifest, operator, family.reference, keep=target.keep)
+    if live is None:
+        target.action = "create"
+    elif live.parent != family.reference:
+        family.reads.note_object(family.entry.key, target.kind, target.key)
+        target.fail("AlreadyExists", NOT_OURS)
+    elif live.deleting or not family.is_child(live):
+        target.waiting = "is being deleted"
+    elif not options.once:
+        if live.scaled and (stated := scaling.give_way(target, live)):
+            metadata["annotations"][ownership.REPLICAS] = stated
+        if _outdated(manifest, live, operator):
+            target.action = "update"
+    # These marks are no part of the digest, so they alone rewrite no child.
+    if target.prunable:
+        metadata["annotations"][ownership.PRUNABLE] = "true"
+    if target.action:
+        scaling.prepare(target, operator)
+
+
+def _pass_class_on(family: Family, plan: Plan) -> None:
+    """These marks are no part of the digest, so a hand-over alone rewrites no child."""
+    ours, reconcilers = family.cache.operator_class, family.cache.reconcilers
+    nested = [kind for kind in family.reconciler.owns if kind in reconcilers]
+    if not ours and not nested:
+        return
+    assigned = set()  # The author gave these a class.
+    for target in plan.targets:
+        metadata = target.manifest["metadata"]
+        if isinstance(target.options, Edit) or target.failure:
+            continue
+        if ownership.CLASS in metadata["labels"]:
+            assigned.add((target.kind, target.key))
+        elif ours and target.kind in nested and reconcilers[target.kind].selects(metadata):
+            metadata["labels"][ownership.CLASS] = ours
+        if ours:
+            metadata["annotations"][ownership.WRITTEN_BY] = ours
+    for child in family.children(nested) if nested else ():
+        marks = child.metadata()
+        if (
+            marks.labels.get(ownership.CLASS, "") != ours
+            and (child.kind, child.key) not in assigned
+            and reconcilers[child.kind].selects({"labels": marks.labels, "annotations": marks.annotations})
+        ):
+            plan.hand_over.append(child)
+
+
+def _outdated(manifest: Object, entry: Entry, operator: str) -> bool:
+    live = entry.read()
+    if (
+        live["metadata"]["annotations"][ownership.APPLIED]
+        != manifest["metadata"]["annotations"][ownership.APPLIED]
+    ):
+        return True
+    if (
+        ownership.is_secret(manifest)
+        and not (manifest.get("data") or {}).items() <= live.get("data", {}).items()
+    ):
+        return True  # The digest leaves these out.
+    return drifted(manifest, live, entry.owned(operator))
+
+
+def _plan_edit(family: Family, target: Target, settled: Collection[str]) -> None:
+    family.reads.note_object(family.entry.key, target.kind, target.key)
+    if target.live is None:
+        target.waiting = "" if family.leaving else "does not exist"
+        return
+    owned = target.live.owned(ownership.edit_manager(family.reconciler.operator, family.reference))
+    scaling.carry_over(target.manifest, target.live, owned)
+    # Holding a field says that nobody changed it, but not that we once set it to what we now want.
+    trusted = owned if ownership.digest(target.manifest) in settled else None
+    if drifted(target.manifest, target.live.read(), trusted) or owns_more(target.manifest, owned):
+        target.action = "edit"

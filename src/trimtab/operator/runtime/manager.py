@@ -1,0 +1,239 @@
+"""Runs an operator: its watches, workers, election and probes, which live and die together."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from trimtab.errors import UserError
+from trimtab.kube.client import Client
+from trimtab.kube.errors import Access, ApiError
+from trimtab.kube.kubeconfig import in_pod
+from trimtab.kube.watch import Watch
+from trimtab.operator.api.operator import Operator
+from trimtab.operator.cache.cache import Cache
+from trimtab.operator.cache.store import Store
+from trimtab.operator.crd.install import install_crd
+from trimtab.operator.crd.versions import crds
+from trimtab.operator.runtime.controller import Controller
+from trimtab.operator.runtime.leader_election import Election
+from trimtab.operator.runtime.permissions import Permissions
+from trimtab.operator.runtime.settings import Settings
+from trimtab.operator.serving.deployment import serves_https
+
+if TYPE_CHECKING:
+    from trimtab.operator.serving.server import Server
+
+DRAIN_SECONDS = 20.0  # Within a pod's default grace of 30 s.
+
+log = logging.getLogger("trimtab")
+
+
+class Runtime:
+    def __init__(self, operator: Operator, settings: Settings) -> None:
+        if not (operator._reconcilers or serves_https(operator)):
+            raise UserError(f'The operator "{operator.name}" has no reconciler, webhook or API.')
+        self._crds = crds(operator)
+        self.stopping = asyncio.Event()
+        self._operator = operator
+        self._settings = settings
+        self._client = self._connect()
+        self._cache = Cache(operator, settings.namespace, settings.operator_class)
+        self._permissions = Permissions(self._client, self._retry_failed)
+        self._election = self._new_election() if settings.leader_elect else None
+        writer = self._client._guarded(self._check_write)
+        writer._on_forbidden = self._permissions.suspect
+        self._controllers = [
+            Controller(reconciler, self._cache, writer, self._check_leading)
+            for reconciler in operator._reconcilers.values()
+        ]
+        self._server = self._new_server() if serves_https(operator) else None
+        self._stopping_since = 0.0
+        self._tasks: set[asyncio.Future[None]] = set()
+        self._announced = False
+        for store in self._cache.stores.values():
+            store.on_state.append(self._log_state)
+
+    @property
+    def busy(self) -> bool:
+        return any(each.queue.active or each.time_limit.abandoned for each in self._controllers)
+
+    def problems(self) -> list[str]:
+        """Why it does not work yet. Standing by is no problem, or a rolling update could never finish."""
+        return self._watch_problems() + (self._server.problems() if self._server else [])
+
+    def _watch_problems(self) -> list[str]:
+        found = [f"Missing permission to {access}" for access in sorted(self._permissions.missing)]
+        for kind, store in self._cache.stores.items():
+            if problem := store.problem or (store.missing if kind in self._operator._reconcilers else None):
+                found.append(f"{kind}: {problem}")
+            elif not store.synced:
+                found.append(f"{kind}: not listed yet")
+        return found
+
+    def _unready(self) -> list[str]:
+        """A list may need this pod's own converter, and its Service calls only pods that are ready."""
+        if self._server is None:
+            return self.problems()
+        if self.stopping.is_set():
+            return ["Stopping"]
+        return [] if self._server.ready else self._server.problems()
+
+    async def run(self) -> None:
+        """Returns once `stopping` is set and work has drained. Raises if any of its tasks ends."""
+        # For requests, `asyncio.to_thread` and name lookups. A plain `def` reconcile has a pool of its own.
+        threads = self._settings.workers * (len(self._controllers) + bool(self._server)) + 4
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(threads, "request"))
+        async with self._client, AsyncExitStack() as stack:
+            if self._settings.listen:
+                await self._serve(stack, self._settings.listen)
+            stack.push_async_callback(self._stop_serving)
+            stop = self._spawn(self._await_stop())
+            drained = False
+            try:
+                if await self._unless_stopped(self._spawn(self._prepare())):
+                    self._start_background()
+                    if self._election is None or await self._unless_stopped(
+                        asyncio.wrap_future(self._election.won)
+                    ):
+                        self._start_workers()
+                        await self._unless_stopped(stop)
+                drained = await self._drain()
+            finally:
+                await self._shut_down(hand_over=drained)
+
+    def _connect(self) -> Client:
+        return Client(
+            self._settings.kubeconfig, context=self._settings.context, field_manager=self._operator.name
+        )
+
+    def _new_election(self) -> Election:
+        client, namespace = self._connect(), self._settings.namespace
+        client._on_forbidden = self._permissions.suspect
+        # Copies that serve different namespaces or classes are not each other's replicas.
+        name = f"{self._operator.name}.{namespace}" if namespace else self._operator.name
+        if self._settings.operator_class:
+            name += f".class.{self._settings.operator_class}"
+        return Election(client, name, client.namespace, self._settings.lease_timing)
+
+    def _new_server(self) -> "Server":
+        from trimtab.operator.serving.server import Server  # Imported only by operators that need it.
+
+        def leading() -> bool:
+            return self._election is None or self._election.leading
+
+        return Server(self._operator, self._client, self._settings, leading)
+
+    async def _stop_serving(self) -> None:
+        if self._server:
+            await self._server.close(stopping_for=time.monotonic() - self._stopping_since)
+
+    async def _serve(self, stack: AsyncExitStack, address: tuple[str, int]) -> None:
+        # Imported here: an operator that opens no port need not pay for a web server.
+        from trimtab.operator.runtime.metrics import Metrics
+        from trimtab.operator.runtime.probes import serve_probes
+
+        metrics = Metrics(self._controllers, self._settings.workers, self._client._transport, self._election)
+        if self._server:
+            self._server.https.on_answer = metrics.observe_webhooks()
+        await stack.enter_async_context(serve_probes(address, self._unready, metrics.render))
+
+    async def _prepare(self) -> None:
+        await self._client._discover("v1/Namespace")  # A wrong address or credential is said at once.
+        if (namespace := self._settings.namespace) and not in_pod():
+            with suppress(ApiError):  # It may lack the right to look.
+                if await self._client.get("v1/Namespace", namespace) is None:
+                    log.warning('There is no namespace "%s" yet.', namespace)
+        for crd in self._crds:
+            if "conversion" not in crd["spec"]:  # The others wait for an address and a certificate.
+                await install_crd(self._client, crd)
+        if self._server and not await self._server.start():
+            self._server = None
+
+    def _start_background(self) -> None:
+        for kind, store in self._cache.stores.items():
+            self._spawn(
+                Watch(self._client, kind, store, self._settings.namespace, self._cache.selectors[kind]).run()
+            )
+        self._spawn(self._permissions.run())
+        if self._server:
+            self._spawn(self._server.run())
+        if self._election:
+            self._election.start()
+            self._tasks.add(asyncio.wrap_future(self._election.ended))
+
+    def _start_workers(self) -> None:
+        for controller in self._controllers:
+            self._spawn(controller.stopwatch.run())
+            for _ in range(self._settings.workers):
+                self._spawn(controller.work())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        return task
+
+    async def _await_stop(self) -> None:
+        await self.stopping.wait()
+        self._stopping_since = time.monotonic()
+
+    async def _unless_stopped(self, goal: asyncio.Future[None]) -> bool:
+        done, _ = await asyncio.wait({goal, *self._tasks}, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+        self._tasks -= done
+        if done != {goal} and not self.stopping.is_set():
+            raise RuntimeError(f"A background task ended: {done - {goal}}")
+        return not self.stopping.is_set()
+
+    async def _drain(self) -> bool:
+        for controller in self._controllers:
+            controller.draining = True
+        deadline = asyncio.get_running_loop().time() + DRAIN_SECONDS
+        while self.busy:
+            if asyncio.get_running_loop().time() > deadline:
+                log.warning("Stopping with a reconcile still running")
+                return False
+            await asyncio.sleep(0.02)
+        return True
+
+    async def _shut_down(self, *, hand_over: bool) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # Only when nothing of ours can still be acting. Otherwise the Lease runs out by itself.
+        if self._election:
+            await self._election.end(hand_over=hand_over)
+
+    def _check_leading(self) -> None:
+        if self._election:
+            self._election.check()
+
+    def _check_write(self, access: Access) -> None:
+        if access.verb not in ("get", "list", "watch"):
+            self._check_leading()
+
+    def _retry_failed(self) -> None:
+        for controller in self._controllers:
+            controller.retry_failed()
+
+    def _log_state(self, store: Store) -> None:
+        reconcilers = self._operator._reconcilers
+        # Whether a child is optional is known only when it is returned. One that is not fails its parent.
+        may_be_absent = store.kind not in reconcilers and any(
+            store.kind in r.owns for r in reconcilers.values()
+        )
+        if store.missing and may_be_absent and not store.problem:
+            log.info(
+                "The cluster has no %s. Until it has, optional children of that kind are left out.",
+                store.kind,
+            )
+        if problem := store.problem or (None if may_be_absent else store.missing):
+            log.warning("%s: %s", store.kind, problem)
+            self._announced = False
+        elif not self._announced and not self._watch_problems():
+            where = f"namespace {self._settings.namespace}" if self._settings.namespace else "all namespaces"
+            log.info("Watching %s in %s", ", ".join(self._operator._reconcilers), where)
+            self._announced = True

@@ -1,0 +1,1 @@
+"""Submits runs to a cluster, and reads, cancels and removes them."""

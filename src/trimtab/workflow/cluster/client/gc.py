@@ -1,0 +1,126 @@
+"""Removes a namespace's old runs, and from its store what only they needed."""
+
+import time
+from typing import Any
+
+from trimtab import Client
+from trimtab.workflow.cluster.client import runs as history
+from trimtab.workflow.cluster.client import store_prefix
+from trimtab.workflow.cluster.resource import ENDED, KIND, ShippedFolder, Workflow, origin_of
+from trimtab.workflow.cluster.schedules import resource as schedules
+from trimtab.workflow.cluster.schedules.resource import CronWorkflow
+from trimtab.workflow.store.gc import claims, retention
+from trimtab.workflow.store.gc.collect import Collector
+from trimtab.workflow.store.gc.retention import Candidate, Cleaned, Policy
+from trimtab.workflow.store.store import Store, manifest_path
+
+# A printed manifest has this long to be applied. From then on its object keeps its folder.
+_PRINTED_SECONDS = 30 * 86400
+
+
+async def collect(client: Client, url: str | None, policy: Policy, dry_run: bool) -> Cleaned:
+    # The order matters. What is being submitted is marked in the store until its object exists, and a
+    # schedule makes a run with its old folder before it reports that it has seen a new one.
+    store = Store.at(store_prefix.store_url(url, client.namespace)) if url else None
+    collector = Collector(store) if store else None
+    home = await store_prefix.of(client) if store else ""
+    crons = await client.list(schedules.KIND, client.namespace)
+    runs = await history.runs(client)
+    schedules_found = [CronWorkflow.from_object(cron) for cron in crons]
+    namespace = _Namespace(home, schedules_found, runs)
+    if collector:
+        collector.take_stock(policy)
+    kept = retention.choose(
+        namespace.candidates(collector),
+        policy,
+        lambda run: collector.sizes(run, *namespace.folder_records(run)) if collector else {},
+    )
+    removed = [run for run in runs if namespace.record(run) not in kept]
+    for run in () if dry_run else removed:
+        await client.delete(KIND, run.name, uid=run.uid)
+    names = {run.name for run in removed}
+    if not (store and collector):
+        return Cleaned(sorted(names), 0, 0, 0)
+    if removed and not dry_run:
+        # One of them may have been resumed meanwhile.
+        runs = [run for run in await history.runs(client) if run.name not in names]
+        namespace = _Namespace(home, schedules_found, runs)
+        kept |= set(map(namespace.record, runs))
+    for record, folder in namespace.folders_of(kept).items():
+        kept |= {f"{where}/{record}" for where in (home, claims.PRINTED)}
+        paths = [manifest_path(digest) for digest in (folder.snapshot, folder.inputs) if digest]
+        collector.adopt(f"{home}/{record}", paths, dry_run)
+    if not all(map(_is_observed, crons)):
+        kept |= {run for run in collector.census.runs if claims.is_folder(run)}
+    cleaned = collector.sweep(kept, dry_run)
+    others = {run.partition("/")[0] for run in collector.census.runs} - {home, claims.LOCAL, claims.PRINTED}
+    notes = [
+        f"Another cluster has runs in this store, and they stay. If it is gone, delete "
+        f"{store.label}/{claims.CLAIMS}/{other}/"
+        for other in sorted(others)
+    ]
+    return cleaned._replace(runs=sorted(names.union(cleaned.runs)), notes=tuple(notes))
+
+
+def _is_observed(cron: dict[str, Any]) -> bool:
+    return bool(cron.get("status", {}).get("observedGeneration") == cron["metadata"]["generation"])
+
+
+class _Namespace:
+    """A run goes by its record in the store, which it shares with the runs that resume it."""
+
+    def __init__(self, home: str, crons: list[CronWorkflow], runs: list[Workflow]) -> None:
+        self._home, self._crons = home, crons
+        self._runs: dict[str, list[Workflow]] = {}
+        for run in runs:
+            self._runs.setdefault(self.record(run), []).append(run)
+
+    def record(self, run: Workflow) -> str:
+        return f"{self._home}/{origin_of(run).run}"
+
+    def candidates(self, collector: Collector | None) -> list[Candidate]:
+        """Newest first. A run whose Workflow is gone is judged like the others, for the sake of its cache."""
+        found = {record: self._candidate(record, runs) for record, runs in self._runs.items()}
+        if not collector:
+            return sorted(found.values(), key=lambda candidate: candidate.age)
+        for record in collector.newest_first():
+            where = record.partition("/")[0]
+            stored = collector.candidate(record, pinned=where not in (self._home, claims.PRINTED))
+            if known := found.get(record):
+                found[record] = known._replace(pinned=known.pinned or stored.pinned)
+            elif stored.pinned or (where == claims.PRINTED and stored.age < _PRINTED_SECONDS):
+                found[record] = stored._replace(pinned=True)
+            elif not claims.is_folder(record):
+                found[record] = stored
+        return sorted(found.values(), key=lambda candidate: candidate.age)
+
+    def _candidate(self, record: str, runs: list[Workflow]) -> Candidate:
+        # A schedule's own "keep" rules its runs.
+        names, now = {cron.name for cron in self._crons}, time.time()
+        pinned = any(
+            not (run.status and run.status.phase in ENDED) or run.labels.get(schedules.LABEL) in names
+            for run in runs
+        )
+        ended = max(
+            run.status.finished_at.timestamp() if run.status and run.status.finished_at else now
+            for run in runs
+        )
+        workflow = record.rpartition("-")[0] or record
+        outcomes = {retention.success(history.summary(run).state, run.spec.only) for run in runs}
+        succeeded = True if True in outcomes else None if None in outcomes else False
+        return Candidate(record, workflow, max(0.0, now - ended), pinned, succeeded)
+
+    def folders_of(self, records: set[str]) -> dict[str, ShippedFolder]:
+        """The folders that these runs and all schedules name, by the names of their records."""
+        folders = [cron.spec.folder for cron in self._crons]
+        folders += [run.spec.folder for record in records for run in self._runs.get(record, ())]
+        return {
+            claims.folder_record(folder.snapshot, folder.inputs): folder
+            for folder in folders
+            if folder and not folder.blobs
+        }
+
+    def folder_records(self, record: str) -> list[str]:
+        return [
+            f"{where}/{name}" for name in self.folders_of({record}) for where in (self._home, claims.PRINTED)
+        ]

@@ -1,0 +1,203 @@
+"""Turns a workflow and its folder into a `Workflow` manifest, putting the folder where pods can fetch it."""
+
+import base64
+import collections
+import contextlib
+import io
+import os
+import sys
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trimtab import ApiError, Client
+from trimtab.errors import UserError
+from trimtab.workflow.cluster import checking
+from trimtab.workflow.cluster.client import precheck, store_prefix
+from trimtab.workflow.cluster.resource import KIND, Origin
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.stale_outputs import Leftovers
+from trimtab.workflow.runner import inputs
+from trimtab.workflow.spec import loading, matrix, paths, values
+from trimtab.workflow.spec.model import File, Task
+from trimtab.workflow.spec.paths import Location
+from trimtab.workflow.store import snapshot
+from trimtab.workflow.store.backends.backend import unmetered
+from trimtab.workflow.store.gc import claims
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tree import FOLDER, Tree, describe
+
+# With no store the folder travels in the Workflow, and in each part's ConfigMap.
+INLINE_BYTES = 100_000
+_LARGEST_SPEC = 10**6
+_MOST_JOBS = 1000
+
+
+class Resumed(NamedTuple):
+    origin: Origin
+    records: dict[str, Record]
+
+
+async def submit(client: Client, request: Request, resumed: Resumed | None) -> dict[str, Any]:
+    """Creates the run's `Workflow`, and returns it."""
+    name = naming.new_run(request.workflow.name)
+    start = resumed or Resumed(Origin(run=name, uid="", scheduled_time=naming.timestamp(time.time())), {})
+    with ship(request, client.namespace, await home_for(client, request), start) as spec:
+        try:
+            return await client.create(wrap(KIND, name, client.namespace, spec | _resumes(resumed)))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            raise _no_namespace(client) from None
+
+
+def _no_namespace(client: Client) -> UserError:
+    return UserError(f'there is no namespace "{client.namespace}". Name another with -n.')
+
+
+def manifest(request: Request, namespace: str, resumed: Resumed | None) -> dict[str, Any]:
+    """To be applied later. Unless it resumes, it says nothing of the cache, which may change meanwhile."""
+    with ship(request, namespace, None, resumed) as spec:
+        return wrap(KIND, naming.new_run(request.workflow.name), namespace, spec | _resumes(resumed))
+
+
+def _resumes(resumed: Resumed | None) -> dict[str, Any]:
+    return {"resumes": resumed.origin.model_dump(by_alias=True)} if resumed else {}
+
+
+async def home_for(client: Client, request: Request) -> str | None:
+    home = await store_prefix.of(client) if request.options.store else None
+    if home == claims.SOME_CLUSTER:  # What is shipped to a mistyped namespace would never be cleaned up.
+        with contextlib.suppress(ApiError):  # Few users may look.
+            if await client.get("v1/Namespace", client.namespace) is None:
+                raise _no_namespace(client)
+    return home
+
+
+def wrap(kind: str, name: str, namespace: str, spec: dict[str, Any]) -> dict[str, Any]:
+    api_version, _, bare = kind.rpartition("/")
+    return {
+        "apiVersion": api_version,
+        "kind": bare,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {key: value for key, value in spec.items() if value},
+    }
+
+
+@contextlib.contextmanager
+def ship(
+    request: Request, namespace: str, home: str | None, start: Resumed | None = None
+) -> Iterator[dict[str, Any]]:
+    """Gives the spec. Make its object before the block ends: until then, gc leaves what it names alone.
+
+    `home` is None if the cluster is not known. With `start`, the spec says what needs no pod.
+    """
+    options, text = request.options, loading.read(request.file)
+    checking.check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
+    if len(text.encode()) > _LARGEST_SPEC:
+        raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
+    checking.check_cost(text, request.params, request.only, has_store=options.store is not None)
+    url = options.store and store_prefix.store_url(options.store, namespace)
+    if url and url.startswith("file:") and not any(task.pod for task in request.tasks):
+        _tell(f'warning: pods reach {options.store} only if their "pod" mounts it.')
+    if (options.jobs or 0) > _MOST_JOBS:
+        _tell(f"warning: a run on a cluster has at most {_MOST_JOBS} Jobs at once.")
+    if store := Store.at(url) if url else None:
+        store.check(create=True)
+    trees, finished = _gather(request), None
+    with contextlib.ExitStack() as stack:
+        if store:
+            digests = {name: describe(tree)[0].digest for name, tree in trees.items() if len(tree) > 1}
+            record = claims.folder_record(digests.get("snapshot"), digests.get("inputs"))
+            owner = store.claim_for(
+                home or claims.PRINTED, start.origin.run if home and start else record, _tell
+            )
+            stack.enter_context(owner.running())
+        if start and (store or start.records):
+            cache = store or Store.at(f"file://{stack.enter_context(tempfile.TemporaryDirectory())}")
+            finished = precheck.finished(request, cache, start.origin, start.records, trees)
+        yield {
+            "workflow": text,
+            "params": request.params,
+            "only": request.only,
+            "noCache": options.no_cache,
+            "parallelism": options.jobs and min(options.jobs, _MOST_JOBS),
+            "store": url,
+            "folder": _save(store, request.state.root, trees) if store else _inline(request, trees),
+            "finished": finished,
+        }
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _inline(request: Request, trees: dict[str, Tree]) -> dict[str, str]:
+    sizes = {path: entry.size for tree in trees.values() for path, entry in tree.items()}
+    too_large = UserError(
+        f"the folder is too large to ship with no store (the limit is {INLINE_BYTES // 1000} kB "
+        f"compressed; the largest file is {max(sizes, key=sizes.__getitem__)}). "
+        'Give --store, or list files in ".trimtabignore".'
+    )
+    if sum(sizes.values()) > 100 * INLINE_BYTES:
+        raise too_large
+    packed = io.BytesIO()
+    with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
+        shipped = _save(Store.at(f"file://{scratch}"), request.state.root, trees)
+        for blob in sorted(Path(scratch).glob("*/*/*")):
+            # With no date, the same folder gives the same manifest.
+            archive.writestr(zipfile.ZipInfo(blob.name), blob.read_bytes(), zipfile.ZIP_DEFLATED)
+    if packed.tell() > INLINE_BYTES:
+        raise too_large
+    return shipped | {"blobs": base64.b64encode(packed.getvalue()).decode()}
+
+
+def _save(store: Store, root: Path, trees: dict[str, Tree]) -> dict[str, str]:
+    return {
+        name: store.save(str(root), "", tree, unmetered).digest
+        for name, tree in trees.items()
+        if len(tree) > 1
+    }
+
+
+def _gather(request: Request) -> dict[str, Tree]:
+    state = request.state
+    scanner = Scanner(os.fspath(state.root), Ledger(state.digests, writable=False))
+    written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
+    is_output = Leftovers(request.workflow, {}, written, state.root).is_output
+    volumes = {path for task in request.tasks for path in task.volumes}
+    brought: Tree = {}
+    for location in {found for task in request.tasks for found in _locations(task, request.workflow.params)}:
+        if not paths.holder(location.path, volumes):
+            found = inputs.in_folder(scanner, location, inputs.Unread((), volumes))
+            brought |= {
+                path: entry for path, entry in found.items() if not (location.made_by and is_output(path))
+            }
+    parents = {parent: FOLDER for path in brought for parent in paths.lineage(path.rpartition("/")[0])}
+    return {
+        "snapshot": snapshot.take(scanner, lambda path: path in volumes or is_output(path)),
+        "inputs": {"": FOLDER} | parents | brought,
+    }
+
+
+def _locations(task: Task, params: dict[str, str]) -> Iterator[Location]:
+    """A value that only the run will know stands as "*", so all that it could name is shipped."""
+    for file in task.inputs or ():
+        named = values.mentions(file.path)
+        axes = {
+            name: axis for name, axis in task.matrix.items() if name in named and not isinstance(axis, str)
+        }
+        known = {*params, *axes}
+        marks = {name: f"${{{name}}}" if name in known else "*" for name in named}
+        template = values.fill(file.path.replace("$$", "$$$$"), marks)
+        for combination in matrix.combinations(axes) if not file.url else ():
+            yield paths.locate_input(
+                File(template, made_by=file.made_by), collections.ChainMap(combination, params)
+            )

@@ -1,0 +1,1 @@
+"""The workflow operator, which turns a `Workflow` into Jobs."""

@@ -1,0 +1,39 @@
+"""Shows each part's objects as they would be if every task ran and succeeded."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from trimtab.workflow.cluster.controller.manifests import Manifests, Object
+from trimtab.workflow.cluster.journal import Entry
+from trimtab.workflow.cluster.replay import Replay
+from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.spec import loading, values
+from trimtab.workflow.spec.values import BadValue
+
+
+def parts(file: Path, params: Mapping[str, str], runner_image: str) -> Iterator[tuple[str, list[Object]]]:
+    """An instance whose matrix or image only a result can give has no objects."""
+    workflow = loading.load(file, params, check_folder=False)
+    spec = WorkflowSpec(workflow=loading.read(file), params=dict(params))
+    run = Workflow(name=naming.slug(workflow.name), spec=spec)
+    tasks = {}
+    for name, task in workflow.tasks.items():
+        needs_result = any("." in mention for mention in values.mentions(task.when or ""))
+        when = None if needs_result else task.when
+        tasks[name] = msgspec.structs.replace(task, when=when, approve=False, allow_failure=True, retries=0)
+    replay = Replay(run, workflow=msgspec.structs.replace(workflow, tasks=tasks))
+    manifests = Manifests(run, replay, runner_image)
+    # Its results are not known, as if they were in the store.
+    unknown = Outcome(state="succeeded", spilled="unknown")
+    while replay.launches:
+        name, launch = next(iter(replay.launches.items()))
+        try:
+            yield name, manifests.part(launch)
+        except BadValue:
+            yield name, []
+        replay.apply(Entry(at=0, instance=name, outcome=unknown))
+    yield from ((name, []) for name in replay.failed)

@@ -1,0 +1,260 @@
+"""One pass over a run: what its pods add to the journal, and which objects should exist."""
+
+import functools
+from collections.abc import Iterable
+
+import msgspec
+
+from trimtab import ApiError, Child, Context, Effect
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.controller import pod_status
+from trimtab.workflow.cluster.controller.manifests import Object
+from trimtab.workflow.cluster.controller.pod_status import Verdict
+from trimtab.workflow.cluster.controller.run_cache import Memory
+from trimtab.workflow.cluster.journal import Entry
+from trimtab.workflow.cluster.names import CONFIG_MAP, JOB, POD
+from trimtab.workflow.cluster.replay import Launch
+from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.pod.task_spec import digest_in
+from trimtab.workflow.spec.values import BadValue
+
+MOST_DISRUPTIONS = 10
+_QUOTA_PAUSE = 2.0
+# One pass builds new parts of about this size in all, so that huge ones cannot block the event loop.
+_BYTES_PER_PASS = 2**24
+# A byte of a patch costs about as much as this many bytes of text, because patches are merged in Python.
+_PATCH_WEIGHT = 64
+
+
+def existing(kind: str, name: str) -> Child:
+    """Keeps a child without the cost of describing it. One that is not in the cache would be made empty."""
+    api_version, _, bare = kind.rpartition("/")
+    return Child({"apiVersion": api_version, "kind": bare, "metadata": {"name": name}}, once=True)
+
+
+def stop_orphans(pods: Iterable[Object], context: Context) -> list[Effect]:
+    """`kubectl delete job --cascade=orphan` leaves a pod that no pruning would stop."""
+    return [
+        Effect(
+            f"delete the orphaned pod {about['name']}",
+            functools.partial(_delete_pod, about["name"], about["uid"], context),
+        )
+        for about in (pod["metadata"] for pod in pods if pod_status.is_busy(pod))
+        if not about.get("ownerReferences") and "deletionTimestamp" not in about
+    ]
+
+
+async def _delete_pod(name: str, uid: str, context: Context) -> None:
+    await context.client.delete(POD, name, uid=uid)
+
+
+async def _annotate_pod(name: str, annotations: dict[str, str], context: Context) -> None:
+    try:
+        await context.client.patch(POD, name, {"metadata": {"annotations": annotations}})
+    except ApiError as error:
+        if error.code != 404:
+            raise
+
+
+class Step:
+    """A pass acts only on stored entries, so an outcome is recorded before what needs it starts."""
+
+    def __init__(self, run: Workflow, memory: Memory, context: Context) -> None:
+        self._run, self._memory, self._context, self._now = run, memory, context, context.now.timestamp()
+        self.entries: list[Entry] = []
+        self.children: list[object] = []
+        self.effects: list[Effect] = []
+        self.verdicts: dict[str, Verdict] = {}
+        self.wake: list[float] = []
+        self._room = _BYTES_PER_PASS
+        # The Jobs that have no pod, or one that does not start, for no reason that is known.
+        self.silent: list[Object] = []
+        # The Jobs that have ended, though no pod of theirs was seen.
+        self.ended_unseen: set[str] = set()
+        pods = context.list(POD, labels={names.RUN: run.uid})
+        # A Job may get a second pod, and then has one of them deleted.
+        pods.sort(
+            key=lambda pod: ("deletionTimestamp" not in pod["metadata"], pod["metadata"]["creationTimestamp"])
+        )
+        self._pods = {pod["metadata"]["labels"].get(names.PART): pod for pod in pods}
+        self._jobs = {job["metadata"]["name"]: job for job in context.children(JOB)}
+        # If the cluster refused a child in the last pass: `Kind/name: why`.
+        self._refusal = next((c.message for c in run.conditions if c.reason == "ReconcileError"), "")
+        self._refusal = self._refusal.partition(" (also failed: ")[0]
+        if "exceeded quota" in self._refusal:
+            memory.over_quota = (self._refusal.partition(": ")[2], self._now + _QUOTA_PAUSE)
+        # Creates pause for a while, so that the room which pruning frees goes to the journal first.
+        quota = memory.over_quota
+        self._pause = (
+            Verdict(stalled=quota[0], look_again=quota[1]) if quota and quota[1] > self._now else None
+        )
+
+    def take(self) -> None:
+        replay, memory = self._memory.replay, self._memory
+        # Until the cancellation is stored, nothing new should start.
+        cancelling = self._run.spec.cancel and not replay.cancelled and replay.planner.state == "running"
+        self._provide_needs()
+        for launch in replay.launches.values():
+            self._follow(launch, may_start=not cancelling)
+        if cancelling:
+            self.entries.append(Entry(at=self._now, cancelled=True))
+        declined, approved = set(self._run.spec.declined), set(self._run.spec.approved)
+        for name in replay.planner.waiting:
+            if name in declined:
+                self.entries.append(Entry(at=self._now, declined=name))
+            elif name in approved:
+                self.entries.append(Entry(at=self._now, approved=name))
+        # Ended parts must not hold the quota that the next ones wait for.
+        for launch in () if memory.over_quota else replay.recent:
+            pod = self._pods.get(launch.job)
+            if launch.job in self._jobs and not (pod and pod_status.is_busy(pod)):
+                self.children.append(existing(JOB, launch.job))
+                self._keep(launch.job)
+        live = {launch.job: launch for launch in replay.launches.values()}
+        memory.seen = {job: had_pod for job, had_pod in memory.seen.items() if job in live}
+        unwanted = (pod for job, pod in self._pods.items() if job not in live or live[job].stopping)
+        self.effects += stop_orphans(unwanted, self._context)
+        self._write_journal()
+        self.wake += [self._pause.look_again] if self._pause and self._pause.look_again else []
+
+    def _keep(self, config_map: str) -> bool:
+        """Says whether it is there."""
+        if found := self._context.child(CONFIG_MAP, config_map) is not None:
+            self.children.append(existing(CONFIG_MAP, config_map))
+        return found
+
+    def _provide_needs(self) -> None:
+        manifests = self._memory.manifests
+        tasks = {launch.part.task.name: launch.part.task for launch in self._memory.replay.launches.values()}
+        manifests.forget_needs(but=set(tasks))
+        for task in tasks.values():
+            for piece in manifests.needs_of(task)[1]:
+                if not self._keep(piece["metadata"]["name"]) and not self._pause:
+                    self.children.append(Child(piece, once=True))
+
+    def _write_journal(self) -> None:
+        journal, (*full, name) = self._memory.journal, self._memory.page_names
+        for page in full:
+            self._keep(page)
+        stored = self._context.child(CONFIG_MAP, name)
+        if stored and not self.entries and stored.get("data", {}).get("entries") == journal.text:
+            self.children.append(existing(CONFIG_MAP, name))
+        elif (journal.text or self.entries) and (stored or not self._pause):
+            # First, so that the rest is not written if the page has changed, nor takes its room in a quota.
+            self.children.insert(
+                0, self._memory.manifests.config_map(name, data=journal.with_more(self.entries))
+            )
+            self.wake += [self._now] if self.entries else []
+
+    def _follow(self, launch: Launch, may_start: bool) -> None:
+        job, pod, seen = self._jobs.get(launch.job), self._pods.get(launch.job), self._memory.seen
+        if pod:
+            found = pod_status.judge(pod, self._now)
+        elif launch.stopping:
+            found = Verdict(look_again=self._now + 1) if job else Verdict(disrupted="cancelled")
+        elif job:
+            found = self._without_pod(job)
+        elif launch.job in seen:
+            found = Verdict(disrupted="its Job was deleted")
+        else:
+            found = self._start(launch) if may_start else Verdict()
+        if job or pod:
+            seen[launch.job] = seen.get(launch.job, False) or pod is not None
+            # Pruning its Job is what stops a part.
+            if not launch.stopping:
+                self._sustain(launch, job, found)
+        if job and not (
+            found.outcome or found.disrupted or found.running or found.stalled or launch.stopping
+        ):
+            self.silent.append(pod or job)
+            found = found._replace(stalled=self._memory.complaints.get((pod or job)["metadata"]["uid"]))
+        if self._pause and not (found.running or found.stalled):
+            found = found._replace(stalled=self._pause.stalled)
+        self.verdicts[launch.part.name] = found
+        self.wake += [found.look_again] if found.look_again else []
+        if found.outcome or found.disrupted:
+            self._record(launch, found, pod)
+        elif pod and found.running and self._memory.manifests.needs_digest(launch.part.task):
+            self._tell_image(launch, pod)
+
+    def _tell_image(self, launch: Launch, pod: Object) -> None:
+        """No API shows a container its own image, and the downward API does show an annotation."""
+        about, image = pod["metadata"], pod_status.main_status(pod).get("imageID") or "unknown"
+        if names.IMAGE not in about.get("annotations", {}):
+            annotate = functools.partial(_annotate_pod, about["name"], {names.IMAGE: image}, self._context)
+            self.effects.append(Effect(f"tell the pod {about['name']} which image it runs", annotate))
+        if self._memory.replay.prechecked.is_awaited(launch.part.name):
+            self.entries.append(Entry(at=self._now, image=(launch.part.name, digest_in(image))))
+
+    def _sustain(self, launch: Launch, job: Object | None, found: Verdict) -> None:
+        if job:
+            self.children.append(existing(JOB, launch.job))
+        ended = found.outcome or found.disrupted
+        if ended and self._memory.over_quota:
+            return  # The journal may need its ConfigMap's room.
+        # Its pod cannot start without the ConfigMap, so one that is missing is made again.
+        if not self._keep(launch.job) and job and not (ended or self._pause):
+            self.children.append(Child(self._memory.manifests.part(launch)[0], once=True))
+
+    def _start(self, launch: Launch) -> Verdict:
+        if launch.not_before > self._now:
+            return Verdict(look_again=launch.not_before)
+        if self._pause:
+            return self._pause
+        refusal = self._refusal.removeprefix(f"Job/{launch.job}: ")
+        if refusal != self._refusal and ("is invalid" in refusal or "cannot be handled as" in refusal):
+            # Its other instances have the same template, and would be refused one slow retry at a time.
+            self._memory.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
+        for condition in self._run.conditions:  # Its patches cannot be mended, so waiting would not help.
+            if condition.reason == "PatchFailed" and f" Job/{launch.job}:" in condition.message:
+                self._memory.refused[launch.part.task.name] = condition.message[:500]
+        if reason := self._memory.refused.get(launch.part.task.name):
+            return Verdict(Outcome(state="failed", reason=reason))
+        if self._room <= 0:
+            return Verdict(look_again=self._now)
+        task = launch.part.task
+        patches = [task.pod, task.node, task.secrets, task.volumes, self._patches]
+        self._room -= _PATCH_WEIGHT * len(msgspec.json.encode(patches))
+        try:
+            config_map, job = self._memory.manifests.part(launch)
+        except BadValue as error:
+            self._room -= 2**20  # It may have been refused for its size.
+            return Verdict(Outcome(state="failed", reason=str(error)))
+        self._room -= sum(map(len, config_map["data"].values()))
+        self.children += [Child(config_map, once=True), Child(job, once=True)]
+        return Verdict()
+
+    @functools.cached_property
+    def _patches(self) -> list[str]:
+        return [patch.model_dump_json(exclude_none=True) for patch in self._run.spec.patches]
+
+    def _without_pod(self, job: Object) -> Verdict:
+        if self._memory.seen.get(job["metadata"]["name"]) and not job["spec"].get("suspend"):
+            return Verdict(disrupted="its pod was deleted")
+        conditions = job.get("status", {}).get("conditions", ())
+        if any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions):
+            self.ended_unseen.add(job["metadata"]["name"])
+            return Verdict()
+        return Verdict(stalled="its Job is suspended, as by a queue" if job["spec"].get("suspend") else None)
+
+    def _record(self, launch: Launch, found: Verdict, pod: Object | None) -> None:
+        outcome = found.outcome
+        if launch.stopping and not (outcome and outcome.state != "failed"):
+            outcome = Outcome(state="cancelled")
+        elif not outcome and launch.disruptions >= MOST_DISRUPTIONS:
+            reason = (
+                f"the cluster took its pod away {launch.disruptions + 1} times. The last: {found.disrupted}"
+            )
+            outcome = Outcome(state="failed", reason=reason[:600])
+        started = pod_status.main_state(pod).get("terminated", {}).get("startedAt") if pod else None
+        self.entries.append(
+            Entry(
+                at=self._now,
+                instance=launch.part.name,
+                outcome=outcome,
+                disrupted=None if outcome else (found.disrupted or "")[:600],
+                started=pod_status.seconds(started) if started else None,
+                node=pod["spec"].get("nodeName") if pod else None,
+            )
+        )

@@ -1,0 +1,86 @@
+"""What spares a pass from reading a run's whole journal again. A restart loses it, at no other cost."""
+
+import asyncio
+from collections import OrderedDict
+
+from trimtab import Client, Context
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.controller.manifests import Manifests, Object
+from trimtab.workflow.cluster.journal import Entry, Reader
+from trimtab.workflow.cluster.names import CONFIG_MAP
+from trimtab.workflow.cluster.replay import Replay
+from trimtab.workflow.cluster.resource import Workflow
+
+# A deleted run says no goodbye, so its memory goes when it has been idle this long.
+_IDLE_SECONDS = 600
+
+
+class Memory:
+    def __init__(self, run: Workflow, runner_image: str) -> None:
+        self._uid = run.uid
+        self.replay = Replay(run)
+        self.journal = Reader()
+        self.page_names = [names.journal(run.name, 0)]
+        self.manifests = Manifests(run, self.replay, runner_image)
+        # The Jobs that were seen, to whether they are known to have had a pod.
+        self.seen: dict[str, bool] = {}
+        # What the cluster's events last said about a Job or pod that does not start.
+        self.complaints: dict[str, str] = {}
+        self.refused: dict[str, str] = {}
+        # What a quota on the number of Jobs or ConfigMaps last said, and when to ask it again.
+        self.over_quota: tuple[str, float] | None = None
+        self.next_inquiry = 0.0
+        self.status_due: float | None = None
+        # In a large run one entry can take seconds, as when it opens a matrix. A thread then applies it.
+        self.large = False
+        self._applying: asyncio.Future[None] | None = None
+
+    async def catch_up(self, context: Context) -> None:
+        """It does not yield after its last look at the cache, so the caller sees the same journal."""
+        await self._finish_applying()
+        while await self._read(context.child(CONFIG_MAP, self.page_names[-1])):
+            pass
+
+    async def fetch(self, client: Client) -> None:
+        """Asks the server: a cache may lack what another copy of the operator recorded."""
+        await self._finish_applying()
+        while await self._read(await client.get(CONFIG_MAP, self.page_names[-1])):
+            pass
+
+    async def _read(self, page: Object | None) -> bool:
+        """Says whether there may be more."""
+        # An earlier run of the same name may have left one to the garbage collector.
+        ours = page and page["metadata"].get("labels", {}).get(names.RUN) == self._uid
+        entries = self.journal.read(page) if ours else []
+        if full := self.journal.page_is_full:
+            self.journal.turn()
+            self.page_names.append(names.journal(self.replay.name, self.journal.page))
+        if not (entries and self.large):
+            self._apply(entries)
+            return full
+        self._applying = asyncio.get_running_loop().run_in_executor(None, self._apply, entries)
+        await self._finish_applying()
+        return True
+
+    def _apply(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.replay.apply(entry)
+
+    async def _finish_applying(self) -> None:
+        """The thread goes on if its reconcile is cancelled, so the next reconcile waits for it."""
+        if self._applying:
+            await asyncio.shield(self._applying)
+            self._applying = None
+
+
+class Memories:
+    def __init__(self) -> None:
+        self._by_uid: OrderedDict[str, tuple[Memory, float]] = OrderedDict()
+
+    def take(self, uid: str, now: float) -> Memory | None:
+        while self._by_uid and next(iter(self._by_uid.values()))[1] < now - _IDLE_SECONDS:
+            self._by_uid.popitem(last=False)
+        return self._by_uid.pop(uid, (None,))[0]
+
+    def put(self, uid: str, memory: Memory, now: float) -> None:
+        self._by_uid[uid] = (memory, now)

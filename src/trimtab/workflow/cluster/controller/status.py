@@ -1,0 +1,93 @@
+"""Puts a run's state into a status that stays small however large the run is."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from trimtab import Condition, Desired, Effect, Event
+from trimtab.workflow.cluster.controller.pod_status import Verdict
+from trimtab.workflow.cluster.replay import Replay
+from trimtab.workflow.cluster.resource import ENDED, Phase, TaskStatus, WorkflowStatus
+from trimtab.workflow.core.records import UNFINISHED, Record
+
+_LISTED = 50
+_PHASES: dict[str, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}
+# Changes short of the end are gathered for this long, so that a status write does not hold up the next Job.
+_SHORTEST_DELAY = 1.0
+_LONGEST_DELAY = 60.0
+_WRITES_PER_SECOND = 5
+
+
+class Turns:
+    """Spaces out the reports of all runs' progress, which on a busy cluster would slow the runs."""
+
+    def __init__(self) -> None:
+        self._last = 0.0
+
+    def next(self, now: float) -> float:
+        self._last = min(
+            max(self._last + 1 / _WRITES_PER_SECOND, now + _SHORTEST_DELAY), now + _LONGEST_DELAY
+        )
+        return self._last
+
+
+def status(replay: Replay, verdicts: Mapping[str, Verdict], recorded: int, now: datetime) -> WorkflowStatus:
+    counts = Counter(replay.board.counts)
+    idle = sum(not verdict.running for verdict in verdicts.values())
+    counts.update(running=-idle, pending=idle)
+    total = counts.total()
+    ended = total - sum(counts[state] for state in UNFINISHED)
+
+    def describe(record: Record) -> TaskStatus:
+        verdict, launch = verdicts.get(record.name), replay.launches.get(record.name)
+        state = "pending" if verdict and not verdict.running else record.state
+        reason = verdict.stalled if verdict else record.reason
+        return TaskStatus(
+            name=record.name[:300],
+            state=state,
+            reason=reason and reason[:600],
+            job=launch.job if launch else None,
+        )
+
+    planner = replay.planner
+    going = [planner.groups[launch.part.task.name].records[name] for name, launch in replay.launches.items()]
+    stalled = [record for record in going if verdicts[record.name].stalled]
+    failed = list(itertools.islice(replay.failed.values(), _LISTED))
+    notable = {record.name: record for record in (*stalled, *failed, *going)}
+    shown = replay.board.records() if total <= _LISTED else itertools.islice(notable.values(), _LISTED)
+    fatal = (
+        record for record in replay.failed.values() if not planner.groups[record.task].task.allow_failure
+    )
+    cause = next(itertools.chain(stalled, fatal), None)
+    waiting = f"waiting for approval: {', '.join(planner.waiting)}"[:600] if planner.waiting else None
+    begun = recorded or counts["running"] or waiting
+    # A look through many tasks at each step would make a step's cost grow with the run.
+    with_results = len(replay.board.tasks) <= _LISTED or planner.state != "running"
+    return WorkflowStatus(
+        phase=_PHASES.get(planner.state, "Running" if begun else "Pending"),
+        progress=f"{ended}/{total}",
+        message=f"{cause.name[:300]}: {describe(cause).reason}" if cause else waiting,
+        counts=dict(+counts),
+        tasks=[describe(record) for record in shown],
+        results=replay.board.brief_results() if with_results else {},
+        recorded=recorded,
+        finished_at=None if planner.state == "running" else now.replace(microsecond=0),
+    )
+
+
+def desired(
+    status: WorkflowStatus, children: Sequence[object], wake: datetime | None, effects: Sequence[Effect] = ()
+) -> Desired:
+    """Complete and Failed are as a Job's. Finished lets `kubectl wait` return at either."""
+    phase, message = status.phase, status.message or ""
+    conditions = [Condition("Ready", phase == "Succeeded", phase, message)]
+    if phase in ENDED:
+        conditions.append(Condition("Finished", True, phase))
+        conditions.append(Condition("Complete" if phase == "Succeeded" else "Failed", True, phase, message))
+    if phase in ("Failed", "Cancelled"):
+        conditions.append(Condition("Stalled", True, phase, message))
+    events = [Event(phase, message, warning=True)] if phase == "Failed" else []
+    return Desired(
+        status=status, conditions=conditions, events=events, children=children, wake=wake, effects=effects
+    )

@@ -1,0 +1,86 @@
+"""Installs the workflow operator, as the toolkit would any other."""
+
+from collections.abc import AsyncIterator
+
+from trimtab import ApiError, Client
+from trimtab.errors import UserError
+from trimtab.operator.crd.install import install_crd
+from trimtab.operator.packaging.install import Install
+from trimtab.operator.packaging.manifests import manifests
+from trimtab.workflow.cluster.client.runs import lacks
+from trimtab.workflow.cluster.controller.manifests import Object
+from trimtab.workflow.cluster.controller.operator import build
+
+_DEPLOYMENT = "apps/v1/Deployment"
+
+
+class _RivalError(UserError):
+    """Another operator serves some of the same workflows."""
+
+
+def describe(image: str, namespace: str = "", operator_class: str = "", roiergasias: bool = False) -> Install:
+    arguments = ["serve", "--runner-image", image, *(["--roiergasias"] if roiergasias else [])]
+    return Install(build(image, roiergasias), "trimtab", image, namespace, operator_class, arguments)
+
+
+async def apply(client: Client, install: Install) -> AsyncIterator[Object]:
+    """Applies the manifests, and yields each once it is in place."""
+    if install.namespace:
+        await _require_namespace(client, install.namespace)
+    await _refuse_a_second_operator(client, install)
+    for manifest in manifests(install):
+        if manifest["kind"] == "CustomResourceDefinition":
+            await _ensure_crd(client, manifest)
+        elif manifest["kind"] == "Deployment":
+            await _deploy(client, install, manifest)
+        else:
+            await client.apply(manifest)
+        yield manifest
+
+
+async def _deploy(client: Client, install: Install, manifest: Object) -> None:
+    """Of two installs at once, at least the later sees the other when it looks again, and withdraws."""
+    is_new = await client.get(_DEPLOYMENT, install.name, install.home) is None
+    made = await client.apply(manifest)
+    try:
+        await _refuse_a_second_operator(client, install)
+    except _RivalError:
+        if is_new:
+            await client.delete(_DEPLOYMENT, install.name, install.home, uid=made["metadata"]["uid"])
+        raise
+
+
+async def _require_namespace(client: Client, namespace: str) -> None:
+    if await client.get("v1/Namespace", namespace) is None:
+        raise UserError(f'There is no namespace "{namespace}". Run: kubectl create namespace {namespace}')
+
+
+async def _refuse_a_second_operator(client: Client, install: Install) -> None:
+    """Operators of different scopes hold different Leases, so both would run the same workflows."""
+    labels = ",".join(f"{key}={value}" for key, value in install.labels.items())
+    try:
+        deployments = await client.list(_DEPLOYMENT, labels=labels)
+    except ApiError as error:
+        if error.code != 403:  # Whoever administers one namespace cannot look, and may still install.
+            raise
+        return
+    for deployment in deployments:
+        home = deployment["metadata"]["namespace"]
+        confined = "--namespace" in deployment["spec"]["template"]["spec"]["containers"][0].get("args", ())
+        same = (home, confined) == (install.home, bool(install.namespace))
+        if not same and not (confined and install.namespace):
+            served = f"namespace {home}" if confined else "all namespaces"
+            raise _RivalError(
+                f"An operator already serves {served}, and two would run the same workflows. To replace it, "
+                f"first run: kubectl delete deployment {deployment['metadata']['name']} -n {home}"
+            )
+
+
+async def _ensure_crd(client: Client, crd: Object) -> None:
+    await install_crd(client, crd)  # It passes over a refusal, since someone else may have installed it.
+    spec = crd["spec"]
+    if await lacks(client, f"{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['kind']}"):
+        raise UserError(
+            f"The cluster lacks the CRD {crd['metadata']['name']}, and you may not install it. "
+            "Ask an administrator to apply what `trimtab install --dry-run` prints."
+        )

@@ -1,0 +1,37 @@
+"""One attempt of one task instance, with everything resolved that the runner needs."""
+
+from msgspec import Raw, Struct
+
+from trimtab.workflow.core.records import Artifact, Record
+from trimtab.workflow.spec.model import Task
+from trimtab.workflow.spec.paths import Location
+
+
+class Stamp(Struct, frozen=True):
+    """Stands for all that a needed task did."""
+
+    digest: str
+    cached: bool
+
+
+class Part(Struct, kw_only=True, omit_defaults=True):
+    run: str
+    scheduled_time: str
+    name: str
+    task: Task
+    attempt: int
+    # Its matrix values, and the other values that it mentions.
+    values: dict[str, str] = {}
+    inputs: tuple[Location, ...] = ()
+    outputs: tuple[Location, ...] = ()
+    # The inputs that may be missing, because a task that makes them did not succeed.
+    optional: tuple[str, ...] = ()
+    # This run's outputs that its inputs reach.
+    artifacts: dict[str, Artifact] = {}
+    needs: dict[str, Stamp] = {}
+    # The content of $TRIMTAB_UPSTREAM.
+    upstream: Raw = Raw(b"{}")
+    approved: bool = True
+    is_retry: bool = False
+    # How it succeeded before the run was resumed.
+    earlier: Record | None = None

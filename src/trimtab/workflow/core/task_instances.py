@@ -1,0 +1,91 @@
+"""The instances of one task, and what they offer to the tasks that need them once all have ended."""
+
+import bisect
+import hashlib
+from collections import deque
+from functools import cached_property
+
+from trimtab.workflow.core.records import DONE, Artifact, Record, State
+from trimtab.workflow.core.task_attempt import Stamp
+from trimtab.workflow.spec import paths
+from trimtab.workflow.spec.diagnostics import quote, suggest
+from trimtab.workflow.spec.matrix import text_of
+from trimtab.workflow.spec.model import Task
+from trimtab.workflow.spec.paths import Location
+from trimtab.workflow.spec.values import BadValue
+
+
+class Group:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.records: dict[str, Record] = {}
+        self.dependents: list[Group] = []
+        # Every path that an instance of this run is to write.
+        self.claimed: set[str] = set()
+        self.unmet = 0
+        self.unfinished = 0
+        self.running = 0
+        self.approved = not task.approve
+        # Made when first needed, since an empty deque takes 600 bytes.
+        self.ready: deque[str] | None = None
+        self.upstream: bytes | None = None
+        self._values: dict[str, str] = {}
+
+    @cached_property
+    def state(self) -> State:
+        states = {record.state for record in self.records.values()}
+        ranked: tuple[State, ...] = ("cancelled", "failed", "succeeded", "cached", "skipped")
+        return next((state for state in ranked if state in states), "succeeded")
+
+    @property
+    def blocks(self) -> bool:
+        """Whether the tasks that need it are skipped."""
+        return self.state not in DONE and not (self.state == "failed" and self.task.allow_failure)
+
+    @cached_property
+    def made_everything(self) -> bool:
+        return bool(self.records) and all(record.state in DONE for record in self.records.values())
+
+    @cached_property
+    def spilled(self) -> bool:
+        return any(record.spilled for record in self.records.values())
+
+    @cached_property
+    def stamp(self) -> Stamp:
+        records = self.records.values()
+        digest = hashlib.sha256(" ".join(record.stamp or record.state for record in records).encode())
+        return Stamp(digest.hexdigest(), all(record.key or record.state == "skipped" for record in records))
+
+    @cached_property
+    def outputs(self) -> dict[str, Artifact]:
+        return {path: made for record in self.records.values() for path, made in record.outputs.items()}
+
+    @cached_property
+    def _sorted_outputs(self) -> list[str]:
+        return sorted(self.outputs)
+
+    def outputs_for(self, location: Location) -> dict[str, Artifact]:
+        if path := paths.holder(location.path, self.outputs):
+            return {path: self.outputs[path]}
+        prefix, ordered = paths.fixed_prefix(location), self._sorted_outputs
+        near = ordered[bisect.bisect_left(ordered, prefix) : bisect.bisect(ordered, f"{prefix}\U0010ffff")]
+        return {path: self.outputs[path] for path in near if paths.names(location, path, or_below=True)}
+
+    def result(self, name: str) -> str:
+        if name not in self._values:
+            self._values[name] = self._gather(name)
+        return self._values[name]
+
+    def _gather(self, name: str) -> str:
+        task, records = self.task.name, list(self.records.values())
+        done = [record for record in records if record.state in DONE]
+        if task in self.records and not done:
+            raise BadValue(f"${{{task}.{name}}} has no value, because {task} ended as {self.state}")
+        if lacking := next((record for record in done if name not in record.results), None):
+            fix = suggest(
+                name, lacking.results, f'It must write {quote(f"{name}=...")} to "$TRIMTAB_RESULTS".'
+            )
+            raise BadValue(f"{lacking.name} reported no result {quote(name)}.{fix}")
+        if not self.task.matrix:
+            return text_of(records[0].results[name])
+        return f"[{','.join(bytes(record.results.get(name, b'null')).decode() for record in records)}]"

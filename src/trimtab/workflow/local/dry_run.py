@@ -1,0 +1,162 @@
+"""Says what a run would do, by following the planner as far as the cache goes. It writes nothing."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.planner import Planner
+from trimtab.workflow.core.records import UNFINISHED, Artifact, Outcome, Record
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.task_attempt import Part
+from trimtab.workflow.local import history
+from trimtab.workflow.local.history import RunFolder
+from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.stale_outputs import Leftovers
+from trimtab.workflow.local.writers import Writers
+from trimtab.workflow.runner import inputs
+from trimtab.workflow.runner.cache import lookup
+from trimtab.workflow.runner.cache.expected import Expected, Layer
+from trimtab.workflow.runner.cache.key import Key, listed, why_uncached
+from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.failures import describe_failure, printable
+from trimtab.workflow.runner.inputs import Unread
+from trimtab.workflow.spec import condition, paths
+from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.spec.paths import Location
+from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.links import Refused
+from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tree import Damaged, Tree
+from trimtab.workflow.store.workspace import Workspace
+
+
+class Forecast:
+    def __init__(
+        self, request: Request, store: Store, run: str, time: str, earlier: Mapping[str, Record]
+    ) -> None:
+        state = request.state
+        self.request = request
+        self.site = site = request.site(RunFolder(state.runs / run), store, {}, writable=False)
+        self.scanner = Scanner(site.root, site.digests)
+        self.workspace = Workspace(self.scanner, store, None, "", lambda _: None, site.provenance)
+        tasks = request.workflow.tasks.items()
+        unheld = {name: structs.replace(task, parallel=None, approve=False) for name, task in tasks}
+        workflow = structs.replace(request.workflow, tasks=unheld)
+        self.planner = Planner(workflow, run, time, request.only, earlier)
+        written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
+        self.leftovers = Leftovers(workflow, self.planner.groups, written, state.root)
+        self._writers = Writers(workflow, self.leftovers)
+        self._unread: dict[str, Unread] = {}
+        # The paths that the run would have restored or cleared by now, and what it would have put there.
+        self._replaced: set[str] = set()
+        self._restored = Layer()
+        self.cleared: set[str] = set()
+
+    def follow(self) -> dict[str, str]:
+        """Finishes each part that needs no run. Returns why each of the next ones does."""
+        misses = {}
+        while part := self.planner.take(0):
+            try:
+                found = self.predict(part)
+                if isinstance(found, Outcome):
+                    self.expect(found)
+            except (BadValue, Damaged, Refused, OSError) as error:
+                found = describe_failure(error, self.site.root)
+            self.leftovers.claim(part)
+            if isinstance(found, str):
+                misses[part.name] = printable(found)
+            else:
+                self.planner.finish(part, found, 0)
+        return misses
+
+    def expect(self, outcome: Outcome) -> None:
+        for path, artifact in outcome.outputs.items():
+            if not self.workspace.matches(path, artifact):
+                self._restored.add(path, self.site.store.tree_of(artifact))
+                self._replaced.add(path)
+
+    def predict(self, part: Part) -> Outcome | str:
+        task = part.task
+        leftovers = self.leftovers.reached_by(part)
+        self.cleared.update(leftovers)
+        self._replaced.update(leftovers)
+        use_cache = self.request.forced.isdisjoint((task.name, part.name))
+        if (unavailable := why_uncached(part) or (None if use_cache else "--no-cache")) and not part.earlier:
+            return unavailable
+        for location in part.inputs:
+            if location.url and not self.site.urls.is_current(self.scanner, location.path, location.url):
+                return f"{location.path} must be fetched to tell"
+        if task.name not in self._unread:
+            claimed = self.planner.groups[task.name].claimed
+            self._unread[task.name] = Unread(claimed, task.volumes, task.name, self._writers)
+        return lookup.look_up(*self.key_and_state(part, self._unread[task.name]), use_cache=use_cache)
+
+    def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, State]:
+        """As they will be once the earlier tasks' outputs are restored, and leftovers cleared."""
+        expected = Expected([self._restored], self._replaced) if self._replaced else None
+        key = Key(
+            part, self.site.platform, self.scanner, unread, functools.partial(self.list_input, part, unread)
+        )
+        return key, State(part, self.site, self.scanner, unread, expected)
+
+    def list_input(self, part: Part, unread: Unread, location: Location) -> Tree:
+        restored = {path: made for path, made in part.artifacts.items() if path in self._replaced}
+        found = inputs.in_folder(self.scanner, location, unread)
+        kept = {path: entry for path, entry in found.items() if not paths.holder(path, self._replaced)}
+        return kept | inputs.in_store(self.site.store, location, restored)
+
+    def users_files(self, board: Board) -> list[str]:
+        """Those that are in the way of an output, and that the run would move."""
+        wanted: dict[str, Artifact | None] = dict.fromkeys(self.cleared)
+        for record in board.records():
+            wanted |= record.outputs
+            for file in self.request.workflow.tasks[record.task].outputs if record.state == "pending" else ():
+                with contextlib.suppress(BadValue):
+                    wanted[paths.locate_output(file, self.planner.values | record.matrix).path] = None
+        found = []
+        for path, artifact in wanted.items():
+            with contextlib.suppress(Damaged, Refused, OSError):
+                found += self.workspace.users_files(path, artifact)
+        return sorted(map(printable, found))
+
+
+def forecast(request: Request) -> tuple[Board, list[str]]:
+    """The tasks, and the user's files that the run would move.
+
+    What would run, or may, stays pending: with `miss` if that is certain, and with `reason` if not.
+    """
+    store = request.state.store(request.store_url)
+    store.check(create=False)
+    folder = request.resumed or history.new_run(request.state, request.workflow.name)
+    started = naming.timestamp(request.started or time.time())
+    ahead = Forecast(request, store, folder.name, started, folder.earlier())
+    misses, board = ahead.follow(), Board()
+    board.update(
+        _explain(record, misses, ahead.planner, request.workflow) for record in ahead.planner.changes()
+    )
+    return board, ahead.users_files(board)
+
+
+def _explain(record: Record, misses: dict[str, str], planner: Planner, workflow: Workflow) -> Record:
+    task = workflow.tasks[record.task]
+    if record.state not in UNFINISHED:
+        return record
+    pending = Record(name=record.name, task=record.task, matrix=record.matrix, state="pending")
+    if record.name in misses:
+        return structs.replace(pending, miss=misses[record.name])
+    if _is_ruled_out(task, workflow.params | record.matrix):
+        return structs.replace(pending, state="skipped", reason=f'"when" is false: {task.when}')
+    first = [name for name in task.needs if name in planner.groups and planner.groups[name].unfinished]
+    return structs.replace(pending, reason=f"after {listed(first)}" if first else "after the other tasks")
+
+
+def _is_ruled_out(task: Task, known: dict[str, str]) -> bool:
+    with contextlib.suppress(BadValue):
+        return task.when is not None and not condition.holds(condition.parse(task.when), known)
+    return False

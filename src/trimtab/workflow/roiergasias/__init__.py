@@ -1,0 +1,1 @@
+"""The Roiergasias format: its parser and its operator."""

@@ -1,0 +1,76 @@
+"""Reads a Roiergasias file as a chain of tasks."""
+
+from trimtab.workflow.spec import budget, cluster_keys
+from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.spec.document import Mapping, Node, Scalar
+from trimtab.workflow.spec.fields import Fields, is_absent
+from trimtab.workflow.spec.model import Step, Task
+
+NODE_LABEL = "node.roiergasias"
+_STEPS = ("print", "environment", "execute")
+
+
+def is_roiergasias(root: Mapping) -> bool:
+    # A map under "task" is far more likely a slip for "tasks".
+    return "task" in root.items and "tasks" not in root.items and not isinstance(root.items["task"], Mapping)
+
+
+def read_tasks(fields: Fields, root: Mapping) -> dict[str, Task]:
+    given = fields.mapping(root, "a Roiergasias file", ("version", "environment", "task")).items
+    fields.matching(given.get("version"), '"version"', r"0\.1", "0.1")
+    # Each task replays the settings made before it, so that it can run alone.
+    settings = [
+        _read_variables(fields, [item]) for item in fields.items(given.get("environment"), '"environment"')
+    ]
+    tasks: dict[str, Task] = {}
+    previous: tuple[str, ...] = ()
+    for number, node in enumerate(fields.items(given["task"], '"task"'), 1):
+        budget.spend(10)
+        item = fields.mapping(node, f"task {number}", ("node", "sequential")).items
+        if "sequential" not in item:
+            fields.error(node.place, f'task {number} has no steps. Add "sequential:" and a list of them.')
+        steps = [
+            step
+            for n in fields.items(item.get("sequential"), '"sequential"')
+            if (step := _read_step(fields, n))
+        ]
+        machine = None
+        if not is_absent(item.get("node")):
+            machine = fields.matching(
+                item["node"], '"node"', cluster_keys.LABEL_VALUE, cluster_keys.LABEL_RULE
+            )
+        fields.problems.count(node.place, len(settings))
+        name = f"task-{number}"
+        selector = {NODE_LABEL: machine} if machine else {}
+        tasks[name] = Task(
+            name=name, steps=(*settings, *steps), needs=previous, follows=previous, node=selector
+        )
+        settings += [step for step in steps if step.kind == "environment"]
+        previous = (name,)
+    if is_absent(given["task"]):
+        fields.error(root.keys["task"], '"task" is empty. Add a list of tasks under it.')
+    return tasks
+
+
+def _read_step(fields: Fields, node: Node) -> Step | None:
+    budget.spend(4)
+    step = fields.mapping(node, "a step", _STEPS).items
+    if len(step) != 1 and (isinstance(node, Mapping) or is_absent(node)):
+        fields.error(node.place, 'a step has one key: print, environment or execute. Start each with "- ".')
+    if "environment" in step:
+        return _read_variables(fields, fields.items(step["environment"], '"environment"'))
+    if "print" in step:
+        return Step("print", tuple(line.text for line in fields.scalars(step["print"], '"print"')))
+    if "execute" in step:
+        return Step("execute", tuple(line.text for line in fields.scalars(step["execute"], '"execute"')))
+    return None
+
+
+def _read_variables(fields: Fields, maps: list[Node]) -> Step:
+    given: dict[str, Scalar] = {}
+    for node in maps:
+        given |= fields.scalar_map(node, 'each item of "environment"')
+    for name, value in given.items():
+        if not name or "=" in name:
+            fields.error(value.place, f'{quote(name)} cannot be a variable\'s name. Write "name: value".')
+    return Step("environment", variables={name: value.text for name, value in given.items()})

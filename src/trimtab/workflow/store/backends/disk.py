@@ -1,0 +1,211 @@
+"""The file system as a backend. Names are paths."""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import sys
+import time
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from typing import BinaryIO
+
+from trimtab.workflow.store.backends.backend import CHUNK, Item
+
+PARTIAL = ".trimtab-partial-"
+# For more files than this, one sync of every disk is quicker.
+_SYNCED_ONE_BY_ONE = 100
+
+
+class Disk:
+    remote = False
+
+    def stat(self, name: str) -> Item | None:
+        try:
+            status = os.stat(name)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        version = None if unsettled(status) else signature(status)
+        return Item(name, status.st_size, version, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
+
+    def list(self, folder: str) -> Iterator[Item]:
+        for parent, _, names in os.walk(folder, onerror=_unless_missing):
+            yield from filter(None, (self.stat(f"{parent}/{name}") for name in names))
+
+    def read(self, name: str) -> Iterator[bytes]:
+        return read_chunks(name)
+
+    def read_part(self, name: str, start: int, end: int) -> bytes:
+        with open(name, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), end - start, start)
+
+    def write(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
+        write_whole(name, chunks)
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(name)
+
+
+def _unless_missing(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
+        raise error
+
+
+def fold(name: str) -> str:
+    """Names that are alike in this form are one file on a disk that ignores case, as macOS's does."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def signature(status: os.stat_result) -> str:
+    """Unlike mtime, ctime cannot be set back, so an edit that keeps the size and mtime still shows."""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def unsettled(status: os.stat_result) -> float:
+    """For how many more seconds an edit could leave the file's signature as it is."""
+    # Kernels stamp files from a clock that ticks every 10 ms at worst. FAT's ticks every 2 s.
+    tick = 0.02 if status.st_ctime_ns % 10**9 else 2.0
+    left = status.st_ctime + tick - time.time()
+    return left if left > 0 else 0.0
+
+
+def read_chunks(path: str, most: int = sys.maxsize) -> Iterator[bytes]:
+    """`most` is for a file that is still growing."""
+    with open(path, "rb", buffering=0) as file:
+        # A pod keeps the store's keys in files that have no name, to which a task could make a link.
+        if not os.fstat(file.fileno()).st_nlink and _is_in_memory(file.fileno()):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        # A large buffer costs more to allocate than a small file does to read.
+        size = 2**16
+        while chunk := file.read(min(size, most)):
+            most -= len(chunk)
+            yield chunk
+            size = CHUNK if len(chunk) == size else size
+
+
+def _is_in_memory(descriptor: int) -> bool:
+    return os.path.realpath(f"/proc/self/fd/{descriptor}").startswith("/memfd:")
+
+
+def write_whole(path: str, chunks: Iterable[bytes], mode: int | None = None, via: str | None = None) -> None:
+    """Writes a file that no reader sees in part. Until it is whole it lies beside `path`, or in `via`."""
+    parent = os.path.dirname(path)
+    partial = f"{via or parent}/{PARTIAL}{os.urandom(8).hex()}"
+    try:
+        if not os.path.isdir(parent):
+            os.makedirs(parent, exist_ok=True)
+        with _create(partial) as file:
+            file.writelines(chunks)
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+        shutil.move(partial, path) if via else os.replace(partial, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        if isinstance(error, OSError) and error.filename in (None, partial):
+            error.filename = path
+        raise
+
+
+def _create(path: str) -> BinaryIO:
+    try:
+        return open(path, "xb")
+    except FileNotFoundError:
+        # gc has just removed the folder, which was empty.
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return open(path, "xb")
+
+
+def same_disk(one: str, other: str) -> bool:
+    return os.path.exists(other) and os.stat(one).st_dev == os.stat(other).st_dev
+
+
+def sync(files: Collection[str]) -> None:
+    """Returns once the files, and the folders that lead to them, would outlast a power cut."""
+    if len(files) > _SYNCED_ONE_BY_ONE:
+        return os.sync()
+    parents = {os.path.dirname(file) for file in files}
+    for path in (*files, *parents, *{os.path.dirname(parent) for parent in parents}):
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                # Some network disks cannot sync a folder.
+                if error.errno != errno.EINVAL:
+                    raise
+            finally:
+                os.close(descriptor)
+    return None
+
+
+def move(source: str, target: str) -> None:
+    """To a free path. Across disks the copy is synced before the original goes."""
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    try:
+        os.rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        if os.path.isdir(source) and not os.path.islink(source):
+            shutil.copytree(source, target, symlinks=True)
+        else:
+            shutil.copy2(source, target, follow_symlinks=False)
+        sync(
+            [
+                os.path.join(target, below).rstrip("/")
+                for below, status in files_in(target)
+                if stat.S_ISREG(status.st_mode)
+            ]
+        )
+        remove(source)
+
+
+def merge(source: str, target: str) -> None:
+    """As `move`, but a folder's content may go into a folder that is there already."""
+    if os.path.isdir(target) and os.path.isdir(source) and not os.path.islink(source):
+        for name in os.listdir(source):
+            merge(f"{source}/{name}", f"{target}/{name}")
+        os.rmdir(source)
+    else:
+        move(source, target)
+
+
+def files_in(top: str) -> Iterator[tuple[str, os.stat_result]]:
+    """All that is not a folder, by its path below `top`. If `top` is no folder, that is "" alone."""
+    pending = [""]
+    while pending:
+        full = os.path.join(top, below := pending.pop()).rstrip("/")
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISDIR((status := os.lstat(full)).st_mode):
+                pending += (os.path.join(below, name) for name in os.listdir(full))
+            else:
+                yield below, status
+
+
+def has_content(path: str) -> bool:
+    return any(True for _ in files_in(path))
+
+
+def remove_if_empty(folders: Iterable[str]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+def remove(path: str | os.PathLike[str]) -> None:
+    """Removes whatever is at `path`, read-only folders too. It never follows a link."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISDIR(os.lstat(path).st_mode):
+            os.unlink(path)
+            return
+        try:
+            os.rmdir(path)
+        except OSError:
+            os.chmod(path, 0o700)
+            for name in os.listdir(path):
+                remove(os.path.join(path, name))
+            os.rmdir(path)

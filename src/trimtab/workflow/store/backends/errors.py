@@ -1,0 +1,55 @@
+"""Reads obstore's errors, which tell their kind only in words."""
+
+import re
+
+from trimtab.workflow.store.backends.backend import StoreError
+
+
+class Unavailable(StoreError):
+    """The same request may succeed in a moment."""
+
+
+class Forbidden(StoreError):
+    pass
+
+
+def explain(error: BaseException, url: str) -> Exception:
+    """The error to raise in its place."""
+    text, _, detail = str(error).partition("\n\nDebug source")
+    status = found[1] if (found := re.search(r"status code: (\d{3})", text)) else ""
+    code = re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", text, re.DOTALL)
+    said = " ".join(f"{code[2].rstrip('.')} ({code[1]})".split()) if code else f"status {status}"
+    # A request to an STS holds the token, so obstore leaves its address out.
+    is_sts = "POST REDACTED" in text
+    server = (
+        found[0] if (found := re.search(r"https?://[^/\s]+", text)) else "the STS" if is_sts else "the server"
+    )
+    if code and code[1] == "NoSuchBucket":
+        return StoreError(f"{url}: there is no such bucket.")
+    if isinstance(error, FileNotFoundError):
+        return FileNotFoundError(2, "there is no such object", url)
+    if status.startswith("5") or status in ("408", "429") or (code and code[1] == "RequestTimeout"):
+        return Unavailable(f"{url}: {server} is failing: {said}.")
+    if status and is_sts:
+        return StoreError(
+            f"{url}: the STS refused the token: {said}. Check AWS_ROLE_ARN, and whom it trusts."
+        )
+    if status in ("401", "403") and (not code or code[1] == "AccessDenied"):
+        return Forbidden(f"{url}: access was refused. Check the credentials, and that they may also list.")
+    if status == "412":
+        return StoreError(f"{url} changed while it was being read.")
+    if code:
+        return StoreError(f"{url}: {said}.")
+    if "redirect without LOCATION" in text:
+        return StoreError(f"{url}: the bucket is in another region. Set AWS_REGION to that one.")
+    if "InvalidCertificate" in detail:
+        return StoreError(f"{url}: the certificate of {server} is not trusted. For S3, set AWS_CA_BUNDLE.")
+    if "BadScheme" in detail:
+        return StoreError(f"{url}: {server} must have an https:// address.")
+    if "HTTP error" in text and re.search("/latest/api/token|/computeMetadata/|/identity/oauth2/", text):
+        return Unavailable(f"{url}: no credentials are set, and this machine's cloud gave none.")
+    if "error sending request" in text:
+        return Unavailable(f"{url}: cannot reach {server}. Check the endpoint and the network.")
+    if "HTTP error" in text:
+        return Unavailable(f"{url}: the connection broke in the middle of a transfer.")
+    return StoreError(f"{url}: {' '.join(text.split())}")

@@ -1,0 +1,50 @@
+"""Reads an input over HTTP."""
+
+import contextlib
+import http.client
+import re
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Iterator
+
+from trimtab.workflow.store.backends.backend import CHUNK, Item, StoreError, without_secrets
+
+
+@contextlib.contextmanager
+def _errors(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        cause = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
+        raise StoreError(" ".join(f"cannot fetch {without_secrets(url)}: {cause}.".split())) from None
+
+
+def _open(url: str) -> http.client.HTTPResponse:
+    address = urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
+    if re.match(r"\w+://[^/?#]*@", address):
+        raise ValueError("a URL cannot hold a user or a password. Fetch it in a task, with a secret")
+    try:
+        urllib.parse.urlsplit(address).port  # noqa: B018
+    except ValueError:
+        # The library's message would quote what may be part of a password.
+        raise ValueError("its host or its port is malformed") from None
+    request = urllib.request.Request(address, headers={"User-Agent": "trimtab"})
+    response: http.client.HTTPResponse = urllib.request.urlopen(request, timeout=60)
+    return response
+
+
+def stat(url: str) -> Item:
+    # Not HEAD, which a presigned URL refuses. Not Last-Modified, which misses two changes in one second.
+    with _errors(url), _open(url) as response:
+        tag = response.headers["ETag"]
+        # A weak tag may stay the same while the bytes change.
+        return Item(url, response.length or 0, None if not tag or tag.startswith("W/") else tag)
+
+
+def read(url: str) -> Iterator[bytes]:
+    with _errors(url), _open(url) as response:
+        while chunk := response.read(CHUNK):
+            yield chunk
+        if response.length:
+            raise ValueError(f"the server stopped {response.length:,} bytes short")

@@ -1,0 +1,1 @@
+"""Garbage collection of a store that several machines share."""

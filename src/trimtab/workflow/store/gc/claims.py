@@ -1,0 +1,141 @@
+"""How a run tells `trimtab gc` what it needs of a shared store, with no lock.
+
+A run writes a claim, then looks for sweeps, and only then relies on an object or uploads it. gc writes a
+sweep that lists what it will delete, then reads the claims again, and only then deletes. Each writes before
+it reads, so at least one sees the other: gc spares the object, or the run waits and finds it gone.
+"""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, unmetered
+from trimtab.workflow.store.formats import UNREADABLE
+from trimtab.workflow.store.tree import join
+
+# Namespaces' stores lie beside these two folders, and no namespace's name has a dot.
+CLAIMS, SWEEPS = "gc.claims", "gc.sweeps"
+# Empty files that say how a local run stands. "Partly" is a success of only some of its tasks.
+RUNNING, SUCCEEDED, PARTLY, FAILED = ".running", ".succeeded", ".partly", ".failed"
+# A home is where a run lives: on somebody's machine, in a printed manifest, or else in one cluster.
+LOCAL, PRINTED, SOME_CLUSTER = "local", "printed", "cluster"
+
+# gc starts no deletion this long after it last wrote its sweep.
+SWEEP_LEASE = 60.0
+# By then a deletion that was under way has used up its retries (about 3 minutes) and its last timeout (1).
+SWEEP_IS_DEAD = SWEEP_LEASE + 300
+POLL, HEARTBEAT = 0.25, 3600.0
+# Long enough for a laptop to sleep through a holiday with a run on it.
+RUN_IS_DEAD = 7 * 86400.0
+
+
+def unique() -> str:
+    """Sorts by time, which orders what a store stamps with the same second."""
+    return f"{time.time_ns()}-{os.urandom(6).hex()}"
+
+
+def folder_record(snapshot: str | None, inputs: str | None) -> str:
+    """Stands in for a run's name where a folder is shipped for runs to come. No run's name has a "_"."""
+    return f"folder_{(snapshot or '')[:16]}_{(inputs or '')[:16]}"
+
+
+def is_folder(run: str) -> bool:
+    return "/folder_" in run
+
+
+def read_names(backend: Backend, name: str) -> list[str] | None:
+    """A claim's or a sweep's list. None if it is gone."""
+    try:
+        return msgspec.json.decode(b"".join(backend.read(name)), type=list[str])
+    except FileNotFoundError:
+        return None
+    except UNREADABLE:
+        raise StoreError(f"{name} in the store is damaged. Delete it, and try again.") from None
+
+
+def write_names(backend: Backend, name: str, names: Iterable[str]) -> None:
+    data = msgspec.json.encode(sorted(names))
+    backend.write(name, len(data), [data])
+
+
+class Claims:
+    """One process's claims for one run. Names are relative to the store's top."""
+
+    def __init__(
+        self, backend: Backend, top: str, home: str, run: str, notify: Callable[[str], None]
+    ) -> None:
+        self._backend, self._notify = backend, notify
+        self._folder, self._sweeps = join(top, f"{CLAIMS}/{home}/{run}"), join(top, SWEEPS)
+        self._safe: set[str] = set()
+        self._doomed: dict[str, frozenset[str]] = {}
+
+    def add(self, names: Iterable[str], meter: Meter = unmetered) -> None:
+        """Once this returns, none of them is deleted while the run is kept. Some may be gone already."""
+        if not (new := set(names) - self._safe):
+            return
+        claim = f"{self._folder}/{unique()}.json"
+        write_names(self._backend, claim, new)
+        for sweep in list(self._backend.list(self._sweeps)):
+            if sweep.name.endswith(".json") and not new.isdisjoint(self._doomed_by(sweep.name)):
+                self._outwait(sweep, claim, meter)
+        self._safe |= new
+
+    def _doomed_by(self, sweep: str) -> frozenset[str]:
+        if sweep not in self._doomed:
+            self._doomed[sweep] = frozenset(read_names(self._backend, sweep) or ())
+        return self._doomed[sweep]
+
+    def _outwait(self, sweep: Item, claim: str, meter: Meter) -> None:
+        # The claim's stamp gives the store's own time, so no two machines' clocks are compared.
+        stamped, began, told = self._backend.stat(claim), time.monotonic(), False
+        now = stamped.modified if stamped else sweep.modified
+        while live := self._backend.stat(sweep.name):
+            if now + time.monotonic() - began > live.modified + SWEEP_IS_DEAD:
+                return
+            if not told:
+                self._notify("Waiting for trimtab gc, which is removing files that this run needs.")
+                told = True
+            meter("waiting for gc", 0, ())
+            time.sleep(POLL)
+
+    def ended(self, succeeded: bool | None) -> None:
+        """gc keeps each workflow's newest success. It takes a run with no mark for a possible one."""
+        mark = {True: SUCCEEDED, None: PARTLY, False: FAILED}[succeeded]
+        with contextlib.suppress(StoreError, OSError):
+            self._backend.write(f"{self._folder}/{unique()}{mark}", 0, [])
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Keeps the run whatever gc is told, for as long as this lasts."""
+        marker = f"{self._folder}/{unique()}{RUNNING}"
+        self._backend.write(marker, 0, [])
+        try:
+            with repeating(lambda: self._backend.write(marker, 0, []), HEARTBEAT):
+                yield
+        finally:
+            # One that is left behind only keeps the run for longer.
+            with contextlib.suppress(StoreError, OSError):
+                self._backend.delete(marker)
+
+
+@contextlib.contextmanager
+def repeating(renew: Callable[[], None], seconds: float) -> Iterator[None]:
+    """Calls `renew` in a thread. A call that fails is made up for by the next."""
+    ended = threading.Event()
+
+    def repeat() -> None:
+        while not ended.wait(seconds):
+            with contextlib.suppress(StoreError, OSError):
+                renew()
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()

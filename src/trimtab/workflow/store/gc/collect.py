@@ -1,0 +1,196 @@
+"""Removes from a shared store what no kept run has claimed, while others write. See claims.py for how."""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Collection
+
+from trimtab.workflow.spec.paths import STATE_FOLDER
+from trimtab.workflow.store import formats
+from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import Item, StoreError
+from trimtab.workflow.store.gc import claims, inventory, retention
+from trimtab.workflow.store.gc.inventory import Census, at_once
+from trimtab.workflow.store.gc.retention import Candidate, Cleaned, Policy
+from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tree import join
+
+# A run may have to read a sweep and wait for it, and gc lists all claims for each one.
+_SWEEP_NAMES = 20_000
+
+
+def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
+    """Only a cluster can tell which of its runs are going, so those all stay."""
+    collector = Collector(store)
+    collector.take_stock(policy)
+    runs = [collector.candidate(run, pinned=not _is_local(run)) for run in collector.newest_first()]
+    cleaned = collector.sweep(retention.choose(runs, policy, collector.sizes), dry_run)
+    if all(_is_local(run.run) for run in runs):
+        return cleaned
+    return cleaned._replace(
+        notes=("What a cluster's runs and schedules use stays. For that, add --cluster.",)
+    )
+
+
+def _is_local(run: str) -> bool:
+    return run.startswith(f"{claims.LOCAL}/")
+
+
+class Collector:
+    """The claims are read first. So whatever is written later, or is missed by a listing, has a new claim."""
+
+    def __init__(self, store: Store) -> None:
+        if store.top.endswith(f"/{STATE_FOLDER}/store"):
+            raise StoreError(
+                f"{store.label} is a folder's own store. Run gc in that folder, with no --store."
+            )
+        store.check(create=False)
+        if not store.backend.stat(join(store.top, formats.MARKER)):
+            raise StoreError(
+                f"there is no store at {store.label}: it has no {formats.MARKER}. "
+                "For that of a cluster's namespace, add --cluster."
+            )
+        self._store, self._backend, self._now = store, store.backend, time.time()
+        self.census = Census(store)
+        self._contents: dict[str, list[Item]] = {}
+        self._adopted: set[str] = set()
+
+    def take_stock(self, policy: Policy) -> None:
+        self._contents = inventory.contents(self._store)
+        if policy.max_size is not None:
+            # Runs are weighed one by one, which is quick once all their claims have been read together.
+            self.census.needs(self.census.runs)
+
+    def newest_first(self) -> list[str]:
+        def last_written(run: str) -> tuple[float, str]:
+            return max(
+                (item.modified, os.path.basename(name)) for name, item in self.census.runs[run].items()
+            )
+
+        return sorted(self.census.runs, key=last_written, reverse=True)
+
+    def candidate(self, run: str, pinned: bool) -> Candidate:
+        ages = {name: max(0.0, self._now - item.modified) for name, item in self.census.runs[run].items()}
+        going = any(name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items())
+        # A resumed run has several marks, and the last one counts.
+        last = max((name for name in ages if not name.endswith(".json")), default="")
+        succeeded = None if not last or last.endswith(claims.PARTLY) else last.endswith(claims.SUCCEEDED)
+        return Candidate(run, run.rpartition("-")[0], min(ages.values()), pinned or going, succeeded)
+
+    def sizes(self, *runs: str) -> dict[str, int]:
+        items = [item for name in self.census.needs(runs) for item in self._contents.get(name, ())]
+        items += [item for run in runs for item in self.census.runs.get(run, {}).values()]
+        return {item.name: item.size for item in items}
+
+    def adopt(self, run: str, paths: Collection[str], dry_run: bool) -> None:
+        """Keeps these, and if the run has no claim yet, writes one so that every other gc does too."""
+        self._adopted.update(paths)
+        if run not in self.census.runs and not dry_run:
+            home, _, name = run.partition("/")
+            claims.Claims(self._backend, self._store.top, home, name, lambda _: None).add(paths)
+
+    def sweep(self, kept: Collection[str], dry_run: bool) -> Cleaned:
+        kept = set(kept)
+        needed = self.census.needs(kept) | self.census.with_files(self._adopted)
+        doomed = [name for name in self._contents if name not in needed]
+        litter = self._litter()
+        if not dry_run:
+            doomed = self._delete_unless_claimed(doomed, kept)
+            kept |= self.census.refresh()
+        runs = sorted(self.census.runs.keys() - kept)
+        # Claims go last, so that the next gc finishes what this one could not.
+        rest = [*litter, *(item for run in runs for item in self.census.runs[run].values())]
+        gone = [item for name in doomed for item in self._contents[name]] + rest
+        if not dry_run:
+            at_once(self._backend.delete, [item.name for item in rest])
+            disk.remove_if_empty(() if self._backend.remote else {os.path.dirname(i.name) for i in gone})
+        everything = itertools.chain(
+            litter, *self._contents.values(), *(r.values() for r in self.census.runs.values())
+        )
+        size = sum(item.size for item in gone)
+        return Cleaned(
+            runs=[run.partition("/")[2] for run in runs if not claims.is_folder(run)],
+            entries=sum(name.startswith("cache/") for name in doomed),
+            size=size,
+            left=sum(item.size for item in everything) - size,
+        )
+
+    def _delete_unless_claimed(self, doomed: list[str], kept: set[str]) -> list[str]:
+        """Returns what it deleted, and adds to `kept` the runs that have stirred."""
+        deleted: list[str] = []
+        spared: set[str] = set()
+        if doomed:
+            # Whoever may not delete should find that out with a sweep that holds nobody up.
+            with _Sweep(self._store, ()):
+                pass
+        for start in range(0, len(doomed), _SWEEP_NAMES):
+            batch = doomed[start : start + _SWEEP_NAMES]
+            with _Sweep(self._store, batch) as sweep:
+                stirred = self.census.refresh()
+                kept |= stirred
+                spared |= self.census.needs(stirred)
+                batch = [name for name in batch if name not in spared]
+                for _, names in itertools.groupby(batch, key=lambda name: name.partition("/")[0]):
+                    at_once(sweep.delete, [item.name for name in names for item in self._contents[name]])
+            deleted += batch
+        return deleted
+
+    def _litter(self) -> list[Item]:
+        """What processes that died have left: sweeps, and in a folder, half-written files."""
+        found = [item for _, item in inventory.below(self._store, claims.SWEEPS)]
+        if not self._backend.remote:
+            blobs = inventory.below(self._store, "blobs")
+            found += [item for path, item in blobs if path[3:].startswith(disk.PARTIAL)]
+        return [item for item in found if self._now - item.modified > claims.RUN_IS_DEAD]
+
+
+class _Sweep:
+    """Tells runs what is about to go. They stop waiting for a sweep that is no longer written again."""
+
+    def __init__(self, store: Store, names: Collection[str]) -> None:
+        self._backend, self._names = store.backend, names
+        self._name = join(store.top, f"{claims.SWEEPS}/{claims.unique()}.json")
+        self._written = _clocks()
+        self._in_doubt = False
+        self._exits = contextlib.ExitStack()
+
+    def __enter__(self) -> "_Sweep":
+        with self._exits as exits:
+            exits.callback(self._withdraw)
+            self._renew()
+            exits.enter_context(claims.repeating(self._renew, claims.SWEEP_LEASE / 6))
+            self._exits = exits.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def _renew(self) -> None:
+        began = _clocks()
+        self._check_lease()
+        claims.write_names(self._backend, self._name, self._names)
+        self._check_lease()
+        self._written = began
+
+    def _check_lease(self) -> None:
+        if any(now - then > claims.SWEEP_LEASE for now, then in zip(_clocks(), self._written, strict=True)):
+            raise StoreError("gc was held up for so long that runs no longer wait for it. Run it again.")
+
+    def delete(self, name: str) -> None:
+        self._check_lease()
+        try:
+            self._backend.delete(name)
+        except StoreError:
+            self._in_doubt = True
+            raise
+
+    def _withdraw(self) -> None:
+        # A request that got no answer may still arrive, so then the sweep is left to expire.
+        if not self._in_doubt:
+            self._backend.delete(self._name)
+
+
+def _clocks() -> tuple[float, float]:
+    """The first may be set back, and the second stands still while a laptop sleeps."""
+    return time.time(), time.monotonic()

@@ -1,0 +1,93 @@
+"""Reads which runs a shared store knows of, what each has claimed, and what the store holds."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from trimtab.workflow.core.records import Artifact
+from trimtab.workflow.store.backends.backend import Item
+from trimtab.workflow.store.gc import claims
+from trimtab.workflow.store.store import Store, blob_paths
+from trimtab.workflow.store.tree import Damaged, join
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_DIGEST, _STEM = r"[0-9a-f]{64}", r"[^/]+\.[0-9a-f]{8}"
+# What names something comes before what it names, so a gc that stops midway breaks no promise. The patterns
+# are strict because a namespace's store lies inside this one, and a namespace may be called "logs".
+_KINDS = {
+    "cache": rf"{_DIGEST}(/[0-9a-f]{{32}})?\.json",
+    "checkpoints": rf"[^/]+/{_STEM}\.json",
+    "keys": rf"[^/]+/{_STEM}\.json",
+    "logs": rf"[^/]+/{_STEM}\.\d+\.log",
+    "manifests": rf"[0-9a-f]{{2}}/{_DIGEST}",
+    "blobs": rf"[0-9a-f]{{2}}/{_DIGEST}",
+}
+_CLAIM = re.compile(r"([^/]+/[^/]+)/\d+-[0-9a-f]+\.(?:json|running|succeeded|partly|failed)")
+
+
+def at_once(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor(16) as pool:
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def below(store: Store, folder: str) -> Iterator[tuple[str, Item]]:
+    top = join(store.top, folder)
+    return ((item.name[len(top) + 1 :], item) for item in store.backend.list(top))
+
+
+def contents(store: Store) -> dict[str, list[Item]]:
+    """By the name that claims them, in the order to delete them. A run's logs share one name."""
+    found: dict[str, list[Item]] = {}
+    for kind, pattern in _KINDS.items():
+        for path, item in below(store, kind):
+            if re.fullmatch(pattern, path):
+                name = path.partition("/")[0] if kind == "logs" else path
+                found.setdefault(f"{kind}/{name}", []).append(item)
+    return found
+
+
+class Census:
+    """A run goes by `home/name` here."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.runs: dict[str, dict[str, Item]] = {}
+        self._claimed: dict[str, list[str]] = {}
+        self._files: dict[str, list[str]] = {}
+        self.refresh()
+
+    def refresh(self) -> set[str]:
+        """The runs that have written something since the last look."""
+        stirred = set()
+        for path, item in below(self._store, claims.CLAIMS):
+            if found := _CLAIM.fullmatch(path):
+                known = self.runs.setdefault(found[1], {})
+                if item.name not in known or known[item.name].modified != item.modified:
+                    known[item.name] = item
+                    stirred.add(found[1])
+        return stirred
+
+    def needs(self, runs: Iterable[str]) -> set[str]:
+        written = [name for run in runs for name in self.runs.get(run, ()) if name.endswith(".json")]
+        at_once(self._read_claim, [name for name in written if name not in self._claimed])
+        return self.with_files({name for claim in written for name in self._claimed[claim]})
+
+    def with_files(self, names: set[str]) -> set[str]:
+        manifests = [name for name in names if name.startswith("manifests/")]
+        at_once(self._read_manifest, [name for name in manifests if name not in self._files])
+        return names.union(*(self._files.get(name, ()) for name in manifests))
+
+    def _read_claim(self, name: str) -> None:
+        self._claimed[name] = claims.read_names(self._store.backend, name) or []
+
+    def _read_manifest(self, name: str) -> None:
+        # One that is not there yet is being uploaded, and its writer has claimed each of its files.
+        with contextlib.suppress(Damaged):
+            self._files[name] = list(blob_paths(self._store.tree_of(Artifact(name.rpartition("/")[2], 0))))

@@ -1,0 +1,168 @@
+"""A run, one of its task instances, and runs side by side, as the page shows them. Each is bounded."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import structs
+
+from trimtab.errors import UserError
+from trimtab.workflow.core.records import DONE, UNFINISHED, Record, Shape
+from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.web import table
+from trimtab.workflow.web.attempt_times import Attempt
+from trimtab.workflow.web.source import Run
+
+_MOST_BOXES = 300
+_MOST_VALUES = 300
+_MOST_ATTEMPTS = 100
+_LONGEST_VALUE = 2000
+_RANKED = ("running", "waiting", "pending", "failed", "cancelled", "succeeded", "cached", "skipped")
+_NOTABLE = ("waiting", "running", "failed", "cancelled")
+
+
+def state_of(found: Run, task: str, counts: Mapping[str, int]) -> str:
+    """Given its instances'. A sweep that may lose some trials has not failed for doing so."""
+    forgiven = _shape(found, task).allow_failure and any(map(counts.get, DONE))
+    return next(state for state in _RANKED if counts.get(state) and not (forgiven and state == "failed"))
+
+
+def run(found: Run) -> dict[str, object]:
+    boxes = {task: Counter[str](r.state for r in rs.values()) for task, rs in found.board.tasks.items()}
+    focus = _focus(found, boxes)
+    # Of a larger graph, the part around what matters now.
+    first = max(0, min(list(boxes).index(focus) - _MOST_BOXES // 2, len(boxes) - _MOST_BOXES)) if focus else 0
+    drawn = dict(itertools.islice(boxes.items(), first, first + _MOST_BOXES))
+    return {
+        "name": found.summary.run,
+        "workflow": found.summary.workflow,
+        "state": found.summary.state,
+        "started": found.summary.started,
+        "since": found.chronicle.passes[-1].start,
+        "seconds": found.summary.seconds,
+        "params": _values(found.summary.params.items()),
+        "results": list(found.board.brief_results().items()),
+        "counts": +found.board.counts,
+        "notice": found.notice,
+        "waiting": [task for task, counts in boxes.items() if counts["waiting"]][:_MOST_BOXES],
+        "focus": focus,
+        "taskCount": len(boxes),
+        "tasks": [_box(found, task, counts, drawn) for task, counts in drawn.items()],
+    }
+
+
+def _focus(found: Run, boxes: Mapping[str, Counter[str]]) -> str | None:
+    """The task to show when none is chosen."""
+    notable = (
+        task
+        for state in _NOTABLE
+        for task, counts in boxes.items()
+        if counts[state] and not (state == "failed" and _shape(found, task).allow_failure)
+    )
+    done = (t for t in reversed(list(boxes)) if any(map(boxes[t].get, DONE)) and not _shape(found, t).final)
+    return next(itertools.chain(notable, done, boxes), None)
+
+
+def _shape(found: Run, task: str) -> Shape:
+    return found.shapes.get(task, Shape())
+
+
+def _box(found: Run, task: str, counts: Counter[str], drawn: Mapping[str, object]) -> dict[str, object]:
+    shape, record = _shape(found, task), found.board.tasks[task].get(task)
+    return {
+        "name": task,
+        "needs": [need for need in shape.needs if need in drawn],
+        "final": shape.final,
+        "state": state_of(found, task, counts),
+        "counts": None if record else counts,
+        "started": record and _started(found, record),
+        "seconds": record and record.seconds,
+        "attempts": record and record.attempts,
+    }
+
+
+def _started(found: Run, record: Record) -> float | None:
+    attempt = found.chronicle.current(record.name)
+    return attempt.started if attempt else record.started
+
+
+def instance(found: Run, name: str) -> Record:
+    record = found.board.tasks.get(name.partition("[")[0], {}).get(name) or found.board.named(name)[0]
+    if record.name != name:
+        raise UserError(f"{quote(name)} is a matrix. Name one of its instances.")
+    return record
+
+
+def attempts(found: Run, record: Record) -> list[Attempt]:
+    """Each that has a log, or will. A look in the cache is none."""
+    listed = [
+        attempt if attempt.ended else structs.replace(attempt, state=record.state, reason=record.reason)
+        for attempt in found.chronicle.attempts.get(record.name, ())
+        if attempt.state != "cached"
+    ]
+    return listed[-_MOST_ATTEMPTS:]
+
+
+def last_log(found: Run, record: Record) -> int | None:
+    """0 stands for the last log of another run: the one it was cached from, or that this one resumes."""
+    if not record.cached_from and (listed := attempts(found, record)):
+        return listed[-1].log
+    return 0 if record.cached_from or record.attempts else None
+
+
+def task(found: Run, name: str) -> dict[str, object]:
+    instances = found.board.tasks.get(name)
+    if instances and name not in instances:
+        counts = Counter[str](record.state for record in instances.values())
+        return {"name": name, "task": name, "state": state_of(found, name, counts), "counts": counts}
+    record, params = instance(found, name), found.summary.params
+    shape = _shape(found, record.task)
+    mentioned = {param: params[param] for param in shape.mentions if param in params}
+    results = ((key, table.brief(value, _LONGEST_VALUE)) for key, value in record.results.items())
+    return {
+        "name": name,
+        "task": record.task,
+        "state": record.state,
+        "live": found.live and record.state in UNFINISHED,
+        "started": _started(found, record),
+        "seconds": record.seconds,
+        "reason": record.reason,
+        "allowFailure": shape.allow_failure,
+        "miss": record.miss,
+        "cachedFrom": record.cached_from,
+        "needs": shape.needs[:_MOST_VALUES],
+        "params": _values((mentioned | record.matrix).items()),
+        "results": _values(results),
+        "moreResults": max(0, len(record.results) - _MOST_VALUES),
+        "outputs": len(record.outputs),
+        "attempts": attempts(found, record),
+        "log": last_log(found, record),
+    }
+
+
+def _values(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Pairs, since a JavaScript object would move names that are numbers to the front."""
+    return [
+        (table.clip(name), table.clip(value, _LONGEST_VALUE))
+        for name, value in itertools.islice(pairs, _MOST_VALUES)
+    ]
+
+
+def side_by_side(runs: Sequence[Run]) -> dict[str, object]:
+    def across(columns: list[dict[str, str]]) -> list[tuple[str, bool, list[str | None]]]:
+        """Each name, whether its values differ (maybe only past what is shown), and those values."""
+        names = dict.fromkeys(name for column in columns for name in column)
+        return [
+            (
+                name,
+                len({column.get(name) for column in columns}) > 1,
+                [table.clip(column[name]) if name in column else None for column in columns],
+            )
+            for name in itertools.islice(names, _MOST_VALUES)
+        ]
+
+    return {
+        "runs": [structs.replace(table.of_run(found.summary), params={}, results={}) for found in runs],
+        "params": across([found.summary.params for found in runs]),
+        "results": across([dict(found.board.results()) for found in runs]),
+    }
