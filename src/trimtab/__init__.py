@@ -5,6 +5,7 @@ import importlib
 TYPE_CHECKING = False  # Type checkers read it as true, and `typing` is slow to import.
 
 if TYPE_CHECKING:
+    from trimtab.errors import UserError
     from trimtab.kube.client import Client
     from trimtab.kube.errors import ApiError
     from trimtab.operator.api.desired import Child, Condition, Desired, Edit, Effect, Event, PermanentError
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from trimtab.operator.patches.model import Patch, Patchable
     from trimtab.operator.reconcile.context import Context
     from trimtab.operator.serving.request import Request
+    from trimtab.workflow.api.project import Project
+    from trimtab.workflow.api.run import Run
 
 __all__ = [
     "ApiError",
@@ -35,14 +38,18 @@ __all__ = [
     "Patch",
     "Patchable",
     "PermanentError",
+    "Project",
     "Request",
     "Resource",
     "Rule",
+    "Run",
+    "UserError",
     "merge",
 ]
 
 # Loaded on first use, so that a local workflow run does not wait for aiohttp and pydantic.
 _HOMES = {
+    "errors": ["UserError"],
     "kube.client": ["Client"],
     "kube.errors": ["ApiError"],
     "operator.reconcile.context": ["Context"],
@@ -54,6 +61,8 @@ _HOMES = {
     "operator.patches.model": ["Patch", "Patchable"],
     "operator.api.resource": ["Resource"],
     "operator.serving.request": ["Request"],
+    "workflow.api.project": ["Project"],
+    "workflow.api.run": ["Run"],
 }
 
 if not TYPE_CHECKING:  # Hidden, so that type checkers still report a misspelt name.

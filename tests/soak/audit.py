@@ -1,19 +1,20 @@
 """What must be true once a campaign's runs have ended. Each function yields what is not."""
 
-import asyncio
+import os
 from collections import Counter
+from unittest import mock
 
 from soak.shapes import digest, predict
 
-from trimtab import Client
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.client.runs import ClusterRun
+from trimtab.workflow.cluster.client.connection import Connection
+from trimtab.workflow.cluster.client.reader import ClusterRun
 from trimtab.workflow.cluster.replay import KEPT_PARTS
 
 
 def wrong_ends(cluster, runs):
     """The status is read as kubectl shows it, and the journal as `trimtab status` does."""
-    for run, records in zip(runs, asyncio.run(_replayed(cluster, runs)), strict=True):
+    for run, records in zip(runs, _replayed(cluster, runs), strict=True):
         state, expected, _ = predict(run.name, run.spec.workflow)
         counts = Counter(record[0] for record in expected.values())
         if (run.status.phase.lower(), run.status.counts) != (state, counts):
@@ -23,12 +24,12 @@ def wrong_ends(cluster, runs):
                 yield f"{run.name}: {name} should be {expected.get(name)}, and is {records.get(name)}"
 
 
-async def _replayed(cluster, runs):
-    async with Client(cluster.kubeconfig) as client:
-        client.namespace = cluster.namespace
-        replays = [ClusterRun(client, run) for run in runs]
-        for replay in replays:
-            await replay.catch_up()
+def _replayed(cluster, runs):
+    with mock.patch.dict(os.environ, KUBECONFIG=str(cluster.kubeconfig)):
+        connection = Connection(cluster.namespace, None)
+    replays = [ClusterRun(connection, run) for run in runs]
+    for replay in replays:
+        replay.catch_up(replay.run)
     return [digest(replay.records()) for replay in replays]
 
 

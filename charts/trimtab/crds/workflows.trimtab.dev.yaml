@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:4a21c27a134128389913fe4c
+    trimtab.dev/definition: v1:98e76768eba1de1e4545f6eb
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -242,6 +242,11 @@ spec:
                 description: The first 50 short results of the tasks that have no matrix, by `task.result`.
                 type: object
                 additionalProperties:
+                  type: string
+              nonStringResults:
+                type: array
+                description: Those of `results` whose text is JSON, such as a number.
+                items:
                   type: string
               recorded:
                 description: The length of the run's journal, which is kept in ConfigMaps.

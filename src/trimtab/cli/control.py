@@ -4,19 +4,14 @@ import os
 import re
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from trimtab.cli import options
 from trimtab.cli.views import text
-from trimtab.workflow.local import control, history
-from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec.fields import parse_duration
 from trimtab.workflow.spec.model import KEPT_RUNS
-
-if TYPE_CHECKING:
-    from trimtab.workflow.store.gc.retention import Cleaned, Policy
+from trimtab.workflow.store.gc.retention import EVERY_RUN, Policy
 
 
 @click.command()
@@ -25,13 +20,8 @@ if TYPE_CHECKING:
 @options.cluster
 def cancel(run: str | None, folder: Path, target: options.Target | None) -> None:
     """Stop a run. Its tasks get their grace period, and "finally" runs."""
-    if target:
-        from trimtab.cli import remote
-
-        run = remote.cancel(target, folder, run)
-    else:
-        control.cancel(found := history.find(StateFolder(folder), run))
-        run = found.name
+    engine = options.engine(folder, target)
+    engine.cancel(run := run or engine.default_run("cancel"))
     click.echo(f"Cancelling {run}.")
 
 
@@ -42,14 +32,9 @@ def cancel(run: str | None, folder: Path, target: options.Target | None) -> None
 @options.cluster
 def approve(run: str | None, task: str | None, folder: Path, target: options.Target | None) -> None:
     """Let a task that waits for approval start."""
-    if target:
-        from trimtab.cli import remote
-
-        run, task = remote.approve(target, folder, run, task)
-    else:
-        found, task = history.find_task(StateFolder(folder), run, task)
-        run, task = found.name, control.approve(found, task)
-    click.echo(f"Approved {task} in {run}.")
+    engine = options.engine(folder, target)
+    run, task = engine.find(run, task, "approve")
+    click.echo(f"Approved {engine.approve(run, task)} in {run}.")
 
 
 def _duration(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
@@ -95,15 +80,14 @@ def gc(
 
     With no flags every run stays. Each workflow's newest success always does.
     """
-    from trimtab.workflow.store.gc.retention import EVERY_RUN, Policy
-
     is_bare = (keep, older_than, max_size) == (None, None, None)
     if target and max_size is not None and store is None:
         raise click.UsageError("--max-size needs --store.")
     # TERM ends it as Ctrl-C does, so that it leaves no sweep behind for runs to wait for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cleaned = _collect(
-        folder, store, target, EVERY_RUN if is_bare else Policy(keep or 0, older_than, max_size), dry_run
+    engine = options.engine(folder, target)
+    cleaned = engine.collect(
+        EVERY_RUN if is_bare else Policy(keep or 0, older_than, max_size), store, dry_run=dry_run
     )
     for run in cleaned.runs:
         click.echo(text.safe(run))
@@ -113,7 +97,7 @@ def gc(
         what += f" and {entries}: {text.size(cleaned.size)}, leaving {text.size(cleaned.left)}"
     click.echo(f"{'Would remove' if dry_run else 'Removed'} {what}.")
     if is_bare:
-        more = _collect(folder, store, target, Policy(KEPT_RUNS), dry_run=True)
+        more = engine.collect(Policy(KEPT_RUNS), store, dry_run=True)
         freed = f" and free {text.size(cleaned.left - more.left)}" if store or not target else ""
         click.echo(
             f"With --keep {KEPT_RUNS} it would also remove {text.plural(len(more.runs), 'run')}{freed}."
@@ -127,23 +111,3 @@ def gc(
         notes.append("A shared store is cleaned only when --store names it.")
     for note in notes:
         click.echo(note, err=True)
-
-
-def _collect(
-    folder: Path, url: str | None, target: options.Target | None, policy: "Policy", dry_run: bool
-) -> "Cleaned":
-    if target:
-        from trimtab.cli import remote
-        from trimtab.workflow.cluster.client.gc import collect
-
-        return remote.with_client(target, lambda client: collect(client, url, policy, dry_run))
-    if url is not None:
-        from trimtab.workflow.store.gc import collect as sweeping
-        from trimtab.workflow.store.store import Store
-
-        return sweeping.collect_local_runs(Store.at(url), policy, dry_run)
-    from trimtab.workflow.local import gc as cleanup
-
-    cleaned = cleanup.collect(state := StateFolder(folder), policy, dry_run)
-    note = f"Your own files that runs set aside stay in {state.replaced}, until you delete them."
-    return cleaned._replace(notes=(note,)) if state.replaced.is_dir() else cleaned

@@ -9,11 +9,9 @@ from trimtab.cli import options
 from trimtab.cli.options import Target
 from trimtab.cli.views import listing, report, text
 from trimtab.cli.views.lines import Lines
-from trimtab.errors import UserError
+from trimtab.cli.views.plain import NoticeView
 from trimtab.workflow.core import naming
-from trimtab.workflow.core.run_state import Board
-from trimtab.workflow.local import history
-from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.core.records import Record
 
 
 @click.command()
@@ -22,12 +20,8 @@ from trimtab.workflow.local.state import StateFolder
 @options.cluster
 def runs(folder: Path, as_json: bool, target: Target | None) -> None:
     """List the runs, newest first, with their params and results."""
-    if target:
-        from trimtab.cli import remote
-
-        summaries = remote.summaries(target)
-    else:
-        summaries = history.summaries(StateFolder(folder), full=True)
+    engine = options.engine(folder, target)
+    summaries = engine.summaries()
     if as_json:
         listed = [
             {
@@ -37,7 +31,7 @@ def runs(folder: Path, as_json: bool, target: Target | None) -> None:
                 "started": naming.timestamp(summary.started),
                 "seconds": summary.seconds,
                 "params": summary.params,
-                "results": summary.results,
+                "results": engine.typed_results(summary),
             }
             for summary in summaries
         ]
@@ -59,9 +53,11 @@ def runs(folder: Path, as_json: bool, target: Target | None) -> None:
 @options.cluster
 def status(run: str | None, folder: Path, as_json: bool, target: Target | None) -> None:
     """Show a run's tasks. RUN is the latest by default."""
-    summary, board, task = _read(folder, target, run, None)
-    if task:
-        raise UserError(f'there is no run "{task}". See "trimtab runs".')
+    engine = options.engine(folder, target)
+    found = engine.read(run or engine.default_run("read"))
+    summary, board = found.summary, found.board
+    for notice in found.notices:
+        NoticeView().notice(notice)
     if as_json:
         report.print_json(report.document(summary.run, summary.state, board))
     else:
@@ -76,30 +72,36 @@ def status(run: str | None, folder: Path, as_json: bool, target: Target | None) 
 @options.cluster
 def logs(run: str | None, task: str | None, folder: Path, follow: bool, target: Target | None) -> None:
     """Print a run's output, or one task's."""
-    if target:
-        from trimtab.cli import remote
-
-        remote.logs(target, folder, run, task, follow)
-        return
-    from trimtab.workflow.local.logs import Logs
-
-    state = StateFolder(folder)
-    found, task = history.find_task(state, run, task)
+    engine = options.engine(folder, target)
+    run, task = engine.find(run, task)
     lines: dict[str, Lines] = {}
     attempts: dict[str, int] = {}
-    for record, attempt, chunk in Logs(state, found).read(task, follow):
-        if chunk and attempts.get(record.name) != attempt:
+
+    def write(data: bytes) -> None:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+    def show(record: Record, attempt: int, chunk: bytes) -> None:
+        is_new = bool(chunk) and attempts.get(record.name) != attempt
+        if (is_new or not chunk) and record.name in lines:
+            write(lines.pop(record.name).flush())
+        if is_new:
             attempts[record.name] = attempt
-            sys.stdout.buffer.write(lines.pop(record.name).flush() if record.name in lines else b"")
-            sys.stdout.buffer.flush()
             if record.cached_from or record.attempts > 1:
                 source = f"attempt {attempt}" if attempt else f"cached from {record.cached_from}"
                 click.echo(text.safe(f"{record.name}: {source}"), err=True)
         # One instance's log comes out byte for byte.
-        sys.stdout.buffer.write(chunk if record.name == task else report.prefixed(lines, record.name, chunk))
-        sys.stdout.buffer.flush()
-    if not attempts:
-        click.echo(text.safe(f"{task or found.name} printed nothing, or gc has removed its logs."), err=True)
+        write(
+            chunk
+            if record.name == task
+            else lines.setdefault(record.name, Lines(f"{record.name} | ")).feed(chunk)
+        )
+
+    engine.logs(run, task, show, follow=follow)
+    if not attempts and target and not engine.summary(run).store:
+        click.echo(f"{run} has no store, so its logs last only as long as its pods.", err=True)
+    elif not attempts:
+        click.echo(text.safe(f"{task or run} printed nothing, or gc has removed its logs."), err=True)
 
 
 @click.command()
@@ -115,31 +117,18 @@ def outputs(
     run: str | None, task: str | None, folder: Path, to: Path | None, as_json: bool, target: Target | None
 ) -> None:
     """List a run's outputs, or copy them out of the store."""
-    summary, board, task = _read(folder, target, run, task)
-    records = board.named(task)
+    engine = options.engine(folder, target)
+    run, task = engine.find(run, task)
+    found = engine.read(run)
+    records = found.board.named(task)
     if to:
-        from trimtab.workflow.local.outputs import copy
-
-        copy(
-            StateFolder(folder), summary, records, to, lambda notice: click.echo(text.safe(notice), err=True)
-        )
+        engine.copy_outputs(found, task, to, NoticeView())
     made = [(record.name, path, artifact) for record in records for path, artifact in record.outputs.items()]
     if as_json:
         listed = [{"task": name, "path": path, "size": a.size, "digest": a.digest} for name, path, a in made]
-        report.print_json({"run": summary.run, "outputs": listed})
+        report.print_json({"run": run, "outputs": listed})
     elif made:
         rows = [[name, str((to or Path()) / path), text.size(artifact.size)] for name, path, artifact in made]
         click.echo(text.table(("TASK", "OUTPUT", "SIZE"), rows))
     else:
-        click.echo(text.safe(f"{task or summary.run} has no outputs."), err=True)
-
-
-def _read(
-    folder: Path, target: Target | None, run: str | None, task: str | None
-) -> tuple[history.Summary, Board, str | None]:
-    if target:
-        from trimtab.cli import remote
-
-        return remote.read(target, folder, run, task)
-    found, task = history.find_task(StateFolder(folder), run, task)
-    return found.summary(), found.board(), task
+        click.echo(text.safe(f"{task or run} has no outputs."), err=True)

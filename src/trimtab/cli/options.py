@@ -6,12 +6,15 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec.model import Workflow
+
+if TYPE_CHECKING:
+    from trimtab.workflow.api import Engine
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path, readable=False)
@@ -48,17 +51,12 @@ def _path(given: dict[str, Any], name: str) -> Path:
 
 
 def _runs(given: dict[str, Any]) -> list[str]:
-    from trimtab.workflow.local import history
-    from trimtab.workflow.local.state import StateFolder
-
-    return [summary.run for summary in history.summaries(StateFolder(_path(given, "folder")))]
+    return [summary.run for summary in engine(_path(given, "folder"), None).summaries()]
 
 
 def _tasks_of_run(given: dict[str, Any]) -> list[str]:
-    from trimtab.workflow.local import history
-    from trimtab.workflow.local.state import StateFolder
-
-    return list(history.find(StateFolder(_path(given, "folder")), given.get("run")).board().tasks)
+    runs = engine(_path(given, "folder"), None)
+    return list(runs.read(given.get("run") or runs.default_run("read")).board.tasks)
 
 
 complete_task = _completing(lambda given: list(_workflow(given).tasks))
@@ -102,6 +100,12 @@ class Target(NamedTuple):
     def flags(self) -> str:
         given = (("-n", self.namespace), ("--context", self.context))
         return shlex.join(["--cluster", *(word for flag, value in given if value for word in (flag, value))])
+
+
+def engine(path: Path, target: Target | None) -> "Engine":
+    from trimtab.workflow.api import connect
+
+    return connect(path, True, *target) if target else connect(path)
 
 
 def cluster(command: Callable[..., Any]) -> Callable[..., Any]:

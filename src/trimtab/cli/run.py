@@ -4,24 +4,19 @@ import contextlib
 import os
 import shlex
 import signal
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from trimtab.cli import options
+from trimtab.cli.interrupts import Interrupts
 from trimtab.cli.views import report, text
-from trimtab.cli.views.plain import STDERR, STDOUT, PlainView
+from trimtab.cli.views.plain import STDERR, STDOUT, NoticeView, PlainView
 from trimtab.errors import UserError
-from trimtab.workflow.core.records import Record
-from trimtab.workflow.core.run_state import Board
-from trimtab.workflow.local import engine
-from trimtab.workflow.local.history import Summary
-from trimtab.workflow.local.request import LATEST, Options, Request
+from trimtab.workflow.api import LATEST, Engine, Options, Request
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
-_NOTHING_TO_RESUME = "There is no run to resume, so this is a new one."
 
 
 @click.command()
@@ -56,6 +51,7 @@ _NOTHING_TO_RESUME = "There is no run to resume, so this is a new one."
 @click.option("--detach", is_flag=True, help="With --cluster: print the run's name, and do not follow it.")
 @options.cluster
 def run(
+    file: Path | None,
     file_flag: Path | None,
     dry_run: bool,
     as_json: bool,
@@ -65,47 +61,52 @@ def run(
     **chosen: Any,
 ) -> int:
     """Run a workflow. FILE is workflow.yaml by default."""
-    asked = Options(**chosen)
-    asked.file = options.chosen_file(asked.file, file_flag)
+    asked, file = Options(**chosen), options.chosen_file(file, file_flag)
     if detach and not target:
         raise click.UsageError("--detach needs --cluster.")
-    if asked.resume and not asked.file and os.path.exists(asked.resume):
+    if asked.resume and not file and os.path.exists(asked.resume):
         # In "--resume train.yaml" the word is the file.
-        asked.file, asked.resume = Path(asked.resume), LATEST
+        file, asked.resume = Path(asked.resume), LATEST
     # Until tasks run, TERM ends trimtab as Ctrl-C does, so that it tidies up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if target:
-            return _submit(asked, target, dry_run, detach, as_json)
-        request = _check(asked)
-        if asked.resume is not None and not request.resumed:
-            click.echo(_NOTHING_TO_RESUME, err=True)
-        return _forecast(request, as_json) if dry_run else _execute(request, as_json, debug)
+        engine = options.engine(file or Path(), target)
+        request = engine.prepare(asked)
+        for warning in request.workflow.warnings:
+            click.echo(warning, err=True)
+        if asked.resume is not None and not request.earlier:
+            click.echo("There is no run to resume, so this is a new one.", err=True)
+        if dry_run:
+            return _preview(engine, request, as_json)
+        if detach:
+            return _detach(engine, request, as_json)
+        return _follow(engine, request, target, as_json, debug)
     except UserError as error:
         if as_json:
             report.print_json({"error": "\n".join(map(text.safe, str(error).split("\n")))})
         raise
 
 
-def _check(asked: Options) -> Request:
-    request = Request(asked)
-    for warning in request.workflow.warnings:
-        click.echo(warning, err=True)
-    return request
-
-
-def _resume_advice(request: Request, run: str, flags: str = "") -> str:
-    return f"Resume with: {request.resume_command(run)} {flags}".rstrip()
-
-
-def _forecast(request: Request, as_json: bool) -> int:
-    from trimtab.workflow.local.dry_run import forecast
-
-    board, moved = forecast(request)
+def _preview(engine: Engine, request: Request, as_json: bool) -> int:
+    board, moved, manifest = engine.preview(request, NoticeView())
     if as_json:
-        report.print_json(report.document(None, "pending", board) | {"would_move": moved})
+        report.print_json(manifest or report.document(None, "pending", board) | {"would_move": moved})
+    elif manifest:
+        from trimtab.kube.printing import to_yaml
+
+        click.echo(to_yaml([manifest], blocks=True), nl=False)
     else:
-        click.echo(report.forecast(board, moved))
+        click.echo(report.dry_run(board, moved))
+    return 0
+
+
+def _detach(engine: Engine, request: Request, as_json: bool) -> int:
+    name = engine.submit(request, NoticeView())
+    if as_json:
+        started = engine.read(name)
+        report.print_json(report.document(name, started.summary.state, started.board))
+    else:
+        click.echo(name)
     return 0
 
 
@@ -117,60 +118,37 @@ def _view_for(request: Request) -> type[PlainView]:
     return LiveView
 
 
-def _execute(request: Request, as_json: bool, debug: bool) -> int:
-    folder_flag = "" if request.file.parent == Path() else f"-C {shlex.quote(str(request.file.parent))} "
-    output, raw = STDERR if as_json else STDOUT, request.workflow.roiergasias
-    with contextlib.closing(
-        _view_for(request)(output, raw=raw, debug=debug, folder_flag=folder_flag)
-    ) as view:
-        folder, summary, board = engine.run(request, view)
-    return _close(request, summary, board, folder.last_output, _resume_advice(request, summary.run), as_json)
-
-
-def _submit(asked: Options, target: options.Target, dry_run: bool, detach: bool, as_json: bool) -> int:
-    from trimtab.cli import remote
-
-    resumed = None
-    if asked.resume is not None and not (resumed := remote.prepare_resume(asked, target)):
-        click.echo(_NOTHING_TO_RESUME, err=True)
-    asked.resume = None
-    request = _check(asked)
-    if dry_run:
-        remote.print_manifest(request, target, resumed, as_json)
-        return 0
-    summary, board, last = remote.run(request, target, resumed, detach, as_json, _view_for(request))
-    if detach:
-        if as_json:
-            report.print_json(report.document(summary.run, summary.state, board))
-        else:
-            click.echo(summary.run)
-        return 0
-    advice = _resume_advice(request, summary.run, target.flags)
-    if summary.state == "running":
-        advice = f"It goes on. Follow it with: trimtab logs -f {target.flags} {summary.run}"
-    return _close(request, summary, board, lambda record: last.get(record.name, b""), advice, as_json)
-
-
-def _close(
-    request: Request,
-    summary: Summary,
-    board: Board,
-    last_output: Callable[[Record], bytes],
-    advice: str,
-    as_json: bool,
+def _follow(
+    engine: Engine, request: Request, target: options.Target | None, as_json: bool, debug: bool
 ) -> int:
-    on_terminal, tasks = _view_for(request) is not PlainView, request.workflow.tasks
-    blocks = [report.table(board, fold=True)] if on_terminal else []
-    if failed := [r for r in board.records() if r.state == "failed" and not tasks[r.task].allow_failure]:
-        blocks.append(report.failures(failed, last_output))
-    closing = (
-        "".join(f"\n{block}\n" for block in blocks) + "\n" * bool(blocks) + report.headline(summary, board)
+    folder_flag = "" if engine.folder == Path() else f"-C {shlex.quote(str(engine.folder))} "
+    interrupts = Interrupts(on_cluster=engine.on_cluster)
+    view = _view_for(request)(
+        STDERR if as_json else STDOUT,
+        interrupts,
+        raw=request.workflow.roiergasias,
+        debug=debug,
+        folder_flag=f"{target.flags} " if target else folder_flag,
     )
-    closing += "\n" if summary.state == "succeeded" else f"\n{advice}\n"
-    coloured = on_terminal and not os.environ.get("NO_COLOR")
+    try:
+        summary, board = engine.run(request, view)
+    finally:
+        interrupts.release()
+        view.close()
+    on_terminal, tasks = not view.is_only_record, request.workflow.tasks
+    blocks = [report.table(board, fold=True)] if on_terminal and board.tasks else []
+    if failed := [r for r in board.records() if r.state == "failed" and not tasks[r.task].allow_failure]:
+        blocks.append(report.failures(failed, view.last_output))
+    lines = [*(f"\n{block}" for block in blocks), *[""] * bool(blocks), report.headline(summary, board)]
+    flags = target.flags if target else ""
+    if summary.state == "running":
+        lines.append(f"It goes on. Follow it with: trimtab logs -f {flags} {summary.run}")
+    elif summary.state != "succeeded":
+        lines.append(f"Resume with: {request.resume_command(summary.run)} {flags}".rstrip())
+    closing, coloured = "\n".join(lines), on_terminal and not os.environ.get("NO_COLOR")
     # A closed terminal must not change the exit code.
     with contextlib.suppress(OSError):
-        click.echo(os.fsencode(closing if coloured else click.unstyle(closing)), nl=False, err=True)
+        click.echo(os.fsencode(closing if coloured else click.unstyle(closing)), err=True)
     if as_json:
         report.print_json(report.document(summary.run, summary.state, board))
     return EXIT_CODES[summary.state]

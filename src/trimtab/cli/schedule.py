@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,9 +15,7 @@ from trimtab.cli.views import report, text
 from trimtab.errors import UserError
 
 if TYPE_CHECKING:
-    from trimtab import Client
-
-T = TypeVar("T")
+    from trimtab.workflow.api.schedules import Schedules
 
 
 class _FileOrVerb(click.Group):
@@ -47,10 +45,10 @@ def _target(command: Callable[..., Any]) -> Callable[..., Any]:
     return always
 
 
-def _on_cluster(target: Target, action: "Callable[[Client], Awaitable[T]]") -> T:
-    from trimtab.cli import remote
+def _schedules(target: Target, path: Path = Path()) -> "Schedules":
+    from trimtab.workflow.api.schedules import Schedules
 
-    return remote.with_client(target, action)
+    return Schedules(path, *target)
 
 
 @click.group(cls=_FileOrVerb, subcommand_metavar="FILE | COMMAND [ARGS]...")
@@ -74,10 +72,9 @@ def schedule() -> None:
 @_target
 def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chosen: Any) -> None:
     """Ship the folder, and make or update the schedule that FILE describes."""
-    from trimtab.cli import remote
+    from trimtab.cli.views.plain import NoticeView
     from trimtab.kube.printing import to_yaml
-    from trimtab.workflow.cluster.schedules import control, ticks
-    from trimtab.workflow.local.request import Options, Request
+    from trimtab.workflow.api import Options
     from trimtab.workflow.spec.diagnostics import suggest
 
     if name is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
@@ -86,26 +83,16 @@ def _create(file: Path, name: str | None, dry_run: bool, target: Target, **chose
         raise UserError(f'"{file}" comes before its options: trimtab schedule {file} ...')
     if not file.exists() and (verb := suggest(str(file), schedule.commands)):
         raise UserError(f"{file}: there is no such file or command.{verb}")
-    request = Request(Options(file=file, **chosen))
+    schedules = _schedules(target, file)
+    request = schedules.engine.prepare(Options(**chosen))
     for warning in request.workflow.warnings:
         click.echo(warning, err=True)
-    when, called = control.schedule_in(request), name or control.default_name(request)
     if dry_run:
-        manifest = control.manifest(request, remote.namespace_of(target), called)
-        click.echo(to_yaml([manifest], blocks=True), nl=False)
+        click.echo(to_yaml([schedules.manifest(request, name, NoticeView())], blocks=True), nl=False)
         return
-
-    async def apply(client: "Client") -> str:
-        dropped = await control.apply(client, request, called)
-        done = "Scheduled" if dropped is None else "Updated"
-        if dropped:
-            click.echo(text.safe(f"warning: {called} no longer has {', '.join(dropped)}."), err=True)
-        if (await control.find(client, called)).spec.suspend:
-            return f"{done} {called}. It is still suspended."
-        due = next(ticks.after(when, datetime.now(UTC)))
-        return f"{done} {called}. Its next run is at {_in_zone(due.isoformat(), when.timezone)}."
-
-    click.echo(_on_cluster(target, apply))
+    name, is_new, due = schedules.apply(request, name, NoticeView())
+    outlook = f"Its next run is at {due:%Y-%m-%d %H:%M %Z}." if due else "It is still suspended."
+    click.echo(f"{'Scheduled' if is_new else 'Updated'} {name}. {outlook}")
 
 
 def _in_zone(moment: str | None, zone: str | None) -> str:
@@ -121,18 +108,7 @@ def _in_zone(moment: str | None, zone: str | None) -> str:
 @_target
 def list_(as_json: bool, target: Target) -> None:
     """List the schedules, with their last and next times."""
-    from trimtab.workflow.cluster.schedules import control
-    from trimtab.workflow.cluster.schedules.resource import CronWorkflowStatus
-
-    listed: list[dict[str, Any]] = [
-        {
-            "name": found.name,
-            **(found.status or CronWorkflowStatus()).model_dump(by_alias=False),
-            "suspended": found.spec.suspend,
-            "problem": control.problem(found),
-        }
-        for found in _on_cluster(target, control.schedules)
-    ]
+    listed = _schedules(target).describe()
     if as_json:
         return report.print_json({"schedules": listed})
     if not listed:
@@ -157,9 +133,7 @@ def list_(as_json: bool, target: Target) -> None:
 @_target
 def suspend(name: str, target: Target) -> None:
     """Start no more runs. Those that are going go on."""
-    from trimtab.workflow.cluster.schedules import control
-
-    _on_cluster(target, lambda client: control.set_suspended(client, name, True))
+    _schedules(target).set_suspended(name, True)
     click.echo(f"Suspended {name}.")
 
 
@@ -168,9 +142,7 @@ def suspend(name: str, target: Target) -> None:
 @_target
 def resume(name: str, target: Target) -> None:
     """Start runs again, from the next time on."""
-    from trimtab.workflow.cluster.schedules import control
-
-    _on_cluster(target, lambda client: control.set_suspended(client, name, False))
+    _schedules(target).set_suspended(name, False)
     click.echo(f"Resumed {name}.")
 
 
@@ -179,9 +151,7 @@ def resume(name: str, target: Target) -> None:
 @_target
 def trigger(name: str, target: Target) -> None:
     """Start a run now, and print its name."""
-    from trimtab.workflow.cluster.schedules import control
-
-    run = _on_cluster(target, lambda client: control.trigger(client, name))
+    run = _schedules(target).trigger(name)
     click.echo(run)
     click.echo(f"Follow it with: trimtab logs -f {target.flags} {run}", err=True)
 
@@ -191,7 +161,5 @@ def trigger(name: str, target: Target) -> None:
 @_target
 def delete(name: str, target: Target) -> None:
     """Delete a schedule and its runs."""
-    from trimtab.workflow.cluster.schedules import control
-
-    _on_cluster(target, lambda client: control.delete(client, name))
+    _schedules(target).delete(name)
     click.echo(f"Deleted {name} and its runs.")

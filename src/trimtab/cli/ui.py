@@ -25,19 +25,13 @@ def ui(folder: Path, port: int | None, target: options.Target | None) -> None:
 
     from trimtab.workflow.web import server
 
-    async def serve() -> None:
-        with server.listen(DEFAULT_PORT if port is None else port, or_any=port is None) as listener:
-            if target:
-                from trimtab.workflow.web import cluster
-
-                async with cluster.connect(target.namespace, target.context) as source:
-                    await server.serve(source, listener, _announce)
-            else:
-                from trimtab.workflow.web.local import LocalRuns
-
-                await server.serve(LocalRuns(folder), listener, _announce)
-
-    asyncio.run(serve())
+    with server.listen(DEFAULT_PORT if port is None else port, or_any=port is None) as listener:
+        engine = options.engine(folder, target)
+        if target:
+            engine.summaries(
+                watch=True
+            )  # A cluster that cannot be read is reported here, and not in the page.
+        asyncio.run(server.serve(engine, listener, _announce))
 
 
 def _announce(address: str) -> None:

@@ -31,9 +31,10 @@ def test_a_command_with_no_run_leaves_other_workflows_runs_alone(project, cluste
     start("theirs-1", GATE, "Running")
     assert 'no runs of "mine"' in on_cluster("cancel", code=2).err
 
-    start("mine-1", GATE, "Running")
-    start("mine-2", "tasks: {ship: {run: x}}", "Pending")
-    start("theirs-2", GATE, "Running")
+    start("mine-1", f"name: mine\n{GATE}", "Running")
+    start("mine-2", "name: mine\ntasks: {ship: {run: x}}", "Pending")
+    # Its name alone does not make it a run of "mine".
+    start("mine-3", GATE, "Running")
     assert on_cluster("status", "--json").json["run"] == "mine-2"
     assert "Name one: mine-2, mine-1." in on_cluster("cancel", code=2).err
     assert on_cluster("approve", "ship").out == "Approved ship in mine-1.\n"

@@ -1,6 +1,5 @@
 """`trimtab gc --cluster`, on a real control plane and a real S3 server."""
 
-import asyncio
 import os
 import shutil
 import time
@@ -9,11 +8,9 @@ import pytest
 from support.in_process import command
 from support.s3 import names_in, url_of
 
-from trimtab import Client
-from trimtab.workflow.cluster.client import gc as cleanup
-from trimtab.workflow.cluster.client import submit
+from trimtab.workflow.api import Options, connect
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.local.request import Options, Request
+from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.store.gc.retention import Policy
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -83,7 +80,7 @@ def test_gc_keeps_what_schedules_and_waiting_kept_or_foreign_runs_need(project, 
     assert command(project, "logs", triggered, "use", *remote).out == "scheduled" * 2
 
 
-def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, tmp_path):
+def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, tmp_path, monkeypatch):
     url, top = f"file://{tmp_path}/store", tmp_path / "store" / cluster.namespace
     project.workflow("tasks: {t: {run: cat word}}")
 
@@ -92,39 +89,30 @@ def test_a_folder_on_its_way_to_the_cluster_is_kept(project, cluster, operator, 
 
     def request(word):
         project.write("word", word)
-        return Request(Options(file=project.root, store=url))
+        return engine.prepare(Options(store=url))
 
-    async def scenario(client):
-        client.namespace, create = cluster.namespace, client.create
+    def gc():
+        engine.collect(Policy(keep=0), url, dry_run=False)
 
-        async def gc():
-            await cleanup.collect(client, url, Policy(keep=0), dry_run=False)
+    def create_after_gc(manifest):
+        gc()
+        return create(manifest)
 
-        async def create_after_gc(manifest):
-            await gc()
-            return await create(manifest)
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+    engine = connect(project.root, True, cluster.namespace)
+    create, engine.cluster.create = engine.cluster.create, create_after_gc
+    engine.submit(request("submitted"), RunObserver())
+    applied, _ = (engine.preview(request(word), RunObserver()).manifest for word in ("applied", "unused"))
+    gc()
+    assert held("submitted") and held("applied") and held("unused")
 
-        client.create = create_after_gc
-        await submit.submit(client, request("submitted"), None)
-        applied, _ = (
-            submit.manifest(request(word), cluster.namespace, None) for word in ("applied", "unused")
-        )
-        await gc()
-        assert held("submitted") and held("applied") and held("unused")
-
-        await create(applied)
-        for claim in top.glob("gc.claims/printed/*/*"):
-            os.utime(claim, (time.time() - 31 * 86400,) * 2)
-        await gc()
-        assert held("submitted") and held("applied") and not held("unused")
-        # As when a cluster is restored from a backup, and its old claims are deleted.
-        shutil.rmtree(top / "gc.claims")
-        await gc()
-        command(project, "gc", "--store", f"file://{top}", "--keep=0")
-        assert held("submitted") and held("applied")
-
-    async def connected():
-        async with Client(cluster.kubeconfig) as client:
-            await scenario(client)
-
-    asyncio.run(connected())
+    create(applied)
+    for claim in top.glob("gc.claims/printed/*/*"):
+        os.utime(claim, (time.time() - 31 * 86400,) * 2)
+    gc()
+    assert held("submitted") and held("applied") and not held("unused")
+    # As when a cluster is restored from a backup, and its old claims are deleted.
+    shutil.rmtree(top / "gc.claims")
+    gc()
+    command(project, "gc", "--store", f"file://{top}", "--keep=0")
+    assert held("submitted") and held("applied")

@@ -6,7 +6,7 @@ from support.project import eventually
 from support.terminal import Terminal
 
 from trimtab import ApiError
-from trimtab.workflow.cluster.client.runs import ClusterRun
+from trimtab.workflow.cluster.client.connection import Connection
 from trimtab.workflow.cluster.resource import Workflow
 
 
@@ -58,11 +58,11 @@ def test_output_that_a_pod_cannot_give_comes_from_the_store(project, remote, on_
 
 
 def test_a_live_log_that_breaks_off_is_said_to(project, cluster, operator, on_cluster, monkeypatch):
-    async def breaks(run, pod, follow):
-        yield b"first\n"
+    async def breaks(connection, pod, write, follow):
+        write(b"first\n")
         raise ApiError(502, "", "dropped")
 
-    monkeypatch.setattr(ClusterRun, "pod_log", breaks)
+    monkeypatch.setattr(Connection, "copy_log", breaks)
     cluster.simulate_nodes(exit_code=lambda pod: 0)
     project.workflow("tasks: {t: {run: x}}")
     followed = on_cluster("run")

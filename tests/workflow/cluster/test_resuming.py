@@ -1,5 +1,5 @@
 from trimtab.workflow.cluster.client import resume
-from trimtab.workflow.cluster.client.runs import ClusterRun
+from trimtab.workflow.cluster.client.reader import ClusterRun
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow

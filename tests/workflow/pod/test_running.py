@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from support.caps import capped
 from support.damage import damaged
 
-from trimtab.workflow.cluster.client import submit
+from trimtab.workflow.api import Options, connect
 from trimtab.workflow.cluster.controller.manifests import Manifests
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Outcome
-from trimtab.workflow.local.request import Options, Request
 from trimtab.workflow.pod import running
 
 
@@ -37,7 +37,8 @@ def order(project):
             env: {E: $p}
             inputs: [word]
     """)
-    run = Workflow.from_object(submit.manifest(Request(Options(file=file)), "default", None))
+    engine = connect(file, cluster=True, namespace="default")
+    run = Workflow.from_object(engine.preview(engine.prepare(Options()), RunObserver()).manifest)
     replay = Replay(run)
     replay.apply(
         Entry(at=0, instance="a", outcome=Outcome(state="succeeded", results={"n": msgspec.Raw("7")}))

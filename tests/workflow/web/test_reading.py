@@ -23,7 +23,7 @@ def log_of(tmp_path_factory):
 
     def write(text):
         file.write_bytes(text.encode())
-        return logs.Log(Disk(), str(file))
+        return logs.LogFile(Disk(), str(file))
 
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {

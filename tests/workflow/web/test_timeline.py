@@ -1,24 +1,23 @@
 """What the page makes of a run's changes, at times that the test chooses."""
 
-from trimtab.workflow.core.records import Record, Shape
+from trimtab.workflow.api import RunDetails
+from trimtab.workflow.core.attempt_times import AttemptTimes
+from trimtab.workflow.core.records import Record, Shape, Summary
 from trimtab.workflow.core.run_state import Board
-from trimtab.workflow.local.history import Summary
 from trimtab.workflow.web import views
-from trimtab.workflow.web.attempt_times import Chronicle
-from trimtab.workflow.web.source import Run
 from trimtab.workflow.web.timeline import Timeline
 
 
 def run_of(shapes, *changes):
-    board, chronicle = Board(), Chronicle(shapes, 100, in_pods=False)
-    chronicle.begin(100, "here")
+    board, times = Board(), AttemptTimes(shapes, 100, in_pods=False)
+    times.begin(100, "here")
     for second, task, state in changes:
-        chronicle.now = 100 + second
+        times.now = 100 + second
         records = [Record(name=task, task=task, state=state)]
         board.update(records)
-        chronicle.observe(records)
+        times.observe(records)
     summary = Summary(run="r", workflow="w", file="", started=100, state="succeeded")
-    return Run(summary=summary, board=board, shapes=shapes, chronicle=chronicle, store=None)
+    return RunDetails(summary=summary, board=board, times=times, store=None)
 
 
 def test_waiting_counts_from_the_end_of_the_needs_and_a_long_approval_is_a_pause():

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from trimtab.cli.views import text
-from trimtab.workflow.local.columns import choose
-from trimtab.workflow.local.history import Summary
+from trimtab.workflow.core.columns import choose
+from trimtab.workflow.core.records import Summary
 
 _MOST_COLUMNS = 8
 _WIDEST = 24

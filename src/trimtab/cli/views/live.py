@@ -14,6 +14,7 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
+from trimtab.cli.interrupts import Interrupts
 from trimtab.cli.views import text
 from trimtab.cli.views.plain import STDERR, PlainView
 from trimtab.workflow.core.records import Record
@@ -37,8 +38,10 @@ class Transfer(NamedTuple):
 class LiveView(PlainView):
     is_only_record = False
 
-    def __init__(self, output: int, *, raw: bool, debug: bool, folder_flag: str) -> None:
-        super().__init__(output, raw=raw, debug=debug, folder_flag=folder_flag)
+    def __init__(
+        self, output: int, interrupts: Interrupts, *, raw: bool, debug: bool, folder_flag: str
+    ) -> None:
+        super().__init__(output, interrupts, raw=raw, debug=debug, folder_flag=folder_flag)
         self._console = Console(stderr=True)
         self._live: Live | None = None
         self._on_screen = {STDERR, output} if os.isatty(output) else {STDERR}

@@ -8,19 +8,35 @@ import termios
 import threading
 from collections.abc import Collection
 
+import click
+
+from trimtab.cli.interrupts import Interrupts
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
+from trimtab.workflow.core.events import RunObserver, StopRequest
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.core.run_state import Board
 
 STDOUT, STDERR = 1, 2
 
 
-class PlainView:
+# Enough for the last lines of a task that fails.
+_TAIL = 2**15
+
+
+class NoticeView(RunObserver):
+    def notice(self, line: str) -> None:
+        for each in line.split("\n"):
+            click.echo(text.safe(each), err=True)
+
+
+class PlainView(RunObserver):
     # No table shows what is running, or how far it has come.
     is_only_record = True
 
-    def __init__(self, output: int, *, raw: bool, debug: bool, folder_flag: str) -> None:
+    def __init__(
+        self, output: int, interrupts: Interrupts, *, raw: bool, debug: bool, folder_flag: str
+    ) -> None:
         """`output` is the descriptor for tasks' output. If `raw`, that is passed on with no prefix."""
         self.output_descriptor, self.raw, self._debug, self._folder_flag = output, raw, debug, folder_flag
         self.lock = threading.RLock()
@@ -28,7 +44,9 @@ class PlainView:
         self.board = Board()
         self.lines: dict[str, Lines] = {}
         self.asking: str | None = None
+        self.last_output: dict[str, bytes] = {}
         self._said: set[str] = set()
+        self._interrupts = interrupts
 
     def write(self, descriptor: int, data: bytes) -> None:
         # A closed pipe or terminal must not stop the run. The logs have it all.
@@ -44,12 +62,18 @@ class PlainView:
 
     def began(self, run: str, board: Board) -> None:
         self.run, self.board = run, board
+        self._interrupts.catch()
         self.say(f"Run {run}")
+
+    def stop_requested(self) -> StopRequest | None:
+        return self._interrupts.take(self.close)
 
     def changed(self, records: list[Record]) -> None:
         for record in records:
             if lines := self.lines.pop(record.name, None) if record.state != "running" else None:
                 self.write(self.output_descriptor, lines.flush())
+            if record.state not in ("running", "failed"):
+                self.last_output.pop(record.name, None)
             if record.state == "waiting":
                 self.notice(
                     f"{record.task}: waiting for: trimtab approve {self._folder_flag}{self.run} {record.task}"
@@ -101,15 +125,20 @@ class PlainView:
         elif self.is_only_record:
             self.say(f"{name}: running" + ("" if self.raw else f" (not cached: {miss})"))
 
+    def placed(self, name: str, node: str | None) -> None:
+        self.lines.setdefault(name, Lines(f"{name} | "))
+        if node:
+            self.say(f"{name}: running on {node}")
+
     def command(self, name: str, script: str) -> None:
         for line in script.splitlines() if self._debug else ():
             self.say(f"{name}: + {line}")
 
     def output(self, name: str, data: bytes) -> None:
-        self.write(self.output_descriptor, data if self.raw else self.lines[name].feed(data))
-
-    def transferred(self, name: str, label: str, done: int, total: int) -> None:
-        """Only a terminal shows progress bars."""
+        self.last_output[name] = (self.last_output.get(name, b"") + data[-_TAIL:])[-_TAIL:]
+        # A pod's last lines may arrive after its task has ended.
+        lines = self.lines.get(name) or Lines(f"{name} | ")
+        self.write(self.output_descriptor, data if self.raw else lines.feed(data))
 
     def close(self) -> None:
         self.ask(None)

@@ -2,16 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 
 import click
 import msgspec
 
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
-from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.core.run_state import Board
-from trimtab.workflow.local.history import Summary
 
 _MOST_ROWS = 30
 _MOST_FAILURES = 5
@@ -67,12 +66,14 @@ def _row(record: Record) -> list[str]:
     return [record.name, record.state, took, text.results(record), "; ".join(filter(None, notes))]
 
 
-def failures(failed: list[Record], last_output: Callable[[Record], bytes]) -> str:
+def failures(failed: list[Record], last_output: Mapping[str, bytes]) -> str:
     blocks = []
     for record in failed[:_MOST_FAILURES]:
         heading = f"{click.style(record.name, bold=True)} failed: {text.safe(record.reason or '')}"
         cutter = Lines("")
-        tail = click.unstyle((cutter.feed(last_output(record)) + cutter.flush()).decode(errors="replace"))
+        tail = click.unstyle(
+            (cutter.feed(last_output.get(record.name, b"")) + cutter.flush()).decode(errors="replace")
+        )
         lines = [
             f"  | {text.shorten(line.expandtabs(), 400)}" for line in tail.split("\n")[:-1][-_LAST_LINES:]
         ]
@@ -82,13 +83,7 @@ def failures(failed: list[Record], last_output: Callable[[Record], bytes]) -> st
     return "\n\n".join(blocks)
 
 
-def prefixed(lines: dict[str, Lines], name: str, chunk: bytes) -> bytes:
-    """Whole lines of one of several logs. An empty chunk ends that log."""
-    cutter = lines.setdefault(name, Lines(f"{name} | "))
-    return cutter.feed(chunk) if chunk else lines.pop(name).flush()
-
-
-def forecast(board: Board, moved: list[str]) -> str:
+def dry_run(board: Board, moved: list[str]) -> str:
     def row(record: Record) -> list[str]:
         action = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}.get(
             record.state

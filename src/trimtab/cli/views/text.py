@@ -61,13 +61,13 @@ def results(record: Record) -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A column with nothing in it is left out. `click.echo` drops the colours in a pipe."""
-    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    padded = []
-    for column in columns:
-        cells = [safe(cell) for cell in column]
-        width = 0 if column is columns[-1] else max(map(len, cells))
-        cells = [cell.ljust(width) for cell in cells]
-        if column[0] == "STATE":
-            cells[1:] = [click.style(cell, fg=COLOURS.get(cell.strip())) for cell in cells[1:]]
-        padded.append([click.style(cells[0], bold=True), *cells[1:]])
-    return "\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True))
+    from tabulate import tabulate
+
+    shown = [number for number in range(len(header)) if any(row[number] for row in rows)]
+    cells = [[_styled(header[number], safe(row[number])) for number in shown] for row in rows]
+    titles = [click.style(safe(header[number]), bold=True) for number in shown]
+    return tabulate([titles, *cells], tablefmt="plain", disable_numparse=True)
+
+
+def _styled(column: str, cell: str) -> str:
+    return click.style(cell, fg=COLOURS.get(cell)) if column == "STATE" else cell

@@ -7,7 +7,7 @@ from trimtab.errors import UserError
 from trimtab.operator.crd.install import install_crd
 from trimtab.operator.packaging.install import Install
 from trimtab.operator.packaging.manifests import manifests
-from trimtab.workflow.cluster.client.runs import lacks
+from trimtab.workflow.cluster.client.connection import lacks
 from trimtab.workflow.cluster.controller.manifests import Object
 from trimtab.workflow.cluster.controller.operator import build
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from trimtab.errors import UserError
+from trimtab.workflow.cluster import names
 from trimtab.workflow.core.records import Outcome
 
 FORMAT = "1"
@@ -32,33 +33,31 @@ class Entry(msgspec.Struct, omit_defaults=True, kw_only=True):
 class Reader:
     """Remembers how far it has read. Every page but the last is full, and never changes again."""
 
-    def __init__(self) -> None:
+    def __init__(self, uid: str) -> None:
+        self._uid = uid
         self.page = 0
         self.text = ""
         self.count = 0
 
-    @property
-    def page_is_full(self) -> bool:
-        return len(self.text) >= PAGE_BYTES
-
-    def read(self, config_map: dict[str, Any] | None) -> list[Entry]:
-        """The new entries on the current page."""
-        data = (config_map or {}).get("data") or {}
+    def read(self, page: dict[str, Any] | None) -> tuple[list[Entry], bool]:
+        """The new entries on the current page. If that page is full it says so, and moves on to the next."""
+        # A deleted run of the same name may have left a page behind.
+        if not page or page["metadata"].get("labels", {}).get(names.RUN) != self._uid:
+            return [], False
+        data = page.get("data") or {}
         if data.get("format", FORMAT) != FORMAT:
             raise UserError(f"this run's journal has format {data['format']}. Upgrade trimtab.")
         text = data.get("entries", "")
         if not text.startswith(self.text):
-            return []
+            return [], False
         try:
             entries = _decoder.decode_lines(text[len(self.text) :])
         except msgspec.DecodeError:
             raise UserError(f"page {self.page} of this run's journal is damaged.") from None
-        self.text = text
         self.count += len(entries)
-        return entries
-
-    def turn(self) -> None:
-        self.page, self.text = self.page + 1, ""
+        is_full = len(text) >= PAGE_BYTES
+        self.page, self.text = (self.page + 1, "") if is_full else (self.page, text)
+        return entries, is_full
 
     def with_more(self, entries: Iterable[Entry]) -> dict[str, str]:
         """The current page's data, with as many of the entries as fit."""

@@ -7,6 +7,10 @@ CONFIG_MAP, JOB, POD = "v1/ConfigMap", "batch/v1/Job", "v1/Pod"
 WORKFLOW, TASK = "trimtab.dev/workflow", "trimtab.dev/task"
 RUN, PART = "trimtab.dev/run", "trimtab.dev/part"
 INSTANCE, LAUNCH = "trimtab.dev/instance", "trimtab.dev/launch"
+# Annotations of a Workflow that was submitted from a file.
+WORKFLOW_NAME, WORKFLOW_FILE = "trimtab.dev/workflow-name", "trimtab.dev/workflow-file"
+# Which copy of the operator serves an object.
+CLASS = "trimtab.dev/class"
 # The operator puts the `imageID` of the main container here, for the runner to read.
 IMAGE = "trimtab.dev/image-id"
 _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")

@@ -83,6 +83,8 @@ class WorkflowStatus(Model):
     """All instances of a small run; of a large one, some that are running, stuck or failed."""
     results: dict[str, str] = Field(default={})
     """The first 50 short results of the tasks that have no matrix, by `task.result`."""
+    non_string_results: list[str] | None = None
+    """Those of `results` whose text is JSON, such as a number."""
     recorded: int = 0
     """The length of the run's journal, which is kept in ConfigMaps."""
     finished_at: datetime | None = None

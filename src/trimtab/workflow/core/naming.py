@@ -4,14 +4,21 @@ import os
 import re
 import time
 
+# No vowels, so no words. Kubernetes' `generateName` draws from these too.
+_LETTERS = "bcdfghjklmnpqrstvwxz23456789"
+
 
 def slug(workflow: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", workflow.lower())[:40].strip("-") or "run"
 
 
 def new_run(workflow: str) -> str:
-    # No vowels, so no words.
-    return slug(workflow) + "-" + "".join("bcdfghjklmnpqrstvwxz23456789"[byte % 28] for byte in os.urandom(5))
+    return slug(workflow) + "-" + "".join(_LETTERS[byte % len(_LETTERS)] for byte in os.urandom(5))
+
+
+def workflow_of(run: str) -> str:
+    """For a run that does not say which workflow it is of. A name that somebody chose stands for itself."""
+    return re.sub(f"-[{_LETTERS}]{{5}}$", "", run)
 
 
 def timestamp(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""What became of a task instance. These shapes are stored, so fields may be added but never changed."""
+"""What became of a run and its task instances. These are stored, so a field may be added but not changed."""
 
 from typing import Annotated, Literal
 
@@ -59,6 +59,29 @@ class Record(Outcome, kw_only=True, omit_defaults=True):
     matrix: dict[str, str] = {}
     attempts: Attempts = 0
     started: Time | None = None
+
+
+class Summary(Struct, kw_only=True):
+    run: str
+    workflow: str
+    # Empty for a run on a cluster that was not submitted from a file.
+    file: str
+    started: Time
+    state: RunState = "running"
+    seconds: Seconds | None = None
+    # Whether it waits for another run in its folder to end.
+    queued: bool = False
+    # The params given with -p, and then all of them.
+    given: dict[str, str] = {}
+    params: dict[str, str] = {}
+    only: list[str] = []
+    isolate: bool = False
+    store: str | None = None
+    counts: dict[str, int] = {}
+    # The short ones as text, by `task.result`. None until the run has ended.
+    results: dict[str, str] | None = None
+    # Those of them whose text is JSON, such as a number. None if that was not recorded.
+    non_strings: list[str] | None = None
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):

@@ -2,10 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+
+from msgspec import Raw
 
 from trimtab.errors import UserError
-from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.matrix import text_of
 
@@ -14,9 +16,10 @@ _BRIEF_RESULTS, _BRIEF_LENGTH = 50, 100
 
 
 class Board:
-    def __init__(self) -> None:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
         self.tasks: dict[str, dict[str, Record]] = {}
         self.counts: Counter[str] = Counter()
+        self.update(records)
 
     def update(self, records: Iterable[Record]) -> None:
         for record in records:
@@ -30,11 +33,28 @@ class Board:
     def records(self) -> Iterator[Record]:
         return (record for instances in self.tasks.values() for record in instances.values())
 
-    def results(self) -> Iterator[tuple[str, str]]:
-        """`task.result` and its text, for the tasks that have no matrix."""
+    def copy(self) -> "Board":
+        board = Board()
+        board.tasks = {task: instances.copy() for task, instances in self.tasks.items()}
+        board.counts = self.counts.copy()
+        return board
+
+    def _raw_results(self) -> Iterator[tuple[str, Raw]]:
         for task, instances in self.tasks.items():
             if record := instances.get(task):
-                yield from ((f"{task}.{name}", text_of(value)) for name, value in record.results.items())
+                yield from ((f"{task}.{name}", value) for name, value in record.results.items())
+
+    def results(self) -> Iterator[tuple[str, str]]:
+        """`task.result` and its text, for the tasks that have no matrix."""
+        return ((name, text_of(value)) for name, value in self._raw_results())
+
+    def non_strings(self, names: Collection[str]) -> list[str]:
+        return [name for name, value in self._raw_results() if name in names and bytes(value)[:1] != b'"']
+
+    def summarise(self, summary: Summary) -> None:
+        """Fills in the summary's counts and results."""
+        summary.counts, summary.results = dict(+self.counts), self.brief_results()
+        summary.non_strings = self.non_strings(summary.results)
 
     def brief_results(self) -> dict[str, str]:
         """Those that fit a column in a list of runs."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Mapping
 
 from msgspec import structs
@@ -12,7 +11,6 @@ from trimtab.workflow.core.planner import Planner
 from trimtab.workflow.core.records import UNFINISHED, Artifact, Outcome, Record
 from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.core.task_attempt import Part
-from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.request import Request
 from trimtab.workflow.local.stale_outputs import Leftovers
@@ -126,15 +124,15 @@ class Forecast:
         return sorted(map(printable, found))
 
 
-def forecast(request: Request) -> tuple[Board, list[str]]:
+def predict(request: Request) -> tuple[Board, list[str]]:
     """The tasks, and the user's files that the run would move.
 
     What would run, or may, stays pending: with `miss` if that is certain, and with `reason` if not.
     """
     store = request.state.store(request.store_url)
     store.check(create=False)
-    folder = request.resumed or history.new_run(request.state, request.workflow.name)
-    started = naming.timestamp(request.started or time.time())
+    folder = request.run_folder()
+    started = naming.timestamp(request.started)
     ahead = Forecast(request, store, folder.name, started, folder.earlier())
     misses, board = ahead.follow(), Board()
     board.update(

@@ -7,17 +7,17 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from trimtab.errors import UserError
 from trimtab.workflow.core import naming
+from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.planner import Planner
+from trimtab.workflow.core.records import Summary
 from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local import history, volumes
 from trimtab.workflow.local.executor import Executor
 from trimtab.workflow.local.gpus import Gpus
-from trimtab.workflow.local.history import RunFolder, Summary
-from trimtab.workflow.local.observer import Observer
+from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.request import Request
 from trimtab.workflow.local.stale_outputs import Leftovers
 from trimtab.workflow.local.state import StateFolder
@@ -34,13 +34,7 @@ from trimtab.workflow.store.store import logs_path
 from trimtab.workflow.store.tree import Tree
 
 
-class Finished(NamedTuple):
-    folder: RunFolder
-    summary: Summary
-    board: Board
-
-
-def run(request: Request, observer: Observer) -> Finished:
+def run(request: Request, observer: RunObserver) -> tuple[Summary, Board]:
     secrets = request.secrets()
     gpus = Gpus(request.tasks, observer.notice)
     mounts = volumes.targets(request.state.root, request.tasks, Ledger(request.state.links, writable=False))
@@ -51,8 +45,18 @@ def run(request: Request, observer: Observer) -> Finished:
     # Tasks often wait on a network or a GPU, so a small machine still runs a few at once.
     jobs = request.options.jobs or max(4, _usable_cpus())
     _allow_open_files(jobs)
-    with contextlib.ExitStack() as stack:
-        lock = stack.enter_context(state.lock(lambda: observer.notice(_waiting_for(state))))
+    folder = request.run_folder()
+    summary = _describe(request, folder)
+    # The run counts as live until everything else has been put away.
+    with contextlib.ExitStack() as live, contextlib.ExitStack() as stack:
+        try:
+            lock = stack.enter_context(state.lock(lambda: _queue(state, folder, summary, observer, live)))
+        except (_CancelledInQueue, KeyboardInterrupt):
+            if not summary.queued:
+                raise
+            summary.state, summary.queued = "cancelled", False
+            folder.save(summary)
+            return summary, Board()
         if not request.store_url:
             store.check(create=True)
         disk.remove(state.scratch)
@@ -66,11 +70,9 @@ def run(request: Request, observer: Observer) -> Finished:
         stack.enter_context(
             volumes.mounted(state.root, {} if request.isolate else mounts, Ledger(state.links))
         )
-        folder = request.resumed or history.new_run(state, request.workflow.name)
         if request.store_url:
-            stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice))
+            stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice, summary.workflow))
             store.reuse([logs_path(folder.name)])
-        summary = _describe(request, folder)
         site = request.site(folder, store, secrets, writable=True)
         stack.callback(site.tracers.close)
         stack.callback(site.digests.flush)
@@ -100,20 +102,22 @@ def run(request: Request, observer: Observer) -> Finished:
             jobs=jobs,
             forced=request.forced,
         )
-        stack.enter_context(folder.live())
+        if not summary.queued:
+            live.enter_context(folder.live())
+        summary.queued = False
+        folder.record_start()
         folder.save_graph(request.tasks)
         folder.save(summary)
-        observer.began(folder.name, executor.board)
         began = time.monotonic()
         executor.execute()
         summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
         store.run_ended(retention.success(summary.state, summary.only))
-        summary.counts, summary.results = dict(+executor.board.counts), executor.board.brief_results()
+        executor.board.summarise(summary)
         try:
             folder.save(summary)
         except OSError as error:
             observer.notice(f"warning: the history does not say that this run ended: {error.strerror}.")
-        return Finished(folder, summary, executor.board)
+        return summary, executor.board
 
 
 def _describe(request: Request, folder: RunFolder) -> Summary:
@@ -121,7 +125,7 @@ def _describe(request: Request, folder: RunFolder) -> Summary:
         run=folder.name,
         workflow=request.workflow.name,
         file=request.file.name,
-        started=request.started or time.time(),
+        started=request.started,
         given=request.params,
         params=request.workflow.params,
         only=request.only,
@@ -145,11 +149,24 @@ def _create_state(request: Request) -> StateFolder:
     return request.state
 
 
-def _waiting_for(state: StateFolder) -> str:
-    live = next(
-        (summary.run for summary in history.summaries(state) if summary.state == "running"), "another run"
-    )
-    return f"Waiting for {live} to end, since it uses this folder."
+class _CancelledInQueue(Exception):
+    pass
+
+
+def _queue(
+    state: StateFolder, folder: RunFolder, summary: Summary, observer: RunObserver, live: contextlib.ExitStack
+) -> None:
+    """Called repeatedly while another run has the folder. Meanwhile this one can be seen and cancelled."""
+    if not summary.queued:
+        busy = history.active(history.summaries(state)) or "another run"
+        observer.notice(f"Waiting for {busy} to end, since it uses this folder.")
+        live.enter_context(folder.live())
+        summary.queued = True
+        folder.save(summary)
+        observer.queued(folder.name)
+    if observer.stop_requested() or folder.take_requests():
+        raise _CancelledInQueue
+    time.sleep(0.05)
 
 
 def _remove_quietly(path: Path) -> None:

@@ -1,21 +1,20 @@
-"""Follows the planner: starts each part in a thread, records what ends, and obeys signals and requests."""
+"""Follows the planner: starts each part in a thread, records what ends, and obeys requests."""
 
 import contextlib
 import queue
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from msgspec import Struct, field
 
+from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import Outcome, Record
 from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.observer import Observer
 from trimtab.workflow.local.stale_outputs import Leftovers
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
@@ -26,14 +25,13 @@ from trimtab.workflow.runner.context import Stop
 from trimtab.workflow.runner.inputs import Unread
 
 _TICK = 0.1
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Executor(Struct, kw_only=True):
     planner: Planner
     run: RunFolder
     worker: Worker
-    observer: Observer
+    observer: RunObserver
     gpus: Gpus
     leftovers: Leftovers
     writers: Writers
@@ -52,33 +50,23 @@ class Executor(Struct, kw_only=True):
     _journal_failed: bool = False
 
     def execute(self) -> None:
-        self._publish()
+        # The run can be read, with all its tasks, by the time that the observer hears of it.
+        first = self._record_changes()
+        self.observer.began(self.run.name, self.board)
+        self.observer.changed(first)
         next_tick = 0.0
-        with self._signals():
-            while self.planner.state == "running":
-                self._start_ready()
-                with contextlib.suppress(queue.Empty):
-                    self._events.get(timeout=_TICK)()
-                if time.monotonic() >= next_tick:
-                    next_tick = time.monotonic() + _TICK
-                    self._listen()
-            self._publish()
+        while self.planner.state == "running":
+            if stop := self.observer.stop_requested():
+                self._cancel(insist=stop == "interrupt")
+            self._start_ready()
+            with contextlib.suppress(queue.Empty):
+                self._events.get(timeout=_TICK)()
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK
+                self._listen()
+        self._publish()
         for _ in range(self._threads):
             self._work.put(None)
-
-    @contextlib.contextmanager
-    def _signals(self) -> Iterator[None]:
-        def handle(number: int, _: object) -> None:
-            self._events.put(lambda: self._cancel(insist=number == signal.SIGINT))
-
-        # Under nohup a hang-up is ignored, and must stay so.
-        numbers = [n for n in _STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
-        before = {number: signal.signal(number, handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def _cancel(self, insist: bool) -> None:
         stopping = any(stop.asked for stop in self._running.values())
@@ -96,24 +84,27 @@ class Executor(Struct, kw_only=True):
         if answer := self.observer.tick(self.planner.waiting):
             self.planner.answer(*answer)
         for request in self.run.take_requests():
-            if request == ["cancel"]:
-                self._cancel(insist=False)
+            if request in (["cancel"], ["interrupt"]):
+                self._cancel(insist=request == ["interrupt"])
             elif request[:1] == ["approve"]:
                 for task in request[1:]:
                     self.planner.answer(task, approved=True)
 
     def _publish(self) -> None:
+        if changes := self._record_changes():
+            self.observer.changed(changes)
+
+    def _record_changes(self) -> list[Record]:
         """Outcomes reach the journal here, before anything that needs them starts."""
-        if not (changes := self.planner.changes()):
-            return
-        try:
-            self.run.record(changes)
-        except OSError as error:
-            if not self._journal_failed:
-                self.observer.notice(f"warning: this run's history has gaps: {error.strerror}.")
-            self._journal_failed = True
-        self.board.update(changes)
-        self.observer.changed(changes)
+        if changes := self.planner.changes():
+            try:
+                self.run.record(changes)
+            except OSError as error:
+                if not self._journal_failed:
+                    self.observer.notice(f"warning: this run's history has gaps: {error.strerror}.")
+                self._journal_failed = True
+            self.board.update(changes)
+        return changes
 
     def _start_ready(self) -> None:
         # Before a retry's "running" replaces the record that says why the last attempt failed.
@@ -160,8 +151,9 @@ class Executor(Struct, kw_only=True):
             except Exception:
                 import traceback
 
-                # The other tasks' work should not be lost to it.
-                traceback.print_exc()
+                # Fail this task alone, so that the other tasks' work is not lost.
+                for line in traceback.format_exc().splitlines():
+                    reporter.notice(line)
                 outcome = Outcome(state="failed", reason="trimtab has a bug: please report the trace above")
             self._events.put(lambda: finish(outcome))
 

@@ -41,14 +41,24 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
             return own(run) | {name: held[name] for name in names if name in held}
 
         candidates = [
-            Candidate(s.run, s.file, max(0.0, now - s.started), succeeded=retention.success(s.state, s.only))
+            Candidate(
+                s.run,
+                s.file,
+                max(0.0, now - s.started),
+                s.state == "running",
+                retention.success(s.state, s.only),
+            )
             for s in history.summaries(state)
         ]
         # A run whose run.json is damaged is no candidate, and its journal may still name outputs.
         everything = policy == retention.EVERY_RUN
         kept = set(history.names(state)) if everything else retention.choose(candidates, policy, needs)
         needed = {name: size for run in kept for name, size in needs(run).items()}
-        runs, doomed = sorted(set(history.names(state)) - kept), [name for name in held if name not in needed]
+        # One that is live is queued, and starts when gc has finished.
+        runs = sorted(
+            run for run in set(history.names(state)) - kept if not RunFolder(state.runs / run).is_live()
+        )
+        doomed = [name for name in held if name not in needed]
         size = sum(map(held.__getitem__, doomed)) + sum(sum(own(run).values()) for run in runs)
         if not dry_run:
             for name in doomed:
@@ -58,7 +68,8 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
                 disk.remove(path)
             _forget_missing_files(state)
         entries = sum(name.startswith(f"{store.top}/cache/") for name in doomed)
-        return Cleaned(runs, entries, size, sum(needed.values()))
+        note = f"Your own files that runs set aside stay in {state.replaced}, until you delete them."
+        return Cleaned(runs, entries, size, sum(needed.values()), (note,) if state.replaced.is_dir() else ())
 
 
 def _refuse() -> NoReturn:

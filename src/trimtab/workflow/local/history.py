@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import functools
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,10 +12,9 @@ import msgspec
 
 from trimtab.errors import UserError
 from trimtab.workflow.core import naming
-from trimtab.workflow.core.records import DONE, UNFINISHED, Artifact, Record, RunState, Seconds, Shape, Time
+from trimtab.workflow.core.records import DONE, UNFINISHED, Artifact, Record, Shape, Summary, Time
 from trimtab.workflow.core.run_state import Board
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.store.backends.disk import write_whole
 from trimtab.workflow.store.formats import UNREADABLE
@@ -31,24 +29,6 @@ _RESTART = b'"start"\n'
 _UNREADABLE = (OSError, *UNREADABLE)
 
 
-class Summary(msgspec.Struct, kw_only=True):
-    run: str
-    workflow: str
-    file: str
-    started: Time
-    state: RunState = "running"
-    seconds: Seconds | None = None
-    # The params given with -p, and then all of them.
-    given: dict[str, str] = {}
-    params: dict[str, str] = {}
-    only: list[str] = []
-    isolate: bool = False
-    store: str | None = None
-    counts: dict[str, int] = {}
-    # The brief ones, by `task.result`. None until the run has ended.
-    results: dict[str, str] | None = None
-
-
 class Moment(msgspec.Struct, omit_defaults=True):
     """When the journal's next lines were written. At a start or a resume it also says where."""
 
@@ -60,7 +40,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
         self.checkpoints, self.logs = path / "checkpoints", path / "logs"
-        self._requests = path / "requests"
+        self._requests, self._notices = path / "requests", path / "notices.txt"
         self._journal = LineFile(path / "journal.jsonl")
 
     def summary(self) -> Summary:
@@ -69,14 +49,6 @@ class RunFolder:
             # It may have ended since it was read.
             summary = self._read_summary()
             summary.state = "failed" if summary.state == "running" else summary.state
-        return summary
-
-    def full_summary(self) -> Summary:
-        """With counts and results, also for a run that has not come to write them down."""
-        summary = self.summary()
-        if summary.results is None:
-            board = self.board()
-            summary.counts, summary.results = dict(+board.counts), board.brief_results()
         return summary
 
     def _read_summary(self) -> Summary:
@@ -112,18 +84,19 @@ class RunFolder:
 
     @contextlib.contextmanager
     def live(self) -> Iterator[None]:
+        """Marks the run as running, for as long as this lasts."""
         self._requests.mkdir(parents=True, exist_ok=True)
-        self.take_requests()
         with (self.path / "lock").open("a") as file, contextlib.closing(self._journal):
             fcntl.flock(file, fcntl.LOCK_EX)
-            self._journal.append(_now(os.uname().nodename) + _RESTART)
+            self.take_requests()
+            self._notices.unlink(missing_ok=True)
             yield
+
+    def record_start(self) -> None:
+        self._journal.append(_now(os.uname().nodename) + _RESTART)
 
     def record(self, records: Iterable[Record]) -> None:
         self._journal.append(_now() + _encoder.encode_lines(records))
-
-    def _events(self) -> Iterator[Record | None]:
-        return (event for event in _decode(self._journal.lines()) if not isinstance(event, Moment))
 
     def events_since(self, offset: int) -> tuple[Iterator[Record | Moment | None], int]:
         """What the journal has gained, and the offset to ask from next time."""
@@ -133,18 +106,10 @@ class RunFolder:
             return _decode(whole.splitlines(keepends=True)), offset + len(whole)
         return iter(()), offset
 
-    def board(self) -> Board:
-        live, board = self.is_live(), Board()
-        for record in self._events():
-            board = board if record else Board()
-            board.update([record] if record else [])
-        board.update([] if live else abandoned(board))
-        return board
-
     def earlier(self) -> dict[str, Record]:
         """Each instance's last success that no failure followed, or else its last record."""
         found: dict[str, Record] = {}
-        for record in filter(None, self._events()):
+        for record in (event for event in _decode(self._journal.lines()) if isinstance(event, Record)):
             known = found.get(record.name)
             if known and known.state in DONE and record.state not in (*DONE, "failed"):
                 known.attempts = max(known.attempts, record.attempts * (record.state == "cancelled"))
@@ -155,11 +120,14 @@ class RunFolder:
     def log(self, instance: str, attempt: int) -> Path:
         return self.logs / f"{file_stem(instance)}.{attempt}.log"
 
-    def last_output(self, record: Record) -> bytes:
-        with contextlib.suppress(OSError), self.log(record.name, record.attempts).open("rb") as log:
-            log.seek(max(0, os.fstat(log.fileno()).st_size - 2**15))
-            return log.read()
-        return b""
+    def add_notices(self, notices: Iterable[str]) -> None:
+        with contextlib.suppress(OSError), self._notices.open("a", errors="backslashreplace") as file:
+            file.writelines(f"{notice}\n" for notice in notices)
+
+    def notices(self) -> list[str]:
+        with contextlib.suppress(OSError):
+            return self._notices.read_bytes().decode(errors="replace").splitlines()
+        return []
 
     def request(self, *words: str) -> None:
         write_whole(f"{self._requests}/{time.time_ns()}-{os.getpid()}", [" ".join(words).encode()])
@@ -211,13 +179,12 @@ def names(state: StateFolder) -> list[str]:
     return os.listdir(state.runs) if state.runs.is_dir() else []
 
 
-def summaries(state: StateFolder, *, full: bool = False) -> list[Summary]:
+def summaries(state: StateFolder) -> list[Summary]:
     """Newest first. A run that crashed before it could be described is left out."""
     found = []
     for name in names(state):
         with contextlib.suppress(UserError):
-            folder = RunFolder(state.runs / name)
-            found.append(folder.full_summary() if full else folder.summary())
+            found.append(RunFolder(state.runs / name).summary())
     return sorted(found, key=lambda summary: summary.started, reverse=True)
 
 
@@ -235,23 +202,6 @@ def provenance(state: StateFolder, *, writable: bool, began: int = 2**63) -> Pro
     return Provenance(ledger, str(state.runs), lambda path: stored().get(path, {}).values(), began)
 
 
-def find(state: StateFolder, name: str | None) -> RunFolder:
-    """The run of that name, or else the one that is running, or else the newest."""
-    if name is None:
-        if not (known := summaries(state)):
-            raise UserError(f"there are no runs in {state.root}. Start one, or name another folder with -C.")
-        name = next((summary for summary in known if summary.state == "running"), known[0]).run
-    elif name not in names(state):
-        fix = suggest(name, names(state), 'See "trimtab runs".')
-        raise UserError(f"there is no run {quote(name)} in {state.root}.{fix}")
-    return RunFolder(state.runs / name)
-
-
-def find_task(state: StateFolder, run: str | None, task: str | None) -> tuple[RunFolder, str | None]:
-    """A lone word that names no run may name a task of the latest one."""
-    if run is not None and task is None and run not in names(state):
-        latest = find(state, None)
-        # A word that looks like a run's name is more likely a mistyped run.
-        if run in latest.board().tasks or not re.fullmatch(r"[a-z0-9-]+-[a-z0-9]{5}", run):
-            return latest, run
-    return find(state, run), task
+def active(summaries: Iterable[Summary]) -> str | None:
+    """The run that is using the folder."""
+    return next((each.run for each in summaries if each.state == "running" and not each.queued), None)

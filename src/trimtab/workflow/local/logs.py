@@ -1,10 +1,9 @@
 """Reads a run's logs: from its folder, from the store, or from the run that a cached task came from."""
 
 import os
-import time
 from collections.abc import Iterator
 
-from trimtab.workflow.core.records import UNFINISHED, Record
+from trimtab.workflow.core.records import Record
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.backends.backend import CHUNK, Backend
@@ -19,40 +18,22 @@ class Logs:
         self._offsets: dict[tuple[str, int], int] = {}
         self._listings: dict[str, dict[str, dict[int, str]]] = {}
 
-    def read(self, task: str | None, follow: bool) -> Iterator[tuple[Record, int, bytes]]:
-        """Each chunk with its instance and attempt. An empty chunk marks the end of a log."""
-        ended: set[str] = set()
-        while True:
-            more = follow and self._run.is_live()
-            records = self._run.board().named(task)
-            for record in records:
-                if record.name not in ended:
-                    last = not more or record.state not in UNFINISHED
-                    ended.update([record.name] if last else [])
-                    yield from self._read_instance(record, last)
-            if not more or (task and all(record.name in ended for record in records)):
-                return
-            time.sleep(0.2)
-
-    def _read_instance(self, record: Record, last: bool) -> Iterator[tuple[Record, int, bytes]]:
+    def read_more(self, record: Record, last: bool) -> Iterator[tuple[int, bytes]]:
+        """The chunks since the last call, with their attempts. If `last`, an empty one follows."""
         if record.cached_from:
-            yield from (
-                (record, 0, chunk) for chunk in self._elsewhere(record.cached_from, record.name, None)
-            )
+            yield from ((0, chunk) for chunk in self._elsewhere(record.cached_from, record.name, None))
         for attempt in range(1, record.attempts + 1):
             try:
                 with self._run.log(record.name, attempt).open("rb") as log:
                     log.seek(self._offsets.get((record.name, attempt), 0))
                     while chunk := log.read(CHUNK):
-                        yield record, attempt, chunk
+                        yield attempt, chunk
                     self._offsets[record.name, attempt] = log.tell()
             except FileNotFoundError:
                 if last and self._store_url and not self._run.logs.is_dir():
-                    yield from (
-                        (record, attempt, c) for c in self._elsewhere(self._run.name, record.name, attempt)
-                    )
+                    yield from ((attempt, c) for c in self._elsewhere(self._run.name, record.name, attempt))
         if last:
-            yield record, record.attempts, b""
+            yield record.attempts, b""
 
     def locate(self, record: Record, attempt: int) -> tuple[Backend, str] | None:
         """Where an attempt's log is. Attempt 0 is the last, or the one that a cached task came from."""

@@ -4,9 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.local import history
-from trimtab.workflow.local.history import Summary
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
@@ -21,10 +20,9 @@ def copy(
     store.check(create=False)
     to.mkdir(parents=True, exist_ok=True)
     scanner = Scanner(os.path.abspath(to), Ledger())
-    provenance = history.provenance(state, writable=False)
-    if os.path.realpath(to) == str(state.root):
-        provenance = history.provenance(state, writable=state.path.is_dir())
-    else:
+    is_own_folder = os.path.realpath(to) == str(state.root)
+    provenance = history.provenance(state, writable=is_own_folder and state.path.is_dir())
+    if not is_own_folder:
         # Nothing records which links in another folder are the user's, so none leads a write outside it.
         provenance = Provenance(history=provenance.stored)
     workspace = Workspace(scanner, store, None, str(state.replaced / run.run), notify, provenance)

@@ -2,14 +2,16 @@
 
 import os
 import shlex
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
 from trimtab.errors import UserError
+from trimtab.workflow.core.records import Summary
 from trimtab.workflow.local import history
-from trimtab.workflow.local.history import RunFolder, Summary
+from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.runner.cache.machine import Machine, this_platform
 from trimtab.workflow.runner.cache.side_files import SideFiles
@@ -25,7 +27,6 @@ LATEST = ""
 
 
 class Options(Struct, kw_only=True):
-    file: Path | None = None
     params: dict[str, str] = {}
     only: tuple[str, ...] = ()
     jobs: int | None = None
@@ -37,38 +38,29 @@ class Options(Struct, kw_only=True):
 
 
 class Request:
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        # With a run's name the file may go unnamed, since the run knows it.
-        named = options.file or Path()
-        self.file = named if options.resume and named.is_dir() else loading.locate(named)
-        self.state = StateFolder(self.file if self.file.is_dir() else self.file.parent)
-        self.resumed = self._find_resumed()
-        before = self.resumed.summary() if self.resumed else Summary(run="", workflow="", file="", started=0)
-        if self.file.is_dir():
-            self.file = loading.locate(self.file / before.file)
-        elif self.resumed and before.file != self.file.name:
-            raise UserError(f"{before.run} is a run of {before.file}, not of {self.file.name}.")
+    def __init__(self, file: Path, options: Options, earlier: Summary | None = None) -> None:
+        """`earlier` is the run that it resumes, whose settings hold unless `options` gives others."""
+        self.file, self.options, self.earlier = file, options, earlier
+        self.state = StateFolder(file.parent)
+        before = earlier or Summary(run="", workflow="", file="", started=time.time())
         self.params = before.given | options.params
         self.only = list(options.only or before.only)
         self.isolate = options.isolate or before.isolate
         self.store_url = options.store or before.store
-        for text in (self.file.name, self.store_url or ""):
+        for text in (file.name, self.store_url or "", *self.params, *self.params.values()):
             if text.encode(errors="replace").decode() != text:
                 raise UserError(f"{text!a} is not UTF-8 text, which the history needs. Rename it.")
-        self.started = before.started or None
-        self.workflow: Workflow = loading.load(self.file, self.params, only=self.only)
+        self.started = before.started
+        self.workflow: Workflow = loading.load(file, self.params, only=self.only)
         selected = self.workflow.select(self.only)
         self.tasks: list[Task] = [task for task in self.workflow.tasks.values() if task.name in selected]
         self.forced = frozenset((options.only or selected) if options.no_cache else ())
 
-    def _find_resumed(self) -> RunFolder | None:
-        if self.options.resume is None:
-            return None
-        if self.options.resume != LATEST:
-            return history.find(self.state, self.options.resume)
-        runs = (summary.run for summary in history.summaries(self.state) if summary.file == self.file.name)
-        return next((RunFolder(self.state.runs / run) for run in runs), None)
+    def run_folder(self) -> RunFolder:
+        """That of the run which it resumes, or else a new one that does not exist yet."""
+        if self.earlier:
+            return RunFolder(self.state.runs / self.earlier.run)
+        return history.new_run(self.state, self.workflow.name)
 
     def secrets(self) -> dict[str, str]:
         wanted = {name: task.name for task in self.tasks for name in task.secrets}

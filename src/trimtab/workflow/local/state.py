@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec import paths, values
@@ -54,20 +55,25 @@ class StateFolder:
 
     @contextlib.contextmanager
     def lock(self, busy: Callable[[], None]) -> Iterator[int]:
-        """Calls `busy` before it waits for another holder. The kernel frees the lock of one that dies."""
+        """Calls `busy` while another process holds it. The kernel frees the lock of one that dies."""
         if os.environ.get(values.RESULTS, "").startswith(f"{self.scratch}/"):
             raise UserError(
                 f"a task of a run in {self.root} would wait for that run forever. Use another folder."
             )
         with (self.path / "lock").open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            while not _try_lock(file):
                 busy()
-                fcntl.flock(file, fcntl.LOCK_EX)
-            except OSError as error:
-                raise UserError(
-                    f"cannot lock {file.name}: {error.strerror}. "
-                    f"Make {paths.STATE_FOLDER} a link to a folder on a disk that has file locks."
-                ) from None
             yield file.fileno()
+
+
+def _try_lock(file: IO[str]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise UserError(
+            f"cannot lock {file.name}: {error.strerror}. "
+            f"Make {paths.STATE_FOLDER} a link to a folder on a disk that has file locks."
+        ) from None
+    return True

@@ -9,10 +9,10 @@ from typing import BinaryIO
 
 from msgspec import Struct, field
 
+from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.observer import Observer
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.runner import inputs, sandbox
 from trimtab.workflow.runner.attempt import Attempt
@@ -27,7 +27,7 @@ from trimtab.workflow.store.tree import Tree
 class Reporter:
     """Hears one attempt, writes its log, and tells the observer."""
 
-    def __init__(self, part: Part, run: RunFolder, observer: Observer, watchdog: Watchdog) -> None:
+    def __init__(self, part: Part, run: RunFolder, observer: RunObserver, watchdog: Watchdog) -> None:
         self._part, self._run, self._observer, self._watchdog = part, run, observer, watchdog
         self._sessions: list[int] = []
         self._log: BinaryIO | None = None

@@ -54,11 +54,13 @@ class Store:
         return self._claims
 
     @contextlib.contextmanager
-    def running(self, home: str, run: str, notify: Callable[[str], None]) -> Iterator[None]:
+    def running(
+        self, home: str, run: str, notify: Callable[[str], None], workflow: str | None = None
+    ) -> Iterator[None]:
         """As `claim_for`, and meanwhile gc keeps the run. Keys that only read can still use the cache."""
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(self.claim_for(home, run, notify).running())
+                stack.enter_context(self.claim_for(home, run, notify).running(workflow))
             except (StoreError, OSError) as error:
                 cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
                 self._read_only = StoreError(f"cannot write to the store {self.label}: {cause}.")

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
-from trimtab.workflow.store.backends.backend import Backend
+from trimtab.workflow.api import LogFile
 
 WINDOW = 2**16
 MOST_LINES = 400
@@ -23,26 +22,14 @@ _CUT_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
 Line = tuple[int, bytes]
 
 
-class Log(NamedTuple):
-    backend: Backend
-    name: str
-
-    def size(self) -> int:
-        item = self.backend.stat(self.name)
-        return item.size if item else 0
-
-    def read(self, start: int, end: int) -> bytes:
-        return self.backend.read_part(self.name, start, end) if start < end else b""
-
-
-def after(log: Log, start: int) -> dict[str, object]:
+def after(log: LogFile, start: int) -> dict[str, object]:
     size = log.size()
     start = min(start, size)
     lines = _whole_at_end(_lines(log, start, min(start + WINDOW, size)), size)
     return _window(lines[:MOST_LINES], start, size)
 
 
-def before(log: Log, end: int | None) -> dict[str, object]:
+def before(log: LogFile, end: int | None) -> dict[str, object]:
     """By default the log's last lines."""
     size = log.size()
     end = size if end is None else min(end, size)
@@ -50,7 +37,7 @@ def before(log: Log, end: int | None) -> dict[str, object]:
     return _window(lines[-MOST_LINES:], end, size)
 
 
-def around(log: Log, offset: int) -> dict[str, object]:
+def around(log: LogFile, offset: int) -> dict[str, object]:
     size = log.size()
     offset = min(offset, max(0, size - 1))
     lines = _lines(log, max(0, offset - WINDOW // 4), min(offset + WINDOW * 3 // 4, size))
@@ -60,7 +47,7 @@ def around(log: Log, offset: int) -> dict[str, object]:
     return _window(lines[max(0, above - _LINES_ABOVE) :][:MOST_LINES], offset, size)
 
 
-def _lines(log: Log, start: int, end: int) -> list[Line]:
+def _lines(log: LogFile, start: int, end: int) -> list[Line]:
     return [(start + found.start(), found[0]) for found in _LINE.finditer(log.read(start, end))]
 
 
@@ -100,7 +87,7 @@ def _shown(line: bytes) -> str:
     return line.rstrip(b"\r\n").rpartition(b"\r")[2].decode(errors="replace")
 
 
-def search(log: Log, text: str, start: int) -> dict[str, object]:
+def search(log: LogFile, text: str, start: int) -> dict[str, object]:
     """The lines from `start` on that hold the text in any case, and where to go on."""
     size, position, matches = log.size(), start, list[tuple[int, str]]()
     overlap = 4 * len(text) + _CONTEXT

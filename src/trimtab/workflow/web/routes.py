@@ -1,27 +1,31 @@
 """The requests that the page makes. They are private to it, and may change with it."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 from urllib.parse import quote as escape
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
+from trimtab.workflow.api import Engine, LogFile, RunDetails
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.store import file_stem
 from trimtab.workflow.web import logs, outputs, plot, table, views
-from trimtab.workflow.web.logs import Log
-from trimtab.workflow.web.source import Run, Source
 from trimtab.workflow.web.table import Row
 from trimtab.workflow.web.timeline import Timeline
 
+T = TypeVar("T")
 _MOST_SIDE_BY_SIDE = 12
 _MOST_WORKFLOWS = 200
 _BYTES = "application/octet-stream"
@@ -40,22 +44,32 @@ def _count(request: web.Request, name: str) -> int | None:
     return None if given is None else int(given)
 
 
+def _name(request: web.Request) -> str:
+    return request.match_info["run"]
+
+
+def _task(request: web.Request) -> str:
+    return request.query.get("task", "")
+
+
 class Routes:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # Reading a run changes what was read before, so one thread reads runs and describes them.
+        self._reader = ThreadPoolExecutor(1)
 
     def table(self) -> list[web.RouteDef]:
-        run = "/api/runs/{run}"
+        run, engine, as_json = "/api/runs/{run}", self._engine, self._as_json
         return [
-            web.get("/api/place", self._place),
-            web.get("/api/runs", self._runs),
-            web.get("/api/compare", self._compare),
-            web.get("/api/plot", self._plot_runs),
-            web.get(run, self._run),
-            web.get(f"{run}/timeline", self._timeline),
-            web.get(f"{run}/instances", self._instances),
-            web.get(f"{run}/plot", self._plot_instances),
-            web.get(f"{run}/task", self._task),
+            web.get("/api/place", as_json(lambda _: {"place": engine.place, "cluster": engine.on_cluster})),
+            web.get("/api/runs", as_json(self._runs)),
+            web.get("/api/compare", as_json(self._compare)),
+            web.get("/api/plot", as_json(lambda r: plot.describe(self._compared(r), r.query))),
+            web.get(run, as_json(lambda r: views.run(self._run(r)))),
+            web.get(f"{run}/timeline", as_json(lambda r: Timeline(self._run(r)).describe(r.query))),
+            web.get(f"{run}/instances", as_json(lambda r: table.describe(self._instances(r), r.query))),
+            web.get(f"{run}/plot", as_json(self._plot_instances)),
+            web.get(f"{run}/task", as_json(lambda r: views.task(self._run(r), _task(r)))),
             web.get(f"{run}/log", self._log),
             web.get(f"{run}/search", self._search),
             # aiohttp writes a stream's body even in answer to HEAD.
@@ -63,22 +77,35 @@ class Routes:
             web.get(f"{run}/outputs", self._outputs),
             web.get(f"{run}/preview", self._preview),
             web.get(f"{run}/output", self._output, allow_head=False),
-            web.post(f"{run}/cancel", self._cancel),
-            web.post(f"{run}/approve", self._approve),
-            web.post(f"{run}/resume", self._resume),
+            web.post(f"{run}/cancel", as_json(lambda r: engine.cancel(_name(r)))),
+            web.post(f"{run}/approve", as_json(lambda r: engine.approve(_name(r), _task(r)))),
+            web.post(f"{run}/resume", as_json(lambda r: {"run": engine.resume_as_submitted(_name(r))})),
         ]
 
-    async def _place(self, _: web.Request) -> web.Response:
-        return _json({"place": self._source.place, "cluster": self._source.on_cluster})
+    async def read_ahead(self) -> None:
+        with contextlib.suppress(UserError, OSError):
+            await self._read(self._rows)
 
-    async def _runs(self, request: web.Request) -> web.Response:
-        rows = await self._source.rows()
+    async def _read(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._reader.submit(work))
+
+    def _as_json(self, describe: Callable[[web.Request], object]) -> Handler:
+        async def answer(request: web.Request) -> web.Response:
+            return _json(await self._read(lambda: describe(request)))
+
+        return answer
+
+    def _rows(self) -> list[Row]:
+        return list(map(table.of_run, self._engine.summaries(watch=True)))
+
+    def _runs(self, request: web.Request) -> object:
+        rows = self._rows()
         workflows = sorted(name for name, _ in Counter(r.group for r in rows).most_common(_MOST_WORKFLOWS))
-        return _json({**table.describe(rows, request.query), "workflows": workflows})
+        return {**table.describe(rows, request.query), "workflows": workflows}
 
-    async def _compared(self, request: web.Request) -> Sequence[Row]:
+    def _compared(self, request: web.Request) -> Sequence[Row]:
         """The runs that are named, or else those that the filters match."""
-        rows = await self._source.rows()
+        rows = self._rows()
         if not (names := request.query.getall("run", [])):
             return table.select(rows, request.query)[0]
         known = {row.name: row for row in rows}
@@ -86,47 +113,29 @@ class Routes:
             raise UserError(f"there is no run {quote(missing[0])}.")
         return [known[name] for name in dict.fromkeys(names)]
 
-    async def _compare(self, request: web.Request) -> web.Response:
-        shown, where = table.paged(
-            await self._compared(request), request.query.get("page"), _MOST_SIDE_BY_SIDE
-        )
-        return _json({**where, **views.side_by_side([await self._source.run(r.name) for r in shown])})
+    def _compare(self, request: web.Request) -> object:
+        shown, where = table.paged(self._compared(request), request.query.get("page"), _MOST_SIDE_BY_SIDE)
+        return {**where, **views.side_by_side([self._engine.read(row.name, partial=True) for row in shown])}
 
-    async def _plot_runs(self, request: web.Request) -> web.Response:
-        return _json(plot.describe(await self._compared(request), request.query))
+    def _run(self, request: web.Request) -> RunDetails:
+        return self._engine.read(_name(request), partial=True)
 
-    async def _find(self, request: web.Request) -> Run:
-        return await self._source.run(request.match_info["run"])
+    def _instances(self, request: web.Request) -> list[Row]:
+        return list(map(table.of_instance, self._run(request).board.named(request.query.get("task"))))
 
-    async def _find_instance(self, request: web.Request) -> tuple[Run, Record]:
-        run = await self._find(request)
-        return run, views.instance(run, request.query.get("task", ""))
+    def _plot_instances(self, request: web.Request) -> object:
+        rows, _ = table.select(self._instances(request), request.query)
+        return plot.describe(rows, request.query)
 
-    async def _run(self, request: web.Request) -> web.Response:
-        return _json(views.run(await self._find(request)))
+    async def _find_instance(self, request: web.Request) -> tuple[RunDetails, Record]:
+        run = await self._read(lambda: self._run(request))
+        return run, views.instance(run, _task(request))
 
-    async def _timeline(self, request: web.Request) -> web.Response:
-        return _json(Timeline(await self._find(request)).describe(request.query))
-
-    async def _instance_rows(self, request: web.Request) -> list[Row]:
-        records = (await self._find(request)).board.named(request.query.get("task"))
-        return list(map(table.of_instance, records))
-
-    async def _instances(self, request: web.Request) -> web.Response:
-        return _json(table.describe(await self._instance_rows(request), request.query))
-
-    async def _plot_instances(self, request: web.Request) -> web.Response:
-        rows, _ = table.select(await self._instance_rows(request), request.query)
-        return _json(plot.describe(rows, request.query))
-
-    async def _task(self, request: web.Request) -> web.Response:
-        return _json(views.task(await self._find(request), request.query.get("task", "")))
-
-    async def _find_log(self, request: web.Request) -> Log | None:
+    async def _find_log(self, request: web.Request) -> LogFile | None:
         run, record = await self._find_instance(request)
         asked = _count(request, "log")
         number = views.last_log(run, record) if asked is None else asked
-        return None if number is None else await self._source.log(run, record, number)
+        return None if number is None else await asyncio.to_thread(self._engine.log_file, run, record, number)
 
     async def _log(self, request: web.Request) -> web.Response:
         start, middle, end = (_count(request, name) for name in ("after", "around", "before"))
@@ -158,7 +167,7 @@ class Routes:
         run, record = await self._find_instance(request)
         return _json(await asyncio.to_thread(lambda: outputs.listing(run.store(), record, request.query)))
 
-    async def _find_output(self, request: web.Request) -> tuple[Run, Record, outputs.Output]:
+    async def _find_output(self, request: web.Request) -> tuple[RunDetails, Record, outputs.Output]:
         run, record = await self._find_instance(request)
         path = request.query.get("file", "")
         return run, record, await asyncio.to_thread(lambda: outputs.find(run.store(), record, path))
@@ -175,17 +184,6 @@ class Routes:
         return await _download(
             request, name, outputs.IMAGES.get(output.suffix, _BYTES), output.entry.size, chunks
         )
-
-    async def _cancel(self, request: web.Request) -> web.Response:
-        await self._source.cancel(request.match_info["run"])
-        return _json({})
-
-    async def _approve(self, request: web.Request) -> web.Response:
-        await self._source.approve(request.match_info["run"], request.query.get("task", ""))
-        return _json({})
-
-    async def _resume(self, request: web.Request) -> web.Response:
-        return _json({"run": await self._source.resume(request.match_info["run"])})
 
 
 async def _download(

@@ -1,7 +1,6 @@
 """Serves the page and its requests on loopback."""
 
 import asyncio
-import contextlib
 import errno
 import logging
 import signal
@@ -14,10 +13,10 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
+from trimtab.workflow.api import Engine
 from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.web import auth
 from trimtab.workflow.web.routes import Routes
-from trimtab.workflow.web.source import Source
 
 _PAGE = Path(__file__).with_name("page")
 # Not from `mimetypes`, which believes whatever the machine's own table says.
@@ -37,13 +36,13 @@ def listen(port: int, *, or_any: bool) -> socket.socket:
         raise UserError(f"cannot listen on port {port}: {why}. Name another with --port.") from None
 
 
-async def serve(source: Source, listener: socket.socket, announce: Callable[[str], None]) -> None:
+async def serve(engine: Engine, listener: socket.socket, announce: Callable[[str], None]) -> None:
     """Until Ctrl-C or TERM."""
     port = listener.getsockname()[1]
-    doorman = auth.Guard()
-    application = web.Application(middlewares=[doorman.check, _explain])
+    guard = auth.Guard()
+    application = web.Application(middlewares=[guard.check, _explain])
     application.on_response_prepare.append(auth.add_headers)
-    application.add_routes(Routes(source).table())
+    application.add_routes((routes := Routes(engine)).table())
     application.add_routes(web.get(view, _sender(_PAGE / "index.html")) for view in _VIEWS)
     files = (file for file in _PAGE.rglob("*") if file.suffix in _TYPES)
     application.add_routes(web.get(f"/page/{file.relative_to(_PAGE)}", _sender(file)) for file in files)
@@ -59,20 +58,15 @@ async def serve(source: Source, listener: socket.socket, announce: Callable[[str
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await runner.setup()
-    # While the user goes to the browser.
-    reading_ahead = asyncio.create_task(_read_ahead(source))
+    # Read the history while the user goes to the browser.
+    reading_ahead = asyncio.create_task(routes.read_ahead())
     try:
         await web.SockSite(runner, listener).start()
-        announce(f"http://127.0.0.1:{port}/?token={doorman.token}")
+        announce(f"http://127.0.0.1:{port}/?token={guard.token}")
         await stop.wait()
     finally:
         reading_ahead.cancel()
         await runner.cleanup()
-
-
-async def _read_ahead(source: Source) -> None:
-    with contextlib.suppress(UserError, OSError):
-        await source.rows()
 
 
 def _sender(file: Path) -> Handler:

@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, structs
 
-from trimtab.workflow.core.records import Record
-from trimtab.workflow.local.columns import choose
-from trimtab.workflow.local.history import Summary
+from trimtab.workflow.core.columns import choose
+from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.spec.matrix import text_of
 
 T = TypeVar("T")

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from trimtab.workflow.api import RunDetails
 from trimtab.workflow.core.records import UNFINISHED, Record, Shape
 from trimtab.workflow.web import table, views
-from trimtab.workflow.web.source import Run
 
 _PAGE = 40
 # A matrix up to this size is always unfolded.
@@ -28,15 +28,15 @@ class Span(NamedTuple):
 class Timeline:
     """Times are seconds into the run, less those between a run's end and its resume."""
 
-    def __init__(self, run: Run) -> None:
-        self._run, self._chronicle = run, run.chronicle
-        self._now = max(run.chronicle.now, time.time() if run.live else 0)
+    def __init__(self, run: RunDetails) -> None:
+        self._run, self._times = run, run.times
+        self._now = max(run.times.now, time.time() if run.live else 0)
         self._unfinished = {
             task
             for task, instances in run.board.tasks.items()
             if any(record.state in UNFINISHED for record in instances.values())
         }
-        self._before_finally = any(not run.shapes.get(task, Shape()).final for task in self._unfinished)
+        self._before_finally = any(not run.times.shapes.get(task, Shape()).final for task in self._unfinished)
         self._length = self._elapsed(None)
         self._pauses = self._find_pauses()
         self._smallest_gap = (self._length - sum(end - start for start, end in self._pauses)) * _RESOLUTION
@@ -52,16 +52,16 @@ class Timeline:
         return {
             **where,
             "length": self._length,
-            "resumes": [self._elapsed(period.start) for period in self._chronicle.passes[1:]],
+            "resumes": [self._elapsed(period.start) for period in self._times.passes[1:]],
             "pauses": self._pauses,
             "lines": [self._line(name, records) for name, records in shown],
         }
 
     def _find_pauses(self) -> list[tuple[float, float]]:
         """The long stretches in which nothing went on but waiting for approval. The page draws them short."""
-        if not self._chronicle.approvals:
+        if not self._times.approvals:
             return []
-        attempts = itertools.chain.from_iterable(self._chronicle.attempts.values())
+        attempts = itertools.chain.from_iterable(self._times.attempts.values())
         busy = sorted(self._span("busy", attempt.ready, attempt.ended) for attempt in attempts)
         gaps, reached = [], 0.0
         for span in (*busy, Span("end", self._length, self._length)):
@@ -84,24 +84,24 @@ class Timeline:
         }
 
     def _spans(self, record: Record) -> Iterator[Span]:
-        for period in self._chronicle.approvals.get(record.name, ()):
+        for period in self._times.approvals.get(record.name, ()):
             yield self._span("approval", period.start, period.end)
-        for attempt in self._chronicle.attempts.get(record.name, ()):
+        for attempt in self._times.attempts.get(record.name, ()):
             yield self._span("queued", attempt.ready, attempt.started or attempt.ended)
             if attempt.started:
                 state = attempt.state if attempt.ended else record.state
                 yield self._span(state, attempt.started, attempt.ended)
-        if record.state == "pending" and not self._chronicle.current(record.name):
-            shape = self._run.shapes.get(record.task, Shape())
+        if record.state == "pending" and not self._times.current(record.name):
+            shape = self._run.times.shapes.get(record.task, Shape())
             if self._unfinished.isdisjoint(shape.needs) and not (shape.final and self._before_finally):
-                yield self._span("queued", self._chronicle.ready(record), None)
+                yield self._span("queued", self._times.ready(record), None)
 
     def _span(self, kind: str, start: float, end: float | None) -> Span:
         return Span(kind, self._elapsed(start), self._elapsed(max(start, end) if end else None))
 
     def _elapsed(self, moment: float | None) -> float:
         until, total = moment or self._now, 0.0
-        for period in self._chronicle.passes:
+        for period in self._times.passes:
             total += max(0, min(until, period.end or self._now) - period.start)
         return total
 

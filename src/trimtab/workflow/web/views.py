@@ -7,27 +7,28 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import structs
 
 from trimtab.errors import UserError
+from trimtab.workflow.api import RunDetails
+from trimtab.workflow.core.attempt_times import TimedAttempt
 from trimtab.workflow.core.records import DONE, UNFINISHED, Record, Shape
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.web import table
-from trimtab.workflow.web.attempt_times import Attempt
-from trimtab.workflow.web.source import Run
 
 _MOST_BOXES = 300
 _MOST_VALUES = 300
 _MOST_ATTEMPTS = 100
+_MOST_NOTICES = 5
 _LONGEST_VALUE = 2000
 _RANKED = ("running", "waiting", "pending", "failed", "cancelled", "succeeded", "cached", "skipped")
 _NOTABLE = ("waiting", "running", "failed", "cancelled")
 
 
-def state_of(found: Run, task: str, counts: Mapping[str, int]) -> str:
+def state_of(found: RunDetails, task: str, counts: Mapping[str, int]) -> str:
     """Given its instances'. A sweep that may lose some trials has not failed for doing so."""
     forgiven = _shape(found, task).allow_failure and any(map(counts.get, DONE))
     return next(state for state in _RANKED if counts.get(state) and not (forgiven and state == "failed"))
 
 
-def run(found: Run) -> dict[str, object]:
+def run(found: RunDetails) -> dict[str, object]:
     boxes = {task: Counter[str](r.state for r in rs.values()) for task, rs in found.board.tasks.items()}
     focus = _focus(found, boxes)
     # Of a larger graph, the part around what matters now.
@@ -38,12 +39,12 @@ def run(found: Run) -> dict[str, object]:
         "workflow": found.summary.workflow,
         "state": found.summary.state,
         "started": found.summary.started,
-        "since": found.chronicle.passes[-1].start,
+        "since": found.times.passes[-1].start,
         "seconds": found.summary.seconds,
         "params": _values(found.summary.params.items()),
         "results": list(found.board.brief_results().items()),
         "counts": +found.board.counts,
-        "notice": found.notice,
+        "notice": "\n".join(found.notices[-_MOST_NOTICES:]) or None,
         "waiting": [task for task, counts in boxes.items() if counts["waiting"]][:_MOST_BOXES],
         "focus": focus,
         "taskCount": len(boxes),
@@ -51,7 +52,7 @@ def run(found: Run) -> dict[str, object]:
     }
 
 
-def _focus(found: Run, boxes: Mapping[str, Counter[str]]) -> str | None:
+def _focus(found: RunDetails, boxes: Mapping[str, Counter[str]]) -> str | None:
     """The task to show when none is chosen."""
     notable = (
         task
@@ -63,11 +64,13 @@ def _focus(found: Run, boxes: Mapping[str, Counter[str]]) -> str | None:
     return next(itertools.chain(notable, done, boxes), None)
 
 
-def _shape(found: Run, task: str) -> Shape:
-    return found.shapes.get(task, Shape())
+def _shape(found: RunDetails, task: str) -> Shape:
+    return found.times.shapes.get(task, Shape())
 
 
-def _box(found: Run, task: str, counts: Counter[str], drawn: Mapping[str, object]) -> dict[str, object]:
+def _box(
+    found: RunDetails, task: str, counts: Counter[str], drawn: Mapping[str, object]
+) -> dict[str, object]:
     shape, record = _shape(found, task), found.board.tasks[task].get(task)
     return {
         "name": task,
@@ -81,36 +84,36 @@ def _box(found: Run, task: str, counts: Counter[str], drawn: Mapping[str, object
     }
 
 
-def _started(found: Run, record: Record) -> float | None:
-    attempt = found.chronicle.current(record.name)
+def _started(found: RunDetails, record: Record) -> float | None:
+    attempt = found.times.current(record.name)
     return attempt.started if attempt else record.started
 
 
-def instance(found: Run, name: str) -> Record:
+def instance(found: RunDetails, name: str) -> Record:
     record = found.board.tasks.get(name.partition("[")[0], {}).get(name) or found.board.named(name)[0]
     if record.name != name:
         raise UserError(f"{quote(name)} is a matrix. Name one of its instances.")
     return record
 
 
-def attempts(found: Run, record: Record) -> list[Attempt]:
+def attempts(found: RunDetails, record: Record) -> list[TimedAttempt]:
     """Each that has a log, or will. A look in the cache is none."""
     listed = [
         attempt if attempt.ended else structs.replace(attempt, state=record.state, reason=record.reason)
-        for attempt in found.chronicle.attempts.get(record.name, ())
+        for attempt in found.times.attempts.get(record.name, ())
         if attempt.state != "cached"
     ]
     return listed[-_MOST_ATTEMPTS:]
 
 
-def last_log(found: Run, record: Record) -> int | None:
+def last_log(found: RunDetails, record: Record) -> int | None:
     """0 stands for the last log of another run: the one it was cached from, or that this one resumes."""
     if not record.cached_from and (listed := attempts(found, record)):
         return listed[-1].log
     return 0 if record.cached_from or record.attempts else None
 
 
-def task(found: Run, name: str) -> dict[str, object]:
+def task(found: RunDetails, name: str) -> dict[str, object]:
     instances = found.board.tasks.get(name)
     if instances and name not in instances:
         counts = Counter[str](record.state for record in instances.values())
@@ -148,7 +151,7 @@ def _values(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     ]
 
 
-def side_by_side(runs: Sequence[Run]) -> dict[str, object]:
+def side_by_side(runs: Sequence[RunDetails]) -> dict[str, object]:
     def across(columns: list[dict[str, str]]) -> list[tuple[str, bool, list[str | None]]]:
         """Each name, whether its values differ (maybe only past what is shown), and those values."""
         names = dict.fromkeys(name for column in columns for name in column)

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from trimtab import Client
-from trimtab.workflow.cluster.client import runs as history
 from trimtab.workflow.cluster.client import store_prefix
+from trimtab.workflow.cluster.client.connection import Connection, blocking
+from trimtab.workflow.cluster.client.runs import newest_first, summary
 from trimtab.workflow.cluster.resource import ENDED, KIND, ShippedFolder, Workflow, origin_of
 from trimtab.workflow.cluster.schedules import resource as schedules
 from trimtab.workflow.cluster.schedules.resource import CronWorkflow
@@ -18,14 +18,14 @@ from trimtab.workflow.store.store import Store, manifest_path
 _PRINTED_SECONDS = 30 * 86400
 
 
-async def collect(client: Client, url: str | None, policy: Policy, dry_run: bool) -> Cleaned:
+def collect(cluster: Connection, url: str | None, policy: Policy, dry_run: bool) -> Cleaned:
     # The order matters. What is being submitted is marked in the store until its object exists, and a
     # schedule makes a run with its old folder before it reports that it has seen a new one.
-    store = Store.at(store_prefix.store_url(url, client.namespace)) if url else None
+    store = Store.at(store_prefix.store_url(url, cluster.namespace)) if url else None
     collector = Collector(store) if store else None
-    home = await store_prefix.of(client) if store else ""
-    crons = await client.list(schedules.KIND, client.namespace)
-    runs = await history.runs(client)
+    home = blocking(store_prefix.of)(cluster.client) if store else ""
+    crons = cluster.list(schedules.KIND, cluster.namespace)
+    runs = newest_first(cluster)
     schedules_found = [CronWorkflow.from_object(cron) for cron in crons]
     namespace = _Namespace(home, schedules_found, runs)
     if collector:
@@ -37,13 +37,13 @@ async def collect(client: Client, url: str | None, policy: Policy, dry_run: bool
     )
     removed = [run for run in runs if namespace.record(run) not in kept]
     for run in () if dry_run else removed:
-        await client.delete(KIND, run.name, uid=run.uid)
+        cluster.delete(KIND, run.name, uid=run.uid)
     names = {run.name for run in removed}
     if not (store and collector):
         return Cleaned(sorted(names), 0, 0, 0)
     if removed and not dry_run:
         # One of them may have been resumed meanwhile.
-        runs = [run for run in await history.runs(client) if run.name not in names]
+        runs = [run for run in newest_first(cluster) if run.name not in names]
         namespace = _Namespace(home, schedules_found, runs)
         kept |= set(map(namespace.record, runs))
     for record, folder in namespace.folders_of(kept).items():
@@ -105,8 +105,8 @@ class _Namespace:
             run.status.finished_at.timestamp() if run.status and run.status.finished_at else now
             for run in runs
         )
-        workflow = record.rpartition("-")[0] or record
-        outcomes = {retention.success(history.summary(run).state, run.spec.only) for run in runs}
+        workflow = f"{self._home}/{claims.workflow_id(summary(runs[0]).workflow)}"
+        outcomes = {retention.success(summary(run).state, run.spec.only) for run in runs}
         succeeded = True if True in outcomes else None if None in outcomes else False
         return Candidate(record, workflow, max(0.0, now - ended), pinned, succeeded)
 

@@ -1,31 +1,30 @@
-"""Goes on with a cluster's run from its own spec, with the folder as it was shipped."""
+"""Makes the `Workflow` that goes on with an earlier one."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from trimtab.errors import UserError
+from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster.client import runs
 from trimtab.workflow.cluster.client.precheck import pack
-from trimtab.workflow.cluster.client.runs import ClusterRun, summary
-from trimtab.workflow.cluster.client.submit import wrap
+from trimtab.workflow.cluster.client.reader import ClusterRun
+from trimtab.workflow.cluster.client.submit import run_manifest
 from trimtab.workflow.cluster.replay import Replay
-from trimtab.workflow.cluster.resource import KIND
-from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import DONE, Record
 
 
-def manifest(earlier: ClusterRun) -> dict[str, Any]:
-    """`earlier` has caught up."""
-    run = earlier.run
-    if not earlier.ended:
-        raise UserError(f"{run.name} is still running. Cancel it first, or wait.")
-    replay = earlier.replay
+def manifest(earlier: ClusterRun, shipped: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Keeps the earlier run's settings, and also its folder unless a new one was `shipped`."""
+    run, replay, summary = earlier.run, earlier.replay, runs.summary(earlier.run)
     spec = run.spec.model_dump(by_alias=True, exclude_none=True, exclude={"approved", "declined", "cancel"})
-    spec["finished"] = pack(list(_kept(replay)), {record.name: record for record in replay.board.records()})
+    records = {record.name: record for record in replay.board.records()}
+    spec |= shipped or {"finished": pack(list(_lasting_successes(replay)), records)}
     spec["resumes"] = replay.origin.model_dump(by_alias=True)
-    return wrap(KIND, naming.new_run(summary(run).workflow), run.namespace, spec)
+    made = run_manifest(summary.workflow, summary.file, run.namespace, spec)
+    made["metadata"]["labels"] = {key: text for key, text in run.labels.items() if key == names.CLASS}
+    return made
 
 
-def _kept(replay: Replay) -> Iterator[Record]:
+def _lasting_successes(replay: Replay) -> Iterator[Record]:
     """Each success whose needs will not run again."""
     settled: set[str] = set()
     for name, task in replay.workflow.tasks.items():

@@ -5,18 +5,17 @@ import collections
 import contextlib
 import io
 import os
-import sys
 import tempfile
-import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trimtab import ApiError, Client
+from trimtab import ApiError
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import checking
+from trimtab.workflow.cluster import checking, names
 from trimtab.workflow.cluster.client import precheck, store_prefix
+from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.resource import KIND, Origin
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import Record
@@ -40,45 +39,32 @@ _LARGEST_SPEC = 10**6
 _MOST_JOBS = 1000
 
 
-class Resumed(NamedTuple):
+class Start(NamedTuple):
+    """Where a run starts from: its first name, and what it has done already if it resumes."""
+
     origin: Origin
     records: dict[str, Record]
 
 
-async def submit(client: Client, request: Request, resumed: Resumed | None) -> dict[str, Any]:
-    """Creates the run's `Workflow`, and returns it."""
-    name = naming.new_run(request.workflow.name)
-    start = resumed or Resumed(Origin(run=name, uid="", scheduled_time=naming.timestamp(time.time())), {})
-    with ship(request, client.namespace, await home_for(client, request), start) as spec:
-        try:
-            return await client.create(wrap(KIND, name, client.namespace, spec | _resumes(resumed)))
-        except ApiError as error:
-            if error.code != 404:
-                raise
-            raise _no_namespace(client) from None
+def no_namespace(cluster: Connection) -> UserError:
+    return UserError(f'there is no namespace "{cluster.namespace}". Name another with -n.')
 
 
-def _no_namespace(client: Client) -> UserError:
-    return UserError(f'there is no namespace "{client.namespace}". Name another with -n.')
-
-
-def manifest(request: Request, namespace: str, resumed: Resumed | None) -> dict[str, Any]:
-    """To be applied later. Unless it resumes, it says nothing of the cache, which may change meanwhile."""
-    with ship(request, namespace, None, resumed) as spec:
-        return wrap(KIND, naming.new_run(request.workflow.name), namespace, spec | _resumes(resumed))
-
-
-def _resumes(resumed: Resumed | None) -> dict[str, Any]:
-    return {"resumes": resumed.origin.model_dump(by_alias=True)} if resumed else {}
-
-
-async def home_for(client: Client, request: Request) -> str | None:
-    home = await store_prefix.of(client) if request.options.store else None
+def home_for(cluster: Connection, request: Request) -> str | None:
+    home = blocking(store_prefix.of)(cluster.client) if request.store_url else None
     if home == claims.SOME_CLUSTER:  # What is shipped to a mistyped namespace would never be cleaned up.
-        with contextlib.suppress(ApiError):  # Few users may look.
-            if await client.get("v1/Namespace", client.namespace) is None:
-                raise _no_namespace(client)
+        with contextlib.suppress(ApiError):  # Few users may read a Namespace.
+            if cluster.get("v1/Namespace", cluster.namespace) is None:
+                raise no_namespace(cluster)
     return home
+
+
+def run_manifest(
+    workflow: str, file: str, namespace: str, spec: dict[str, Any], name: str | None = None
+) -> dict[str, Any]:
+    made = wrap(KIND, name or naming.new_run(workflow), namespace, spec)
+    made["metadata"]["annotations"] = {names.WORKFLOW_NAME: workflow, names.WORKFLOW_FILE: file}
+    return made
 
 
 def wrap(kind: str, name: str, namespace: str, spec: dict[str, Any]) -> dict[str, Any]:
@@ -87,28 +73,37 @@ def wrap(kind: str, name: str, namespace: str, spec: dict[str, Any]) -> dict[str
         "apiVersion": api_version,
         "kind": bare,
         "metadata": {"name": name, "namespace": namespace},
-        "spec": {key: value for key, value in spec.items() if value},
+        "spec": {
+            key: value
+            for key, value in spec.items()
+            if value not in (None, "", [], {}) and value is not False
+        },
     }
 
 
 @contextlib.contextmanager
 def ship(
-    request: Request, namespace: str, home: str | None, start: Resumed | None = None
+    request: Request,
+    namespace: str,
+    home: str | None,
+    notify: Callable[[str], None],
+    start: Start | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Gives the spec. Make its object before the block ends: until then, gc leaves what it names alone.
 
     `home` is None if the cluster is not known. With `start`, the spec says what needs no pod.
     """
     options, text = request.options, loading.read(request.file)
-    checking.check_for_cluster(request.workflow, request.only, has_store=options.store is not None)
+    checking.check_for_cluster(request.workflow, request.only, has_store=request.store_url is not None)
     if len(text.encode()) > _LARGEST_SPEC:
         raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
-    checking.check_cost(text, request.params, request.only, has_store=options.store is not None)
-    url = options.store and store_prefix.store_url(options.store, namespace)
+    checking.check_cost(text, request.params, request.only, has_store=request.store_url is not None)
+    # The URL of a run that is resumed has the namespace in it already.
+    url = store_prefix.store_url(options.store, namespace) if options.store else request.store_url
     if url and url.startswith("file:") and not any(task.pod for task in request.tasks):
-        _tell(f'warning: pods reach {options.store} only if their "pod" mounts it.')
+        notify(f'warning: pods reach {options.store or url} only if their "pod" mounts it.')
     if (options.jobs or 0) > _MOST_JOBS:
-        _tell(f"warning: a run on a cluster has at most {_MOST_JOBS} Jobs at once.")
+        notify(f"warning: a run on a cluster has at most {_MOST_JOBS} Jobs at once.")
     if store := Store.at(url) if url else None:
         store.check(create=True)
     trees, finished = _gather(request), None
@@ -117,9 +112,9 @@ def ship(
             digests = {name: describe(tree)[0].digest for name, tree in trees.items() if len(tree) > 1}
             record = claims.folder_record(digests.get("snapshot"), digests.get("inputs"))
             owner = store.claim_for(
-                home or claims.PRINTED, start.origin.run if home and start else record, _tell
+                home or claims.PRINTED, start.origin.run if home and start else record, notify
             )
-            stack.enter_context(owner.running())
+            stack.enter_context(owner.running(request.workflow.name if home and start else None))
         if start and (store or start.records):
             cache = store or Store.at(f"file://{stack.enter_context(tempfile.TemporaryDirectory())}")
             finished = precheck.finished(request, cache, start.origin, start.records, trees)
@@ -128,15 +123,10 @@ def ship(
             "params": request.params,
             "only": request.only,
             "noCache": options.no_cache,
-            "parallelism": options.jobs and min(options.jobs, _MOST_JOBS),
             "store": url,
             "folder": _save(store, request.state.root, trees) if store else _inline(request, trees),
             "finished": finished,
-        }
-
-
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr)
+        } | ({"parallelism": min(options.jobs, _MOST_JOBS)} if options.jobs else {})
 
 
 def _inline(request: Request, trees: dict[str, Tree]) -> dict[str, str]:

@@ -17,9 +17,8 @@ _IDLE_SECONDS = 600
 
 class Memory:
     def __init__(self, run: Workflow, runner_image: str) -> None:
-        self._uid = run.uid
         self.replay = Replay(run)
-        self.journal = Reader()
+        self.journal = Reader(run.uid)
         self.page_names = [names.journal(run.name, 0)]
         self.manifests = Manifests(run, self.replay, runner_image)
         # The Jobs that were seen, to whether they are known to have had a pod.
@@ -49,11 +48,8 @@ class Memory:
 
     async def _read(self, page: Object | None) -> bool:
         """Says whether there may be more."""
-        # An earlier run of the same name may have left one to the garbage collector.
-        ours = page and page["metadata"].get("labels", {}).get(names.RUN) == self._uid
-        entries = self.journal.read(page) if ours else []
-        if full := self.journal.page_is_full:
-            self.journal.turn()
+        entries, full = self.journal.read(page)
+        if full:
             self.page_names.append(names.journal(self.replay.name, self.journal.page))
         if not (entries and self.large):
             self._apply(entries)

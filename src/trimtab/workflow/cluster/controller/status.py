@@ -64,13 +64,15 @@ def status(replay: Replay, verdicts: Mapping[str, Verdict], recorded: int, now: 
     begun = recorded or counts["running"] or waiting
     # A look through many tasks at each step would make a step's cost grow with the run.
     with_results = len(replay.board.tasks) <= _LISTED or planner.state != "running"
+    results = replay.board.brief_results() if with_results else {}
     return WorkflowStatus(
         phase=_PHASES.get(planner.state, "Running" if begun else "Pending"),
         progress=f"{ended}/{total}",
         message=f"{cause.name[:300]}: {describe(cause).reason}" if cause else waiting,
         counts=dict(+counts),
         tasks=[describe(record) for record in shown],
-        results=replay.board.brief_results() if with_results else {},
+        results=results,
+        non_string_results=replay.board.non_strings(results) if results else None,
         recorded=recorded,
         finished_at=None if planner.state == "running" else now.replace(microsecond=0),
     )

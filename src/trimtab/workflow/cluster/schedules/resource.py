@@ -6,13 +6,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from trimtab import Model, Patch, Resource, Rule
+from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.resource import ShippedFolder, Workflow
 
 KIND = "trimtab.dev/v1alpha1/CronWorkflow"
 # On each of its runs.
 LABEL = "trimtab.dev/schedule"
-# A run takes this label from its schedule, so that the same operator serves both.
-_CLASS = "trimtab.dev/class"
 LONGEST_NAME = 63  # as a label's value
 
 
@@ -90,7 +89,7 @@ def run_manifest(schedule: CronWorkflow, name: str, time: str | None) -> dict[st
             "name": name,
             "namespace": schedule.namespace,
             "labels": {LABEL: schedule.name}
-            | {key: text for key, text in schedule.labels.items() if key == _CLASS},
+            | {key: text for key, text in schedule.labels.items() if key == names.CLASS},
             "ownerReferences": [owner | {"controller": True}],
         },
         "spec": spec | ({"scheduledTime": time} if time else {}),

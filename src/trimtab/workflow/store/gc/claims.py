@@ -6,6 +6,7 @@ it reads, so at least one sees the other: gc spares the object, or the run waits
 """
 
 import contextlib
+import hashlib
 import os
 import threading
 import time
@@ -21,6 +22,8 @@ from trimtab.workflow.store.tree import join
 CLAIMS, SWEEPS = "gc.claims", "gc.sweeps"
 # Empty files that say how a local run stands. "Partly" is a success of only some of its tasks.
 RUNNING, SUCCEEDED, PARTLY, FAILED = ".running", ".succeeded", ".partly", ".failed"
+# An empty file whose name holds the digest of the name of the run's workflow.
+WORKFLOW = ".workflow"
 # A home is where a run lives: on somebody's machine, in a printed manifest, or else in one cluster.
 LOCAL, PRINTED, SOME_CLUSTER = "local", "printed", "cluster"
 
@@ -41,6 +44,10 @@ def unique() -> str:
 def folder_record(snapshot: str | None, inputs: str | None) -> str:
     """Stands in for a run's name where a folder is shipped for runs to come. No run's name has a "_"."""
     return f"folder_{(snapshot or '')[:16]}_{(inputs or '')[:16]}"
+
+
+def workflow_id(workflow: str) -> str:
+    return hashlib.sha256(workflow.encode(errors="replace")).hexdigest()[:16]
 
 
 def is_folder(run: str) -> bool:
@@ -109,8 +116,10 @@ class Claims:
             self._backend.write(f"{self._folder}/{unique()}{mark}", 0, [])
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """Keeps the run whatever gc is told, for as long as this lasts."""
+    def running(self, workflow: str | None = None) -> Iterator[None]:
+        """While this lasts, gc keeps the run whatever its flags. It also records the run's `workflow`."""
+        if workflow:
+            self._backend.write(f"{self._folder}/0-{workflow_id(workflow)}{WORKFLOW}", 0, [])
         marker = f"{self._folder}/{unique()}{RUNNING}"
         self._backend.write(marker, 0, [])
         try:

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Collection
 
+from trimtab.workflow.core import naming
 from trimtab.workflow.spec.paths import STATE_FOLDER
 from trimtab.workflow.store import formats
 from trimtab.workflow.store.backends import disk
@@ -74,9 +75,12 @@ class Collector:
         ages = {name: max(0.0, self._now - item.modified) for name, item in self.census.runs[run].items()}
         going = any(name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items())
         # A resumed run has several marks, and the last one counts.
-        last = max((name for name in ages if not name.endswith(".json")), default="")
+        last = max((name for name in ages if not name.endswith((".json", claims.WORKFLOW))), default="")
         succeeded = None if not last or last.endswith(claims.PARTLY) else last.endswith(claims.SUCCEEDED)
-        return Candidate(run, run.rpartition("-")[0], min(ages.values()), pinned or going, succeeded)
+        named = (name.removesuffix(claims.WORKFLOW)[-16:] for name in ages if name.endswith(claims.WORKFLOW))
+        home, _, name = run.partition("/")
+        workflow = max(named, default=claims.workflow_id(naming.workflow_of(name)))
+        return Candidate(run, f"{home}/{workflow}", min(ages.values()), pinned or going, succeeded)
 
     def sizes(self, *runs: str) -> dict[str, int]:
         items = [item for name in self.census.needs(runs) for item in self._contents.get(name, ())]

@@ -26,7 +26,7 @@ _KINDS = {
     "manifests": rf"[0-9a-f]{{2}}/{_DIGEST}",
     "blobs": rf"[0-9a-f]{{2}}/{_DIGEST}",
 }
-_CLAIM = re.compile(r"([^/]+/[^/]+)/\d+-[0-9a-f]+\.(?:json|running|succeeded|partly|failed)")
+_CLAIM = re.compile(r"([^/]+/[^/]+)/\d+-[0-9a-f]+\.(?:json|running|succeeded|partly|failed|workflow)")
 
 
 def at_once(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

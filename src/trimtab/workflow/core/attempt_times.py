@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from trimtab.workflow.core.records import UNFINISHED, Record, Shape
 
 
-class Attempt(Struct, kw_only=True):
+class TimedAttempt(Struct, kw_only=True):
     number: int
     # On a cluster a pod that is taken away spends no attempt, but leaves a log.
     log: int
@@ -26,13 +26,13 @@ class Period(Struct):
     end: float | None = None
 
 
-class Chronicle:
+class AttemptTimes:
     def __init__(self, shapes: Mapping[str, Shape], start: float, *, in_pods: bool) -> None:
         """`in_pods`, an attempt starts some time after it is handed out, and `place` says when."""
         self.shapes, self.now, self._in_pods = shapes, start, in_pods
         # One for the start, and one for each resume.
         self.passes = [Period(start)]
-        self.attempts: dict[str, list[Attempt]] = {}
+        self.attempts: dict[str, list[TimedAttempt]] = {}
         self.approvals: dict[str, list[Period]] = {}
         self._node: str | None = None
         self._released: dict[str, float] = {}
@@ -81,7 +81,7 @@ class Chronicle:
             attempt.ended, attempt.state, attempt.reason = self.now, "disrupted", reason
             self.attempts[name].append(again)
 
-    def current(self, name: str) -> Attempt | None:
+    def current(self, name: str) -> TimedAttempt | None:
         attempts = self.attempts.get(name)
         return attempts[-1] if attempts and attempts[-1].ended is None else None
 
@@ -99,7 +99,7 @@ class Chronicle:
         self._release(record.name, "failed")
         attempts = self.attempts.setdefault(record.name, [])
         attempts.append(
-            Attempt(
+            TimedAttempt(
                 number=record.attempts,
                 log=record.attempts + sum(attempt.state == "disrupted" for attempt in attempts),
                 ready=self.ready(record),

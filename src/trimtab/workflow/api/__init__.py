@@ -1,0 +1,21 @@
+"""The one way to start, read and steer runs. The command line, the web page and `Project` all use it."""
+
+from pathlib import Path
+
+from trimtab.workflow.api.engine import Engine, LogFile, RunDetails
+from trimtab.workflow.local.request import LATEST, Options, Request
+
+__all__ = ["LATEST", "Engine", "LogFile", "Options", "Request", "RunDetails", "connect"]
+
+
+def connect(
+    path: Path, cluster: bool = False, namespace: str | None = None, context: str | None = None
+) -> Engine:
+    """Only the engine in use is imported, since the cluster's takes longer to load than a short run."""
+    if cluster:
+        from trimtab.workflow.api.cluster import ClusterEngine
+
+        return ClusterEngine(path, namespace, context)
+    from trimtab.workflow.api.local import LocalEngine
+
+    return LocalEngine(path)

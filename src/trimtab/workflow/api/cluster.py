@@ -1,0 +1,225 @@
+"""The engine for the runs of one namespace on a cluster."""
+
+import contextlib
+import functools
+import re
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trimtab import ApiError, Client
+from trimtab.errors import UserError
+from trimtab.workflow.api.engine import (
+    CACHED_RUNS,
+    Engine,
+    LogFile,
+    LogSink,
+    Preview,
+    Purpose,
+    RunDetails,
+    UnknownRun,
+    require_ended,
+)
+from trimtab.workflow.cluster.client import default_run, gc, logs, reader, resume, runs, submit
+from trimtab.workflow.cluster.client.connection import Connection
+from trimtab.workflow.cluster.client.follower import Follower
+from trimtab.workflow.cluster.client.reader import ClusterRun
+from trimtab.workflow.cluster.client.watch import WatchedRuns
+from trimtab.workflow.cluster.resource import KIND, Origin, Workflow
+from trimtab.workflow.core import naming
+from trimtab.workflow.core.attempt_times import AttemptTimes
+from trimtab.workflow.core.events import RunObserver
+from trimtab.workflow.core.records import Record, Summary
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.local.request import Options, Request
+from trimtab.workflow.spec import loading
+from trimtab.workflow.store.backends.disk import Disk
+from trimtab.workflow.store.gc.retention import Cleaned, Policy
+
+
+class ClusterEngine(Engine):
+    on_cluster = True
+
+    def __init__(self, path: Path, namespace: str | None, context: str | None) -> None:
+        super().__init__(path)
+        self._namespace, self._context = namespace, context
+        self._cached: dict[str, ClusterRun] = {}
+        try:
+            self.place = namespace or Client(context=context).namespace
+        except UserError:
+            # A manifest that is only printed needs no kubeconfig, unless a context is named.
+            if context:
+                raise
+            self.place = "default"
+
+    @functools.cached_property
+    def cluster(self) -> Connection:
+        return Connection(self._namespace, self._context)
+
+    @functools.cached_property
+    def _watched(self) -> WatchedRuns:
+        watched = WatchedRuns(self.cluster)
+        weakref.finalize(self, watched.stop)
+        return watched
+
+    @functools.cached_property
+    def _log_copies(self) -> logs.LogCopies:
+        return logs.LogCopies(self.cluster)
+
+    def summaries(self, *, watch: bool = False) -> list[Summary]:
+        return (
+            self._watched.newest_first()
+            if watch
+            else list(map(runs.summary, runs.newest_first(self.cluster)))
+        )
+
+    def _get(self, name: str) -> Workflow:
+        if re.fullmatch("[a-z0-9][a-z0-9.-]{0,252}", name) and (found := self.cluster.get(KIND, name)):
+            return Workflow.from_object(found)
+        known = [run.name for run in runs.newest_first(self.cluster)]
+        raise UnknownRun.among(name, known, f"the namespace {self.place}", " --cluster")
+
+    def _reader(self, run: Workflow) -> ClusterRun:
+        found = self._cached.pop(run.uid, None)
+        found = self._cached[run.uid] = found or ClusterRun(self.cluster, run)
+        if len(self._cached) > CACHED_RUNS:
+            self._cached.pop(next(iter(self._cached.copy())), None)
+        return found
+
+    def _caught_up(self, name: str) -> ClusterRun:
+        found = self._reader(run := self._get(name))
+        with found.lock:
+            found.catch_up(run)
+        return found
+
+    def summary(self, name: str) -> Summary:
+        return runs.summary(self._get(name))
+
+    def read(self, name: str, *, partial: bool = False) -> RunDetails:
+        run = self._get(name)
+        summary, store = runs.summary(run), functools.partial(reader.store_of, run)
+        try:
+            found = self._reader(run)
+        except UserError as mistake:
+            times, notices = (
+                AttemptTimes({}, summary.started, in_pods=True),
+                [f"{name} cannot start:\n{mistake}"],
+            )
+            return RunDetails(summary=summary, board=Board(), times=times, store=store, notices=notices)
+        notices = [condition.message for condition in run.conditions if condition.reason == "ReconcileError"]
+        with found.lock:
+            found.catch_up(run)
+            records = found.records()
+        try:
+            records = found.with_spilled(records)
+        except UserError as error:
+            if not partial:
+                raise
+            notices.append(f"Some results and outputs are missing: {error}")
+        board = Board(records)
+        if run.status is None:
+            notices.append("No operator has taken this run yet.")
+        elif run.status.phase == "Failed" and run.status.message and not board.counts["failed"]:
+            notices.append(run.status.message)
+        return RunDetails(summary=summary, board=board, times=found.times, store=store, notices=notices)
+
+    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: bool = False) -> None:
+        found = self._caught_up(name)
+        records = found.replay.board.named(task)
+        if follow and not found.ended:
+            Follower(ClusterRun(self.cluster, found.run), _OutputOnly(sink), task).follow()
+        else:
+            logs.read(found, records, sink)
+
+    def log_file(self, run: RunDetails, record: Record, number: int) -> LogFile | None:
+        found, attempt = self._reader(self._get(run.summary.run)), run.times.current(record.name)
+        if not (run.live and attempt and attempt.log == number):
+            stored = logs.StoredLogs(found)
+            by_launch = stored.of(record, follow_cache=not number)
+            if stored.store and (name := by_launch.get(number or max(by_launch, default=0))):
+                return LogFile(stored.store.backend, name)
+        for pod in found.pods():
+            if reader.launch_of(pod) == (record.name, number):
+                return LogFile(Disk(), self._log_copies.path(pod))
+        return None
+
+    def prepare(self, options: Options) -> Request:
+        request = super().prepare(options)
+        if earlier := request.earlier:
+            require_ended(earlier)
+            if not self._caught_up(earlier.run).replay.workflow.tasks.keys() & request.workflow.tasks.keys():
+                raise UserError(
+                    f"{earlier.run} has none of the tasks of {request.file}. Name the file that it ran."
+                )
+        return request
+
+    @contextlib.contextmanager
+    def _manifest(self, request: Request, observer: RunObserver, *, now: bool) -> Iterator[dict[str, Any]]:
+        """One that is not applied `now` says nothing of the cache, which may change, unless it resumes."""
+        name, start = naming.new_run(request.workflow.name), None
+        if earlier := request.earlier and self._caught_up(request.earlier.run):
+            start = submit.Start(earlier.replay.origin, {r.name: r for r in earlier.board().records()})
+        elif now:
+            start = submit.Start(
+                Origin(run=name, uid="", scheduled_time=naming.timestamp(request.started)), {}
+            )
+        home = submit.home_for(self.cluster, request) if now else None
+        with submit.ship(request, self.place, home, observer.notice, start) as spec:
+            if earlier:
+                yield resume.manifest(earlier, spec)
+            else:
+                yield submit.run_manifest(request.workflow.name, request.file.name, self.place, spec, name)
+
+    def preview(self, request: Request, observer: RunObserver) -> Preview:
+        with self._manifest(request, observer, now=False) as manifest:
+            return Preview(Board(), [], manifest)
+
+    def submit(self, request: Request, observer: RunObserver, *, attached: bool = False) -> str:
+        with self._manifest(request, observer, now=True) as manifest:
+            return self._create(manifest)
+
+    def resume_as_submitted(self, name: str) -> str:
+        require_ended(self.summary(name))
+        return self._create(resume.manifest(self._caught_up(name)))
+
+    def _create(self, manifest: dict[str, Any]) -> str:
+        try:
+            return str(self.cluster.create(manifest)["metadata"]["name"])
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            raise submit.no_namespace(self.cluster) from None
+
+    def run(self, request: Request, observer: RunObserver) -> tuple[Summary, Board]:
+        found = ClusterRun(self.cluster, self._get(self.submit(request, observer)))
+        Follower(found, observer).follow()
+        return runs.summary(found.run), found.board()
+
+    def collect(self, policy: Policy, store: str | None, *, dry_run: bool) -> Cleaned:
+        return gc.collect(self.cluster, store, policy, dry_run)
+
+    def default_run(self, purpose: Purpose) -> str:
+        return default_run.choose(self.cluster, self.folder, purpose)
+
+    def _last_run_of(self, file: Path) -> Summary | None:
+        name = loading.load(file, to_run=False, check_folder=False).name
+        return next((r for r in self.summaries() if runs.is_of(r, name) and r.file in ("", file.name)), None)
+
+    def _send_cancel(self, name: str, interrupt: bool) -> None:
+        reader.cancel(self.cluster, name)
+
+    def _send_approval(self, name: str, task: str) -> None:
+        reader.answer(self.cluster, name, task, approved=True)
+
+
+class _OutputOnly(RunObserver):
+    def __init__(self, sink: LogSink) -> None:
+        self._sink = sink
+
+    def began(self, run: str, board: Board) -> None:
+        self._board = board
+
+    def output(self, name: str, data: bytes) -> None:
+        record = self._board.tasks[name.partition("[")[0]][name]
+        self._sink(record, record.attempts, data)

@@ -1,0 +1,209 @@
+"""What can be done with runs, wherever they are. An engine prints nothing and installs no signal handler."""
+
+import contextlib
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+from trimtab.errors import UserError
+from trimtab.workflow.core.attempt_times import AttemptTimes
+from trimtab.workflow.core.events import RunObserver
+from trimtab.workflow.core.records import Record, Summary
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.local.request import LATEST, Options, Request
+from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.spec import loading
+from trimtab.workflow.spec.diagnostics import closest, quote, suggest
+from trimtab.workflow.store.backends.backend import Backend
+from trimtab.workflow.store.gc.retention import Cleaned, Policy
+from trimtab.workflow.store.store import Store
+
+# An engine keeps this many runs in memory, so that reading one again costs only what has changed.
+CACHED_RUNS = 24
+# Takes an instance, the number of its attempt (0 for a cached log), and a chunk. An empty chunk ends a log.
+LogSink = Callable[[Record, int, bytes], None]
+# What a command is about, which helps to choose a run when the user names none.
+Purpose = Literal["read", "cancel", "approve"]
+
+
+class RunDetails(Struct, kw_only=True):
+    summary: Summary
+    board: Board
+    # Unlike the board, it changes when the run is read again.
+    times: AttemptTimes
+    store: Callable[[], Store]
+    # What concerns the run as a whole, such as why it cannot start.
+    notices: list[str] = []
+
+    @property
+    def live(self) -> bool:
+        return self.summary.state == "running"
+
+
+class LogFile(NamedTuple):
+    backend: Backend
+    name: str
+
+    def size(self) -> int:
+        item = self.backend.stat(self.name)
+        return item.size if item else 0
+
+    def read(self, start: int, end: int) -> bytes:
+        return self.backend.read_part(self.name, start, end) if start < end else b""
+
+
+class Preview(NamedTuple):
+    """What a run would do. For a cluster that is a manifest."""
+
+    board: Board
+    # The user's files that are in the way of an output.
+    moved: list[str]
+    manifest: dict[str, Any] | None = None
+
+
+class Engine(ABC):
+    """Every method blocks, and may be called from any thread."""
+
+    on_cluster = False
+    # The folder or the namespace.
+    place: str
+
+    def __init__(self, path: Path) -> None:
+        """`path` is a workflow file, or its folder."""
+        self._path, self.folder = path, path if os.path.isdir(path) else path.parent
+
+    @abstractmethod
+    def summaries(self, *, watch: bool = False) -> list[Summary]:
+        """Every run, newest first. `watch` is for a caller that will ask again and again."""
+
+    @abstractmethod
+    def summary(self, name: str) -> Summary:
+        """Its counts and results may be missing until it has ended."""
+
+    @abstractmethod
+    def read(self, name: str, *, partial: bool = False) -> RunDetails:
+        """With `partial`, results that the store cannot give are a notice and not an error."""
+
+    @abstractmethod
+    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: bool = False) -> None: ...
+
+    @abstractmethod
+    def log_file(self, run: RunDetails, record: Record, number: int) -> LogFile | None:
+        """Number 0 is the last log in the run that made the record, which may be an earlier run."""
+
+    @abstractmethod
+    def preview(self, request: Request, observer: RunObserver) -> Preview: ...
+
+    @abstractmethod
+    def run(self, request: Request, observer: RunObserver) -> tuple[Summary, Board]:
+        """Returns when the run has ended, or when the observer detaches from it."""
+
+    @abstractmethod
+    def submit(self, request: Request, observer: RunObserver, *, attached: bool = False) -> str:
+        """Starts the run and returns its name. An `attached` local run is cancelled if this process ends."""
+
+    @abstractmethod
+    def collect(self, policy: Policy, store: str | None, *, dry_run: bool) -> Cleaned:
+        """Removes old runs, and what only they needed."""
+
+    @abstractmethod
+    def default_run(self, purpose: Purpose) -> str:
+        """The run that a command means when it names none."""
+
+    @abstractmethod
+    def _last_run_of(self, file: Path) -> Summary | None: ...
+
+    @abstractmethod
+    def _send_cancel(self, name: str, interrupt: bool) -> None: ...
+
+    @abstractmethod
+    def _send_approval(self, name: str, task: str) -> None: ...
+
+    def prepare(self, options: Options) -> Request:
+        """Checks what the user asked for, and joins it with the run that it resumes. It writes nothing."""
+        named, earlier = self._path, None
+        if options.resume == LATEST:
+            earlier = self._last_run_of(loading.locate(named))
+        elif options.resume is not None:
+            earlier = self.summary(options.resume)
+        # The run knows its file, so the user need not name it.
+        file = loading.locate(named / earlier.file if earlier and os.path.isdir(named) else named)
+        if earlier and earlier.file not in ("", file.name):
+            raise UserError(f"{earlier.run} is a run of {earlier.file}, not of {file.name}.")
+        return Request(file, options, earlier)
+
+    def resume(self, name: str, observer: RunObserver, *, attached: bool = False) -> str:
+        """Like `submit`, with the folder as it is now. Returns the name under which the run goes on."""
+        require_ended(self.summary(name))
+        return self.submit(self.prepare(Options(resume=name)), observer, attached=attached)
+
+    def resume_as_submitted(self, name: str) -> str:
+        """On a cluster this uses the code that the run was shipped with, so it needs no folder."""
+        return self.resume(name, RunObserver())
+
+    def find(self, run: str | None, task: str | None, purpose: Purpose = "read") -> tuple[str, str | None]:
+        """The run and the task that a command's words mean. A lone word may be a task of the default run."""
+        if run is None:
+            return self.default_run(purpose), task
+        try:
+            return self.summary(run).run, task
+        except UnknownRun:
+            if task is None and self._looks_like_task(run):
+                return self.default_run(purpose), run
+            raise
+
+    def _looks_like_task(self, word: str) -> bool:
+        with contextlib.suppress(UserError):
+            tasks = self.read(self.default_run("read"), partial=True).board.tasks
+            return (task := word.partition("[")[0]) in tasks or bool(closest(task, list(tasks)))
+        return False
+
+    def cancel(self, name: str, *, interrupt: bool = False) -> None:
+        """With `interrupt`, local tasks that are already stopping are killed, as by a second Ctrl-C."""
+        _require_running(self.summary(name))
+        self._send_cancel(name, interrupt)
+
+    def approve(self, name: str, task: str | None) -> str:
+        """Approves the named task, or the only one that is waiting. Returns its name."""
+        run = self.read(name, partial=True)
+        _require_running(run.summary)
+        self._send_approval(name, chosen := run.board.waiting_task(task))
+        return chosen
+
+    def copy_outputs(self, run: RunDetails, task: str | None, to: Path, observer: RunObserver) -> None:
+        from trimtab.workflow.local import outputs
+
+        outputs.copy(StateFolder(self.folder), run.summary, run.board.named(task), to, observer.notice)
+
+    def typed_results(self, summary: Summary) -> dict[str, Any]:
+        """The summary's results, each with the type that its task gave it."""
+        results: dict[str, Any] = dict(summary.results or {})
+        names = summary.non_strings
+        if results and names is None:
+            names = self.read(summary.run, partial=True).board.non_strings(results)
+        for name in names or ():
+            with contextlib.suppress(KeyError, ValueError):
+                results[name] = json.loads(results[name])
+        return results
+
+
+class UnknownRun(UserError):
+    @classmethod
+    def among(cls, name: str, known: list[str], place: str, flags: str = "") -> "UnknownRun":
+        fix = suggest(name, known, f'See "trimtab runs{flags}".')
+        return cls(f"there is no run {quote(name)} in {place}.{fix}")
+
+
+def require_ended(summary: Summary) -> None:
+    if summary.state == "running":
+        raise UserError(f"{summary.run} is still running. Cancel it first, or wait.")
+
+
+def _require_running(summary: Summary) -> None:
+    if summary.state != "running":
+        raise UserError(f"{summary.run} is not running: it ended as {summary.state}.")

@@ -1,0 +1,121 @@
+"""`Project`, the public way to run a workflow from Python."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.workflow.api import Options, connect
+from trimtab.workflow.api.run import Notices, Run, finish
+
+
+class Project:
+    """A workflow file and the runs in its folder, or with `cluster=True`, the runs in a namespace.
+
+    `path` is the file or its folder. `store` is a URL, and is $TRIMTAB_STORE by default.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        store: str | None = None,
+        cluster: bool = False,
+        namespace: str | None = None,
+        context: str | None = None,
+    ) -> None:
+        if (namespace or context) and not cluster:
+            raise UserError('"namespace" and "context" need cluster=True.')
+        # Absolute, since a notebook may change its working folder.
+        self._path = Path(os.path.abspath(os.path.expanduser(path)))
+        if not os.path.exists(self._path):
+            raise UserError(f"{os.fspath(path)}: there is no such file or folder.")
+        if not isinstance(store, str | None):
+            raise UserError(
+                f'"store" must be a URL such as "s3://bucket/path" or "file:///path", not {store!r}.'
+            )
+        self._store = store
+        self._engine = connect(self._path, cluster, namespace, context)
+
+    def __repr__(self) -> str:
+        return f"Project({str(self._path)!r}{', cluster=True' * self._engine.on_cluster})"
+
+    def run(
+        self,
+        params: Mapping[str, object] | None = None,
+        *,
+        only: str | Iterable[str] = (),
+        jobs: int | None = None,
+        no_cache: bool = False,
+        isolate: bool = False,
+    ) -> Run:
+        """Runs the workflow, and returns when it has ended, however it ended. Ctrl-C cancels the run."""
+        return finish(self._engine, self._start(params, only, jobs, no_cache, isolate, attached=True))
+
+    def submit(
+        self,
+        params: Mapping[str, object] | None = None,
+        *,
+        only: str | Iterable[str] = (),
+        jobs: int | None = None,
+        no_cache: bool = False,
+        isolate: bool = False,
+    ) -> Run:
+        """Starts a run and does not wait for it. The run goes on if this process ends."""
+        return self._start(params, only, jobs, no_cache, isolate, attached=False)
+
+    def runs(self) -> list[Run]:
+        """Every run, newest first."""
+        return [Run(self._engine, summary) for summary in self._engine.summaries()]
+
+    def get(self, name: str) -> Run:
+        return Run(self._engine, self._engine.summary(name))
+
+    def _start(
+        self,
+        params: Mapping[str, object] | None,
+        only: str | Iterable[str],
+        jobs: int | None,
+        no_cache: bool,
+        isolate: bool,
+        *,
+        attached: bool,
+    ) -> Run:
+        if jobs is not None and not (isinstance(jobs, int) and jobs > 0):
+            raise UserError(f'"jobs" must be a whole number from 1 up, not {jobs!r}.')
+        if not isinstance(params, Mapping | None):
+            raise UserError(f'"params" must be a dict such as {{"lr": 0.1}}, not {params!r}.')
+        options = Options(
+            params={str(name): _as_text(name, value) for name, value in (params or {}).items()},
+            only=(only,) if isinstance(only, str) else tuple(map(str, only)),
+            jobs=jobs and int(jobs),
+            no_cache=bool(no_cache),
+            isolate=bool(isolate),
+            store=self._store or os.environ.get("TRIMTAB_STORE") or None,
+        )
+        request = self._engine.prepare(options)
+        notices = Notices(request.workflow.warnings)
+        name = self._engine.submit(request, notices, attached=attached)
+        return Run(self._engine, self._engine.summary(name), notices.texts)
+
+
+def _as_text(name: str, value: object) -> str:
+    """A param is text. Anything else is written as JSON, which is how a matrix reads a list."""
+
+    def convert(other: Any) -> object:
+        if isinstance(other, os.PathLike):
+            return os.fspath(other)
+        # NumPy's and torch's numbers and arrays have `tolist`.
+        return list(other) if isinstance(other, range) else other.tolist()
+
+    try:
+        text = json.dumps(value, default=convert, ensure_ascii=False)
+    except (AttributeError, TypeError, ValueError):
+        text = "null"
+    if text == "null":
+        raise UserError(
+            f'the param "{name}" must be text, a number, a boolean, a list or a dict, not {value!r}.'
+        )
+    return str(json.loads(text)) if text.startswith('"') else text

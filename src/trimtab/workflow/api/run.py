@@ -1,0 +1,192 @@
+"""`Run`, the public way to read and steer one run from Python."""
+
+import contextlib
+import html
+import itertools
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from trimtab.errors import UserError
+from trimtab.workflow.api.engine import Engine
+from trimtab.workflow.core.events import RunObserver
+from trimtab.workflow.core.records import Record, RunState, State, Summary
+from trimtab.workflow.spec.matrix import text_of
+
+_MOST_ROWS, _LONGEST_CELL = 100, 300
+
+
+class Notices(RunObserver):
+    def __init__(self, texts: Iterable[str] = ()) -> None:
+        self.texts = list(texts)
+
+    def notice(self, line: str) -> None:
+        self.texts.append(line)
+
+
+class Run:
+    """One run of a workflow, as a `Project` gives it. While it runs, each attribute is read anew."""
+
+    def __init__(self, _engine: Engine, _summary: Summary, _notices: Iterable[str] = ()) -> None:
+        self._engine, self._summary, self._notices = _engine, _summary, Notices(_notices)
+        self.name = _summary.run
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name}: {self.state}>"
+
+    @property
+    def state(self) -> RunState:
+        if self._summary.state == "running":
+            self._summary = self._engine.summary(self.name)
+        return self._summary.state
+
+    @property
+    def params(self) -> dict[str, str]:
+        """Each param's text, as the tasks get it."""
+        return dict(self._summary.params)
+
+    @property
+    def tasks(self) -> dict[str, State]:
+        """The state of each task, or of each instance of a matrix."""
+        return {
+            record.name: record.state for record in self._engine.read(self.name, partial=True).board.records()
+        }
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        """By the same names as `tasks`. Each value has the type that its task gave it."""
+        return {
+            record.name: {name: json.loads(bytes(value)) for name, value in record.results.items()}
+            for record in self._engine.read(self.name).board.records()
+        }
+
+    @property
+    def notices(self) -> list[str]:
+        """What the command line would have told you: warnings, and why tasks failed."""
+        run = self._engine.read(self.name, partial=True)
+        failures = [f"{r.name} failed: {r.reason}" for r in run.board.records() if r.state == "failed"]
+        return [*self._notices.texts, *run.notices, *failures]
+
+    def row(self) -> dict[str, Any]:
+        """A flat dict, for `pandas.DataFrame`."""
+        summary = self._summary
+        if summary.state == "running" or summary.results is None:
+            summary = self._engine.read(self.name, partial=True).summary
+        return {
+            "run": self.name,
+            "workflow": summary.workflow,
+            "state": summary.state,
+            "started": datetime.fromtimestamp(summary.started, UTC),
+            "seconds": summary.seconds,
+            **{f"params.{name}": text for name, text in summary.params.items()},
+            **{f"results.{name}": value for name, value in self._engine.typed_results(summary).items()},
+        }
+
+    def logs(self, task: str | None = None) -> str:
+        """One task's output. For a matrix or the whole run, each line starts with `name | `."""
+        logs: dict[str, bytearray] = {}
+        self._engine.logs(
+            self.name, task, lambda r, _, chunk: logs.setdefault(r.name, bytearray()).extend(chunk)
+        )
+        texts = {name: log.decode(errors="replace") for name, log in logs.items() if log}
+        if task in texts:
+            return texts[task]
+        lines = ((name, line) for name, text in texts.items() for line in text.removesuffix("\n").split("\n"))
+        return "".join(f"{name} | {line}\n" for name, line in lines)
+
+    def outputs(self, task: str | None = None, *, to: str | os.PathLike[str] | None = None) -> list[Path]:
+        """The outputs' paths. With `to`, it copies them into that folder, and returns the copies' paths."""
+        run, folder = self._engine.read(self.name), Path(os.path.expanduser(to or ""))
+        if to is not None:
+            self._engine.copy_outputs(run, task, folder, self._notices)
+        return [folder / path for record in run.board.named(task) for path in record.outputs]
+
+    def wait(self, timeout: float | None = None) -> "Run":
+        """Returns when the run has ended, or raises TimeoutError. Ctrl-C ends the wait, and not the run."""
+        self._summary = self._engine.summary(self.name)
+        self._poll(lambda: self.state != "running", timeout)
+        return self
+
+    def cancel(self) -> None:
+        """Asks the run to stop. Its tasks get their grace period, and `finally` runs."""
+        self._engine.cancel(self.name)
+
+    def approve(self, task: str | None = None) -> None:
+        """Lets a task start. If the task is still held up by others, this waits for its turn first."""
+
+        def is_decided() -> bool:
+            run = self._engine.read(self.name, partial=True)
+            states = {record.state for record in run.board.named(task)} if run.board.tasks else {"pending"}
+            return not run.live or "waiting" in states or "pending" not in states
+
+        self._poll(is_decided, None)
+        self._engine.approve(self.name, task)
+
+    def resume(self, *, wait: bool = True) -> "Run":
+        """Goes on from what succeeded, with the folder as it is now. On a cluster that makes a new run."""
+        notices = Notices()
+        name = self._engine.resume(self.name, notices, attached=wait)
+        self._summary = self._engine.summary(self.name)
+        resumed = Run(self._engine, self._engine.summary(name), notices.texts)
+        return finish(self._engine, resumed) if wait else resumed
+
+    def _poll(self, is_done: Callable[[], bool], timeout: float | None) -> None:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not is_done():
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{self.name} is still running after {timeout} s.")
+            time.sleep(0.5 if self._engine.on_cluster else 0.03)
+
+    def _repr_html_(self) -> str:
+        """Jupyter shows this."""
+        run = self._engine.read(self.name, partial=True)
+        rows = [
+            _html_row("td", _cells(record)) for record in itertools.islice(run.board.records(), _MOST_ROWS)
+        ]
+        hidden = run.board.counts.total() - len(rows)
+        notes = [_pairs(run.summary.params.items()), *self._notices.texts, *run.notices[:_MOST_ROWS]]
+        notes += [f"{hidden:,} more tasks are not shown."] * bool(hidden)
+        header = _html_row("th", ["task", "state", "seconds", "results", "note"])
+        return (
+            # The class keeps Jupyter from reading text between dollar signs as mathematics.
+            f'<div class="tex2jax_ignore mathjax_ignore"><b>{html.escape(self.name)}</b> {run.summary.state}'
+            f"<table>{header}{''.join(rows)}</table>"
+            f"{''.join(f'<p>{html.escape(note)}</p>' for note in notes if note)}</div>"
+        )
+
+
+def finish(engine: Engine, run: Run) -> Run:
+    """Waits for a run. The first interrupt cancels it, and the second kills its tasks."""
+    try:
+        return run.wait()
+    except KeyboardInterrupt:
+        try:
+            _interrupt(engine, run)
+            run.wait()
+        except KeyboardInterrupt:
+            _interrupt(engine, run)
+        raise
+
+
+def _interrupt(engine: Engine, run: Run) -> None:
+    with contextlib.suppress(UserError):  # It may have just ended.
+        engine.cancel(run.name, interrupt=True)
+
+
+def _pairs(pairs: Iterable[tuple[str, str]]) -> str:
+    return ", ".join(f"{name}={text[:_LONGEST_CELL]}" for name, text in itertools.islice(pairs, 40))
+
+
+def _cells(record: Record) -> list[str]:
+    results = _pairs((name, text_of(value)) for name, value in record.results.items())
+    seconds = f"{record.seconds:.1f}" if record.seconds else ""
+    return [record.name, record.state, seconds, results, record.reason or ""]
+
+
+def _html_row(tag: str, cells: Iterable[str]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"

@@ -1,0 +1,82 @@
+"""Blocking calls to one namespace. They run on a loop of their own, so the caller may be inside another."""
+
+import asyncio
+import concurrent.futures
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+from trimtab import ApiError, Client
+from trimtab.errors import UserError
+from trimtab.workflow.cluster.controller.manifests import MAIN
+from trimtab.workflow.cluster.resource import KIND
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_THREAD = "trimtab-cluster"
+
+
+@functools.cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork has none of its parent's threads."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+    return loop
+
+
+def start(work: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":
+    return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+
+
+def blocking(call: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    def wait(*words: P.args, **options: P.kwargs) -> T:
+        future = start(call(*words, **options))
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C it would otherwise go on.
+
+    return wait
+
+
+class Connection:
+    def __init__(self, namespace: str | None, context: str | None) -> None:
+        self.client = client = Client(context=context)
+        self.namespace = client.namespace = namespace or client.namespace
+        self.get, self.list, self.create = (
+            blocking(client.get),
+            blocking(client.list),
+            blocking(client.create),
+        )
+        self.apply, self.patch = blocking(client.apply), blocking(client.patch)
+        self.delete = blocking(client.delete)
+        weakref.finalize(self, _close, client, os.getpid())
+        if blocking(lacks)(client, KIND):
+            raise UserError("This cluster has no workflow operator. Run: trimtab install --image IMAGE")
+
+    async def copy_log(self, pod: str, write: Callable[[bytes], object], *, follow: bool) -> None:
+        """Raises ApiError if the pod is gone, or its node is out of reach."""
+        async for line in self.client.logs(pod, container=MAIN, follow=follow):
+            write(f"{line}\n".encode())
+
+
+async def lacks(client: Client, kind: str) -> bool:
+    """Whether the cluster has no such kind. It takes no permission to learn that."""
+    try:
+        await client.get(kind, "any")
+    except ApiError as error:
+        if error.code not in (403, 404):
+            raise
+        return error.reason == "UnknownKind"
+    return False
+
+
+def _close(client: Client, process: int) -> None:
+    if process == os.getpid():
+        closing = start(client.__aexit__())
+        # Python's garbage collector may call this on the loop's own thread, which must not wait for itself.
+        if threading.current_thread().name != _THREAD:
+            concurrent.futures.wait([closing], timeout=1)

@@ -1,0 +1,123 @@
+"""Follows a run until it ends, and tells an observer of its tasks' states and output."""
+
+import concurrent.futures
+import time
+
+from trimtab import ApiError
+from trimtab.errors import UserError
+from trimtab.kube.errors import UnreachableError
+from trimtab.workflow.cluster.client import connection, logs, reader
+from trimtab.workflow.cluster.client.reader import ClusterRun, Pod, launch_of
+from trimtab.workflow.cluster.resource import KIND, Workflow
+from trimtab.workflow.core.events import RunObserver
+from trimtab.workflow.core.records import Record
+
+_POLL = 0.5
+# After this long with no status, the user is asked whether an operator is running.
+_OPERATOR_WAIT = 15.0
+# How long a pod that has ended may take to hand over the rest of its log.
+_LOG_WAIT = 10.0
+
+
+class Follower:
+    def __init__(self, run: ClusterRun, observer: RunObserver, only: str | None = None) -> None:
+        """With `only`, the output of other tasks is not fetched."""
+        self._run, self._observer, self._only = run, observer, only
+        # By the pod's uid, its instance and the copying of its log.
+        self._streams: dict[str, tuple[str, concurrent.futures.Future[None]]] = {}
+        # What has been read and not yet reported, which a lost connection must not lose.
+        self._changes: list[Record] = []
+        self._had_pod: set[str] = set()
+        self._shown: set[str] = set()
+
+    def follow(self) -> None:
+        run, began = self._run, time.monotonic()
+        self._observer.began(run.run.name, run.replay.board)
+        try:
+            while (stop := self._observer.stop_requested()) != "detach":
+                if stop:
+                    reader.cancel(run.cluster, run.run.name)
+                try:
+                    self._poll()
+                except UnreachableError as error:
+                    self._observer.notice(f"{error} Trying again.")
+                else:
+                    if run.ended:
+                        return self._finish_streams({name for name, _ in self._streams.values()})
+                if run.run.status is None and time.monotonic() - began > _OPERATOR_WAIT:
+                    self._observer.notice(
+                        "No operator has taken this run yet. Is one running for this namespace?"
+                    )
+                time.sleep(_POLL)
+        finally:
+            for _, stream in self._streams.values():
+                stream.cancel()
+
+    def _poll(self) -> None:
+        run = self._run
+        found = run.cluster.get(KIND, run.run.name)
+        if found is None or found["metadata"]["uid"] != run.run.uid:
+            raise UserError(f"{run.run.name} was deleted.")
+        progress = run.catch_up(Workflow.from_object(found))
+        self._changes += progress.changes
+        self._had_pod |= progress.ended
+        # A task's last lines are shown before its end, and its end before the next task's start.
+        pods = run.pods()
+        self._start_streams([pod for pod in pods if launch_of(pod)[0] in progress.ended])
+        changes, self._changes = self._changes, []
+        self._finish_streams({r.name for r in changes if r.state != "running"} - run.replay.launches.keys())
+        self._show_missed(
+            [r for r in changes if r.state in ("succeeded", "failed") and r.name in self._had_pod]
+        )
+        self._observer.changed(changes)
+        self._start_streams(pods)
+        for task in run.run.status.tasks if run.run.status else ():
+            if task.state == "pending" and task.reason:
+                self._observer.notice(f"{task.name}: {task.reason}")
+        for condition in run.run.conditions:
+            if condition.reason == "ReconcileError":
+                self._observer.notice(condition.message)
+        answered = run.run.spec.approved + run.run.spec.declined
+        if answer := self._observer.tick(
+            [task for task in run.replay.planner.waiting if task not in answered]
+        ):
+            reader.answer(run.cluster, run.run.name, *answer)
+
+    def _is_wanted(self, instance: str) -> bool:
+        return self._only in (None, instance, instance.partition("[")[0])
+
+    def _start_streams(self, pods: list[Pod]) -> None:
+        for pod in pods:
+            instance, uid = launch_of(pod)[0], pod["metadata"]["uid"]
+            if uid not in self._streams and self._is_wanted(instance):
+                self._observer.placed(instance, pod["spec"].get("nodeName"))
+                self._streams[uid] = instance, connection.start(self._stream(instance, pod))
+
+    async def _stream(self, instance: str, pod: Pod) -> None:
+        def show(line: bytes) -> None:
+            self._shown.add(instance)
+            self._observer.output(instance, line)
+
+        try:
+            await self._run.cluster.copy_log(pod["metadata"]["name"], show, follow=True)
+            self._shown.add(instance)
+        except (ApiError, UnreachableError):
+            # Load balancers drop a stream that is idle. If nothing was shown, the store's copy is used.
+            if instance in self._shown:
+                self._observer.notice(f'{instance}: its live output broke off. "trimtab logs" has the rest.')
+
+    def _show_missed(self, ended: list[Record]) -> None:
+        """Shows the stored log of each whose pod was gone, or out of reach, before its log was read."""
+        missed = [r for r in ended if self._is_wanted(r.name) and r.name not in self._shown]
+        for record in missed:
+            self._observer.placed(record.name, None)
+        if missed and self._run.run.spec.store:
+            try:
+                logs.read(self._run, missed, lambda r, _, chunk: self._observer.output(r.name, chunk), True)
+            except UserError as error:
+                self._observer.notice(f"Some output cannot be shown: {error}")
+
+    def _finish_streams(self, instances: set[str]) -> None:
+        going = [stream for name, stream in self._streams.values() if name in instances]
+        for stream in concurrent.futures.wait(going, _LOG_WAIT).done:
+            stream.result()

@@ -1,0 +1,155 @@
+"""Reads one run by replaying its journal, as the operator does. Each entry is replayed once."""
+
+import contextlib
+import threading
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from trimtab import ApiError
+from trimtab.errors import UserError
+from trimtab.workflow.cluster import journal, names
+from trimtab.workflow.cluster.client import runs
+from trimtab.workflow.cluster.client.connection import Connection
+from trimtab.workflow.cluster.controller import pod_status
+from trimtab.workflow.cluster.controller.manifests import MAIN
+from trimtab.workflow.cluster.replay import Replay
+from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow
+from trimtab.workflow.core.attempt_times import AttemptTimes
+from trimtab.workflow.core.records import UNFINISHED, Record, Shape
+from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.store.store import Store
+
+Pod = dict[str, Any]
+
+
+class Progress(NamedTuple):
+    """What has happened since the run was last read."""
+
+    changes: list[Record]
+    # The instances that have had a pod end.
+    ended: set[str]
+
+
+class ClusterRun:
+    def __init__(self, cluster: Connection, run: Workflow) -> None:
+        """Raises UserError if the run's file has a mistake."""
+        self.cluster, self.run = cluster, run
+        self._changes: list[Record] = []
+        self.replay = Replay(run, self._changes.extend)
+        shapes = {name: Shape.of(task) for name, task in self.replay.workflow.tasks.items()}
+        self.times = AttemptTimes(shapes, runs.summary(run).started, in_pods=True)
+        self.lock = threading.Lock()
+        self._journal = journal.Reader(run.uid)
+        self._is_complete = False
+        self._spilled: dict[str, Record] = {}
+
+    @property
+    def ended(self) -> bool:
+        return self.run.status is not None and self.run.status.phase in ENDED
+
+    def catch_up(self, run: Workflow) -> Progress:
+        """`run` is the object as it is now."""
+        progress = Progress([], set())
+        self.run, more = run, not self._is_complete
+        while more:
+            page = self.cluster.get(names.CONFIG_MAP, names.journal(run.name, self._journal.page))
+            entries, more = self._journal.read(page)
+            for entry in entries:
+                self._take_changes(progress)
+                self.times.now = entry.at
+                if entry.instance:
+                    progress.ended.add(entry.instance)
+                    self.times.place(entry.instance, entry.started, entry.node)
+                    if entry.outcome is None:
+                        self.times.disrupt(entry.instance, entry.disrupted or "")
+                self.replay.apply(entry)
+        self._take_changes(progress)
+        self._is_complete = self.ended
+        return progress
+
+    def _take_changes(self, progress: Progress) -> None:
+        self.times.observe(self._changes)
+        progress.changes.extend(self._changes)
+        self._changes.clear()
+
+    def records(self) -> list[Record]:
+        """With what the journal does not say: which tasks have not really started, and why."""
+        status = self.run.status
+        if self.ended:
+            return [
+                structs.replace(r, state="cancelled", reason=status and status.message)
+                if r.state in UNFINISHED
+                else r
+                for r in self.replay.board.records()
+            ]
+        # The status lags, and in a large run it lists only some tasks, so the pods are asked too.
+        with contextlib.suppress(ApiError):
+            for pod in self.pods():
+                instance, launch = launch_of(pod)
+                if (attempt := self.times.current(instance)) and attempt.log == launch:
+                    began = next(
+                        (state.get("startedAt") for state in pod_status.main_state(pod).values()), None
+                    )
+                    self.times.place(
+                        instance, began and pod_status.seconds(began), pod["spec"].get("nodeName")
+                    )
+        listed = {task.name: task for task in status.tasks} if status else {}
+
+        def update(record: Record) -> Record:
+            attempt, task = self.times.current(record.name), listed.get(record.name)
+            if attempt and attempt.started:
+                return structs.replace(record, state="running", started=attempt.started, reason=None)
+            if attempt is None or (task and task.state == "running"):
+                return record
+            reason = task and task.reason if status else "no operator has taken this run yet"
+            return structs.replace(record, state="pending", reason=reason)
+
+        return list(map(update, self.replay.board.records()))
+
+    def with_spilled(self, records: list[Record]) -> list[Record]:
+        """Adds the results and outputs that were too large for the journal, and went through the store."""
+        if new := [record for record in records if record.spilled and record.spilled not in self._spilled]:
+            whole = store_of(self.run).all_whole(new)
+            self._spilled |= {record.spilled or "": made for record, made in zip(new, whole, strict=True)}
+        return [
+            structs.replace(record, results=made.results, outputs=made.outputs)
+            if (made := self._spilled.get(record.spilled or ""))
+            else record
+            for record in records
+        ]
+
+    def board(self) -> Board:
+        return Board(self.with_spilled(self.records()))
+
+    def pods(self) -> list[Pod]:
+        """Those whose task has started, oldest first."""
+        pods = self.cluster.list(names.POD, self.run.namespace, labels=f"{names.RUN}={self.run.uid}")
+        return sorted(filter(_has_started, pods), key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+
+def answer(cluster: Connection, run: str, task: str, approved: bool) -> None:
+    # A merge patch would replace the list, and could undo somebody else's answer.
+    path = f"/spec/{'approved' if approved else 'declined'}/-"
+    cluster.patch(KIND, run, [{"op": "add", "path": path, "value": task}])
+
+
+def cancel(cluster: Connection, run: str) -> None:
+    cluster.patch(KIND, run, {"spec": {"cancel": True}})
+
+
+def store_of(run: Workflow) -> Store:
+    if not run.spec.store:
+        raise UserError(f"{run.name} has no store.")
+    return Store.at(run.spec.store)
+
+
+def launch_of(pod: Pod) -> tuple[str, int]:
+    """The pod's instance, and how many pods that instance has had, this one included."""
+    notes = pod["metadata"]["annotations"]
+    return notes[names.INSTANCE], int(notes[names.LAUNCH])
+
+
+def _has_started(pod: Pod) -> bool:
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    return any(status["name"] == MAIN and "waiting" not in status.get("state", {}) for status in statuses)
