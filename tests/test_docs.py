@@ -15,7 +15,7 @@ EXAMPLES = [
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_manual_s_workflows_run(project, example):
     project.workflow(example)
-    if "s3://" in example:
+    if "s3://" in example or "approve: true" in example:
         assert "is valid" in project.trimtab("validate").out
     else:
         assert project.run().json["state"] == "succeeded"

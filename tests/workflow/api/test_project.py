@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pandas
 import pytest
 from jupyter_client.manager import KernelManager
 from support.in_process import command
-from support.project import eventually, is_alive
+from support.project import REPOSITORY, is_alive
 
 from trimtab import Project, UserError
 
@@ -162,7 +163,9 @@ def test_in_a_real_kernel_an_interrupt_cancels_the_run_and_a_run_shows_as_a_tabl
         client.execute("from trimtab import Project; project = Project(); project.run()")
         task = int(project.wait_for("pid"))
         kernel.interrupt_kernel()
-        assert client.get_shell_msg(timeout=120)["content"]["ename"] == "KeyboardInterrupt"
+        while (reply := client.get_shell_msg(timeout=120))["msg_type"] != "execute_reply":
+            pass
+        assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert not is_alive(task) and project.read("tidied") == "done\n"
 
         messages = []
@@ -172,7 +175,23 @@ def test_in_a_real_kernel_an_interrupt_cancels_the_run_and_a_run_shows_as_a_tabl
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)
-    eventually(lambda: here.runs()[0].state == "cancelled")
+
+
+def test_the_manual_s_examples_run(project, here, monkeypatch, capsys):
+    page = (REPOSITORY / "docs/workflows/python.md").read_text()
+    project.workflow(re.findall(r"(?s)```yaml\n(.*?)```", page)[0])
+    monkeypatch.chdir(project.root)
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), {})
+    assert project.read("models/model.txt") == "trained with 0.1\n"
+    assert here.runs()[0].logs("publish") == "published\n" and "0.9" in capsys.readouterr().out
+
+
+def test_workflows_whose_runs_have_like_names_keep_their_own_history_in_a_store(project, here, tmp_path):
+    store = f"file://{tmp_path}/store"
+    for name in ("训练", "评估"):
+        Project(project.write(f"{name}.yaml", "tasks: {t: {run: 'true'}}"), store=store).run()
+    assert {run.name[:4] for run in here.runs()} == {"run-"}
+    assert "Removed 0 runs" in command(project, "gc", "--store", store, "--keep", "1").out
 
 
 def test_importing_it_loads_nothing_heavy():

@@ -96,7 +96,7 @@ def old(tmp_path):
     (tmp_path / "made/out/model").write_text("weights")
     store = Store.at(f"file://{tmp_path}/old")
     store.check(create=True)
-    with store.running(claims.LOCAL, "train-old", print):
+    with store.running(claims.LOCAL, "train-bbbbb", print):
         artifact = workspace(tmp_path / "made", store).save(["out"])["out"]
     # The newest success would stay.
     store.run_ended(succeeded=False)
@@ -121,8 +121,8 @@ def test_what_a_running_writer_relies_on_survives_every_interleaving(tmp_path, o
 
     def write(store, notify):
         # The run does not end, so the marker that says so is written by hand.
-        store.backend.write(f"{top}/gc.claims/local/train-new/1-0.running", 0, [])
-        store.claim_for(claims.LOCAL, "train-new", notify)
+        store.backend.write(f"{top}/gc.claims/local/train-ccccc/1-0.running", 0, [])
+        store.claim_for(claims.LOCAL, "train-ccccc", notify)
         if writer.startswith("saves"):
             workspace(tmp_path / "made", store).save(["out"])
         elif writer == "finds it cached":
@@ -194,7 +194,7 @@ def test_what_dead_processes_leave_holds_nobody_up_for_good(tmp_path, old):
     top, long_ago = tmp_path / "old", time.time() - claims.RUN_IS_DEAD - 1
     left = [
         top / "gc.sweeps/1-0.json",
-        top / "gc.claims/local/train-old/1-0.running",
+        top / "gc.claims/local/train-bbbbb/1-0.running",
         top / "blobs/00/.trimtab-partial-0",
     ]
     claims.write_names(store.backend, str(left[0]), [f"manifests/{artifact.digest[:2]}/{artifact.digest}"])
@@ -204,17 +204,17 @@ def test_what_dead_processes_leave_holds_nobody_up_for_good(tmp_path, old):
     assert all(path.exists() for path in left)
     for path in left:
         os.utime(path, (long_ago, long_ago))
-    store.claim_for(claims.LOCAL, "train-new", pytest.fail)
+    store.claim_for(claims.LOCAL, "train-ccccc", pytest.fail)
     workspace(tmp_path / "made", store).save(["out"])
-    assert sweeping.collect_local_runs(store, Policy(keep=1), dry_run=False).runs == ["train-old"]
+    assert sweeping.collect_local_runs(store, Policy(keep=1), dry_run=False).runs == ["train-bbbbb"]
     assert not any(path.exists() for path in left)
 
 
 def test_a_long_run_keeps_saying_that_it_runs(tmp_path, old, monkeypatch):
     monkeypatch.setattr(claims, "HEARTBEAT", 0.01)
-    with old[0].running(claims.LOCAL, "train-old", print):
-        (marker,) = tmp_path.glob("old/gc.claims/local/train-old/*.running")
+    with old[0].running(claims.LOCAL, "train-bbbbb", print):
+        (marker,) = tmp_path.glob("old/gc.claims/local/train-bbbbb/*.running")
         os.utime(marker, (0, 0))
         eventually(lambda: marker.stat().st_mtime)
         assert sweeping.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == []
-    assert sweeping.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == ["train-old"]
+    assert sweeping.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == ["train-bbbbb"]

@@ -133,7 +133,8 @@ class Engine(ABC):
             earlier = self.summary(options.resume)
         # The run knows its file, so the user need not name it.
         file = loading.locate(named / earlier.file if earlier and os.path.isdir(named) else named)
-        if earlier and earlier.file not in ("", file.name):
+        # A local run goes on in place, whereas a cluster makes a new run, which may be of another file.
+        if earlier and earlier.file != file.name and not self.on_cluster:
             raise UserError(f"{earlier.run} is a run of {earlier.file}, not of {file.name}.")
         return Request(file, options, earlier)
 

@@ -52,7 +52,7 @@ class Project:
         isolate: bool = False,
     ) -> Run:
         """Runs the workflow, and returns when it has ended, however it ended. Ctrl-C cancels the run."""
-        return finish(self._engine, self._start(params, only, jobs, no_cache, isolate, attached=True))
+        return finish(self._engine, *self._start(params, only, jobs, no_cache, isolate, attached=True))
 
     def submit(
         self,
@@ -64,7 +64,8 @@ class Project:
         isolate: bool = False,
     ) -> Run:
         """Starts a run and does not wait for it. The run goes on if this process ends."""
-        return self._start(params, only, jobs, no_cache, isolate, attached=False)
+        name, notices = self._start(params, only, jobs, no_cache, isolate, attached=False)
+        return Run(self._engine, self._engine.summary(name), notices.texts)
 
     def runs(self) -> list[Run]:
         """Every run, newest first."""
@@ -82,7 +83,7 @@ class Project:
         isolate: bool,
         *,
         attached: bool,
-    ) -> Run:
+    ) -> tuple[str, Notices]:
         if jobs is not None and not (isinstance(jobs, int) and jobs > 0):
             raise UserError(f'"jobs" must be a whole number from 1 up, not {jobs!r}.')
         if not isinstance(params, Mapping | None):
@@ -97,8 +98,7 @@ class Project:
         )
         request = self._engine.prepare(options)
         notices = Notices(request.workflow.warnings)
-        name = self._engine.submit(request, notices, attached=attached)
-        return Run(self._engine, self._engine.summary(name), notices.texts)
+        return self._engine.submit(request, notices, attached=attached), notices
 
 
 def _as_text(name: str, value: object) -> str:

@@ -131,9 +131,12 @@ class Run:
         """Goes on from what succeeded, with the folder as it is now. On a cluster that makes a new run."""
         notices = Notices()
         name = self._engine.resume(self.name, notices, attached=wait)
-        self._summary = self._engine.summary(self.name)
-        resumed = Run(self._engine, self._engine.summary(name), notices.texts)
-        return finish(self._engine, resumed) if wait else resumed
+        try:
+            if wait:
+                return finish(self._engine, name, notices)
+            return Run(self._engine, self._engine.summary(name), notices.texts)
+        finally:
+            self._summary = self._engine.summary(self.name)
 
     def _poll(self, is_done: Callable[[], bool], timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -160,22 +163,25 @@ class Run:
         )
 
 
-def finish(engine: Engine, run: Run) -> Run:
+def finish(engine: Engine, name: str, notices: Notices) -> Run:
     """Waits for a run. The first interrupt cancels it, and the second kills its tasks."""
+
+    def wait() -> Run:
+        return Run(engine, engine.summary(name), notices.texts).wait()
+
+    def interrupt() -> None:
+        with contextlib.suppress(UserError):  # It may have just ended.
+            engine.cancel(name, interrupt=True)
+
     try:
-        return run.wait()
+        return wait()
     except KeyboardInterrupt:
         try:
-            _interrupt(engine, run)
-            run.wait()
+            interrupt()
+            wait()
         except KeyboardInterrupt:
-            _interrupt(engine, run)
+            interrupt()
         raise
-
-
-def _interrupt(engine: Engine, run: Run) -> None:
-    with contextlib.suppress(UserError):  # It may have just ended.
-        engine.cancel(run.name, interrupt=True)
 
 
 def _pairs(pairs: Iterable[tuple[str, str]]) -> str:

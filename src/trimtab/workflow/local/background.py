@@ -39,6 +39,7 @@ def start(request: Request, attached: bool) -> str:
         problem, _, name = process.stdout.read().decode(errors="replace").partition(_STARTED)
     except KeyboardInterrupt:
         process.terminate()
+        process.wait()
         raise
     finally:
         threading.Thread(target=_reap, args=[process], daemon=True).start()
