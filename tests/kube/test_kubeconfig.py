@@ -60,8 +60,8 @@ def test_files_are_read_as_people_save_them(tmp_path, content):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("hunter22,", "hunter22: [", r"config:8:\d+: not valid YAML"),
-        ("  user: {", "\tuser: {", "config:8:1: .* a tab"),
+        ("hunter22,", "hunter22: [", r"config:8:\d+: this is not valid YAML"),
+        ("  user: {", "\tuser: {", "config:8:1: .* not tabs"),
         ("current-context: no", "", "no current-context"),
         ("user: me,", "user: you,", 'no user is named "you". It has: me'),
         ('"https://first:6443/"', "[]", r"clusters\[0\].cluster.server"),
@@ -134,8 +134,8 @@ def doubling(first, step, times):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (doubling("[x]", "[*, *]", 60), "over 500,000 values"),
-        (doubling("{x: y}", "{<<: [*, *]}", 60), "over 500,000 values"),
+        (doubling("[x]", "[*, *]", 60), "limit of 2,000,000 values"),
+        (doubling("{x: y}", "{<<: [*, *]}", 60), "limit of 2,000,000 values"),
         (doubling("[x]", "[" * 40 + "*" + "]" * 40, 100), "nested too deeply"),
         ("- " * 10**6, "nested too deeply"),
         ("users: &loop [*loop]", "needs quotes"),

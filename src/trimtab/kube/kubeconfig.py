@@ -10,7 +10,7 @@ import msgspec
 from yarl import URL
 
 from trimtab.errors import UserError
-from trimtab.kube.text_yaml import read_yaml
+from trimtab.kube.documents import read_kubeconfig
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -126,7 +126,7 @@ def _service_account() -> Connection:
 
 def _read(path: Path) -> _File:
     try:
-        file = msgspec.convert(read_yaml(path), _File, strict=False)
+        file = msgspec.convert(read_kubeconfig(path), _File, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: not a kubeconfig: {error}") from None
     _anchor_paths(file, path.absolute().parent)

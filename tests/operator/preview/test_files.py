@@ -25,19 +25,19 @@ WIDGET = "apiVersion: examples.trimtab.dev/v1\nkind: Widget\nmetadata: {name: a}
     [
         (b"", "there is no object in it"),
         (b"a: [", "f.yaml:2:1: this is not valid YAML"),
-        (b"\xff\xff", "Save it as UTF-8"),
+        (b"\xff\xff", "Save the file as UTF-8"),
         (b"- a", "f.yaml:1: this is not an object"),
         (b"kind: Widget", "The object Widget has no apiVersion"),
         (b"tasks: {}", "The object has no apiVersion"),
-        (WIDGET.encode() + b"spec: {}", 'f.yaml:5:1: this is not valid YAML: "spec" is given twice'),
+        (WIDGET.encode() + b"spec: {}", 'f.yaml:5:1: duplicate key "spec"'),
         (WIDGET.replace("a}", "a, labels: {debug: y}}").encode(), "must be a map of strings"),
         (WIDGET.replace("a}", "a, lables: {}}").encode(), 'unknown field "metadata.lables"'),
         (b"a:\n\tb: c", "f.yaml:2:1: .* not tabs"),
         (b"```yaml\na: b", "which are Markdown"),
         (b"a:\xc2\xa0b\nc: d", "no-break space"),
-        (b"a: !Ref b", '"!Ref" is read as a tag'),
+        (b"a: !Ref b", "f.yaml:1:4: YAML reads this as a tag"),
         (b"a: .inf", "has no number .inf"),
-        (b"a: &a [*a]", "aliases expand too far"),
+        (b"a: &a [*a]", "f.yaml:1:8: no anchor"),
     ],
 )
 def test_a_bad_file_is_named_with_the_place(tmp_path, content, message):
@@ -78,9 +78,9 @@ def doubled(line, first):
 @capped(seconds=10)
 def test_a_file_that_would_cost_too_much_is_refused(tmp_path):
     for text, message in [
-        (doubled("[@, @]", "x"), "expand too far"),
-        (doubled("{<<: [@, @]}", "{a: b}"), "expand too far"),
-        (f"a: &a {'x' * 10**5}\nb: [{'*a,' * 10**4}]", "expand too far"),
+        (doubled("[@, @]", "x"), "over the limit"),
+        (doubled("{<<: [@, @]}", "{a: b}"), "over the limit"),
+        (f"a: &a {'x' * 10**5}\nb: [{'*a,' * 10**4}]", "over the limit"),
         (doubled("[@]", "x"), "nested too deeply"),
         ("[" * 10**5, "nested too deeply"),
         ("- " * 10**5, "nested too deeply"),
@@ -89,7 +89,7 @@ def test_a_file_that_would_cost_too_much_is_refused(tmp_path):
         (tmp_path / "f").write_text(text)
         with pytest.raises(UserError, match=message):
             read_objects([str(tmp_path / "f")])
-    with pytest.raises(UserError, match="/dev/zero: it is over 16 MiB"):
+    with pytest.raises(UserError, match=r"/dev/zero:1:1: .* 16 MiB"):
         read_objects(["/dev/zero"])
 
 

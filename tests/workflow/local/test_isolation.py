@@ -46,3 +46,9 @@ def test_both_ways_share_one_cache(project):
     """)
     project.run()
     assert set(project.run("--isolate").states.values()) == {"cached"}
+
+
+def test_an_ignore_file_in_mixed_encodings_is_refused(project):
+    (project / ".gitignore").write_bytes(b"build\n" + "secret\r\n".encode("utf-16-le"))
+    project.workflow("tasks: {t: {run: 'true'}}")
+    assert ".gitignore: cannot read it as text" in project.trimtab("run", "--isolate", code=2).err

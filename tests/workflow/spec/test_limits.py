@@ -7,6 +7,7 @@ import pytest
 from support.caps import capped
 from support.crafted import many, named
 
+from trimtab import yaml_nodes
 from trimtab.errors import UserError
 from trimtab.workflow.spec import limits, loading
 
@@ -69,7 +70,7 @@ def test_a_file_past_a_limit_is_refused(tmp_path, case):
 @pytest.mark.parametrize("case", PRODUCTS)
 def test_what_multiplies_counts_toward_the_limits(tmp_path, monkeypatch, case):
     """With lower limits, which the file's own text is far below."""
-    monkeypatch.setattr(limits, "EXPANDED_NODES", 5000)
+    monkeypatch.setattr(yaml_nodes, "MAX_VALUES", 5000)
     monkeypatch.setattr(limits, "COMPARISONS", 9000)
     with pytest.raises(UserError, match=r"w\.yaml:\d+:\d+: .*limit of (5,000 values|9,000 comparisons)"):
         load(tmp_path, PRODUCTS[case]())

@@ -1,7 +1,6 @@
 """What a chart or a bundle says of its operator, read from the project's own files."""
 
 import base64
-import codecs
 import re
 import tomllib
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from trimtab.kube.documents import read_documents
 from trimtab.kube.objects import Object
 from trimtab.operator.api.resource import describe_invalid
 from trimtab.operator.runtime.loading import split_app
+from trimtab.text import decode
 
 _ICONS = {"icon.svg": "image/svg+xml", "icon.png": "image/png"}
 _VERSION = re.compile(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:[-.]?(a|b|rc|alpha|beta|dev)[-.]?(\d+))?")
@@ -47,8 +47,11 @@ def project_folder(app: str) -> Path:
 def read_about(folder: Path, version: str | None = None) -> About:
     path = folder / "pyproject.toml"
     try:
-        table = tomllib.loads(_text(path)).get("project", {}) if path.is_file() else {}
+        table = tomllib.loads(decode(path.read_bytes())).get("project", {}) if path.is_file() else {}
         project = _Project.model_validate(table)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UserError(f"{path}:{line}: not UTF-8. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path}: {error}") from None
     except ValidationError as error:
@@ -83,16 +86,6 @@ def read_icon(folder: Path) -> list[Object]:
                 }
             ]
     return []
-
-
-def _text(path: Path) -> str:
-    content = path.read_bytes()
-    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}:{line}: not UTF-8. Save it as UTF-8.") from None
 
 
 def _semantic(version: str, source: str) -> str:

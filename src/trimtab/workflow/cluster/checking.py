@@ -27,8 +27,7 @@ _UNKNOWN_INSTANCES = 5000
 
 def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> model.Workflow:
     def parse(sampled: bool) -> model.Workflow:
-        source, file = text.removeprefix("\ufeff"), Path("spec.workflow")
-        return loading.parse(source, file, params, only=only, warn=False, sampled=sampled)
+        return loading.parse(text, Path("spec.workflow"), params, only=only, warn=False, sampled=sampled)
 
     counted = budget.current()
     sampled = counted is not None

@@ -2,20 +2,20 @@
 
 from trimtab.workflow.spec import budget, cluster_keys
 from trimtab.workflow.spec.diagnostics import quote
-from trimtab.workflow.spec.document import Mapping, Node, Scalar
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.model import Step, Task
+from trimtab.yaml_nodes import MapNode, Node, Scalar
 
 NODE_LABEL = "node.roiergasias"
 _STEPS = ("print", "environment", "execute")
 
 
-def is_roiergasias(root: Mapping) -> bool:
+def is_roiergasias(root: MapNode) -> bool:
     # A map under "task" is far more likely a slip for "tasks".
-    return "task" in root.items and "tasks" not in root.items and not isinstance(root.items["task"], Mapping)
+    return "task" in root.items and "tasks" not in root.items and not isinstance(root.items["task"], MapNode)
 
 
-def read_tasks(fields: Fields, root: Mapping) -> dict[str, Task]:
+def read_tasks(fields: Fields, root: MapNode) -> dict[str, Task]:
     given = fields.mapping(root, "a Roiergasias file", ("version", "environment", "task")).items
     fields.matching(given.get("version"), '"version"', r"0\.1", "0.1")
     # Each task replays the settings made before it, so that it can run alone.
@@ -55,7 +55,7 @@ def read_tasks(fields: Fields, root: Mapping) -> dict[str, Task]:
 def _read_step(fields: Fields, node: Node) -> Step | None:
     budget.spend(4)
     step = fields.mapping(node, "a step", _STEPS).items
-    if len(step) != 1 and (isinstance(node, Mapping) or is_absent(node)):
+    if len(step) != 1 and (isinstance(node, MapNode) or is_absent(node)):
         fields.error(node.place, 'a step has one key: print, environment or execute. Start each with "- ".')
     if "environment" in step:
         return _read_variables(fields, fields.items(step["environment"], '"environment"'))

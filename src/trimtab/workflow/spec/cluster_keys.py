@@ -6,9 +6,9 @@ from typing import Any
 
 from trimtab.workflow.spec import budget, pod_keys
 from trimtab.workflow.spec.diagnostics import quote, suggest
-from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.model import KEPT_RUNS, Schedule
+from trimtab.yaml_nodes import ListNode, MapNode, Node, Scalar
 
 NODE_LABEL = "trimtab.dev/node"
 LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
@@ -32,7 +32,7 @@ _NICKNAMES = {
 
 
 def read_node(fields: Fields, node: Node | None) -> dict[str, str]:
-    if not isinstance(node, Mapping):
+    if not isinstance(node, MapNode):
         name = fields.matching(node, '"node"', LABEL_VALUE, LABEL_RULE)
         return {NODE_LABEL: name} if name else {}
     selector = {}
@@ -78,12 +78,12 @@ def read_pod(fields: Fields, node: Node) -> Any:
 
 def _as_json(node: Node) -> Any:
     budget.spend(3)
-    if isinstance(node, Mapping):
+    if isinstance(node, MapNode):
         # Merging compares each toleration with all others.
-        if isinstance(tolerations := node.items.get("tolerations"), Sequence):
+        if isinstance(tolerations := node.items.get("tolerations"), ListNode):
             budget.spend(len(tolerations.items) ** 2 / 2)
         return {key: _as_json(value) for key, value in node.items.items()}
-    if isinstance(node, Sequence):
+    if isinstance(node, ListNode):
         return [_as_json(item) for item in node.items]
     if node.is_null:
         return None

@@ -5,40 +5,47 @@ import itertools
 from collections.abc import Iterable
 from typing import NoReturn
 
-from msgspec import Struct
-
 from trimtab.errors import UserError
 from trimtab.workflow.spec import budget, limits
+from trimtab.yaml_nodes import START, MapNode, Position, YamlFile
 
 # A suggestion is looked for among so many names, and the slow comparison is made with so many of those.
 SUGGESTED_FROM, _SHORTLIST = 2000, 20
 
 
-class Place(Struct, frozen=True, order=True, gc=False):
-    line: int
-    column: int
+# For a mistake in a flag, which has no position in the file.
+FLAGS = Position(0, 0)
 
 
-START = Place(1, 1)
-# For a mistake in a flag, which has no place in the file.
-FLAGS = Place(0, 0)
+class Diagnostics(YamlFile):
+    """Parses a workflow's file, collects its errors and warnings, and charges the work to the budget."""
 
+    max_depth = limits.NESTING
 
-class Problems:
-    def __init__(self, file: str, warn: bool = True) -> None:
-        self.file, self._warn = file, warn
-        self.lines: list[str] = []
-        self.values = self.characters = self._comparisons = 0
-        self._errors: set[tuple[Place, str]] = set()
-        self._warnings: set[tuple[Place, str]] = set()
+    def __init__(self, name: str, warn: bool = True) -> None:
+        super().__init__(name)
+        self._warn, self._comparisons = warn, 0
+        self._errors: set[tuple[Position, str]] = set()
+        self._warnings: set[tuple[Position, str]] = set()
 
-    def error(self, place: Place, message: str) -> None:
+    def parse_root(self, text: str) -> MapNode:
+        budget.spend(len(text) / 50 + text.count("\n") / 10)
+        documents = self.parse(text.removeprefix("\ufeff"))
+        if not documents:
+            self.fatal(START, 'the file is empty. A workflow starts with "tasks:".')
+        if len(documents) > 1:
+            self.fatal(documents[1].place, "a second YAML document starts here. Keep one per file.")
+        if not isinstance(root := documents[0], MapNode):
+            self.fatal(root.place, 'a workflow must be a map that has "tasks:", with each task under it.')
+        return root
+
+    def error(self, place: Position, message: str) -> None:
         budget.spend(10 + min(len(message), 2000) / 10)
         self._errors.add((place, message))
         if len(self._errors) >= limits.REPORTED_PROBLEMS:
             raise UserError("\n".join([*self._describe(self._errors), "Stopped: too many mistakes."]))
 
-    def fatal(self, place: Place, message: str) -> NoReturn:
+    def fatal(self, place: Position, message: str) -> NoReturn:
         """Reports a mistake after which the rest of the file cannot be read."""
         self._errors.add((place, message))
         raise UserError("\n".join(self._describe(self._errors)))
@@ -47,23 +54,22 @@ class Problems:
     def wants_warnings(self) -> bool:
         return self._warn and len(self._warnings) < limits.REPORTED_PROBLEMS
 
-    def warn(self, place: Place, message: str) -> None:
+    def warn(self, place: Position, message: str) -> None:
         if self.wants_warnings:
             self._warnings.add((place, f"warning: {message}"))
 
-    def count(self, place: Place, values: int, characters: int = 0) -> None:
-        """Adds to the workflow's size. A short file can stand for a huge one."""
-        self.values += values
-        self.characters += characters
-        if self.values > limits.EXPANDED_NODES or self.characters > limits.EXPANDED_CHARACTERS:
-            self.fatal(
-                place,
-                "with its aliases, defaults, matrices and links written out, the workflow is over the limit "
-                f"of {limits.EXPANDED_NODES:,} values or {limits.EXPANDED_CHARACTERS // 2**20} MiB.",
-            )
+    def show(self, word: str) -> str:
+        return quote(word)
+
+    def count(self, place: Position, values: int, characters: int = 0) -> None:
+        super().count(place, values, characters)
         budget.spend(values / 4 + characters / 200)
 
-    def count_comparisons(self, place: Place, comparisons: int) -> None:
+    def count_node(self, place: Position, values: int, characters: int, depth: int) -> None:
+        budget.spend(4)
+        super().count_node(place, values, characters, depth)
+
+    def count_comparisons(self, place: Position, comparisons: int) -> None:
         budget.spend(comparisons / 2)
         self._comparisons += comparisons
         if self._comparisons > limits.COMPARISONS:
@@ -80,21 +86,21 @@ class Problems:
     def warnings(self) -> tuple[str, ...]:
         return tuple(self._describe(self._warnings))
 
-    def find(self, start: Place, text: str) -> Place:
+    def find(self, start: Position, text: str) -> Position:
         """Where `text` stands in the scalar that begins at `start`."""
         for number in range(start.line - 1, min(start.line + 1000, len(self.lines))):
             first = start.column - 1 if number == start.line - 1 else 0
             column = self.lines[number].find(text, first)
             budget.spend(0.5 + ((len(self.lines[number]) if column < 0 else column) - first) / 200)
             if column >= 0:
-                return Place(number + 1, column + 1)
+                return Position(number + 1, column + 1)
         return start
 
-    def _describe(self, problems: set[tuple[Place, str]]) -> list[str]:
+    def _describe(self, problems: set[tuple[Position, str]]) -> list[str]:
         return [f"{self._where(place)}: {_line(text, 2000)}" for place, text in sorted(problems)]
 
-    def _where(self, place: Place) -> str:
-        return self.file if place == FLAGS else f"{self.file}:{place.line}:{place.column}"
+    def _where(self, place: Position) -> str:
+        return self.name if place == FLAGS else f"{self.name}:{place.line}:{place.column}"
 
 
 def _line(text: str, most: int) -> str:

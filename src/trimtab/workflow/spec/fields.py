@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from trimtab.workflow.spec import budget
-from trimtab.workflow.spec.diagnostics import START, Problems, quote, suggest
-from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
+from trimtab.workflow.spec.diagnostics import Diagnostics, quote, suggest
+from trimtab.yaml_nodes import START, ListNode, MapNode, Node, Scalar
 
 DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?(?:ms|[smhdw]) ?)+"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -41,16 +41,16 @@ def _meant(key: str, keys: Collection[str]) -> str:
 
 
 class Fields:
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, problems: Diagnostics) -> None:
         self.problems = problems
         self.error = problems.error
 
-    def mapping(self, node: Node | None, what: str, keys: Collection[str] | None = None) -> Mapping:
+    def mapping(self, node: Node | None, what: str, keys: Collection[str] | None = None) -> MapNode:
         """The map, or an empty one. Given `keys`, any other key is a mistake."""
-        if not isinstance(node, Mapping):
+        if not isinstance(node, MapNode):
             if node and not is_absent(node):
                 self.error(node.place, f'{what} must be a map, written as "name: value" lines.')
-            return Mapping(node.place if node else START, {}, {})
+            return MapNode(node.place if node else START, {}, {})
         budget.spend(1 + 2 * len(node.keys) + sum(map(len, node.keys)) / 50)
         for key, place in node.keys.items():
             if keys is not None and key not in keys:
@@ -58,7 +58,7 @@ class Fields:
         return node
 
     def items(self, node: Node | None, what: str) -> list[Node]:
-        if isinstance(node, Sequence):
+        if isinstance(node, ListNode):
             budget.spend(len(node.items))
             return node.items
         if node and not is_absent(node):
@@ -69,7 +69,7 @@ class Fields:
     def scalar(self, node: Node | None, what: str) -> Scalar | None:
         if node is None or isinstance(node, Scalar):
             return node
-        kind = "a list" if isinstance(node, Sequence) else "a map"
+        kind = "a list" if isinstance(node, ListNode) else "a map"
         self.error(node.place, f"{what} must be text, and YAML reads this as {kind}. Put quotes around it.")
         return None
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Mapping
 from msgspec import Struct
 
 from trimtab.workflow.spec import graph, matrix, paths
-from trimtab.workflow.spec.diagnostics import Place, Problems, quote
-from trimtab.workflow.spec.document import Scalar
+from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.model import File
 from trimtab.workflow.spec.output_index import Match, OutputIndex
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.tasks import UNKNOWN, Declared, Draft
 from trimtab.workflow.spec.values import BadValue, mentions
+from trimtab.yaml_nodes import Position, Scalar
 
 
 class Source(Struct):
@@ -21,11 +21,11 @@ class Source(Struct):
 
     task: str
     location: Location
-    place: Place
+    place: Position
 
 
 class Files:
-    def __init__(self, drafts: dict[str, Draft], params: Mapping[str, str], problems: Problems) -> None:
+    def __init__(self, drafts: dict[str, Draft], params: Mapping[str, str], problems: Diagnostics) -> None:
         self.drafts, self._params, self._problems = drafts, params, problems
         self._index = OutputIndex()
         self._claims = paths.Claims()
@@ -39,7 +39,7 @@ class Files:
         # A task and a publisher, to the URL that ties them.
         self._url_links: dict[tuple[str, str], Scalar] = {}
         self.writers: dict[str, str] = {}
-        self.outputs: dict[str, Place] = {}
+        self.outputs: dict[str, Position] = {}
         self.sources: list[Source] = []
 
     def link(self) -> None:

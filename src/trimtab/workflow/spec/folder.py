@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from trimtab.workflow.spec import condition, own_script, paths
-from trimtab.workflow.spec.diagnostics import SUGGESTED_FROM, Problems, closest, quote
+from trimtab.workflow.spec.diagnostics import SUGGESTED_FROM, Diagnostics, closest, quote
 from trimtab.workflow.spec.files import Files
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.spec.paths import Location
@@ -25,7 +25,7 @@ def find(folder: Path, location: Location) -> list[str]:
 
 
 def check(
-    file: Path, workflow: Workflow, files: Files, selected: Collection[str], problems: Problems
+    file: Path, workflow: Workflow, files: Files, selected: Collection[str], problems: Diagnostics
 ) -> None:
     # The file may be a link to one in a subfolder.
     real = os.path.relpath(os.path.realpath(file), os.path.realpath(file.parent))

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from trimtab.workflow.spec import budget
-from trimtab.workflow.spec.diagnostics import Problems, quote
+from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.tasks import Draft
 
@@ -20,7 +20,7 @@ def upstream(drafts: dict[str, Draft], task: str, until: str) -> set[str]:
     return seen
 
 
-def order(drafts: dict[str, Draft], problems: Problems) -> dict[str, Task]:
+def order(drafts: dict[str, Draft], problems: Diagnostics) -> dict[str, Task]:
     """The tasks in the file's order, but with each after those that it needs."""
     ordered: dict[str, Task] = {}
     for first in drafts:
@@ -53,7 +53,7 @@ def _finish(draft: Draft) -> Task:
     return draft.task
 
 
-def _report_cycle(drafts: dict[str, Draft], cycle: list[str], problems: Problems) -> None:
+def _report_cycle(drafts: dict[str, Draft], cycle: list[str], problems: Diagnostics) -> None:
     links = [(name, *drafts[name].edges[need], need) for name, need in pairwise(cycle[:20])]
     reasons = "; ".join(f"{name} {why} {need} (line {place.line})" for name, place, why, need in links)
     shown = cycle if len(cycle) <= 20 else [*cycle[:19], "...", cycle[-1]]

@@ -1,10 +1,6 @@
 """How large a workflow may be. Each limit is far above real use, and stops a hang or a memory blow-up."""
 
-FILE_BYTES = 16 * 2**20
 NESTING = 64
-# Both are counted as if every alias, default, matrix and link between tasks were written out.
-EXPANDED_NODES = 2_000_000
-EXPANDED_CHARACTERS = 64 * 2**20
 # Of one path or name with another, while the tasks are put in order.
 COMPARISONS = 10_000_000
 CONDITION_CHARACTERS = 10_000
@@ -20,8 +16,6 @@ RESULT_BYTES = 16 * 2**20
 # Linux refuses to start a program with a longer argument or variable.
 VARIABLE_BYTES = 128 * 1024 - 1
 REPORTED_PROBLEMS = 200
-# libyaml compares each directive, such as `%TAG`, with all earlier ones.
-DIRECTIVES = 1_000
 # The operator's budgets, in steps of about a microsecond: for all that can be checked with a few values of
 # each matrix, and then for writing the matrices out and planning the run.
 CHECK_STEPS = 130_000

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterator, Mapping
 
 from trimtab.workflow.spec import graph, limits, paths
-from trimtab.workflow.spec.diagnostics import Place, Problems, quote
-from trimtab.workflow.spec.document import Scalar
+from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.tasks import Draft
+from trimtab.yaml_nodes import Position, Scalar
 
 # Tasks visited to learn whether two are in order. In a huge graph a warning is not worth more.
 _PATIENCE = 200_000
 
 
-def unordered_outputs(drafts: dict[str, Draft], writers: Mapping[str, str], problems: Problems) -> None:
+def unordered_outputs(drafts: dict[str, Draft], writers: Mapping[str, str], problems: Diagnostics) -> None:
     patience = _PATIENCE
     for name, script, word, writer in _named_outputs(drafts, writers):
         before, after = graph.upstream(drafts, name, writer), graph.upstream(drafts, writer, name)
@@ -40,7 +40,7 @@ def _named_outputs(
                         yield name, script, word, writer
 
 
-def unused_params(drafts: dict[str, Draft], params: Mapping[str, Place], problems: Problems) -> None:
+def unused_params(drafts: dict[str, Draft], params: Mapping[str, Position], problems: Diagnostics) -> None:
     unused = params.keys() - {name for draft in drafts.values() for name in draft.task.mentions}
     # Conditions, matrices, images and volumes mention params too.
     elsewhere = set(re.findall(r"\$\{?(\w+)", "\n".join(problems.lines))) if unused else set()

@@ -4,8 +4,7 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Collection
-from collections.abc import Mapping as Values
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from trimtab.errors import UserError
@@ -13,24 +12,22 @@ from trimtab.workflow.roiergasias import parser
 from trimtab.workflow.spec import (
     budget,
     cluster_keys,
-    document,
     folder,
     graph,
-    limits,
     lint,
     matrix,
     sampling,
     screening,
     settings,
 )
-from trimtab.workflow.spec.diagnostics import FLAGS, Problems, quote, suggest
-from trimtab.workflow.spec.document import Mapping, Scalar
+from trimtab.workflow.spec.diagnostics import FLAGS, Diagnostics, quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.files import Files
 from trimtab.workflow.spec.model import Workflow
 from trimtab.workflow.spec.references import References
 from trimtab.workflow.spec.tasks import UNKNOWN, Draft, read_task
 from trimtab.workflow.spec.values import TASK_NAME, BadValue
+from trimtab.yaml_nodes import MapNode, Scalar, YamlFile
 
 DEFAULT_FILE = "workflow.yaml"
 KEYS = ("name", "params", "tasks", "finally", "schedule", *settings.KEYS)
@@ -61,7 +58,7 @@ def locate(path: Path) -> Path:
 
 def load(
     file: Path,
-    params: Values[str, str] | None = None,
+    params: Mapping[str, str] | None = None,
     *,
     only: Collection[str] = (),
     to_run: bool = True,
@@ -74,7 +71,7 @@ def load(
 def read(file: Path) -> str:
     try:
         with file.open("rb") as stream:
-            return document.decode(stream.read(limits.FILE_BYTES + 1), Problems(str(file)))
+            return YamlFile(str(file)).read(stream)
     except OSError as error:
         raise UserError(f"{file}: cannot read it: {error.strerror}.") from None
 
@@ -82,7 +79,7 @@ def read(file: Path) -> str:
 def parse(
     text: str,
     file: Path,
-    params: Values[str, str] | None = None,
+    params: Mapping[str, str] | None = None,
     *,
     only: Collection[str] = (),
     to_run: bool = True,
@@ -95,12 +92,10 @@ def parse(
     With `sampled`, only a few paths of each matrix are checked, so links between tasks may be missing.
     It then raises `screening.Doubt` unless the other paths are sure to pass too.
     """
-    problems = Problems(str(file), warn)
+    problems = Diagnostics(str(file), warn)
     # `Workflow.select` compares each name with all others.
     budget.spend(len(params or ()) / 10 + len(only) * (2 + len(only) / 50) + sum(map(len, only)) / 100)
-    root = document.read(text, problems)
-    if not isinstance(root, Mapping):
-        problems.fatal(root.place, 'a workflow must be a map that has "tasks:", with each task under it.')
+    root = problems.parse_root(text)
     fields = Fields(problems)
     name = Path(os.path.abspath(file)).parent.name if file.stem == "workflow" else file.stem
     name = os.fsencode(name or "workflow").decode(errors="replace")
@@ -120,7 +115,7 @@ def parse(
     return workflow
 
 
-def _check_only(workflow: Workflow, only: Collection[str], problems: Problems) -> None:
+def _check_only(workflow: Workflow, only: Collection[str], problems: Diagnostics) -> None:
     instances: dict[str, list[str]] = {}
     for name in only:
         named = name.partition("[")[0]
@@ -142,7 +137,7 @@ def _check_only(workflow: Workflow, only: Collection[str], problems: Problems) -
 
 
 def _read_workflow(
-    fields: Fields, root: Mapping, name: str, overrides: Values[str, str], to_run: bool, sampled: bool
+    fields: Fields, root: MapNode, name: str, overrides: Mapping[str, str], to_run: bool, sampled: bool
 ) -> tuple[Workflow, Files]:
     problems, given = fields.problems, root.items
     # As in Compose files, keys that start with "x-" are a place to keep anchors.
@@ -159,7 +154,7 @@ def _read_workflow(
         files.link()
     if problems.wants_warnings:
         lint.unordered_outputs(drafts, files.writers, problems)
-        if isinstance(declared := given.get("params"), Mapping):
+        if isinstance(declared := given.get("params"), MapNode):
             lint.unused_params(drafts, declared.keys, problems)
     workflow = Workflow(
         name=(own_name and own_name.text.strip()) or name,
@@ -172,7 +167,7 @@ def _read_workflow(
 
 
 def _read_params(
-    fields: Fields, root: Mapping, overrides: Values[str, str], to_run: bool
+    fields: Fields, root: MapNode, overrides: Mapping[str, str], to_run: bool
 ) -> tuple[dict[str, str], set[str]]:
     """Their values, and the names of those whose default is a list."""
     mapping = fields.mapping(root.items.get("params"), '"params"')
@@ -193,10 +188,12 @@ def _read_params(
     return params, {name for name, default in defaults.items() if default.text.lstrip().startswith("[")}
 
 
-def _read_tasks(fields: Fields, root: Mapping, params: Values[str, str], lists: set[str]) -> dict[str, Draft]:
+def _read_tasks(
+    fields: Fields, root: MapNode, params: Mapping[str, str], lists: set[str]
+) -> dict[str, Draft]:
     defaults = settings.read_settings(fields, root, settings.Settings(), params)
     tasks = root.items.get("tasks")
-    if is_absent(tasks) or (isinstance(tasks, Mapping) and not tasks.items):
+    if is_absent(tasks) or (isinstance(tasks, MapNode) and not tasks.items):
         fields.error(root.keys.get("tasks", root.place), 'the workflow has no tasks. Add one under "tasks:".')
     drafts: dict[str, Draft] = {}
     instances = 0

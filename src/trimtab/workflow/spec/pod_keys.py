@@ -2,8 +2,8 @@
 
 from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.diagnostics import closest, quote
-from trimtab.workflow.spec.document import Mapping, Node, Sequence
 from trimtab.workflow.spec.fields import Fields
+from trimtab.yaml_nodes import ListNode, MapNode, Node
 
 # The keys of the parts that people write most, by the path to them. Values are left to the cluster.
 _SECURITY = "appArmorProfile runAsGroup runAsNonRoot runAsUser seLinuxOptions seccompProfile windowsOptions"
@@ -50,7 +50,7 @@ _OTHER_LEVEL = {
 _NAMED = ("spec.containers", "spec.initContainers", "spec.volumes")
 
 
-def check(fields: Fields, patch: Mapping) -> None:
+def check(fields: Fields, patch: MapNode) -> None:
     for key, node in patch.items.items():
         _check(fields, node, key)
 
@@ -61,18 +61,18 @@ def _check(fields: Fields, node: Node, path: str) -> None:
     if path in _NAMED:
         items = fields.items(node, f'"{path}" in "pod"')
     else:
-        items = node.items if isinstance(node, Sequence) else [node]
+        items = node.items if isinstance(node, ListNode) else [node]
     budget.spend(len(items))
     for item in items:
         # With no name it would take the place of all that the pod has.
-        if path in _NAMED and not (isinstance(item, Mapping) and "name" in item.items):
+        if path in _NAMED and not (isinstance(item, MapNode) and "name" in item.items):
             hint = """ The task's container is "main".""" if path == "spec.containers" else ""
             fields.error(item.place, f'each item of "{path}" in "pod" needs a "name".{hint}')
-        if isinstance(item, Mapping):
+        if isinstance(item, MapNode):
             _check_keys(fields, item, path)
 
 
-def _check_keys(fields: Fields, node: Mapping, path: str) -> None:
+def _check_keys(fields: Fields, node: MapNode, path: str) -> None:
     budget.spend(3 * len(node.keys))
     for key, place in node.keys.items():
         unknown = f'"{path}" in "pod" has no key {quote(key)}'

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection
 
 from trimtab.workflow.spec import budget, condition, limits, shell, values
-from trimtab.workflow.spec.diagnostics import Place, Problems, closest, quote, suggest
-from trimtab.workflow.spec.document import Scalar
+from trimtab.workflow.spec.diagnostics import Diagnostics, closest, quote, suggest
 from trimtab.workflow.spec.tasks import Draft
+from trimtab.yaml_nodes import Position, Scalar
 
 _END_STATES = ("succeeded", "cached", "failed", "skipped", "cancelled")
 _COUNTED_WHEN_NAMED = (values.RUN, values.ATTEMPT, values.SCHEDULED_TIME, values.UPSTREAM)
@@ -15,7 +15,7 @@ _COUNTED_WHEN_NAMED = (values.RUN, values.ATTEMPT, values.SCHEDULED_TIME, values
 
 class References:
     def __init__(
-        self, draft: Draft, drafts: dict[str, Draft], params: Collection[str], problems: Problems
+        self, draft: Draft, drafts: dict[str, Draft], params: Collection[str], problems: Diagnostics
     ) -> None:
         self._draft, self._task, self._drafts = draft, draft.task, drafts
         self._params, self._problems = params, problems
@@ -45,7 +45,7 @@ class References:
         task.mentions = tuple(self._mentions)
         self._rename_results()
 
-    def _need(self, name: str, place: Place, why: str) -> bool:
+    def _need(self, name: str, place: Position, why: str) -> bool:
         budget.spend(2)
         other = self._drafts.get(name)
         if other is None:
@@ -67,7 +67,7 @@ class References:
             self._draft.reads.add(task)
         return True
 
-    def _steer(self, name: str, place: Place, in_condition: bool) -> None:
+    def _steer(self, name: str, place: Position, in_condition: bool) -> None:
         task, _, result = name.partition(".")
         if result == "state" and in_condition:
             budget.spend(len(self._task.tolerates) / 100)

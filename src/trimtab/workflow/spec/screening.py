@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec import structs
 
 from trimtab.workflow.spec import budget, limits, paths
-from trimtab.workflow.spec.diagnostics import Problems, quote
+from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.output_index import OutputIndex
 from trimtab.workflow.spec.path_lists import PathList
 from trimtab.workflow.spec.tasks import UNKNOWN, Declared, Draft
@@ -27,7 +27,7 @@ class Doubt(Exception):
 
 
 class Screen:
-    def __init__(self, drafts: dict[str, Draft], params: Mapping[str, str], problems: Problems) -> None:
+    def __init__(self, drafts: dict[str, Draft], params: Mapping[str, str], problems: Diagnostics) -> None:
         self._drafts, self._params, self._problems = drafts, params, problems
         files = (each for d in drafts.values() if d.task.matrix for each in (*d.inputs, *d.outputs))
         self._folders = {_first_folder(each.path.text) for each in files}

@@ -1,17 +1,17 @@
 """Reads the keys that the top level may set for every task, and that a task may override."""
 
 import re
-from collections.abc import Mapping as Values
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from trimtab.workflow.spec import budget, cluster_keys, limits, paths
-from trimtab.workflow.spec.diagnostics import Place, quote, suggest
-from trimtab.workflow.spec.document import Mapping, Node, Scalar
+from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import Fields
 from trimtab.workflow.spec.model import DEFAULT_GRACE, Volume
 from trimtab.workflow.spec.values import NAME, BadValue, fill, is_reserved, mentions
+from trimtab.yaml_nodes import MapNode, Node, Position, Scalar
 
 KEYS = ("env", "image", "resources", "retries", "timeout", "grace", "secrets", "volumes", "pod")
 SECRET = rf"{cluster_keys.OBJECT_NAME}/[\w.-]+"
@@ -27,11 +27,11 @@ class Settings(Struct):
     grace: float = DEFAULT_GRACE
     secrets: dict[str, str] = {}
     volumes: dict[str, Volume] = {}
-    volume_places: dict[str, Place] = {}
+    volume_places: dict[str, Position] = {}
     pod: tuple[Any, ...] = ()
 
 
-def read_settings(fields: Fields, node: Mapping, base: Settings, params: Values[str, str]) -> Settings:
+def read_settings(fields: Fields, node: MapNode, base: Settings, params: Mapping[str, str]) -> Settings:
     """`base`, with what `node` sets. Maps are merged key by key."""
     given = node.items
     if given.keys().isdisjoint(KEYS):
@@ -62,7 +62,7 @@ def read_settings(fields: Fields, node: Mapping, base: Settings, params: Values[
     )
 
 
-def check_value_name(fields: Fields, name: str, place: Place, what: str) -> None:
+def check_value_name(fields: Fields, name: str, place: Position, what: str) -> None:
     """Params and matrix values become shell variables."""
     budget.spend(3)
     if not re.fullmatch(NAME, name):
@@ -87,8 +87,8 @@ def _variables(fields: Fields, node: Node | None, what: str) -> dict[str, Scalar
 
 
 def _read_volumes(
-    fields: Fields, node: Node | None, params: Values[str, str]
-) -> tuple[dict[str, Volume], dict[str, Place]]:
+    fields: Fields, node: Node | None, params: Mapping[str, str]
+) -> tuple[dict[str, Volume], dict[str, Position]]:
     mapping = fields.mapping(node, '"volumes"')
     volumes, places = {}, {}
     for text, value in mapping.items.items():
@@ -111,7 +111,7 @@ def _read_volumes(
     return volumes, places
 
 
-def _fill_params(fields: Fields, scalar: Scalar, params: Values[str, str]) -> str | None:
+def _fill_params(fields: Fields, scalar: Scalar, params: Mapping[str, str]) -> str | None:
     for name in mentions(scalar.text):
         if name not in params:
             fix = suggest(name, params, 'A volume may mention only params; "~" is your home folder.')

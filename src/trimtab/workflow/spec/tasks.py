@@ -2,17 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Mapping as Values
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
-from trimtab.workflow.spec.diagnostics import Place, quote, suggest
-from trimtab.workflow.spec.document import Mapping, Node, Scalar, Sequence
+from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
 from trimtab.workflow.spec.model import File, Task
 from trimtab.workflow.spec.settings import Settings
 from trimtab.workflow.spec.values import BadValue
+from trimtab.yaml_nodes import ListNode, MapNode, Node, Position, Scalar
 
 KEYS = (
     *("run", "needs", "inputs", "outputs", "checkpoint", "matrix", "parallel", "when"),
@@ -38,7 +38,7 @@ class Draft(Struct):
     """A task, with the places that messages about it point to."""
 
     task: Task
-    place: Place
+    place: Position
     settings: Settings
     scripts: list[Scalar]
     inputs: list[Declared]
@@ -47,19 +47,19 @@ class Draft(Struct):
     when: Scalar | None
     axis_sources: list[Scalar]
     # Each task that it needs, to where and why.
-    edges: dict[str, tuple[Place, str]] = {}
+    edges: dict[str, tuple[Position, str]] = {}
     reads: set[str] = set()
 
 
 def read_task(
-    fields: Fields, name: Scalar, node: Node, defaults: Settings, params: Values[str, str], lists: set[str]
+    fields: Fields, name: Scalar, node: Node, defaults: Settings, params: Mapping[str, str], lists: set[str]
 ) -> Draft:
     """`lists` names the params whose default is a list."""
     what = f"task {quote(name.text)}"
     if not re.fullmatch(values.TASK_NAME, name.text):
         fix = re.sub(r"[^\w-]+", "-", name.text).strip("-") or "task"
         fields.error(name.place, f'{what} must be named with letters, digits, "-" and "_". Try {quote(fix)}.')
-    mapping = fields.mapping(node, what, KEYS) if isinstance(node, Mapping) else Mapping(node.place, {}, {})
+    mapping = fields.mapping(node, what, KEYS) if isinstance(node, MapNode) else MapNode(node.place, {}, {})
     given = mapping.items
     own = settings.read_settings(fields, mapping, defaults, params)
     texts = [*own.env.values(), *filter(None, [own.image])]
@@ -110,9 +110,9 @@ def read_task(
 
 
 def _read_scripts(fields: Fields, node: Node | None, name: Scalar) -> list[Scalar]:
-    if isinstance(node, Sequence) and node.items:
+    if isinstance(node, ListNode) and node.items:
         return fields.scalars(node, '"run"')
-    if is_absent(node) or isinstance(node, Sequence):
+    if is_absent(node) or isinstance(node, ListNode):
         fields.error(
             name.place, f'task {quote(name.text)} has nothing to run. Add "run: <command>" under it.'
         )
@@ -123,8 +123,8 @@ def _read_scripts(fields: Fields, node: Node | None, name: Scalar) -> list[Scala
 
 def _read_files(fields: Fields, node: Node | None, what: str) -> list[Declared]:
     files = []
-    for item in [node] if isinstance(node, Mapping) else fields.items(node, what):
-        if isinstance(item, Mapping):
+    for item in [node] if isinstance(node, MapNode) else fields.items(node, what):
+        if isinstance(item, MapNode):
             urls = fields.scalar_map(item, what)
             files += [Declared(Scalar(item.keys[path], path), url) for path, url in urls.items()]
         elif path := fields.scalar(item, f"each item of {what}"):
@@ -147,7 +147,7 @@ def _read_checkpoint(fields: Fields, node: Node | None, outputs: list[Declared])
 
 
 def _read_matrix(
-    fields: Fields, node: Node | None, params: Values[str, str], lists: set[str]
+    fields: Fields, node: Node | None, params: Mapping[str, str], lists: set[str]
 ) -> tuple[dict[str, tuple[str, ...] | str], list[Scalar]]:
     mapping = fields.mapping(node, '"matrix"')
     axes: dict[str, tuple[str, ...] | str] = {}
@@ -160,7 +160,7 @@ def _read_matrix(
         mention = values.MENTION.fullmatch(value.text) if isinstance(value, Scalar) else None
         source = values.name_in(mention) if mention else None
         try:
-            if isinstance(value, Sequence):
+            if isinstance(value, ListNode):
                 axes[name] = matrix.distinct([item.text for item in fields.scalars(value, quote(name))])
             elif isinstance(value, Scalar) and parse_count(value.text) is not None:
                 axes[name] = matrix.axis_from(value.text, name)

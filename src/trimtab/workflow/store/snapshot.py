@@ -1,5 +1,6 @@
 """Chooses what of the workflow's folder travels with a task that runs somewhere else."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 import pathspec
 
 from trimtab.errors import UserError
+from trimtab.text import decode
 from trimtab.workflow.spec.paths import STATE_FOLDER
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import Tree
@@ -46,13 +48,16 @@ def _read_rules(folder: Path) -> pathspec.GitIgnoreSpec | None:
     lines: list[str] = []
     for name in IGNORE_FILES:
         if (folder / name).is_file():
-            data = (folder / name).read_bytes()
-            encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-            try:
-                lines += filter(_is_pattern, data.decode(encoding, "surrogateescape").splitlines())
-            except UnicodeError:
-                raise UserError(f"{folder / name}: cannot read it as text. Save it as UTF-8.") from None
+            lines += filter(_is_pattern, _read_text(folder / name).splitlines())
     return pathspec.GitIgnoreSpec.from_lines(lines) if lines else None
+
+
+def _read_text(file: Path) -> str:
+    with contextlib.suppress(UnicodeError):
+        # A NUL means mixed encodings, as PowerShell's ">>" makes them. Such lines would ignore nothing.
+        if "\0" not in (text := decode(file.read_bytes(), "surrogateescape")):
+            return text
+    raise UserError(f"{file}: cannot read it as text. Save it as UTF-8.")
 
 
 def _is_pattern(line: str) -> bool:

@@ -1,16 +1,17 @@
 """Lists an instance's outputs, previews their first bytes, and reads them whole."""
 
-import codecs
 import csv
 import io
 import itertools
 import os
+import re
 import tarfile
 import time
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab.errors import UserError
+from trimtab.text import decode
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.diagnostics import quote
@@ -32,6 +33,8 @@ _LARGEST_IMAGE = 32 * 2**20
 _PAGE = 100
 _HEAD = 2**16
 _MOST_ROWS, _MOST_COLUMNS = 50, 40
+_DELIMITERS = "\t;,"
+_SNIFFED = 2000  # Characters. The sniffer is slow on long text.
 _TAR_TYPES = {"file": tarfile.REGTYPE, "folder": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
 
@@ -83,7 +86,8 @@ def preview(store: Store, output: Output) -> dict[str, object]:
     head = (
         store.backend.read_part(store.blob_name(output.entry.content), 0, min(size, _HEAD)) if size else b""
     )
-    if (text := _decode(head)) is None:
+    text = decode(head, "replace")
+    if b"\0\0" in head or re.search("[\0-\x06]", text):  # It is not text.
         return {}
     cut = size > _HEAD
     if output.suffix in (".csv", ".tsv") and (rows := _rows(text, output.suffix, cut)):
@@ -92,24 +96,14 @@ def preview(store: Store, output: Output) -> dict[str, object]:
     return {"text": text, "cut": cut}
 
 
-def _decode(head: bytes) -> str | None:
-    """None if it is not text."""
-    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        # Incremental, since the last character may be cut.
-        text = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")().decode(head)
-    except UnicodeError:
-        text = head.decode("cp1252", errors="replace")
-    return None if "\0" in text else text
-
-
 def _rows(text: str, suffix: str, cut: bool) -> list[list[str]]:
-    # Where the comma marks decimals, spreadsheets write semicolons. So of a tie the comma loses.
-    lines = text.splitlines()[:_MOST_ROWS]
-    delimiter = (
-        "\t" if suffix == ".tsv" else max("\t;,", key=lambda mark: sum(mark in line for line in lines))
-    )
+    """Empty if it is not a table."""
+    sniffer = csv.Sniffer()
+    # On a tie, prefer tab or semicolon, since the comma may be a decimal mark.
+    sniffer.preferred = list(_DELIMITERS)
+    header = re.split("[\r\n]", text.lstrip("\r\n"), maxsplit=1)[0][:_SNIFFED]
     try:
+        delimiter = "\t" if suffix == ".tsv" else sniffer.sniff(header, _DELIMITERS).delimiter
         read = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         rows = list(itertools.islice(filter(None, read), _MOST_ROWS + 2))
     except csv.Error:
