@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shutil
+import sqlite3
 
 import pytest
 from hypothesis import example, given, settings
@@ -17,12 +18,6 @@ FILES = [
     "runs/*/run.json",
     "runs/*/journal.jsonl",
     "runs/*/graph.json",
-    "ledgers/digests.jsonl",
-    "ledgers/links.jsonl",
-    "ledgers/transfers.jsonl",
-    "ledgers/provenance.jsonl",
-    "ledgers/keys-*",
-    "ledgers/outputs-*",
     "store/cache/*/*",
     "store/manifests/*/*",
 ]
@@ -59,19 +54,37 @@ def finished(tmp_path_factory):
 @example("runs/*/run.json", b'"file":', b'"\xff"')
 @example("runs/*/journal.jsonl", b'"attempts":', b"99999999999999999")
 @example("runs/*/journal.jsonl", b'"r":', b'"\xff"')
-@example("ledgers/digests.jsonl", b'"in", ', b"7")
-@example("ledgers/transfers.jsonl", b'"fetch got", ', b"7")
-@example("ledgers/outputs-*", b'"out", ', b"[[]]")
 @example("store/cache/*/*", b'"r":', b'"\xff"')
 def test_a_damaged_value_costs_at_most_a_rerun(finished, pattern, where, junk):
     """`where` is a value's number in the file, or the text that comes before the value."""
-    shutil.rmtree(finished / ".trimtab")
-    shutil.copytree(finished.root.parent / "whole", finished / ".trimtab")
-    (file,) = finished.root.glob(f".trimtab/{pattern}")
+    file = fresh(finished, pattern)
     data = file.read_bytes()
     values = list(VALUE.finditer(data))
     value = values[where % len(values)] if isinstance(where, int) else VALUE.match(data, end(data, where))
     file.write_bytes(data[: value.start()] + junk + data[value.end() :])
+    assert_recovers(finished)
+
+
+@capped(seconds=60, megabytes=1500)
+@settings(max_examples=5)
+@given(st.sampled_from(["digests", "transfers", "provenance", "keys-*", "outputs-*"]), st.sampled_from(JUNK))
+@example("digests", b"7")
+@example("transfers", b"7")
+@example("outputs-*", b"[[]]")
+def test_a_damaged_ledger_item_costs_at_most_a_rerun(finished, name, junk):
+    with contextlib.closing(sqlite3.connect(fresh(finished, f"ledgers/{name}.sqlite"))) as database, database:
+        assert database.execute("UPDATE items SET value = ?", [junk]).rowcount
+    assert_recovers(finished)
+
+
+def fresh(finished, pattern):
+    shutil.rmtree(finished / ".trimtab")
+    shutil.copytree(finished.root.parent / "whole", finished / ".trimtab")
+    (file,) = finished.root.glob(f".trimtab/{pattern}")
+    return file
+
+
+def assert_recovers(finished):
     shutil.rmtree(finished / "dir", ignore_errors=True)
     for words in ("runs", "status", "status --json", "logs", "outputs", "gc --dry-run", "run --resume"):
         with contextlib.suppress(UserError):

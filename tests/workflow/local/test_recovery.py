@@ -187,10 +187,13 @@ def test_a_run_inside_a_run_of_the_same_folder_is_refused_not_stuck(project, tmp
     assert "would wait for that run forever" in project.run(tmp_path / "link", code=1).err
 
 
-@pytest.mark.parametrize("marker", [".trimtab/trimtab.json", ".trimtab/store/trimtab.json"])
-def test_a_later_release_s_format_is_refused(project, marker):
+@pytest.mark.parametrize(
+    ("marker", "version"), [(".trimtab/trimtab.json", 2), (".trimtab/store/trimtab.json", 1)]
+)
+def test_a_run_marks_its_own_format_and_refuses_a_later_one(project, marker, version):
     project.workflow("tasks: {t: {run: 'true'}}")
+    project.write(marker, '{"format":1}')
     project.run()
-    assert project.read(marker) == '{"format":1}'
-    project.write(marker, '{"format": 2}')
+    assert project.read(marker) == f'{{"format":{version}}}'
+    project.write(marker, f'{{"format": {version + 1}}}')
     assert "Upgrade trimtab" in project.run(code=2).err

@@ -87,7 +87,4 @@ def _paths(store: Store, run: RunFolder) -> Iterator[str]:
 
 def _forget_missing_files(state: StateFolder) -> None:
     digests = Ledger(state.digests)
-    digests.items = {
-        path: known for path, known in digests.items.items() if os.path.exists(state.root / path)
-    }
-    digests.rewrite()
+    digests.delete([path for path in digests.items if not os.path.exists(state.root / path)])

@@ -18,7 +18,8 @@ from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.store.backends.disk import write_whole
 from trimtab.workflow.store.formats import UNREADABLE
-from trimtab.workflow.store.ledger import Ledger, LineFile
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.line_file import LineFile
 from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.store import file_stem
 

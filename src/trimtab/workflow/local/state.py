@@ -14,7 +14,7 @@ from trimtab.workflow.store import formats
 from trimtab.workflow.store.backends.disk import Disk, write_whole
 from trimtab.workflow.store.store import Store
 
-FORMAT = 1
+FORMAT = 2
 
 
 class StateFolder:
@@ -24,14 +24,14 @@ class StateFolder:
         self.path = path or self.root / paths.STATE_FOLDER
         self.runs, self.scratch = self.path / "runs", self.path / "tmp"
         self.replaced, self.ledgers = self.path / "replaced", self.path / "ledgers"
-        self.digests, self.transfers = self.ledgers / "digests.jsonl", self.ledgers / "transfers.jsonl"
-        self.outputs, self.private_key = self.ledgers / "provenance.jsonl", self.ledgers / "key"
-        self.links = self.ledgers / "links.jsonl"
+        self.digests, self.transfers = self.ledgers / "digests.sqlite", self.ledgers / "transfers.sqlite"
+        self.outputs, self.private_key = self.ledgers / "provenance.sqlite", self.ledgers / "key"
+        self.links = self.ledgers / "links.sqlite"
         formats.check(Disk(), str(self.path), str(self.path), FORMAT, create=False)
 
     def ledger_of(self, file: str, what: str) -> Path:
         """A ledger that is not shared with the folder's other workflow files."""
-        return self.ledgers / f"{what}-{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}.jsonl"
+        return self.ledgers / f"{what}-{hashlib.sha256(os.fsencode(file)).hexdigest()[:12]}.sqlite"
 
     def store(self, url: str | None) -> Store:
         return Store.at(url) if url else Store(Disk(), f"{self.path}/store", f"{paths.STATE_FOLDER}/store")

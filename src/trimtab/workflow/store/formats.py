@@ -14,17 +14,18 @@ class Marker(msgspec.Struct):
 
 
 def check(backend: Backend, folder: str, label: str, version: int, *, create: bool) -> None:
+    """With `create`, a place that has no mark, or an older one, is marked with `version`."""
     name = f"{folder}/{MARKER}" if folder else MARKER
     try:
         found = msgspec.json.decode(b"".join(backend.read(name)), type=Marker).format
     except FileNotFoundError:
-        if create:
-            data = msgspec.json.encode(Marker(version))
-            backend.write(name, len(data), [data])
-        return
+        found = 0
     except UNREADABLE:
         raise StoreError(f"{label}/{MARKER} is damaged. Delete that file, and run again.") from None
     if found > version:
         raise StoreError(
             f"{label} has format {found}, and this trimtab reads up to {version}. Upgrade trimtab."
         )
+    if create and found < version:
+        data = msgspec.json.encode(Marker(version))
+        backend.write(name, len(data), [data])

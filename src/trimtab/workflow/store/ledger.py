@@ -1,106 +1,116 @@
-"""Files that only grow by lines, so that a crash or a full disk costs at most the last line."""
+"""Maps that outlive a run. Each is held in memory, and saved in a SQLite file of its own."""
 
 import contextlib
 import json
 import os
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Collection
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trimtab.workflow.store.backends.disk import write_whole
+import msgspec
 
+from trimtab.workflow.store.line_file import LineFile
+
+if TYPE_CHECKING:
+    import sqlite3
+
+# Not WAL, which needs shared memory that some disks lack, and makes even a reader write files.
+# Names and values are JSON in ASCII, so a file's name need not be UTF-8.
+_SET_UP = """
+    PRAGMA synchronous = OFF;
+    PRAGMA journal_mode = PERSIST;
+    PRAGMA journal_size_limit = 65536;
+    CREATE TABLE IF NOT EXISTS items (name TEXT PRIMARY KEY, value TEXT);
+"""
+_READ = "SELECT CAST('{' || ifnull(group_concat(name || ':' || value), '') || '}' AS BLOB) FROM items"
+_SET, _DELETE = "REPLACE INTO items VALUES (?, CAST(? AS TEXT))", "DELETE FROM items WHERE name = ?"
 _UNREADABLE = (ValueError, TypeError, RecursionError)
-_BATCH = 1000
-
-
-class LineFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._descriptor: int | None = None
-        # A line that was cut short must not swallow the next one.
-        self._maybe_torn = True
-        self._lock = threading.Lock()
-
-    def lines(self) -> Iterator[bytes]:
-        with contextlib.suppress(FileNotFoundError), self.path.open("rb") as file:
-            yield from (line for line in file if len(line) > 1)
-
-    def append(self, lines: bytes) -> None:
-        with self._lock:
-            if self._descriptor is None:
-                self.path.parent.mkdir(exist_ok=True)
-                self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-            rest, self._maybe_torn = b"\n" * self._maybe_torn + lines, True
-            while rest:
-                rest = rest[os.write(self._descriptor, rest) :]
-            self._maybe_torn = False
-
-    def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+_BATCH = 50_000
 
 
 class Ledger:
-    """A map that outlives the run. Losing an item may cost time, and never gives a wrong result."""
+    """Losing an item may cost time, and never gives a wrong result. So a failed write is not an error."""
 
     def __init__(self, path: Path | None = None, *, writable: bool = True) -> None:
+        """With no `path` nothing is saved, and sqlite3 is not imported. A pod's Python does not have it."""
         self.items: dict[str, Any] = {}
-        self._file = LineFile(path) if path else None
-        self._unwritten: list[tuple[str, Any]] = []
-        lines = list(self._file.lines()) if self._file else []
-        count = len(lines)
-        try:
-            self.items = dict(json.loads(b"[%b]" % b",".join(lines)))
-        except _UNREADABLE:
-            for line in lines:
-                with contextlib.suppress(*_UNREADABLE):
-                    name, self.items[name] = json.loads(line)
-        self.items = {n: value for n, value in self.items.items() if value is not None and isinstance(n, str)}
-        if not writable:
-            self._file = None
-        if count > 2 * len(self.items) + 1000:
-            self.rewrite()
+        self._path, self._writable = path, writable and path is not None
+        self._database: sqlite3.Connection | None = None
+        self._unsaved: list[tuple[str, bytes]] = []
+        self._lock, self._failed = threading.Lock(), False
+        if path and os.path.exists(path):
+            self._transact(
+                lambda database: self.items.update(json.loads(*database.execute(_READ).fetchone()))
+            )
+        if path and os.path.exists(old := path.with_suffix(".jsonl")):
+            self._migrate(old)
 
     def set(self, name: str, value: Any) -> None:
-        """None forgets the name."""
-        if self.items.get(name) == value:
-            return
+        """None deletes the item."""
         if value is None:
-            self.items.pop(name, None)
-        else:
+            self.delete([name] if name in self.items else [])
+        elif self.items.get(name) != value:
             self.items[name] = value
-        if self._file:
-            with contextlib.suppress(OSError):
-                self._file.append(_line(name, value))
+            self._write(_SET, [(json.dumps(name), json.dumps(value))])
+
+    def delete(self, names: Collection[str]) -> None:
+        for name in names:
+            self.items.pop(name, None)
+        self._write(_DELETE, [(json.dumps(name),) for name in names])
 
     def set_soon(self, name: str, value: list[str]) -> None:
-        """For items that are many and cheap to find again. They are written in batches, or by `flush`."""
+        """For items that are many and cheap to find again. They are saved in batches, or by `flush`."""
         self.items[name] = value
-        if self._file:
-            self._unwritten.append((name, value))
-            if len(self._unwritten) >= _BATCH:
+        if self._writable:
+            self._unsaved.append((encode_basestring_ascii(name), msgspec.json.encode(value)))
+            if len(self._unsaved) >= _BATCH:
                 self.flush()
 
     def flush(self) -> None:
-        batch, self._unwritten = self._unwritten, []
-        if self._file and batch:
-            # One call encodes all. A quote in a string is escaped, so this matches only between items.
-            lines = json.dumps(batch)[1:-1].replace('"]], ["', '"]]\n["')
+        batch, self._unsaved = self._unsaved, []
+        self._write(_SET, batch)
+
+    def _write(self, statement: str, rows: Collection[tuple[str | bytes, ...]]) -> None:
+        if self._writable and rows:
+            self._transact(lambda database: database.executemany(statement, rows))
+
+    def _transact(self, work: "Callable[[sqlite3.Connection], object]") -> None:
+        import sqlite3
+
+        assert self._path
+        with self._lock:
+            try:
+                if self._database is None:
+                    if self._writable:
+                        self._path.parent.mkdir(exist_ok=True)
+                    uri = f"{self._path.absolute().as_uri()}?mode={'rwc' if self._writable else 'ro'}"
+                    database = sqlite3.connect(uri, uri=True, check_same_thread=False)
+                    weakref.finalize(self, database.close)
+                    database.executescript(_SET_UP if self._writable else "")
+                    self._database = database
+                with self._database:
+                    work(self._database)
+            except (sqlite3.OperationalError, OSError):
+                self._failed = True  # The file is locked, or the disk is full.
+            except (sqlite3.DatabaseError, *_UNREADABLE):
+                # The file is damaged. The next write starts a new one.
+                self._database, self._failed = None, True
+                if self._writable:
+                    with contextlib.suppress(OSError):
+                        self._path.unlink()
+
+    def _migrate(self, old: Path) -> None:
+        """Format 1 had a line of JSON for each change. That file stays until its items are saved."""
+        found: dict[str, Any] = {}
+        for line in LineFile(old).lines():
+            with contextlib.suppress(*_UNREADABLE):
+                name, found[name] = json.loads(line)
+        found = {name: value for name, value in found.items() if value is not None and isinstance(name, str)}
+        self.items = found | self.items
+        self._write(_SET, [(json.dumps(name), json.dumps(value)) for name, value in self.items.items()])
+        if self._writable and not self._failed:
             with contextlib.suppress(OSError):
-                self._file.append(f"{lines}\n".encode())
-
-    def rewrite(self) -> None:
-        if self._file:
-            self._file.close()
-            with contextlib.suppress(OSError):
-                write_whole(str(self._file.path), (_line(*item) for item in self.items.items()))
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-
-
-def _line(name: str, value: Any) -> bytes:
-    return json.dumps([name, value]).encode() + b"\n"
+                old.unlink()
