@@ -26,11 +26,8 @@ DATA = os.urandom(PART + 1)
 def gate(s3_server, project, bucket, monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    # obstore's own brief retries are off, which is how they end up in a long transfer.
-    monkeypatch.setitem(module._BRIEF, "max_retries", 0)
-    monkeypatch.setitem(module._LASTING["backoff"], "init_backoff", timedelta(seconds=0.001))
-    monkeypatch.setitem(module._LASTING["backoff"], "max_backoff", timedelta(seconds=0.01))
-    monkeypatch.setattr(module, "PAUSE", 0.001)
+    monkeypatch.setitem(module.BACKOFF, "init_backoff", timedelta(seconds=0.001))
+    monkeypatch.setitem(module.BACKOFF, "max_backoff", timedelta(seconds=0.01))
     with Gate(s3_server.port) as server:
         for name, value in (project.environment | {"AWS_ENDPOINT_URL": server.endpoint}).items():
             monkeypatch.setenv(name, value)
@@ -54,7 +51,7 @@ def s3_error(status, code):
 
 
 def test_a_store_that_has_answered_is_waited_for_whatever_the_request(gate, backend):
-    outage = [s3_error(503, "SlowDown"), (429, ""), s3_error(400, "RequestTimeout"), "answer", (502, "")] * 2
+    outage = [s3_error(503, "SlowDown"), (429, ""), (408, ""), "answer", (502, ""), "download"] * 2
     for request, expected in (
         (lambda: backend.write("a/b", 2, [b"hi"]), None),
         (lambda: b"".join(backend.read("a/b")), b"hi"),
@@ -76,25 +73,22 @@ def test_an_upload_survives_losing_the_answers_that_begin_and_complete_it(gate, 
     assert bucket.get("big").bytes() == DATA and gate.faults == {"answer": 2, "upload": 1}
 
 
-def test_an_outage_is_waited_for_once_and_a_store_that_never_answered_not_at_all(gate, backend, monkeypatch):
-    monkeypatch.setattr(module, "OUTAGE", 0.2)
+def test_an_outage_is_waited_for_once_and_a_store_that_never_answered_only_briefly(gate, backend):
     gate.decide = lambda _: (503, "")
-    with pytest.raises(StoreError, match="is failing: status 503"):
-        backend.stat("a")
-    time.sleep(module.OUTAGE)  # The shared wait starts at the first refusal, a moment after the request's.
-    before = gate.faults["503"]
-    for client in (backend, Bucket("s3", "another")):
-        with pytest.raises(StoreError, match="is failing"):
+    few, many = module.FEW_RETRIES, module.MANY_RETRIES
+    for client, retries in ((backend, many), (backend, few), (Bucket("s3", "another"), few)):
+        gate.faults.clear()
+        with pytest.raises(StoreError, match="is failing: status 503"):
             client.stat("a")
-    assert gate.faults["503"] == before + 2
+        assert gate.faults["503"] == 1 + retries
 
 
 def test_a_broken_download_goes_on_from_where_it_was_and_never_joins_two_versions(gate, backend, bucket):
     bucket.put("big", DATA)
-    gate.decide = in_turn("download", "download", "answer", "download")
+    gate.decide = in_turn(None, "download", "download", "answer", "download")
     assert b"".join(backend.read("big")) == DATA and gate.faults["download"] == 3
-    gate.decide, gate.midway = in_turn("download"), lambda: bucket.put("big", DATA[::-1])
-    with pytest.raises(StoreError, match="changed while it was being read"):
+    gate.decide, gate.midway = in_turn(None, "download"), lambda: bucket.put("big", DATA[::-1])
+    with pytest.raises(StoreError, match="broke in the middle of a transfer"):
         b"".join(backend.read("big"))
 
 

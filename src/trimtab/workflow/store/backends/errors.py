@@ -1,4 +1,4 @@
-"""Reads obstore's errors, which tell their kind only in words."""
+"""Turns obstore's errors into clear messages. Only an error's text tells its kind."""
 
 import re
 
@@ -6,7 +6,11 @@ from trimtab.workflow.store.backends.backend import StoreError
 
 
 class Unavailable(StoreError):
-    """The same request may succeed in a moment."""
+    """The server is failing, or cannot be reached."""
+
+
+class BrokenTransfer(StoreError):
+    """The server answered, but not to the end."""
 
 
 class Forbidden(StoreError):
@@ -36,8 +40,6 @@ def explain(error: BaseException, url: str) -> Exception:
         )
     if status in ("401", "403") and (not code or code[1] == "AccessDenied"):
         return Forbidden(f"{url}: access was refused. Check the credentials, and that they may also list.")
-    if status == "412":
-        return StoreError(f"{url} changed while it was being read.")
     if code:
         return StoreError(f"{url}: {said}.")
     if "redirect without LOCATION" in text:
@@ -51,5 +53,5 @@ def explain(error: BaseException, url: str) -> Exception:
     if "error sending request" in text:
         return Unavailable(f"{url}: cannot reach {server}. Check the endpoint and the network.")
     if "HTTP error" in text:
-        return Unavailable(f"{url}: the connection broke in the middle of a transfer.")
+        return BrokenTransfer(f"{url}: the connection broke in the middle of a transfer.")
     return StoreError(f"{url}: {' '.join(text.split())}")

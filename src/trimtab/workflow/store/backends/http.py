@@ -1,4 +1,7 @@
-"""Reads an input over HTTP."""
+"""Reads an input over HTTP.
+
+obstore's HTTP store cannot do this: it refuses a response with no Content-Length, such as a chunked one.
+"""
 
 import contextlib
 import http.client
@@ -35,7 +38,7 @@ def _open(url: str) -> http.client.HTTPResponse:
 
 
 def stat(url: str) -> Item:
-    # Not HEAD, which a presigned URL refuses. Not Last-Modified, which misses two changes in one second.
+    # This sends GET, because a presigned URL refuses HEAD. Last-Modified would miss two changes in a second.
     with _errors(url), _open(url) as response:
         tag = response.headers["ETag"]
         # A weak tag may stay the same while the bytes change.
