@@ -185,6 +185,14 @@ class YamlFile:
         return place, 'this is not valid YAML: a tag cannot be read. Quote text that starts with "!".'
 
 
+def read_file(path: str) -> str:
+    try:
+        with open(path, "rb") as stream:
+            return YamlFile(path).read(stream)
+    except OSError as error:
+        raise UserError(f"{path}: cannot read it: {error.strerror}.") from None
+
+
 def _end_of(text: str) -> Position:
     return Position(text.count("\n") + 1, len(text) - text.rfind("\n"))
 

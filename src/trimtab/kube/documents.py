@@ -8,9 +8,8 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from trimtab.errors import UserError
 from trimtab.kube.objects import without_nulls
-from trimtab.yaml_nodes import START, ListNode, MapNode, Node, Scalar, YamlFile
+from trimtab.yaml_nodes import START, ListNode, MapNode, Node, Scalar, YamlFile, read_file
 
 _BOOLEANS = {
     form: value
@@ -38,11 +37,7 @@ def read_documents(source: str, stream: BinaryIO) -> list[tuple[int, Any]]:
 def read_kubeconfig(path: Path) -> Any:
     """The first document, without its nulls. Scalars stay text, so a context may be named `no` or `1.30`."""
     file = YamlFile(str(path), unique_keys=False)
-    try:
-        with path.open("rb") as stream:
-            documents = file.parse(file.read(stream))
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
+    documents = file.parse(read_file(file.name))
     return without_nulls(_plain_data(documents[0], file, typed=False)) if documents else {}
 
 

@@ -141,9 +141,9 @@ def test_more_crafted_objects_than_workers_hold_up_no_other(cluster, kind, ordin
 def test_a_roiergasias_file_whose_parts_repeat_too_much_is_refused():
     file = {"environment": [{"a": "b" * 100_000}], "task": [{"node": "n", "sequential": []}] * 100}
     given = {"workflowYAML": {"name": "w", "yaml": json.dumps(file)}, "jobTemplate": TEMPLATE}
-    run = roiergasias.Workflow(name="run", spec=roiergasias.Spec.model_validate(given))
+    run = roiergasias.RoiergasiasWorkflow(name="run", spec=roiergasias.Spec.model_validate(given))
     with budget.limited(checking.full_budget()), pytest.raises(budget.Exceeded):
-        roiergasias._parts(run, "trimtab")
+        roiergasias._manifests(run, "trimtab")
 
 
 def test_a_run_that_opens_a_large_matrix_holds_up_no_other(cluster, operator, monkeypatch):

@@ -140,9 +140,9 @@ def _load(app: str, runner_image: str, kinds: list[str]) -> "Operator":
 
     if app == WORKFLOWS:
         from trimtab.workflow.cluster.controller.operator import build
-        from trimtab.workflow.roiergasias.operator import Workflow
+        from trimtab.workflow.roiergasias.operator import GROUP
 
-        return build(runner_image, any(f"{Workflow.__definition__.group}/" in kind for kind in kinds))
+        return build(runner_image, any(f"{GROUP}/" in kind for kind in kinds))
     with contextlib.redirect_stdout(sys.stderr):
         return load_operator(app)
 

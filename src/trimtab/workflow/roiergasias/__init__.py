@@ -1,1 +1,1 @@
-"""The Roiergasias format: its parser and its operator."""
+"""The Roiergasias format: its parser, its steps, its command-line program and its operator."""

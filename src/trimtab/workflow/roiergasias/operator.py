@@ -2,7 +2,6 @@
 
 import functools
 import posixpath
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,11 +13,13 @@ from trimtab.errors import UserError
 from trimtab.workflow.cluster.controller import manifests
 from trimtab.workflow.cluster.controller.check_queue import CheckQueue
 from trimtab.workflow.cluster.names import CONFIG_MAP, JOB
+from trimtab.workflow.roiergasias import parser
 from trimtab.workflow.roiergasias.parser import NODE_LABEL
-from trimtab.workflow.spec import budget, loading
+from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.model import Task
 
 Object = dict[str, Any]
+GROUP = "batch.ankursoni.github.io"
 
 
 class WorkflowFile(Model):
@@ -37,7 +38,7 @@ class Status(Model):
     failed_jobs: list[dict[str, str]] = Field(default=[])
 
 
-class Workflow(Resource[Spec, Status], group="batch.ankursoni.github.io", version="v1"):
+class RoiergasiasWorkflow(Resource[Spec, Status], group=GROUP, version="v1", kind="Workflow"):
     """A Roiergasias workflow."""
 
 
@@ -65,7 +66,7 @@ class _Metadata(msgspec.Struct):
 
 
 class _JobTemplate(msgspec.Struct):
-    """What is read of it here. The rest is for the API server to judge."""
+    """Only the fields that this module reads. The API server validates the rest."""
 
     spec: _JobSpec
     metadata: _Metadata | None = None
@@ -74,29 +75,29 @@ class _JobTemplate(msgspec.Struct):
 def add_to(operator: Operator, runner_image: str) -> None:
     checks: CheckQueue[list[tuple[Object, Object]]] = CheckQueue()
 
-    @operator.reconciler(Workflow, owns=[CONFIG_MAP, JOB])
-    async def reconcile(run: Workflow, context: Context) -> Desired:
+    @operator.reconciler(RoiergasiasWorkflow, owns=[CONFIG_MAP, JOB])
+    async def reconcile(run: RoiergasiasWorkflow, context: Context) -> Desired:
         key = (run.name, run.spec.model_dump_json())
-        check = checks.start(key, functools.partial(_parts, run, runner_image))
+        check = checks.start(key, functools.partial(_manifests, run, runner_image))
         if not context.children(CONFIG_MAP) and (later := checks.postponed(check)):
             return later
         try:
-            parts = await check.wait()
+            pairs = await check.wait()
         except UserError as error:
             raise PermanentError(str(error), reason="InvalidSpec") from None
         before, status, children = run.status or Status(), Status(), []
         # The status outlives a Job that is deleted, so that its task does not run again.
         ended = {job["name"]: ("Complete", job) for job in before.successful_jobs}
         ended |= {job["name"]: ("Failed", job) for job in before.failed_jobs}
-        for config_map, job in parts:
+        for config_map, job in pairs:
             name = job["metadata"]["name"]
             live = context.child(JOB, name)
             if live or name not in ended:
                 children += [Child(config_map, once=True), Child(job, once=True)]
-            verdict, reference = ended.get(name) or (_verdict(live), _reference(run, name, live))
+            condition, reference = ended.get(name) or (_final_condition(live), _reference(run, name, live))
             lists = {"Complete": status.successful_jobs, "Failed": status.failed_jobs}
-            lists.get(verdict, status.active_jobs).append(reference)
-            if verdict != "Complete":
+            lists.get(condition, status.active_jobs).append(reference)
+            if condition != "Complete":
                 break
         phase = "Failed" if status.failed_jobs else "Running" if status.active_jobs else "Complete"
         conditions = [Condition("Ready", phase == "Complete", phase)]
@@ -105,17 +106,17 @@ def add_to(operator: Operator, runner_image: str) -> None:
         return Desired(children=children, status=status, conditions=conditions)
 
 
-def _verdict(job: Object | None) -> str:
+def _final_condition(job: Object | None) -> str:
     true = {c["type"] for c in (job or {}).get("status", {}).get("conditions", ()) if c["status"] == "True"}
     return next(iter(true & {"Complete", "Failed"}), "")
 
 
-def _reference(run: Workflow, name: str, job: Object | None) -> dict[str, str]:
+def _reference(run: RoiergasiasWorkflow, name: str, job: Object | None) -> dict[str, str]:
     uid = {"uid": job["metadata"]["uid"]} if job else {}
     return {"apiVersion": "batch/v1", "kind": "Job", "namespace": run.namespace, "name": name, **uid}
 
 
-def _parts(run: Workflow, runner_image: str) -> list[tuple[Object, Object]]:
+def _manifests(run: RoiergasiasWorkflow, runner_image: str) -> list[tuple[Object, Object]]:
     file, template = run.spec.file, msgspec.json.encode(run.spec.job_template)
     template_steps = 100 + len(template) / 100 + template.count(b",") + 2 * template.count(b"{")
     budget.spend(template_steps)
@@ -123,32 +124,29 @@ def _parts(run: Workflow, runner_image: str) -> list[tuple[Object, Object]]:
         msgspec.convert(run.spec.job_template, _JobTemplate)
     except msgspec.ValidationError as error:
         raise UserError(f"spec.jobTemplate: {error}.") from None
-    workflow = loading.parse(file.yaml.removeprefix("\ufeff"), Path("spec.workflowYAML.yaml"), warn=False)
-    tasks = list(workflow.tasks.values())
-    if not workflow.roiergasias:
-        raise UserError('spec.workflowYAML.yaml must be a Roiergasias file, with a "task" list.')
+    tasks = parser.parse(file.yaml, "spec.workflowYAML.yaml")
     if not tasks or not all(task.node for task in tasks):
-        return [_part(run, f"{run.name}-{file.name}", run.name, file.yaml, {}, runner_image)]
-    # Every pass describes all the Jobs so far, on the event loop.
+        return [_config_map_and_job(run, f"{run.name}-{file.name}", run.name, file.yaml, {}, runner_image)]
+    # Each reconcile builds all the Jobs so far, and does so on the event loop.
     budget.spend(len(tasks) * template_steps + sum(len(task.steps) for task in tasks))
     budget.reserve(sum(map(_writing_steps, tasks)))
-    parts = []
+    pairs = []
     for number, task in enumerate(tasks, 1):
         suffix = f"{number}-{task.node[NODE_LABEL]}"
         names = (f"{run.name}-{file.name}-{suffix}", f"{run.name}-{suffix}")
-        parts.append(_part(run, *names, _as_file(task), task.node, runner_image))
-    return parts
+        pairs.append(_config_map_and_job(run, *names, _as_file(task), task.node, runner_image))
+    return pairs
 
 
 def _writing_steps(task: Task) -> float:
-    """PyYAML writes in pure Python. These weights are high, so that the whole stays within seconds."""
+    """The cost of `_as_file`. PyYAML's dumper is slow, so the weights are high."""
     texts = [text for s in task.steps for text in (s.kind, *s.lines, *s.variables, *s.variables.values())]
     budget.spend(len(texts) / 4)
     return 200 * len(texts) + 10 * sum(map(len, texts))
 
 
 def _as_file(task: Task) -> str:
-    """Its first steps repeat what earlier tasks set."""
+    """A file for this task alone. Its first steps, which repeat earlier settings, go to the top level."""
     start = next((n for n, step in enumerate(task.steps) if step.kind != "environment"), len(task.steps))
     steps = [
         {s.kind: [s.variables] if s.kind == "environment" else list(s.lines)} for s in task.steps[start:]
@@ -158,7 +156,7 @@ def _as_file(task: Task) -> str:
         "environment": [step.variables for step in task.steps[:start]],
         "task": [{"node": task.node[NODE_LABEL], "sequential": steps}],
     }
-    # Escaped to ASCII, since PyYAML writes some line breaks of Unicode so that they are read as spaces.
+    # This escapes to ASCII. Otherwise some Unicode line breaks would be read back as spaces.
     return yaml.safe_dump(document, sort_keys=False)
 
 
@@ -172,8 +170,13 @@ def _with_our_runtime(container: Object) -> Object:
     }
 
 
-def _part(
-    run: Workflow, config_map: str, job: str, text: str, selector: dict[str, str], runner_image: str
+def _config_map_and_job(
+    run: RoiergasiasWorkflow,
+    config_map: str,
+    job: str,
+    text: str,
+    selector: dict[str, str],
+    runner_image: str,
 ) -> tuple[Object, Object]:
     own: Object = {"volumes": [{"name": "yaml", "configMap": {"name": config_map}}]}
     own |= {"nodeSelector": selector} if selector else {}
@@ -183,7 +186,7 @@ def _part(
         runtime = {"name": manifests.RUNTIME_VOLUME, "emptyDir": {}}
         pod |= merge(pod, {"initContainers": [manifests.copier(runner_image)], "volumes": [runtime]})
         pod["containers"] = containers
-    marks = {
+    metadata = {
         key: value for key, value in template.get("metadata", {}).items() if key in ("labels", "annotations")
     }
     data = {f"{run.spec.file.name}.yaml": text}
@@ -192,7 +195,7 @@ def _part(
         {
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": {"name": job, **marks},
+            "metadata": {"name": job, **metadata},
             "spec": template["spec"],
         },
     )

@@ -1,7 +1,8 @@
 """Reads a Roiergasias file as a chain of tasks."""
 
+from trimtab.errors import UserError
 from trimtab.workflow.spec import budget, cluster_keys
-from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.model import Step, Task
 from trimtab.yaml_nodes import MapNode, Node, Scalar
@@ -11,14 +12,25 @@ _STEPS = ("print", "environment", "execute")
 
 
 def is_roiergasias(root: MapNode) -> bool:
-    # A map under "task" is far more likely a slip for "tasks".
+    # A map under "task" is more likely a misspelling of "tasks".
     return "task" in root.items and "tasks" not in root.items and not isinstance(root.items["task"], MapNode)
+
+
+def parse(text: str, file: str) -> list[Task]:
+    """For a file that must be in this format."""
+    diagnostics = Diagnostics(file, warn=False)
+    root = diagnostics.parse_root(text)
+    if not is_roiergasias(root):
+        raise UserError(f'{file} must be a Roiergasias file, with a "task" list.')
+    tasks = read_tasks(Fields(diagnostics), root)
+    diagnostics.raise_errors()
+    return list(tasks.values())
 
 
 def read_tasks(fields: Fields, root: MapNode) -> dict[str, Task]:
     given = fields.mapping(root, "a Roiergasias file", ("version", "environment", "task")).items
     fields.matching(given.get("version"), '"version"', r"0\.1", "0.1")
-    # Each task replays the settings made before it, so that it can run alone.
+    # Each task first repeats all earlier `environment` steps, so that it can run alone.
     settings = [
         _read_variables(fields, [item]) for item in fields.items(given.get("environment"), '"environment"')
     ]

@@ -1,7 +1,5 @@
 """Turns a part's scripts, or its Roiergasias steps, into commands and their environment."""
 
-import os
-import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
@@ -9,9 +7,11 @@ from functools import cache
 from typing import NamedTuple
 
 from trimtab.workflow.core.task_attempt import Part
+from trimtab.workflow.roiergasias.steps import command_lines
 from trimtab.workflow.runner.context import Listener, Site
 from trimtab.workflow.spec import limits, shell, values
 from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.values import BadValue
 
 # For a system with no bash on PATH. A pod adds the one that its runtime brings.
@@ -88,19 +88,6 @@ def _interpreter(script: str) -> list[str]:
     raise BadValue(f'{quote(f"#!{line}")} must name an interpreter, as "#!/usr/bin/env python3" does')
 
 
-def steps(part: Part, environment: dict[str, str], listener: Listener) -> Iterator[Command]:
-    def look_up(mention: re.Match[str]) -> str:
-        if mention[1] not in environment:
-            listener.notice(f"warning: {mention[0]} is not set, so it is empty")
-        return environment.get(mention[1], "")
-
-    def fill(text: str) -> str:
-        return re.sub(r"\{\{env:([^{}]+)\}\}", look_up, text)
-
-    for step in part.task.steps:
-        environment |= {name: fill(text) for name, text in step.variables.items()}
-        for line in map(fill, step.lines):
-            if step.kind == "print":
-                listener.output(os.fsencode(f"{line}\n"))
-            elif words := [word for word in line.split(" ") if word]:
-                yield Command(words, environment, None, line)
+def steps(task: Task, environment: dict[str, str], listener: Listener) -> Iterator[Command]:
+    for words, line in command_lines(task, environment, listener.output, listener.notice):
+        yield Command(words, environment, None, line)

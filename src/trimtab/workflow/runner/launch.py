@@ -102,7 +102,7 @@ class Launch:
     def _run_scripts(self, observed: Observation, environment: dict[str, str]) -> Outcome:
         part, site = self._part, self._site
         if part.task.steps:
-            planned = commands.steps(part, environment, self._listener)
+            planned = commands.steps(part.task, environment, self._listener)
         else:
             planned = commands.scripts(
                 part, site.root, observed.environment(environment), f"{self._results}.script"

@@ -27,7 +27,7 @@ from trimtab.workflow.spec.model import Workflow
 from trimtab.workflow.spec.references import References
 from trimtab.workflow.spec.tasks import UNKNOWN, Draft, read_task
 from trimtab.workflow.spec.values import TASK_NAME, BadValue
-from trimtab.yaml_nodes import MapNode, Scalar, YamlFile
+from trimtab.yaml_nodes import MapNode, Scalar, read_file
 
 DEFAULT_FILE = "workflow.yaml"
 KEYS = ("name", "params", "tasks", "finally", "schedule", *settings.KEYS)
@@ -69,11 +69,7 @@ def load(
 
 
 def read(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            return YamlFile(str(file)).read(stream)
-    except OSError as error:
-        raise UserError(f"{file}: cannot read it: {error.strerror}.") from None
+    return read_file(str(file))
 
 
 def parse(
