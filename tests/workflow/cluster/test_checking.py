@@ -21,7 +21,7 @@ from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.cluster.schedules.resource import KIND as CRON
 from trimtab.workflow.roiergasias import operator as roiergasias
-from trimtab.workflow.spec import budget, limits, loading, screening
+from trimtab.workflow.spec import budget, limits, loading, quick_check
 
 ROIERGASIAS = "batch.ankursoni.github.io/v1/Workflow"
 TEMPLATE = {
@@ -75,7 +75,7 @@ def test_what_the_quick_check_accepts_the_full_check_accepts(parts):
     def accepts(sampled):
         try:
             return bool(loading.parse(json.dumps({"tasks": tasks}), Path("w"), warn=False, sampled=sampled))
-        except (UserError, screening.Doubt):
+        except (UserError, quick_check.Inconclusive):
             return False
 
     assert accepts(sampled=False) or not accepts(sampled=True)

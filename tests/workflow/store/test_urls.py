@@ -4,6 +4,8 @@ import threading
 
 import pytest
 
+from trimtab.workflow.store.backends.http import read
+
 
 @pytest.fixture
 def web(other_project):
@@ -14,6 +16,15 @@ def web(other_project):
                 self.send_header("ETag", 'W/"same"')
                 self.end_headers()
                 return self.wfile.write((other_project / "weak").read_bytes())
+            if self.path == "/moved":
+                self.send_response(302)
+                self.send_header("Location", "/chunked?sig=a%2Bb")
+                return self.end_headers()
+            if self.path == "/chunked?sig=a%2Bb":
+                self.send_response(200)
+                self.send_header("Transfer-Encoding", "chunked")
+                self.end_headers()
+                return self.wfile.write(b"2\r\nhi\r\n0\r\n\r\n")
             if self.path != "/short":
                 return super().do_GET()
             self.send_response(200)
@@ -46,6 +57,10 @@ def test_a_weak_etag_does_not_vouch_for_the_content(project, other_project, web)
     for content in "12":
         other_project.write("weak", content)
         assert project.run().states == {"t": "succeeded"} and project.read("raw") == content
+
+
+def test_a_download_follows_a_redirect_keeps_the_query_and_needs_no_length(web):
+    assert b"".join(read(f"{web}/moved")) == b"hi"
 
 
 @pytest.mark.parametrize(("path", "words"), [("absent?token=t0ps3cret", "404"), ("short", "91 bytes short")])

@@ -1,4 +1,4 @@
-"""Reads a workflow for a cluster. Under a budget, whatever can refuse it comes before the costly work."""
+"""Checks a workflow for a cluster. Under a budget, all that can refuse it comes before the costly work."""
 
 import base64
 import math
@@ -11,17 +11,17 @@ import msgspec
 
 from trimtab.errors import UserError
 from trimtab.workflow.core.records import Record
-from trimtab.workflow.spec import budget, limits, loading, model, screening, values
+from trimtab.workflow.spec import budget, limits, loading, model, quick_check, values
 
 TOO_COSTLY = (
     "the workflow takes more work to check than a cluster's limit. Use a matrix in place of many "
     "similar tasks, move long scripts into files, start each glob with fixed text, or split the workflow."
 )
-_IN_DOUBT = "Give each task and instance a folder of its own, or use a smaller matrix."
+_ADVICE = "Give each task and instance a folder of its own, or use a smaller matrix."
 _FINISHED_BYTES = 2**26
 # A few seconds of the planner's work in a whole run.
 _PLANNING_STEPS = 10_000_000
-# The size that is assumed for a matrix which a result gives.
+# The assumed size of a matrix whose values come from a task's result.
 _UNKNOWN_INSTANCES = 5000
 
 
@@ -33,14 +33,14 @@ def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool)
     sampled = counted is not None
     try:
         workflow = parse(sampled)
-    except screening.Doubt as doubt:
+    except quick_check.Inconclusive as reason:
         try:
             workflow, sampled = parse(sampled=False), False
         except budget.Exceeded:
-            # Under a smaller budget than the last, the check starts again with a larger one.
+            # If this was not the full budget, the caller tries again with a larger one.
             if counted and counted.limit < limits.CHECK_STEPS:
                 raise
-            raise UserError(f"{doubt}. {_IN_DOUBT}") from None
+            raise UserError(f"{reason}. {_ADVICE}") from None
     check_for_cluster(workflow, only, has_store)
     if counted is None:
         return workflow
@@ -56,7 +56,7 @@ def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool)
 
 
 def check_cost(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> None:
-    """Refuses what the operator would, before anything is sent."""
+    """Raises the error that the operator would give, before the workflow is submitted."""
     try:
         with budget.limited(full_budget()):
             load(text, params, only, has_store)
@@ -118,7 +118,7 @@ def finished_records(finished: str | None) -> dict[str, Record]:
     try:
         inflater, data = zlib.decompressobj(), bytearray()
         rest = base64.b64decode(finished)
-        # In pieces, since a small field can stand for more than the operator's memory.
+        # Decompress in pieces, since a small field can expand to more than the operator's memory.
         while len(data) < _FINISHED_BYTES and (piece := inflater.decompress(rest, 2**18)):
             budget.spend(len(piece) / 100 + piece.count(b",") / 4)
             data += piece

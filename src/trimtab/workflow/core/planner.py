@@ -39,7 +39,7 @@ class Planner:
         self.values = {**workflow.params, values.RUN: run, values.SCHEDULED_TIME: scheduled_time}
         self._earlier = earlier or {}
         self._changes: dict[str, Record] = {}
-        self._claims = paths.Claims()
+        self._claims = paths.PathOwners()
         self._failures: dict[str, int] = {}
         self._retries: list[tuple[float, str, str]] = []
         # By the GPUs that they need, so that a task which must wait for one holds up no other.

@@ -31,7 +31,7 @@ class Leftovers:
                 written.set(path, None)
         # As macOS does by default.
         self._ignores_case = os.path.exists(root / paths.STATE_FOLDER.upper())
-        self._claims = paths.Claims()
+        self._claims = paths.PathOwners()
         # What this run writes, and the folders that hold it, each in the form that `_fold` gives.
         self._current: set[str] = set()
         self._parents: set[str] = set()

@@ -4,7 +4,7 @@ from trimtab.errors import UserError
 from trimtab.workflow.spec import budget, cluster_keys
 from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.fields import Fields, is_absent
-from trimtab.workflow.spec.model import Step, Task
+from trimtab.workflow.spec.model import RoiergasiasStep, Task
 from trimtab.yaml_nodes import MapNode, Node, Scalar
 
 NODE_LABEL = "node.roiergasias"
@@ -51,7 +51,7 @@ def read_tasks(fields: Fields, root: MapNode) -> dict[str, Task]:
             machine = fields.matching(
                 item["node"], '"node"', cluster_keys.LABEL_VALUE, cluster_keys.LABEL_RULE
             )
-        fields.problems.count(node.place, len(settings))
+        fields.diagnostics.count(node.place, len(settings))
         name = f"task-{number}"
         selector = {NODE_LABEL: machine} if machine else {}
         tasks[name] = Task(
@@ -64,7 +64,7 @@ def read_tasks(fields: Fields, root: MapNode) -> dict[str, Task]:
     return tasks
 
 
-def _read_step(fields: Fields, node: Node) -> Step | None:
+def _read_step(fields: Fields, node: Node) -> RoiergasiasStep | None:
     budget.spend(4)
     step = fields.mapping(node, "a step", _STEPS).items
     if len(step) != 1 and (isinstance(node, MapNode) or is_absent(node)):
@@ -72,17 +72,19 @@ def _read_step(fields: Fields, node: Node) -> Step | None:
     if "environment" in step:
         return _read_variables(fields, fields.items(step["environment"], '"environment"'))
     if "print" in step:
-        return Step("print", tuple(line.text for line in fields.scalars(step["print"], '"print"')))
+        return RoiergasiasStep("print", tuple(line.text for line in fields.scalars(step["print"], '"print"')))
     if "execute" in step:
-        return Step("execute", tuple(line.text for line in fields.scalars(step["execute"], '"execute"')))
+        return RoiergasiasStep(
+            "execute", tuple(line.text for line in fields.scalars(step["execute"], '"execute"'))
+        )
     return None
 
 
-def _read_variables(fields: Fields, maps: list[Node]) -> Step:
+def _read_variables(fields: Fields, maps: list[Node]) -> RoiergasiasStep:
     given: dict[str, Scalar] = {}
     for node in maps:
         given |= fields.scalar_map(node, 'each item of "environment"')
     for name, value in given.items():
         if not name or "=" in name:
             fields.error(value.place, f'{quote(name)} cannot be a variable\'s name. Write "name: value".')
-    return Step("environment", variables={name: value.text for name, value in given.items()})
+    return RoiergasiasStep("environment", variables={name: value.text for name, value in given.items()})

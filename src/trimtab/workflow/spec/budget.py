@@ -42,7 +42,7 @@ def current() -> Budget | None:
 
 
 def spend(steps: float) -> None:
-    """Call it before the work, where the amount is known by then."""
+    """Raises Exceeded at the limit. Call it before the work, if the amount is known by then."""
     if (budget := _current.get()) is not None:
         if budget.spent + steps > budget.limit:
             raise Exceeded
@@ -55,7 +55,7 @@ def expect(steps: float) -> None:
 
 
 def reserve(steps: float) -> None:
-    """Allows for the work that a workflow needs once it is accepted, which is estimated and not counted."""
+    """Charges the estimated work that follows once a workflow is accepted, such as planning its run."""
     if (budget := _current.get()) is not None:
         if steps > budget.extension:
             raise Exceeded
@@ -63,7 +63,7 @@ def reserve(steps: float) -> None:
 
 
 def spend_on_glob(pattern: str) -> None:
-    """For compiling it, which happens once."""
+    """Charges for compiling the pattern, the first time that it is seen."""
     if (budget := _current.get()) is not None and pattern not in budget.compiled:
         budget.compiled.add(pattern)
         brackets = pattern.count("[")

@@ -22,7 +22,7 @@ RESOURCES = {
     "gpu": (r"\d{1,4}", "a whole number"),
 }
 OVERLAPS = ("skip", "allow", "replace")
-_NICKNAMES = {
+_CRON_ALIASES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@weekly": "0 0 * * 0",
@@ -50,7 +50,7 @@ def read_image(fields: Fields, node: Node | None) -> str | None:
     if node and image and "$" not in image:
         tag = image.rpartition("/")[2].partition(":")[2]
         if tag in ("", "latest"):
-            fields.problems.warn(
+            fields.diagnostics.warn(
                 node.place,
                 f"the cache cannot see {quote(image)} change. Give the image a fixed tag or a digest.",
             )
@@ -91,13 +91,13 @@ def _as_json(node: Node) -> Any:
         return node.text.lower() == "true"
     if node.plain and re.fullmatch(r"-?(?:0|[1-9]\d{0,17})", node.text, re.ASCII):
         return int(node.text)
-    # A pod has no fractions but quantities, which may be strings. Its only octal numbers are file modes.
+    # Fractions stay strings, which quantities accept. The only octal numbers in a pod are file modes.
     return int(node.text, 8) if node.plain and re.fullmatch(r"0o?[0-7]{3}", node.text) else node.text
 
 
 @functools.cache
 def _zones() -> set[str]:
-    """Finding them opens hundreds of files."""
+    """Cached, because listing the time zones opens hundreds of files."""
     import zoneinfo
 
     # "localtime" would mean one zone here and another on the cluster.
@@ -112,7 +112,7 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
     given = fields.scalar_map(node, '"schedule"', ("cron", "timezone", "overlap", "keep"))
     cron, zone = given.get("cron"), given.get("timezone")
     budget.spend(2000)
-    expression = _NICKNAMES.get(cron.text, cron.text) if cron else ""
+    expression = _CRON_ALIASES.get(cron.text, cron.text) if cron else ""
     if cron is None:
         fields.error(node.place, '"schedule" needs "cron", such as cron: "30 2 * * *".')
     else:

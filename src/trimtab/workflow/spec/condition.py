@@ -142,7 +142,7 @@ def _compare(comparison: Comparison, values: Mapping[str, str]) -> bool:
     left, right = (fill(operand.text, values) for operand in operands)
     compare, ordering = _OPERATORS[comparison.symbol], comparison.symbol not in ("==", "!=")
     if any(map(is_state, operands)) and {left, right} == {"succeeded", "cached"}:
-        # Otherwise a run would take another branch whenever the cache is warm.
+        # "cached" equals "succeeded", or a run would take another branch whenever the cache is warm.
         left, right = (
             "succeeded" if is_state(o) else t for o, t in zip(operands, (left, right), strict=True)
         )

@@ -1,4 +1,4 @@
-"""Collects a file's mistakes, to report them together with their places, and stops at the limits."""
+"""Collects a workflow file's errors and warnings, to report them together with their positions."""
 
 import heapq
 import itertools
@@ -9,7 +9,7 @@ from trimtab.errors import UserError
 from trimtab.workflow.spec import budget, limits
 from trimtab.yaml_nodes import START, MapNode, Position, YamlFile
 
-# A suggestion is looked for among so many names, and the slow comparison is made with so many of those.
+# How many names are searched for a suggestion, and how many of those difflib compares, which is slow.
 SUGGESTED_FROM, _SHORTLIST = 2000, 20
 
 
@@ -87,7 +87,7 @@ class Diagnostics(YamlFile):
         return tuple(self._describe(self._warnings))
 
     def find(self, start: Position, text: str) -> Position:
-        """Where `text` stands in the scalar that begins at `start`."""
+        """The position of `text` in the scalar that begins at `start`."""
         for number in range(start.line - 1, min(start.line + 1000, len(self.lines))):
             first = start.column - 1 if number == start.line - 1 else 0
             column = self.lines[number].find(text, first)
@@ -109,7 +109,7 @@ def _line(text: str, most: int) -> str:
 
 
 def quote(text: str) -> str:
-    """Users' text as it stands in a message: on one line, and not too long."""
+    """Quotes the user's text for a message, on one line and cut to a readable length."""
     return f'"{_line(text, 200)}"'
 
 
@@ -124,13 +124,13 @@ def closest(word: str, options: Iterable[str], cutoff: float = 0.65) -> str | No
         _SHORTLIST, by_folded, key=lambda o: sum(map(o.__contains__, pairs)) / (len(o) + len(word) + 1)
     )
     # At worst, difflib's time grows with the cube of the length.
-    budget.spend(sum(10 + _alike(word, o) * (1 + min(len(o), len(word)) / 4) / 4 for o in likely))
+    budget.spend(sum(10 + _equal_pairs(word, o) * (1 + min(len(o), len(word)) / 4) / 4 for o in likely))
     matches = difflib.get_close_matches(word, likely, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 
-def _alike(one: str, other: str) -> int:
-    """The pairs of equal characters, which are what difflib visits."""
+def _equal_pairs(one: str, other: str) -> int:
+    """Counts the pairs of equal characters. difflib visits each pair."""
     return sum(map(other.count, one))
 
 

@@ -1,4 +1,4 @@
-"""Reads nodes as the kinds of value that keys take. A wrong one is reported, and reading goes on."""
+"""Reads YAML nodes as maps, lists, flags, counts and durations. It reports a wrong value and continues."""
 
 import re
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from trimtab.yaml_nodes import START, ListNode, MapNode, Node, Scalar
 DURATION = r"(?:\d{1,9}(?:\.\d{1,9})?(?:ms|[smhdw]) ?)+"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 # Our keys, and what other engines call them.
-_ELSEWHERE = {
+_SYNONYMS = {
     "tasks": ("stages", "steps", "jobs", "rules"),
     "run": ("cmd", "command", "script", "shell"),
     "inputs": ("deps",),
@@ -36,14 +36,14 @@ def is_absent(node: Node | None) -> bool:
     return node is None or (isinstance(node, Scalar) and node.is_null)
 
 
-def _meant(key: str, keys: Collection[str]) -> str:
-    return next((ours for ours, others in _ELSEWHERE.items() if key in others and ours in keys), key)
+def _our_key(key: str, keys: Collection[str]) -> str:
+    return next((ours for ours, others in _SYNONYMS.items() if key in others and ours in keys), key)
 
 
 class Fields:
-    def __init__(self, problems: Diagnostics) -> None:
-        self.problems = problems
-        self.error = problems.error
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self.diagnostics = diagnostics
+        self.error = diagnostics.error
 
     def mapping(self, node: Node | None, what: str, keys: Collection[str] | None = None) -> MapNode:
         """The map, or an empty one. Given `keys`, any other key is a mistake."""
@@ -54,7 +54,7 @@ class Fields:
         budget.spend(1 + 2 * len(node.keys) + sum(map(len, node.keys)) / 50)
         for key, place in node.keys.items():
             if keys is not None and key not in keys:
-                self.error(place, f"{what} has no key {quote(key)}.{suggest(_meant(key, keys), keys)}")
+                self.error(place, f"{what} has no key {quote(key)}.{suggest(_our_key(key, keys), keys)}")
         return node
 
     def items(self, node: Node | None, what: str) -> list[Node]:

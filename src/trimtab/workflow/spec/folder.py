@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trimtab.workflow.spec import condition, own_script, paths
 from trimtab.workflow.spec.diagnostics import SUGGESTED_FROM, Diagnostics, closest, quote
-from trimtab.workflow.spec.files import Files
+from trimtab.workflow.spec.files import FileLinker
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.values import BadValue
@@ -25,12 +25,12 @@ def find(folder: Path, location: Location) -> list[str]:
 
 
 def check(
-    file: Path, workflow: Workflow, files: Files, selected: Collection[str], problems: Diagnostics
+    file: Path, workflow: Workflow, files: FileLinker, selected: Collection[str], diagnostics: Diagnostics
 ) -> None:
     # The file may be a link to one in a subfolder.
     real = os.path.relpath(os.path.realpath(file), os.path.realpath(file.parent))
     if output := paths.holder(file.name, files.outputs) or paths.holder(real, files.outputs):
-        problems.error(
+        diagnostics.error(
             files.outputs[output], "this output would replace the workflow's file. Name another path."
         )
     # Only an output that is there already can hold a script.
@@ -40,7 +40,7 @@ def check(
     for name in (name for name in workflow.tasks if name in at_risk):
         for script in own_script.scripts_of(workflow.tasks[name], file.parent):
             if (output := paths.holder(script, files.outputs)) and files.writers[output] == name:
-                problems.error(
+                diagnostics.error(
                     files.outputs[output],
                     f"this output covers {quote(script)}, which its task runs. Outputs are cleared before "
                     "a task starts, so name only the files that it writes.",
@@ -51,7 +51,9 @@ def check(
         if may_run(source.task) and not find(file.parent, location):
             verb = "matches nothing" if location.glob else "does not exist"
             fix = _fix(file.parent, location.path, files.outputs)
-            problems.error(source.place, f"input {quote(location.path)} {verb}, and no task makes it. {fix}")
+            diagnostics.error(
+                source.place, f"input {quote(location.path)} {verb}, and no task makes it. {fix}"
+            )
 
 
 def _may_run(task: Task, workflow: Workflow) -> bool:

@@ -16,16 +16,16 @@ from trimtab.workflow.spec import (
     graph,
     lint,
     matrix,
+    quick_check,
     sampling,
-    screening,
     settings,
 )
 from trimtab.workflow.spec.diagnostics import FLAGS, Diagnostics, quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent
-from trimtab.workflow.spec.files import Files
+from trimtab.workflow.spec.files import FileLinker
 from trimtab.workflow.spec.model import Workflow
-from trimtab.workflow.spec.references import References
-from trimtab.workflow.spec.tasks import UNKNOWN, Draft, read_task
+from trimtab.workflow.spec.references import ReferenceLinker
+from trimtab.workflow.spec.tasks import UNKNOWN, TaskDraft, read_task
 from trimtab.workflow.spec.values import TASK_NAME, BadValue
 from trimtab.yaml_nodes import MapNode, Scalar, read_file
 
@@ -35,7 +35,7 @@ KEYS = ("name", "params", "tasks", "finally", "schedule", *settings.KEYS)
 
 def locate(path: Path) -> Path:
     """The workflow file that the user means by `path`, which may be its folder."""
-    # Before Python 3.14, pathlib's own tests raise for a name that is too long or a folder that is closed.
+    # Before Python 3.14, Path.is_file raises for a name that is too long or a folder that is unreadable.
     file = path / DEFAULT_FILE if os.path.isdir(path) else path
     if os.path.isfile(file):
         return file
@@ -83,81 +83,83 @@ def parse(
     warn: bool = True,
     sampled: bool = False,
 ) -> Workflow:
-    """`file` names it in messages, and is not read.
+    """The checked workflow in `text`. `file` only gives its name, and is not read.
 
     With `sampled`, only a few paths of each matrix are checked, so links between tasks may be missing.
-    It then raises `screening.Doubt` unless the other paths are sure to pass too.
+    It then raises `quick_check.Inconclusive` unless the other paths are sure to pass too.
     """
-    problems = Diagnostics(str(file), warn)
+    diagnostics = Diagnostics(str(file), warn)
     # `Workflow.select` compares each name with all others.
     budget.spend(len(params or ()) / 10 + len(only) * (2 + len(only) / 50) + sum(map(len, only)) / 100)
-    root = problems.parse_root(text)
-    fields = Fields(problems)
+    root = diagnostics.parse_root(text)
+    fields = Fields(diagnostics)
     name = Path(os.path.abspath(file)).parent.name if file.stem == "workflow" else file.stem
     name = os.fsencode(name or "workflow").decode(errors="replace")
     files = None
     if parser.is_roiergasias(root):
         workflow = Workflow(name=name, tasks=parser.read_tasks(fields, root), roiergasias=True)
         for param in params or ():
-            problems.error(FLAGS, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable.")
+            diagnostics.error(FLAGS, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable.")
     else:
         workflow, files = _read_workflow(fields, root, name, params or {}, to_run, sampled)
-    _check_only(workflow, only, problems)
+    _check_only(workflow, only, diagnostics)
     if files and check_folder:
-        folder.check(file, workflow, files, workflow.select(only), problems)
-    problems.raise_errors()
+        folder.check(file, workflow, files, workflow.select(only), diagnostics)
+    diagnostics.raise_errors()
     if sampled and files and any(task.matrix for task in workflow.tasks.values()):
-        screening.Screen(files.drafts, workflow.params, problems).run()
+        quick_check.QuickCheck(files.drafts, workflow.params, diagnostics).run()
     return workflow
 
 
-def _check_only(workflow: Workflow, only: Collection[str], problems: Diagnostics) -> None:
+def _check_only(workflow: Workflow, only: Collection[str], diagnostics: Diagnostics) -> None:
     instances: dict[str, list[str]] = {}
     for name in only:
         named = name.partition("[")[0]
         if named not in workflow.tasks:
-            problems.error(FLAGS, f"--only: there is no task {quote(named)}.{suggest(named, workflow.tasks)}")
+            diagnostics.error(
+                FLAGS, f"--only: there is no task {quote(named)}.{suggest(named, workflow.tasks)}"
+            )
         elif name != named:
             instances.setdefault(named, []).append(name)
     for named, names in instances.items():
         task = workflow.tasks[named]
         axes = {axis: values for axis, values in task.matrix.items() if not isinstance(values, str)}
-        # The planner checks a matrix that a result gives.
+        # If a result gives the matrix, the planner checks the names later.
         if len(axes) == len(task.matrix):
             length = len(named) + sum(len(a) + max(map(len, v), default=0) for a, v in axes.items())
             budget.spend(matrix.size(axes) * (2 + len(axes) + length / 50))
             try:
                 matrix.check_named(named, axes, names)
             except BadValue as error:
-                problems.error(FLAGS, str(error))
+                diagnostics.error(FLAGS, str(error))
 
 
 def _read_workflow(
     fields: Fields, root: MapNode, name: str, overrides: Mapping[str, str], to_run: bool, sampled: bool
-) -> tuple[Workflow, Files]:
-    problems, given = fields.problems, root.items
+) -> tuple[Workflow, FileLinker]:
+    diagnostics, given = fields.diagnostics, root.items
     # As in Compose files, keys that start with "x-" are a place to keep anchors.
     fields.mapping(root, "a workflow", dict.fromkeys([*KEYS, *(k for k in given if k.startswith("x-"))]))
     own_name = None if is_absent(given.get("name")) else fields.scalar(given["name"], '"name"')
     if own_name and re.search(r"[\x00-\x1f]", own_name.text.strip()):
-        problems.error(own_name.place, '"name" must be one line of text.')
+        diagnostics.error(own_name.place, '"name" must be one line of text.')
     params, lists = _read_params(fields, root, overrides, to_run)
     drafts = _read_tasks(fields, root, params, lists)
     for draft in drafts.values():
-        References(draft, drafts, params, problems).link()
-    files = Files(drafts, params, problems)
+        ReferenceLinker(draft, drafts, params, diagnostics).link()
+    files = FileLinker(drafts, params, diagnostics)
     with sampling.few_instances(drafts) if sampled else contextlib.nullcontext():
         files.link()
-    if problems.wants_warnings:
-        lint.unordered_outputs(drafts, files.writers, problems)
+    if diagnostics.wants_warnings:
+        lint.unordered_outputs(drafts, files.writers, diagnostics)
         if isinstance(declared := given.get("params"), MapNode):
-            lint.unused_params(drafts, declared.keys, problems)
+            lint.unused_params(drafts, declared.keys, diagnostics)
     workflow = Workflow(
         name=(own_name and own_name.text.strip()) or name,
-        tasks=graph.order(drafts, problems),
+        tasks=graph.order(drafts, diagnostics),
         params={param: value for param, value in params.items() if value != UNKNOWN},
         schedule=cluster_keys.read_schedule(fields, given["schedule"]) if "schedule" in given else None,
-        warnings=problems.warnings(),
+        warnings=diagnostics.warnings(),
     )
     return workflow, files
 
@@ -165,7 +167,7 @@ def _read_workflow(
 def _read_params(
     fields: Fields, root: MapNode, overrides: Mapping[str, str], to_run: bool
 ) -> tuple[dict[str, str], set[str]]:
-    """Their values, and the names of those whose default is a list."""
+    """The params' values, and the names of the params whose default is a list."""
     mapping = fields.mapping(root.items.get("params"), '"params"')
     defaults = fields.scalar_map(mapping, '"params"')
     params = {}
@@ -186,12 +188,12 @@ def _read_params(
 
 def _read_tasks(
     fields: Fields, root: MapNode, params: Mapping[str, str], lists: set[str]
-) -> dict[str, Draft]:
-    defaults = settings.read_settings(fields, root, settings.Settings(), params)
+) -> dict[str, TaskDraft]:
+    defaults = settings.read_settings(fields, root, settings.TaskSettings(), params)
     tasks = root.items.get("tasks")
     if is_absent(tasks) or (isinstance(tasks, MapNode) and not tasks.items):
         fields.error(root.keys.get("tasks", root.place), 'the workflow has no tasks. Add one under "tasks:".')
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, TaskDraft] = {}
     instances = 0
     for section in ("tasks", "finally"):
         mapping = fields.mapping(root.items.get(section), f'"{section}"')
@@ -218,12 +220,12 @@ def _read_tasks(
             try:
                 matrix.check_size(instances)
             except BadValue as error:
-                fields.problems.fatal(draft.place, f"{error}.")
+                fields.diagnostics.fatal(draft.place, f"{error}.")
     _check_volumes(fields, drafts)
     return drafts
 
 
-def _check_volumes(fields: Fields, drafts: dict[str, Draft]) -> None:
+def _check_volumes(fields: Fields, drafts: dict[str, TaskDraft]) -> None:
     """Locally all tasks share one folder, so a path can lead to only one place."""
     first: dict[str, tuple[str, str | None]] = {}
     for name, draft in drafts.items():

@@ -37,7 +37,7 @@ def axis_from(text: str, source: str) -> tuple[str, ...]:
 
 
 def list_or_one(text: str, source: str) -> tuple[str, ...]:
-    """For a param whose default is a list, where a number is a value and not a count."""
+    """The axis for a param whose default is a list. A number is then one value, not a count."""
     if text.lstrip().startswith("["):
         return axis_from(text, source)
     if "," in text or not text.strip():
@@ -73,11 +73,11 @@ def combinations(axes: Mapping[str, Sequence[str]]) -> Iterator[dict[str, str]]:
 def instance_name(task: str, values: Mapping[str, str]) -> str:
     if not values:
         return task
-    return f"{task}[{','.join(f'{name}={_spell(value)}' for name, value in values.items())}]"
+    return f"{task}[{','.join(f'{name}={_quote_value(value)}' for name, value in values.items())}]"
 
 
 def check_named(task: str, axes: Mapping[str, Sequence[str]], wanted: Sequence[str]) -> None:
-    """For the instances that `--only` names."""
+    """Checks that the instances which `--only` names exist."""
     names = dict.fromkeys(instance_name(task, values) for values in combinations(axes)) if wanted else {}
     for name in wanted:
         if name not in names:
@@ -85,7 +85,7 @@ def check_named(task: str, axes: Mapping[str, Sequence[str]], wanted: Sequence[s
             raise BadValue(f"--only: there is no instance {quote(name)}.{fix}")
 
 
-def _spell(value: str) -> str:
+def _quote_value(value: str) -> str:
     """Quotes a value that could be mistaken for the name's own punctuation, so that names stay distinct."""
     printable = value.isprintable()
     plain = value and printable and _PUNCTUATION.isdisjoint(value)

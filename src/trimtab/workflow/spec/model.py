@@ -23,7 +23,7 @@ class Volume(Struct, frozen=True):
     version: str | None = None
 
 
-class Step(Struct, frozen=True):
+class RoiergasiasStep(Struct, frozen=True):
     """A step of a Roiergasias task."""
 
     kind: Literal["print", "environment", "execute"]
@@ -34,7 +34,7 @@ class Step(Struct, frozen=True):
 class Task(Struct, kw_only=True, omit_defaults=True):
     name: str
     scripts: tuple[str, ...] = ()
-    steps: tuple[Step, ...] = ()
+    steps: tuple[RoiergasiasStep, ...] = ()
     final: bool = False
 
     needs: tuple[str, ...] = ()
@@ -44,9 +44,9 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     tolerates: tuple[str, ...] = ()
     # The values that its scripts, `env` and paths mention.
     mentions: tuple[str, ...] = ()
-    # Shell variable to the `task.result` that was renamed to it.
+    # For each shell variable that stands for a result in the scripts: that `task.result`.
     renamed: dict[str, str] = {}
-    # Its own results that some `when`, `matrix` or `image` mentions.
+    # This task's results that another task's `when`, `matrix` or `image` mentions.
     steering: tuple[str, ...] = ()
 
     inputs: tuple[File, ...] | None = None
@@ -56,7 +56,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}
     secrets: dict[str, str] = {}
     volumes: dict[str, Volume] = {}
-    # Name to its values, or to the `task.result` that will hold them.
+    # For each axis: its values, or the `task.result` that will hold them.
     matrix: dict[str, tuple[str, ...] | str] = {}
     parallel: int | None = None
     when: str | None = None
@@ -97,7 +97,7 @@ class Workflow(Struct, frozen=True, kw_only=True):
     def select(self, only: Collection[str]) -> dict[str, tuple[str, ...]]:
         """The tasks that run for `--only`: those named, what they need, and the `finally` tasks that can.
 
-        Each has the names of the instances that run, or none if all do.
+        Each task maps to the names of the instances that run. An empty tuple means all of them.
         """
         if not only:
             return dict.fromkeys(self.tasks, ())

@@ -1,4 +1,4 @@
-"""Finds the outputs that an input is, lies in, holds or matches, without comparing every pair."""
+"""Finds the outputs that overlap an input, without comparing every pair."""
 
 import bisect
 import re
@@ -12,8 +12,8 @@ from trimtab.workflow.spec.paths import MAGIC, Location
 from trimtab.workflow.spec.tasks import UNKNOWN
 
 _WILD = rf"[*?{UNKNOWN}]|\[[^/]*\]"
-# Is told how many comparisons were made, and raises when they are too many.
-Tally = Callable[[int], None]
+# Called with the number of comparisons made. It raises when the total is too high.
+OnCompare = Callable[[int], None]
 
 
 class Match(Struct, frozen=True, order=True):
@@ -27,11 +27,11 @@ class Match(Struct, frozen=True, order=True):
 class OutputIndex:
     """A tree of path segments. UNKNOWN in a segment stands for any text."""
 
-    __slots__ = ("_children", "_open", "_sorted", "_tasks")
+    __slots__ = ("_children", "_sorted", "_tasks", "_unknown")
 
     def __init__(self) -> None:
         self._children: dict[str, OutputIndex] = {}
-        self._open: list[str] = []
+        self._unknown: list[str] = []
         self._sorted: list[str] = []
         self._tasks: set[str] = set()
 
@@ -41,26 +41,28 @@ class OutputIndex:
             if segment not in node._children:
                 node._children[segment] = OutputIndex()
                 if UNKNOWN in segment:
-                    node._open.append(segment)
+                    node._unknown.append(segment)
             node = node._children[segment]
         node._tasks.add(task)
 
-    def matches(self, location: Location, tally: Tally) -> set[Match]:
+    def matches(self, location: Location, on_compare: OnCompare) -> set[Match]:
         certain = UNKNOWN not in location.path
         segments = [] if location.path == "." else location.path.split("/")
-        found = set(self._walk(segments, False, certain, tally))
+        found = set(self._walk(segments, False, certain, on_compare))
         if location.glob:
-            found.update(self._walk(location.glob.split("/"), True, certain, tally))
+            found.update(self._walk(location.glob.split("/"), True, certain, on_compare))
         return found
 
-    def _walk(self, segments: list[str], is_glob: bool, certain: bool, tally: Tally) -> Iterator[Match]:
+    def _walk(
+        self, segments: list[str], is_glob: bool, certain: bool, on_compare: OnCompare
+    ) -> Iterator[Match]:
         pending, seen = [(self, 0, certain, True)], set()
         while pending:
             step = node, at, certain, encloses = pending.pop()
             if step in seen:
                 continue
             seen.add(step)
-            tally(1 + len(node._open))
+            on_compare(1 + len(node._unknown))
             budget.spend(5 + 2 * len(node._tasks))
             below_any_depth = is_glob and at < len(segments) and "**" in segments[: at + 1]
             exact = certain and not (below_any_depth and not encloses)
@@ -70,26 +72,26 @@ class OutputIndex:
                 pending += [(child, at, certain, False) for child in node._children.values()]
                 pending += [(node, at + 1, certain, encloses)] if at < len(segments) else []
                 continue
-            for name in node._names_like(segments[at], is_glob, tally):
+            for name in node._names_like(segments[at], is_glob, on_compare):
                 pending.append((node._children[name], at + 1, certain and UNKNOWN not in name, encloses))
 
-    def _names_like(self, segment: str, is_glob: bool, tally: Tally) -> Iterator[str]:
+    def _names_like(self, segment: str, is_glob: bool, on_compare: OnCompare) -> Iterator[str]:
         wild = UNKNOWN in segment or (is_glob and MAGIC.search(segment) is not None)
         if not wild:
             yield from [segment] if segment in self._children else []
-            yield from (name for name in self._open if could_be(name, segment))
+            yield from (name for name in self._unknown if could_be(name, segment))
             return
         budget.spend(5 + len(segment) * (1 + segment.count("[")) / 100)
         pieces = re.split(_WILD, segment) if is_glob else segment.split(UNKNOWN)
         if len(self._sorted) != len(self._children):
             self._sorted = sorted(self._children)
         first, end = (bisect.bisect_left(self._sorted, pieces[0] + rest) for rest in ("", "\U0010ffff"))
-        tally(end - first)
+        on_compare(end - first)
         for name in self._sorted[first:end]:
             if _fits(name, segment.replace(UNKNOWN, "*")) if is_glob else could_be(segment, name):
                 yield name
-        budget.spend(sum(1 + len(name) / 50 for name in self._open))
-        yield from (name for name in self._open if _ends_agree(pieces, name.split(UNKNOWN)))
+        budget.spend(sum(1 + len(name) / 50 for name in self._unknown))
+        yield from (name for name in self._unknown if _ends_agree(pieces, name.split(UNKNOWN)))
 
 
 def could_be(template: str, text: str) -> bool:
@@ -105,6 +107,6 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def _ends_agree(one: list[str], other: list[str]) -> bool:
-    """Two patterns with wildcards share a match when their fixed beginnings and ends do not clash."""
+    """Two wildcard patterns can match the same name if their fixed prefixes and suffixes agree."""
     starts = one[0].startswith(other[0]) or other[0].startswith(one[0])
     return starts and (one[-1].endswith(other[-1]) or other[-1].endswith(one[-1]))

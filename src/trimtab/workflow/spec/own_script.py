@@ -1,4 +1,4 @@
-"""Finds an output that covers the script with which its own task starts, and would be cleared before it."""
+"""Finds the script files that a task starts with, so that clearing its outputs never deletes one."""
 
 import itertools
 import os
@@ -13,7 +13,7 @@ from trimtab.workflow.spec.model import Task
 
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|Rscript|julia|node|perl|ruby|torchrun|source|\.")
 # These write no file, so a script that the next command runs must have been there before.
-_HARMLESS = frozenset(("set", "export", "unset", "echo", "printf", "mkdir", "true", ":", "source", "."))
+_WRITE_NOTHING = frozenset(("set", "export", "unset", "echo", "printf", "mkdir", "true", ":", "source", "."))
 _WRAPPERS = frozenset(("exec", "time", "env", "nice", "uv", "poetry", "pixi", "accelerate", "run", "launch"))
 
 
@@ -30,7 +30,7 @@ def scripts_of(task: Task, folder: Path) -> Iterator[str]:
             continue
         candidates = (posixpath.normpath(posixpath.join(here, word)) for word in _candidates(words))
         yield from (path for path in candidates if os.path.isfile(folder / path))
-        if words[0] not in _HARMLESS or any(">" in word for word in words):
+        if words[0] not in _WRITE_NOTHING or any(">" in word for word in words):
             return
 
 

@@ -1,4 +1,4 @@
-"""Writes out one input or output for all instances at once, for a small part of the full check's work."""
+"""Expands one input or output for all matrix instances at once, much faster than the full check does."""
 
 import itertools
 import math
@@ -9,14 +9,14 @@ from functools import cached_property
 
 from trimtab.workflow.spec import budget, paths, values
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.spec.tasks import UNKNOWN, Declared
+from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile
 
-# These segments change what a path means. Any other only names something.
+# These segments change a path's structure. Any other segment is just a name.
 _SPECIAL = ("", ".", "..")
 
 
 class PathList:
-    def __init__(self, task: Task, declared: Declared, params: Mapping[str, str]) -> None:
+    def __init__(self, task: Task, declared: DeclaredFile, params: Mapping[str, str]) -> None:
         self.task, self.declared, self.file = task, declared, declared.file
         named = values.mentions(f"{self.file.path} {self.file.url}")
         self._axes = {n: v for n, v in task.matrix.items() if v and not isinstance(v, str) and n in named}
@@ -32,7 +32,7 @@ class PathList:
         self.paths = self.written
 
     def locate(self, is_output: bool) -> None:
-        """Finds its shapes, which have UNKNOWN for each segment of a value. It raises BadValue."""
+        """Sets `shapes`: the forms of the path, with UNKNOWN for each segment of a value. Raises BadValue."""
         kinds = [_shapes(axis) for axis in self._axes.values()]
         plain = True
         for combination in itertools.product(*kinds):
@@ -45,7 +45,7 @@ class PathList:
             self.paths = list(map(posixpath.normpath, self.written))
 
     def length(self, text: str) -> int:
-        """The most characters that it can have with its values filled in."""
+        """The greatest length of `text` once its values are filled in."""
         names = filter(None, map(values.name_in, values.MENTION.finditer(text)))
         return len(text) + sum(self._longest.get(name, len(self._fixed[name])) for name in names)
 
@@ -78,7 +78,7 @@ class PathList:
 
     @cached_property
     def prefix(self) -> str:
-        """Text that begins all that it names."""
+        """The prefix that all of its paths share."""
         if any(shape.path == "." for shape in self.shapes):
             return ""
         first, last = min(shape.path for shape in self.shapes), max(shape.path for shape in self.shapes)
@@ -96,7 +96,7 @@ class PathList:
         return self._above[depth]
 
     def holds(self, other: "PathList") -> str | None:
-        """One of its paths that is one of the other's, or a folder above one."""
+        """One of its paths that equals or contains one of the other list's paths, if there is any."""
         for depth in sorted(self.depths):
             if depth <= max(other.depths):
                 budget.spend(1 + min(self.count, other.count) / 15)

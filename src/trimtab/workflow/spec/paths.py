@@ -95,21 +95,21 @@ def as_yaml_list(texts: Iterable[str]) -> str:
 
 
 def lineage(path: str) -> Iterator[str]:
-    """The path, then each folder that holds it."""
+    """The path, then each of its parent folders."""
     while path:
         yield path
         path = path.rpartition("/")[0]
 
 
 def holder(path: str, roots: Container[str]) -> str | None:
-    """The one of `roots` that is `path` or holds it."""
+    """The item of `roots` that equals or contains `path`, if there is one."""
     while path and path not in roots:
         path = path.rpartition("/")[0]
     return path or None
 
 
 def names(location: Location, path: str, *, or_below: bool = False) -> bool:
-    """Whether the input names `path` or a folder that holds it. `or_below` adds any path inside it."""
+    """Whether the input names `path` or one of its parents. With `or_below`, a path inside it counts."""
     if location.path == "." or f"{path}/".startswith(f"{location.path}/"):
         return True
     if or_below and location.path.startswith(f"{path}/"):
@@ -128,12 +128,12 @@ def _matches(pattern: list[str], path: list[str], or_below: bool) -> bool:
 
 
 def fixed_prefix(location: Location) -> str:
-    """Text that every path which the input names begins with."""
+    """The prefix of every path that the input can match."""
     return "" if location.path == "." else MAGIC.split(location.glob)[0] if location.glob else location.path
 
 
-class Claims:
-    """Who writes each path. No two may write one path, or one inside the other's."""
+class PathOwners:
+    """Records who writes each path, and refuses paths of different writers that overlap."""
 
     def __init__(self) -> None:
         self._owners: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Finds mistyped keys under `pod`, which a cluster would refuse only when their task's turn came."""
+"""Finds mistyped keys under `pod`, which a cluster would refuse only when it starts the task."""
 
 from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.diagnostics import closest, quote
@@ -40,7 +40,7 @@ _WORDS = {
     **{f"spec.initContainers{path}": words for path, words in _CONTAINER.items()},
 }
 KEYS = {path: words.split() for path, words in _WORDS.items()}
-# Where a key of the container's belongs if it stands in the pod's spec, and the other way round.
+# Container keys are often put in the pod's spec by mistake, and the other way round.
 _OTHER_LEVEL = {
     "spec": "spec.containers",
     "spec.containers": "spec",
@@ -64,7 +64,7 @@ def _check(fields: Fields, node: Node, path: str) -> None:
         items = node.items if isinstance(node, ListNode) else [node]
     budget.spend(len(items))
     for item in items:
-        # With no name it would take the place of all that the pod has.
+        # Lists are merged by name. An item with no name would replace the whole list.
         if path in _NAMED and not (isinstance(item, MapNode) and "name" in item.items):
             hint = """ The task's container is "main".""" if path == "spec.containers" else ""
             fields.error(item.place, f'each item of "{path}" in "pod" needs a "name".{hint}')
@@ -83,9 +83,9 @@ def _check_keys(fields: Fields, node: MapNode, path: str) -> None:
         elif (meant := closest(key, KEYS[path], cutoff=0.78)) and not _extends(key, meant):
             fields.error(place, f"{unknown}. Did you mean {quote(meant)}?")
         else:
-            fields.problems.warn(place, f"{unknown} that trimtab knows. The cluster may refuse it.")
+            fields.diagnostics.warn(place, f"{unknown} that trimtab knows. The cluster may refuse it.")
 
 
 def _extends(key: str, known: str) -> bool:
-    """A later Kubernetes often names a field so, as with `restartPolicyRules`."""
+    """Whether `key` may be a newer Kubernetes field, as `restartPolicyRules` extends `restartPolicy`."""
     return key.startswith(known) and key[len(known) :][:1].isupper()

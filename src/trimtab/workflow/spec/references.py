@@ -1,4 +1,4 @@
-"""Checks every name that a task mentions, and ties it to the tasks that it names."""
+"""Checks every name that a task mentions, and links it to the tasks that it names."""
 
 import itertools
 import re
@@ -6,19 +6,23 @@ from collections.abc import Collection
 
 from trimtab.workflow.spec import budget, condition, limits, shell, values
 from trimtab.workflow.spec.diagnostics import Diagnostics, closest, quote, suggest
-from trimtab.workflow.spec.tasks import Draft
+from trimtab.workflow.spec.tasks import TaskDraft
 from trimtab.yaml_nodes import Position, Scalar
 
 _END_STATES = ("succeeded", "cached", "failed", "skipped", "cancelled")
 _COUNTED_WHEN_NAMED = (values.RUN, values.ATTEMPT, values.SCHEDULED_TIME, values.UPSTREAM)
 
 
-class References:
+class ReferenceLinker:
     def __init__(
-        self, draft: Draft, drafts: dict[str, Draft], params: Collection[str], problems: Diagnostics
+        self,
+        draft: TaskDraft,
+        drafts: dict[str, TaskDraft],
+        params: Collection[str],
+        diagnostics: Diagnostics,
     ) -> None:
         self._draft, self._task, self._drafts = draft, draft.task, drafts
-        self._params, self._problems = params, problems
+        self._params, self._diagnostics = params, diagnostics
         self._mentions: dict[str, None] = {values.OUTCOME: None} if draft.task.final else {}
 
     def link(self) -> None:
@@ -34,14 +38,14 @@ class References:
                 self._mentions |= dict.fromkeys(self._read_text(text))
         for source in draft.axis_sources:
             if (name := values.mentions(source.text)[0]) in task.matrix or name in values.BUILT_IN:
-                self._problems.error(
+                self._diagnostics.error(
                     source.place, "a matrix takes its values from a param or a task's result."
                 )
         if draft.when:
             self._check_condition(draft.when)
         for text in filter(None, (*draft.axis_sources, draft.settings.image, draft.when)):
             for name in self._read_text(text):
-                self._steer(name, text.place, in_condition=text is draft.when)
+                self._record_use(name, text.place, in_condition=text is draft.when)
         task.mentions = tuple(self._mentions)
         self._rename_results()
 
@@ -49,7 +53,7 @@ class References:
         budget.spend(2)
         other = self._drafts.get(name)
         if other is None:
-            self._problems.error(place, f"there is no task {quote(name)}.{suggest(name, self._drafts)}")
+            self._diagnostics.error(place, f"there is no task {quote(name)}.{suggest(name, self._drafts)}")
         else:
             self._draft.edges.setdefault(name, (place, why))
         return other is not None
@@ -57,9 +61,11 @@ class References:
     def _read_result(self, name: str, scalar: Scalar) -> bool:
         task, _, result = name.partition(".")
         if task not in self._draft.edges:
-            place = self._problems.find(scalar.place, f"${{{name}}}")
+            place = self._diagnostics.find(scalar.place, f"${{{name}}}")
             if task not in self._drafts and self._is_value(result):
-                self._problems.error(place, f"there is no task {quote(task)}. Write the value as ${result}.")
+                self._diagnostics.error(
+                    place, f"there is no task {quote(task)}. Write the value as ${result}."
+                )
                 return False
             if not self._need(task, place, f"mentions ${{{name}}} of"):
                 return False
@@ -67,28 +73,28 @@ class References:
             self._draft.reads.add(task)
         return True
 
-    def _steer(self, name: str, place: Position, in_condition: bool) -> None:
+    def _record_use(self, name: str, place: Position, in_condition: bool) -> None:
         task, _, result = name.partition(".")
         if result == "state" and in_condition:
             budget.spend(len(self._task.tolerates) / 100)
             self._task.tolerates += (task,)
         elif result:
             source = self._drafts[task].task
-            self._problems.count_comparisons(place, len(source.steering))
+            self._diagnostics.count_comparisons(place, len(source.steering))
             source.steering += () if result in source.steering else (result,)
 
     def _is_value(self, name: str) -> bool:
         return name in self._params or name in self._task.matrix
 
     def _read_text(self, scalar: Scalar, also: Collection[str] = ()) -> list[str]:
-        """The known names in text that the engine fills in."""
+        """Checks the mentions in text that the engine fills in, and returns their names."""
         budget.spend(1)
         if "$" not in scalar.text:
             return []
         values.spend_on(scalar.text)
         known, outcome = [], [values.OUTCOME] if self._task.final else []
         found = {m[0]: values.name_in(m) for m in values.MENTION.finditer(scalar.text) if not m["dollar"]}
-        self._problems.count(scalar.place, len(found))
+        self._diagnostics.count(scalar.place, len(found))
         budget.spend(3 * len(found))
         for text, name in found.items():
             if name and "." in name:
@@ -99,8 +105,8 @@ class References:
                 known.append(name)
             else:
                 unopened = '"${" must open ${name} or ${task.result}. Write "$$" for a plain "$".'
-                place = self._problems.find(scalar.place, text)
-                self._problems.error(place, self._unknown(name) if name else unopened)
+                place = self._diagnostics.find(scalar.place, text)
+                self._diagnostics.error(place, self._unknown(name) if name else unopened)
         return known
 
     def _unknown(self, name: str) -> str:
@@ -126,7 +132,7 @@ class References:
             name, required = variable.name, variable.required
             if "." in name:
                 task = name.partition(".")[0]
-                # Other tools, Hydra among them, use this spelling too: in quotes it may be theirs.
+                # Hydra and other tools also use ${a.b}, so in single quotes it may be meant for them.
                 ours = required or (task in self._drafts and task != self._task.name)
                 if ours and self._read_result(name, script):
                     self._mentions[name] = None
@@ -138,27 +144,27 @@ class References:
                 self._check_shell_variable(script, name, variable.text)
 
     def _warn_of_quotes(self, script: Scalar, text: str) -> None:
-        if self._problems.wants_warnings and "sh -c" not in script.text:  # Another shell would fill it in.
-            self._problems.warn(
-                self._problems.find(script.place, text),
+        if self._diagnostics.wants_warnings and "sh -c" not in script.text:  # Another shell would fill it in.
+            self._diagnostics.warn(
+                self._diagnostics.find(script.place, text),
                 f'bash does not fill in {text} in single quotes or a quoted heredoc. Pass it through "env".',
             )
 
     def _check_shell_variable(self, script: Scalar, name: str, text: str) -> None:
-        """By custom the environment's variables are in capitals, so another that nothing sets is a slip."""
+        """Environment variables are usually upper case, so another unset variable is likely a mistake."""
         if name == values.OUTCOME and not self._task.final:
-            self._problems.error(self._problems.find(script.place, text), self._unknown(name))
+            self._diagnostics.error(self._diagnostics.find(script.place, text), self._unknown(name))
         if name.upper() == name or name in self._task.env or name in self._task.secrets:
             return
         if shell.may_set(script.text, name):
             return
         choices = [*self._params, *self._task.matrix]
-        self._problems.count(script.place, len(choices))
+        self._diagnostics.count(script.place, len(choices))
         if name in self._drafts or (choices and closest(name, choices, cutoff=0.75)):
-            self._problems.error(self._problems.find(script.place, text), self._unknown(name))
-        elif self._problems.wants_warnings:
-            self._problems.warn(
-                self._problems.find(script.place, text),
+            self._diagnostics.error(self._diagnostics.find(script.place, text), self._unknown(name))
+        elif self._diagnostics.wants_warnings:
+            self._diagnostics.warn(
+                self._diagnostics.find(script.place, text),
                 f'nothing in the workflow sets ${name}. Add it under "params" or "env".',
             )
 
@@ -167,7 +173,7 @@ class References:
         try:
             parsed = condition.parse(when.text)
         except condition.BadCondition as error:
-            self._problems.error(when.place, f'"when" cannot be read: {error}.')
+            self._diagnostics.error(when.place, f'"when" cannot be read: {error}.')
             self._task.when = None
             return
         for comparison in condition.comparisons(parsed):
@@ -175,7 +181,9 @@ class References:
                 is_state = condition.is_state(state) or values.mentions(state.text) == [values.OUTCOME]
                 if is_state and "$" not in other.text and other.text not in _END_STATES:
                     fix = suggest(other.text, _END_STATES)
-                    self._problems.error(when.place, f"nothing ends in the state {quote(other.text)}.{fix}")
+                    self._diagnostics.error(
+                        when.place, f"nothing ends in the state {quote(other.text)}.{fix}"
+                    )
 
     def _rename_results(self) -> None:
         results = [name for name in self._mentions if "." in name]

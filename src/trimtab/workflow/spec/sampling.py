@@ -1,9 +1,9 @@
-"""Checks paths with a few values of each matrix, which finds most mistakes for little work."""
+"""Checks paths with a few values of each matrix, which finds most mistakes at little cost."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
 
-from trimtab.workflow.spec.tasks import Draft
+from trimtab.workflow.spec.tasks import TaskDraft
 
 Axes = Mapping[str, tuple[str, ...] | str]
 
@@ -11,7 +11,7 @@ _INSTANCES, _PATHS = 16, 200
 
 
 @contextlib.contextmanager
-def few_instances(drafts: Mapping[str, Draft]) -> Iterator[None]:
+def few_instances(drafts: Mapping[str, TaskDraft]) -> Iterator[None]:
     """Shortens each matrix inside the block."""
     whole = {name: draft.task.matrix for name, draft in drafts.items() if draft.task.matrix}
     files = [(name, file) for name in whole for file in (*drafts[name].inputs, *drafts[name].outputs)]
@@ -27,5 +27,7 @@ def few_instances(drafts: Mapping[str, Draft]) -> Iterator[None]:
 def _shorten(axes: Axes, size: int) -> dict[str, tuple[str, ...] | str]:
     long = [name for name, axis in axes.items() if not isinstance(axis, str) and len(axis) > 1]
     each = max(2, round(size ** (1 / (len(long) or 1))))
-    kept = dict.fromkeys(long[: size.bit_length()], each)
-    return {name: axis if isinstance(axis, str) else axis[: kept.get(name, 1)] for name, axis in axes.items()}
+    lengths = dict.fromkeys(long[: size.bit_length()], each)
+    return {
+        name: axis if isinstance(axis, str) else axis[: lengths.get(name, 1)] for name, axis in axes.items()
+    }

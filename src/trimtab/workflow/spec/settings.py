@@ -18,7 +18,7 @@ SECRET = rf"{cluster_keys.OBJECT_NAME}/[\w.-]+"
 VOLUME_KEYS = ("claim", "local", "version")
 
 
-class Settings(Struct):
+class TaskSettings(Struct):
     env: dict[str, Scalar] = {}
     image: Scalar | None = None
     resources: dict[str, str] = {}
@@ -31,7 +31,9 @@ class Settings(Struct):
     pod: tuple[Any, ...] = ()
 
 
-def read_settings(fields: Fields, node: MapNode, base: Settings, params: Mapping[str, str]) -> Settings:
+def read_settings(
+    fields: Fields, node: MapNode, base: TaskSettings, params: Mapping[str, str]
+) -> TaskSettings:
     """`base`, with what `node` sets. Maps are merged key by key."""
     given = node.items
     if given.keys().isdisjoint(KEYS):
@@ -48,7 +50,7 @@ def read_settings(fields: Fields, node: MapNode, base: Settings, params: Mapping
         for name, value in _variables(fields, given.get("secrets"), '"secrets"').items()
     }
     volumes, places = _read_volumes(fields, given.get("volumes"), params)
-    return Settings(
+    return TaskSettings(
         env=base.env | _variables(fields, given.get("env"), '"env"'),
         image=Scalar(given["image"].place, image) if image else base.image,
         resources=base.resources | cluster_keys.read_resources(fields, given.get("resources")),
@@ -120,6 +122,6 @@ def _fill_params(fields: Fields, scalar: Scalar, params: Mapping[str, str]) -> s
     try:
         text = fill(scalar.text, params)
     except BadValue as error:
-        fields.problems.fatal(scalar.place, f"{error}.")
-    fields.problems.count(scalar.place, 0, len(text))
+        fields.diagnostics.fatal(scalar.place, f"{error}.")
+    fields.diagnostics.count(scalar.place, 0, len(text))
     return None if scalar.is_null else text

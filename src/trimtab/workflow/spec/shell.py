@@ -29,7 +29,7 @@ def picks_interpreter(script: str) -> bool:
 
 
 def steps(script: str) -> float:
-    """The work of finding its variables, looking for what sets them, and renaming them."""
+    """The cost to the budget of finding, checking and renaming the script's variables."""
     if "$" not in script and "((" not in script:
         return 2
     return 5 + len(script) / (2 if "((" in script else 4) + 4 * script.count("$")
@@ -58,7 +58,7 @@ def may_set(script: str, name: str) -> bool:
 
 @functools.lru_cache(maxsize=1)
 def _bare_words(script: str) -> frozenset[str] | None:
-    """None if it runs other code, which could set anything."""
+    """The words that could set a variable. None if the script runs other code, which could set any."""
     if re.search(r"\b(?:source|eval)\s|(?:^|[;&\s])\.\s", script):
         return None
     return frozenset(re.findall(r"(?<![\w$/.{-])\w+", script))

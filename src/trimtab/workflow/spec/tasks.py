@@ -1,4 +1,4 @@
-"""Reads one task's keys. What ties it to other tasks is checked later."""
+"""Reads one task's keys. Its links to other tasks are checked later."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
 from trimtab.workflow.spec.model import File, Task
-from trimtab.workflow.spec.settings import Settings
+from trimtab.workflow.spec.settings import TaskSettings
 from trimtab.workflow.spec.values import BadValue
 from trimtab.yaml_nodes import ListNode, MapNode, Node, Position, Scalar
 
@@ -22,8 +22,8 @@ KEYS = (
 UNKNOWN = "\0"
 
 
-class Declared(Struct):
-    """An input or an output, as the file has it."""
+class DeclaredFile(Struct):
+    """An input or an output, as written in the file."""
 
     path: Scalar
     url: Scalar | None = None
@@ -34,26 +34,31 @@ class Declared(Struct):
         return File(self.path.text, self.url.text if self.url else None, tuple(self.made_by))
 
 
-class Draft(Struct):
-    """A task, with the places that messages about it point to."""
+class TaskDraft(Struct):
+    """A task that is still being checked, with the positions for error messages."""
 
     task: Task
     place: Position
-    settings: Settings
+    settings: TaskSettings
     scripts: list[Scalar]
-    inputs: list[Declared]
-    outputs: list[Declared]
+    inputs: list[DeclaredFile]
+    outputs: list[DeclaredFile]
     needs: list[Scalar]
     when: Scalar | None
     axis_sources: list[Scalar]
-    # Each task that it needs, to where and why.
+    # For each task that this one needs: the position that says so, and the reason.
     edges: dict[str, tuple[Position, str]] = {}
     reads: set[str] = set()
 
 
 def read_task(
-    fields: Fields, name: Scalar, node: Node, defaults: Settings, params: Mapping[str, str], lists: set[str]
-) -> Draft:
+    fields: Fields,
+    name: Scalar,
+    node: Node,
+    defaults: TaskSettings,
+    params: Mapping[str, str],
+    lists: set[str],
+) -> TaskDraft:
     """`lists` names the params whose default is a list."""
     what = f"task {quote(name.text)}"
     if not re.fullmatch(values.TASK_NAME, name.text):
@@ -63,7 +68,7 @@ def read_task(
     given = mapping.items
     own = settings.read_settings(fields, mapping, defaults, params)
     texts = [*own.env.values(), *filter(None, [own.image])]
-    fields.problems.count(
+    fields.diagnostics.count(
         name.place, len(texts) + len(own.secrets) + len(own.volumes), sum(len(each.text) for each in texts)
     )
     scripts = _read_scripts(fields, given.get("run"), name)
@@ -106,7 +111,7 @@ def read_task(
         pod=own.pod,
     )
     needs = fields.scalars(given.get("needs"), '"needs"')
-    return Draft(task, name.place, own, scripts, inputs, outputs, needs, when, sources)
+    return TaskDraft(task, name.place, own, scripts, inputs, outputs, needs, when, sources)
 
 
 def _read_scripts(fields: Fields, node: Node | None, name: Scalar) -> list[Scalar]:
@@ -121,18 +126,18 @@ def _read_scripts(fields: Fields, node: Node | None, name: Scalar) -> list[Scala
     return [script] if script else []
 
 
-def _read_files(fields: Fields, node: Node | None, what: str) -> list[Declared]:
+def _read_files(fields: Fields, node: Node | None, what: str) -> list[DeclaredFile]:
     files = []
     for item in [node] if isinstance(node, MapNode) else fields.items(node, what):
         if isinstance(item, MapNode):
             urls = fields.scalar_map(item, what)
-            files += [Declared(Scalar(item.keys[path], path), url) for path, url in urls.items()]
+            files += [DeclaredFile(Scalar(item.keys[path], path), url) for path, url in urls.items()]
         elif path := fields.scalar(item, f"each item of {what}"):
-            files.append(Declared(path))
+            files.append(DeclaredFile(path))
     return files
 
 
-def _read_checkpoint(fields: Fields, node: Node | None, outputs: list[Declared]) -> tuple[File, ...]:
+def _read_checkpoint(fields: Fields, node: Node | None, outputs: list[DeclaredFile]) -> tuple[File, ...]:
     known = {posixpath.normpath(declared.path.text): File(declared.path.text) for declared in outputs}
     files = []
     for item in fields.scalars(node, '"checkpoint"'):
@@ -173,5 +178,5 @@ def _read_matrix(
                 raise BadValue(f"matrix value {quote(name)} must be a list, a count or ${{task.result}}")
         except BadValue as error:
             fields.error(value.place, f"{error}.")
-        fields.problems.count(value.place, len(axes[name]), sum(map(len, axes[name])))
+        fields.diagnostics.count(value.place, len(axes[name]), sum(map(len, axes[name])))
     return axes, sources

@@ -1,4 +1,4 @@
-"""Finds and fills in `$name`, `${name}` and `${task.result}`. What is filled in is never read again."""
+"""Finds and fills in `$name`, `${name}` and `${task.result}`. A value is never searched for more mentions."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -49,7 +49,7 @@ def mentions(text: str) -> list[str]:
 
 
 def spend_on(text: str) -> None:
-    """For one search of `text` for mentions."""
+    """Charges the budget for one search of `text` for mentions."""
     budget.spend(1 + text.count("$") + len(text) / 50)
 
 

@@ -1,4 +1,4 @@
-"""Empties an output's path. It deletes only what the store can give back, and sets all else aside."""
+"""Empties an output's path. It deletes what the store can restore, and moves everything else away."""
 
 import contextlib
 import itertools
@@ -10,7 +10,7 @@ from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged, Tree, join, same_content
 
-# In a run's folder, for what its failed attempts left.
+# The subfolder of a run's folder that receives the files of its failed attempts.
 UNFINISHED = "unfinished"
 
 
@@ -22,26 +22,26 @@ class Clearing:
         self._replaced, self._notify = replaced, notify
 
     def users_files(self, path: str, place: str, found: Tree, wanted: Tree) -> list[str]:
-        return [join(path, below) for below in self._sort(path, place, found, wanted)[2]]
+        return [join(path, below) for below in self._classify(path, place, found, wanted)[2]]
 
     def remove(self, path: str, place: str, found: Tree, wanted: Tree) -> None:
-        """Takes away all that is `found` at `place` and is not `wanted` there."""
+        """Removes each entry that is `found` at `place` and is not `wanted` there."""
         full = f"{self._root}/{place}"
         for below in sorted(found):
             if found[below].kind == "folder" and found[below].mode & 0o700 != 0o700:
                 os.chmod(join(full, below), 0o700)
-        held, failed, users = self._sort(path, place, found, wanted)
+        held, failed, users = self._classify(path, place, found, wanted)
         if users:
-            kept = _move(full, users, free_name(self._replaced, path))
-            self._notify(f"{path} has content that no task made. It is kept in {kept}")
+            moved_to = _move(full, users, free_name(self._replaced, path))
+            self._notify(f"{path} has content that no task made. It is kept in {moved_to}")
         if failed and (mark := self._provenance.unfinished(path)):
             if mark.checkpoint and not os.path.lexists(f"{mark.checkpoint}/{path}"):
-                kept = _move(full, failed, f"{mark.checkpoint}/{path}")
-                self._notify(f"{path} is a checkpoint of {mark.run}. It is kept in {kept}")
+                moved_to = _move(full, failed, f"{mark.checkpoint}/{path}")
+                self._notify(f"{path} is a checkpoint of {mark.run}. It is kept in {moved_to}")
             else:
                 folder = f"{self._provenance.folder_of(mark.run)}/{UNFINISHED}"
-                kept = _move(full, failed, free_name(folder, path))
-                self._notify(f"{path} was left by an attempt that did not finish. It is kept in {kept}")
+                moved_to = _move(full, failed, free_name(folder, path))
+                self._notify(f"{path} was left by an attempt that did not finish. It is kept in {moved_to}")
         self._sync(held, found)
         for below in sorted(found, reverse=True):
             if not same_content(found[below], wanted.get(below)):
@@ -51,13 +51,13 @@ class Clearing:
     def _delete(self, full: str, is_folder: bool) -> None:
         if not is_folder:
             return disk.remove(full)
-        # Pipes and sockets hold nothing. A file that appeared since the scan makes this fail, and stays.
+        # Pipes and sockets have no content to lose. If a file appeared since the scan, rmdir fails.
         for entry in os.scandir(full):
             if not (entry.is_file() or entry.is_dir() or entry.is_symlink()):
                 os.unlink(entry)
         return os.rmdir(full)
 
-    def _sort(
+    def _classify(
         self, path: str, place: str, found: Tree, wanted: Tree
     ) -> tuple[dict[str, Stored], list[str], list[str]]:
         """The files in the way: those that the store holds, those of a failed attempt, and the user's."""
@@ -67,14 +67,14 @@ class Clearing:
             failed = [below for below in rest if mark.wrote(below, join(f"{self._root}/{place}", below))]
             rest = list(set(rest).difference(failed))
         held: dict[str, Stored] = {}
-        strangers = set(self._provenance.strangers(path))
+        foreign = set(self._provenance.foreign_files(path))
         for stored in self._provenance.stored(path) if rest else ():
             with contextlib.suppress(Damaged):
                 tree = self._store.tree_of(stored.artifact)
                 same = [
                     below
                     for below in rest
-                    if same_content(found[below], tree.get(below)) and below not in strangers
+                    if same_content(found[below], tree.get(below)) and below not in foreign
                 ]
                 held |= dict.fromkeys(self._still_held(same, found, stored), stored)
             if not (rest := [below for below in rest if below not in held]):
@@ -83,13 +83,13 @@ class Clearing:
 
     def _still_held(self, same: list[str], found: Tree, stored: Stored) -> list[str]:
         store = self._store
-        # A manifest is written after its files and removed before them, so one request can vouch for all.
+        # A manifest is written after its files and removed before them, so if it exists, they all do.
         if same and store.backend.remote and store.has(stored.artifact):
             return same
         return [b for b in same if found[b].kind == "link" or store.holds(found[b].content, found[b].size)]
 
     def _sync(self, held: dict[str, Stored], found: Tree) -> None:
-        """After a power cut the deletion may have reached the disk, so the copy and its record must have."""
+        """Syncs the stored copy and its record before the deletion, so that a power cut cannot lose both."""
         store, sources = self._store, {(stored.run, stored.artifact) for stored in held.values()}
         folders = {folder for run, _ in sources if run and (folder := self._provenance.folder_of(run))}
         files = [f"{folder}/{name}" for folder in folders for name in ("run.json", "journal.jsonl")]

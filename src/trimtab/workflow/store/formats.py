@@ -1,11 +1,11 @@
-"""Marks a place with the version of its format, and refuses one that a later release wrote."""
+"""Marks a store or a state folder with its format's version, and refuses a newer format."""
 
 import msgspec
 
 from trimtab.workflow.store.backends.backend import Backend, StoreError
 
 MARKER = "trimtab.json"
-# All that decoding JSON raises for bad bytes.
+# The errors that msgspec raises for damaged JSON.
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
@@ -14,7 +14,7 @@ class Marker(msgspec.Struct):
 
 
 def check(backend: Backend, folder: str, label: str, version: int, *, create: bool) -> None:
-    """With `create`, a place that has no mark, or an older one, is marked with `version`."""
+    """With `create`, a missing or older marker is replaced by `version`."""
     name = f"{folder}/{MARKER}" if folder else MARKER
     try:
         found = msgspec.json.decode(b"".join(backend.read(name)), type=Marker).format

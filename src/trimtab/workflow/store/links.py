@@ -1,4 +1,4 @@
-"""Decides where a write to an output's path lands: through the user's links, and through no other."""
+"""Resolves an output's path for writing. It follows the user's symbolic links, and no others."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from trimtab.workflow.store.tree import Damaged
 
 
 class Refused(StoreError):
-    """The write would land where it must not."""
+    """The path leads to a place where outputs must not be written."""
 
 
 class Links:
@@ -20,7 +20,7 @@ class Links:
         self._root, self._store, self._provenance = root, store, provenance
 
     def place(self, path: str) -> str:
-        """The path itself, or if it is the user's link, the relative path of what that leads to."""
+        """The relative path to write to: `path` itself, or its target if it is the user's link."""
         links = self._links_in(path)
         if not links and {"", ".."}.isdisjoint(path.split("/")):
             return path

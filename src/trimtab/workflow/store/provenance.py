@@ -1,4 +1,4 @@
-"""Remembers who put what at each output's path: the store, an attempt that failed, or else the user."""
+"""Records where the content at each output's path came from: the store, a failed attempt or the user."""
 
 import json
 import os
@@ -15,7 +15,7 @@ class Stored(msgspec.Struct, tag="stored", array_like=True):
     run: str
     artifact: Artifact
     # The files in it that somebody else put there while the task ran, by their paths in the output.
-    strangers: list[str] = []
+    foreign_files: list[str] = []
 
 
 class Unfinished(msgspec.Struct, tag="unfinished", array_like=True):
@@ -39,12 +39,12 @@ class Provenance:
         history: Callable[[str], Iterable[Stored]] = lambda _: (),
         began: int = 0,
     ) -> None:
-        """`runs` is the history's folder. A link whose ctime is past `began` is not taken for the user's."""
+        """`runs` is the history's folder. A link with a ctime after `began` does not count as the user's."""
         self._ledger, self._runs, self._history, self._began = ledger or Ledger(), runs, history, began
         self._trusted: dict[str, str] = {}
 
     def note(self, path: str, what: Stored | Unfinished | None) -> None:
-        # Through JSON, so that an unchanged note is equal to the one that was read back, and is not written.
+        # After a round trip through JSON an unchanged note equals the saved one, so it is not saved again.
         self._ledger.set(path, json.loads(json.dumps(what, default=_as_row)))
 
     def _last(self, path: str) -> Stored | Unfinished | None:
@@ -60,8 +60,8 @@ class Provenance:
             yield last
         yield from self._history(path)
 
-    def strangers(self, path: str) -> list[str]:
-        return last.strangers if isinstance(last := self._last(path), Stored) else []
+    def foreign_files(self, path: str) -> list[str]:
+        return last.foreign_files if isinstance(last := self._last(path), Stored) else []
 
     def unfinished(self, path: str) -> Unfinished | None:
         """A run that gc has removed no longer counts."""
@@ -72,11 +72,11 @@ class Provenance:
         return f"{self._runs}/{run}" if self._runs else ""
 
     def note_link(self, path: str, target: str) -> None:
-        """A task made it."""
+        """Records that a task or the store made this link, not the user."""
         self._ledger.set(f"{path}/", target)
 
     def trust_link(self, path: str, full: str) -> None:
-        """It is the user's link, which the runner has put back."""
+        """Records that this is the user's link, although the runner has just made it again."""
         self._trusted[path] = disk.signature(os.lstat(full))
 
     def may_be_users_link(self, path: str, full: str) -> bool:

@@ -79,7 +79,7 @@ class Scanner:
         return hasher.hexdigest()
 
     def wrote(self, path: str, entry: Entry) -> None:
-        """Saves hashing a large file whose content was checked as it was written."""
+        """Records the digest of a large file that was just written, so that it need not be hashed again."""
         if entry.size > CHUNK and _settle(status := os.stat(f"{self.root}/{path}")):
             self._digests.set(path, [disk.signature(status), entry.content])
 

@@ -1,4 +1,4 @@
-"""Chooses what of the workflow's folder travels with a task that runs somewhere else."""
+"""Chooses the files of the workflow's folder that are copied for a task that runs somewhere else."""
 
 import contextlib
 import os
@@ -61,7 +61,7 @@ def _read_text(file: Path) -> str:
 
 
 def _is_pattern(line: str) -> bool:
-    """git passes over a line that it cannot read."""
+    """git skips a line that is not a valid pattern."""
     try:
         pathspec.GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):

@@ -116,14 +116,14 @@ class Store:
     def _read(self, name: str, digest: str) -> Iterator[bytes]:
         try:
             if not (yield from _hashing(self.backend.read(name), digest)):
-                # Otherwise it would count as held, and never be written again.
+                # Delete the damaged copy, or it would count as stored and never be written again.
                 self.backend.delete(name)
                 raise Damaged(f"{self.label} held a damaged copy.")
         except FileNotFoundError:
             raise Damaged(f"{self.label} no longer holds it.") from None
 
     def save(self, folder: str, top: str, entries: Tree, meter: Meter) -> Artifact:
-        """The manifest goes last, so one that is held vouches for its files."""
+        """Writes the manifest last, so if a manifest exists, its files do too."""
         self.claim(paths_to_save([entries]), meter)
         self.save_files(folder, top, entries, meter)
         artifact, manifest = tree.describe(entries)
@@ -188,7 +188,7 @@ class Store:
         self.backend.write(name, len(data), [data])
 
     def all_whole(self, records: list[Record]) -> list[Record]:
-        """The records with all of their results and outputs."""
+        """The records, with the results and outputs that were too large for the journal filled in."""
         if not any(record.spilled for record in records):
             return records
         from concurrent.futures import ThreadPoolExecutor
@@ -250,7 +250,7 @@ def paths_to_reuse(outcome: Outcome) -> Iterator[str]:
 
 
 def file_stem(instance: str) -> str:
-    """Names an instance's files: readable, safe anywhere, and distinct."""
+    """The stem of an instance's file names. It is readable, unique and valid on any disk."""
     readable = re.sub(r"[^\w=.-]+", "_", instance, flags=re.ASCII)[:80]
     return f"{readable}.{hashlib.sha256(instance.encode()).hexdigest()[:8]}"
 
@@ -267,7 +267,7 @@ def index_logs(items: Iterable[Item]) -> dict[str, dict[int, str]]:
 def each_file(
     transfer: Callable[[str, Entry], None], files: Collection[tuple[str, Entry]], at_once: bool
 ) -> None:
-    """Small files cross a network several at a time, since each one mostly waits."""
+    """Transfers each file. With `at_once`, small files go in parallel, since each mostly waits."""
     small = dict(file for file in files if file[1].size < 2**21) if at_once and len(files) > 1 else {}
     if small:
         from concurrent.futures import ThreadPoolExecutor

@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     content: str = ""
 
 
-# By path from its top, which is "". Every folder has an entry.
+# The keys are paths below the top, and "" is the top itself. Every folder has an entry.
 Tree = dict[str, Entry]
 FOLDER = Entry("folder", 0o755)
 

@@ -1,4 +1,4 @@
-"""Fetches URL inputs and publishes URL outputs, skipping a transfer when both ends are as it left them."""
+"""Fetches URL inputs and publishes URL outputs, skipping a transfer if neither end has changed."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ from trimtab.workflow.store.workspace import Workspace
 
 
 class Remote(NamedTuple):
-    """What is at a URL. Items go by their path below it, which is "" for a single file."""
+    """The objects at a URL, by their path below it. That path is "" for a single file."""
 
     items: dict[str, Item]
     read: Callable[[str], Iterator[bytes]]
@@ -121,7 +121,7 @@ def _inspect(url: str) -> Remote:
     for path in items:
         if ".." in path.split("/"):
             raise StoreError(f"{quote(path)} at {url} would land outside its folder, and is refused.")
-    # A listing drops the slash that ends the marker of an empty folder, so only asking for it tells.
+    # In a listing, an empty folder's marker looks like an empty file. Only `stat` tells them apart.
     files = {
         p: item for p, item in items.items() if p not in folders and (item.size or backend.stat(item.name))
     }

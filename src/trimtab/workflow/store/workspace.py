@@ -52,11 +52,11 @@ class Workspace:
         return saved
 
     def reuse(self, outcome: Outcome, run: str = "") -> None:
-        """Restores an earlier outcome's outputs, and sees that the store keeps them for this run too."""
+        """Restores an earlier outcome's outputs, and claims them so that gc keeps them for this run."""
         claimed = self.store.reuse(paths_to_reuse(outcome), self.scanner.meter)
         for path, artifact in outcome.outputs.items():
             self.restore(path, artifact, run)
-            # If the folder had it already, nothing has shown that gc did not come first.
+            # If the folder had the output, the store was not read, and gc may have deleted it already.
             if claimed and not self.store.has(artifact):
                 self.save([path])
 
@@ -72,19 +72,19 @@ class Workspace:
         try:
             wanted = self.store.tree_of(artifact)
             if found and self.provenance.unfinished(path):
-                # A resume needs all of it, also the files that happen to be wanted here.
+                # Move the whole unfinished output away, since a resume needs every file of it.
                 self.clear(path)
                 found = self.scanner.scan(place)
             if found:
                 self._clearing.remove(path, place, found, wanted)
-            # Before the write, so that a link which it makes is never taken for the user's.
+            # Note this before writing, so that a restored link is never mistaken for the user's.
             self.provenance.note(path, Stored(run, artifact))
             self.write(place, wanted, found)
         except Damaged as error:
             raise Damaged(f"cannot restore {path}: {error}") from None
 
     def clear(self, path: str, disposable: Callable[[Tree], bool] | None = None) -> None:
-        """A folder that the user's link leads to is only emptied, or `mkdir -p` would fail on the link."""
+        """Clears `path`. If it is the user's link to a folder, the folder stays, so that the link works."""
         place = self.place(path)
         if not (found := self.scanner.scan(place)):
             return
@@ -95,7 +95,7 @@ class Workspace:
             self._clearing.remove(path, place, found, stays)
 
     def users_files(self, path: str, artifact: Artifact | None) -> list[str]:
-        """Those that would be moved away to restore the artifact at `path`, or with none, to clear it."""
+        """The user's files that restoring `artifact` would move away. None stands for clearing `path`."""
         place = self.place(path)
         found = self.scanner.scan(place)
         wanted = self.store.tree_of(artifact) if found and artifact else {}
@@ -125,11 +125,11 @@ class Workspace:
         for path, entry, old in reversed(entries):
             if entry.kind == "folder" or (entry.kind == "file" and old and old.mode != entry.mode):
                 os.chmod(f"{self.root}/{path}", entry.mode)
-        self._refuse_twins(path for path, entry, _ in entries if entry.kind == "file")
+        self._refuse_case_collisions(path for path, entry, _ in entries if entry.kind == "file")
 
-    def _refuse_twins(self, paths: Iterable[str]) -> None:
+    def _refuse_case_collisions(self, paths: Iterable[str]) -> None:
         first: dict[str, str] = {}
         for path in paths:
-            twin = first.setdefault(disk.fold(path), path)
-            if twin != path and os.path.samefile(f"{self.root}/{twin}", f"{self.root}/{path}"):
-                raise StoreError(f"this disk ignores case, so it cannot hold both {twin} and {path}.")
+            other = first.setdefault(disk.fold(path), path)
+            if other != path and os.path.samefile(f"{self.root}/{other}", f"{self.root}/{path}"):
+                raise StoreError(f"this disk ignores case, so it cannot hold both {other} and {path}.")

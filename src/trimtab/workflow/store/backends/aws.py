@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trimtab.workflow.store.backends.backend import StoreError
 
 _KEYS = ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")
-# Given only the first of a pair, obstore would pass over it and act as the machine.
+# Given only the first of a pair, obstore would ignore it and use the machine's own role.
 _PAIRS = {
     "AWS_ACCESS_KEY_ID": "AWS_SECRET_ACCESS_KEY",
     "AWS_WEB_IDENTITY_TOKEN_FILE": "AWS_ROLE_ARN",
@@ -21,14 +21,14 @@ _ENDPOINT = re.compile(
 )
 
 
-class Settings(NamedTuple):
-    """What obstore does not find by itself."""
+class AwsSettings(NamedTuple):
+    """The settings that obstore does not find by itself."""
 
     config: dict[str, str]
     certificates: bytes | None
 
 
-_frozen: Settings | StoreError | None = None
+_frozen: AwsSettings | StoreError | None = None
 
 
 def freeze() -> None:
@@ -40,16 +40,16 @@ def freeze() -> None:
         _frozen = error
 
 
-def settings() -> Settings:
+def settings() -> AwsSettings:
     if isinstance(_frozen, StoreError):
         raise StoreError(*_frozen.args)
     return _frozen or _read()
 
 
-def _read() -> Settings:
+def _read() -> AwsSettings:
     variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     for name in [name for name, value in variables.items() if not value]:
-        # obstore would take it for a value. Tasks still get it, as os.environ stays as it is.
+        # obstore would use the empty value. Tasks still get the variable, since os.environ is unchanged.
         os.unsetenv(name)
         del variables[name]
     profile = _profile(variables)
@@ -58,10 +58,10 @@ def _read() -> Settings:
     if "region" in profile and variables.keys().isdisjoint(("AWS_REGION", "AWS_DEFAULT_REGION")):
         config["region"] = profile["region"]
     for name, value in (variables | config).items():
-        # They go into a header, and obstore panics at one that cannot.
+        # These values go into an HTTP header, and obstore panics if one is not valid there.
         if name.lower().endswith((*_KEYS, "region")) and not (value.isascii() and value.isprintable()):
             raise StoreError(f"{name} holds a line break or another odd character. Set it again.")
-    return Settings(config, _certificates(variables.get("AWS_CA_BUNDLE") or profile.get("ca_bundle")))
+    return AwsSettings(config, _certificates(variables.get("AWS_CA_BUNDLE") or profile.get("ca_bundle")))
 
 
 def _endpoints(variables: Mapping[str, str], profile: Mapping[str, str]) -> dict[str, str]:
@@ -89,7 +89,7 @@ def _keys(variables: Mapping[str, str], profile: Mapping[str, str]) -> dict[str,
         return {}
     if "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI" in variables:
         return {}
-    # With a role, the keys beside it are only the means to assume it.
+    # If the profile has a role, its keys are only for assuming that role.
     if _KEYS[0] in profile and "role_arn" not in profile:
         return {key: profile[key] for key in _KEYS if key in profile}
     indirect = ("role_arn", "sso_session", "sso_start_url", "credential_process", "login_session")

@@ -1,4 +1,4 @@
-"""What a place that keeps named bytes must do, and which kind of place a URL means."""
+"""The interface of a storage backend, and the choice of backend for a URL."""
 
 import os
 import re
@@ -53,7 +53,7 @@ class Backend(Protocol):
 
 
 def without_secrets(url: str) -> str:
-    """For messages. A query often holds a token, and a password may hold a slash."""
+    """The URL without its query and password, for messages. A password may contain a slash."""
     return re.sub(r"(?<=://)([^/]*:.*|[^/]*)@", "...@", re.split("[?#]", url)[0], count=1, flags=re.DOTALL)
 
 

@@ -40,7 +40,7 @@ class Bucket:
     def __init__(self, scheme: str, bucket: str) -> None:
         self._url, self._is_s3 = f"{scheme}://{bucket}", scheme == "s3"
         try:
-            self._settings = aws.settings() if self._is_s3 else aws.Settings({}, None)
+            self._settings = aws.settings() if self._is_s3 else aws.AwsSettings({}, None)
         except StoreError as error:
             raise StoreError(f"{self._url}: {error}") from None
         self._client = functools.cache(self._connect)

@@ -49,13 +49,13 @@ class Disk:
 
 
 def _unless_missing(error: OSError) -> None:
-    """A folder that cannot be read must not pass for an empty one."""
+    """Raises for an unreadable folder, which must not look like an empty one."""
     if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
         raise error
 
 
 def fold(name: str) -> str:
-    """Names that are alike in this form are one file on a disk that ignores case, as macOS's does."""
+    """Names with the same result are one file on a disk that ignores case, as on macOS."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -73,9 +73,9 @@ def unsettled(status: os.stat_result) -> float:
 
 
 def read_chunks(path: str, most: int = sys.maxsize) -> Iterator[bytes]:
-    """`most` is for a file that is still growing."""
+    """`most` limits the bytes that are read, for a file that is still growing."""
     with open(path, "rb", buffering=0) as file:
-        # A pod keeps the store's keys in files that have no name, to which a task could make a link.
+        # A pod keeps the store's credentials in memory files. A task must not get them through a link.
         if not os.fstat(file.fileno()).st_nlink and _is_in_memory(file.fileno()):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
         # A large buffer costs more to allocate than a small file does to read.
@@ -91,7 +91,7 @@ def _is_in_memory(descriptor: int) -> bool:
 
 
 def write_whole(path: str, chunks: Iterable[bytes], mode: int | None = None, via: str | None = None) -> None:
-    """Writes a file that no reader sees in part. Until it is whole it lies beside `path`, or in `via`."""
+    """Writes a file atomically, through a temporary file beside `path` or in the folder `via`."""
     parent = os.path.dirname(path)
     partial = f"{via or parent}/{PARTIAL}{os.urandom(8).hex()}"
     try:
@@ -143,7 +143,7 @@ def sync(files: Collection[str]) -> None:
 
 
 def move(source: str, target: str) -> None:
-    """To a free path. Across disks the copy is synced before the original goes."""
+    """`target` must not exist. Across disks, the copy is synced before the original is deleted."""
     os.makedirs(os.path.dirname(target), exist_ok=True)
     try:
         os.rename(source, target)
@@ -175,7 +175,7 @@ def merge(source: str, target: str) -> None:
 
 
 def files_in(top: str) -> Iterator[tuple[str, os.stat_result]]:
-    """All that is not a folder, by its path below `top`. If `top` is no folder, that is "" alone."""
+    """Yields everything but folders, with its path below `top`. If `top` is a file, its path is empty."""
     pending = [""]
     while pending:
         full = os.path.join(top, below := pending.pop()).rstrip("/")

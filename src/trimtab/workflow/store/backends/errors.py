@@ -22,7 +22,7 @@ def explain(error: BaseException, url: str) -> Exception:
     text, _, detail = str(error).partition("\n\nDebug source")
     status = found[1] if (found := re.search(r"status code: (\d{3})", text)) else ""
     code = re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", text, re.DOTALL)
-    said = " ".join(f"{code[2].rstrip('.')} ({code[1]})".split()) if code else f"status {status}"
+    reason = " ".join(f"{code[2].rstrip('.')} ({code[1]})".split()) if code else f"status {status}"
     # A request to an STS holds the token, so obstore leaves its address out.
     is_sts = "POST REDACTED" in text
     server = (
@@ -33,15 +33,15 @@ def explain(error: BaseException, url: str) -> Exception:
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError(2, "there is no such object", url)
     if status.startswith("5") or status in ("408", "429") or (code and code[1] == "RequestTimeout"):
-        return Unavailable(f"{url}: {server} is failing: {said}.")
+        return Unavailable(f"{url}: {server} is failing: {reason}.")
     if status and is_sts:
         return StoreError(
-            f"{url}: the STS refused the token: {said}. Check AWS_ROLE_ARN, and whom it trusts."
+            f"{url}: the STS refused the token: {reason}. Check AWS_ROLE_ARN, and whom it trusts."
         )
     if status in ("401", "403") and (not code or code[1] == "AccessDenied"):
         return Forbidden(f"{url}: access was refused. Check the credentials, and that they may also list.")
     if code:
-        return StoreError(f"{url}: {said}.")
+        return StoreError(f"{url}: {reason}.")
     if "redirect without LOCATION" in text:
         return StoreError(f"{url}: the bucket is in another region. Set AWS_REGION to that one.")
     if "InvalidCertificate" in detail:

@@ -1,6 +1,7 @@
-"""Shows quickly that the full check will find no mistake in any instance's paths, and bounds its work.
+"""Checks the paths of all matrix instances at once, and estimates the cost of the full check.
 
-It errs on the side of doubt. It links no tasks, so their order is always that of the full check.
+The operator uses this to accept or refuse a large matrix quickly. If it cannot prove that the full check
+will pass, it raises Inconclusive. It never links tasks: only the full check decides their order.
 """
 
 import re
@@ -9,11 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import structs
 
-from trimtab.workflow.spec import budget, limits, paths
+from trimtab.workflow.spec import budget, graph, limits, paths
 from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.output_index import OutputIndex
 from trimtab.workflow.spec.path_lists import PathList
-from trimtab.workflow.spec.tasks import UNKNOWN, Declared, Draft
+from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile, TaskDraft
 from trimtab.workflow.spec.values import BadValue
 
 # What the full check may spend on one path of one instance. A glob has to be compiled.
@@ -22,13 +23,15 @@ _WILD = re.compile(rf"[*?[{UNKNOWN}]")
 _RESERVED = rf"\n((?i:\.git|{re.escape(paths.STATE_FOLDER)}))[/\n]"
 
 
-class Doubt(Exception):
+class Inconclusive(Exception):
     """Only the full check can tell whether this is a mistake."""
 
 
-class Screen:
-    def __init__(self, drafts: dict[str, Draft], params: Mapping[str, str], problems: Diagnostics) -> None:
-        self._drafts, self._params, self._problems = drafts, params, problems
+class QuickCheck:
+    def __init__(
+        self, drafts: dict[str, TaskDraft], params: Mapping[str, str], diagnostics: Diagnostics
+    ) -> None:
+        self._drafts, self._params, self._diagnostics = drafts, params, diagnostics
         files = (each for d in drafts.values() if d.task.matrix for each in (*d.inputs, *d.outputs))
         self._folders = {_first_folder(each.path.text) for each in files}
         self._index = OutputIndex()
@@ -39,19 +42,19 @@ class Screen:
         self._downloads: dict[str, str] = {}
 
     def run(self) -> None:
-        """Raises Doubt. The tasks have been linked with a few instances each."""
+        """Raises Inconclusive. The tasks must already be linked, using a few instances of each."""
         drafts = self._drafts.values()
         for draft in drafts:
-            for declared in filter(self._matters, draft.outputs):
+            for declared in filter(self._needs_check, draft.outputs):
                 self._add(PathList(draft.task, declared, self._params), is_output=True)
-            for declared in (each for each in draft.inputs if each.url and self._matters(each)):
+            for declared in (each for each in draft.inputs if each.url and self._needs_check(each)):
                 self._add(PathList(draft.task, declared, self._params), is_output=False)
         for draft in drafts:
-            for declared in (each for each in draft.inputs if not each.url and self._matters(each)):
+            for declared in (each for each in draft.inputs if not each.url and self._needs_check(each)):
                 self._link(draft, PathList(draft.task, declared, self._params))
 
-    def _matters(self, declared: Declared) -> bool:
-        """A path in a folder that no matrix uses has had its whole check."""
+    def _needs_check(self, declared: DeclaredFile) -> bool:
+        """A path in a folder that no matrix uses has already been fully checked."""
         budget.spend(2)
         return (
             None in self._folders
@@ -59,21 +62,23 @@ class Screen:
             or first in self._folders
         )
 
-    def _doubt(self, listed: PathList, what: str) -> Doubt:
-        return Doubt(f"{quote(listed.file.path)} of task {quote(listed.task.name)} {what}")
+    def _inconclusive(self, listed: PathList, what: str) -> Inconclusive:
+        return Inconclusive(f"{quote(listed.file.path)} of task {quote(listed.task.name)} {what}")
 
     def _locate(self, listed: PathList, is_output: bool) -> None:
         try:
             listed.locate(is_output)
         except BadValue as error:
-            raise self._doubt(listed, f"is wrong in some instance: {error}".replace("\\x00", "…")) from None
+            raise self._inconclusive(
+                listed, f"is wrong in some instance: {error}".replace("\\x00", "…")
+            ) from None
         if listed.longest > limits.PATH_CHARACTERS or "://" in "\n".join(listed.written):
-            raise self._doubt(listed, "is a URL or too long in some instance")
+            raise self._inconclusive(listed, "is a URL or too long in some instance")
         first = None not in self._folders and _first_folder(listed.file.path)
         if first and any(shape.path.partition("/")[0] != first for shape in listed.shapes):
-            raise self._doubt(listed, f"is outside {quote(first)} in some instance")
+            raise self._inconclusive(listed, f"is outside {quote(first)} in some instance")
         if "\n~/" in listed.lines:
-            raise self._doubt(listed, "is outside the workflow's folder in some instance")
+            raise self._inconclusive(listed, "is outside the workflow's folder in some instance")
         longest = listed.longest + listed.length(listed.file.url or "")
         levels = max(f"{shape.path}{shape.url}".count("/") for shape in listed.shapes)
         # A download is also compared with what each task publishes.
@@ -84,34 +89,36 @@ class Screen:
 
     def _count(self, listed: PathList, values: int, characters: int = 0) -> None:
         with budget.limited(None):
-            self._problems.count(listed.declared.path.place, listed.count * values, listed.count * characters)
+            self._diagnostics.count(
+                listed.declared.path.place, listed.count * values, listed.count * characters
+            )
 
     def _add(self, listed: PathList, is_output: bool) -> None:
         self._locate(listed, is_output)
         if "\n." in listed.lines and (found := listed.search(_RESERVED)):
-            raise self._doubt(listed, f"is in {quote(found[1])} in some instance")
+            raise self._inconclusive(listed, f"is in {quote(found[1])} in some instance")
         if listed.file.url is not None:
             self._check_urls(listed, listed.file.url, is_output)
         for volume in listed.task.volumes if is_output else ():
             budget.spend(1 + len(listed.lines) / 500)
             if f"\n{volume}/" in listed.lines or f"\n{volume}\n" in listed.lines:
-                raise self._doubt(listed, f"is in volume {quote(volume)} in some instance")
+                raise self._inconclusive(listed, f"is in volume {quote(volume)} in some instance")
         if is_output and len(listed.distinct) < listed.count:
             [(path, _)] = Counter(listed.paths).most_common(1)
-            raise self._doubt(listed, f"is {quote(path)} in two instances")
+            raise self._inconclusive(listed, f"is {quote(path)} in two instances")
         for depth in sorted(listed.depths)[:-1]:
             budget.spend(listed.count)
             deeper = (path.split("/") for path in listed.paths if path.count("/") > depth)
             if shared := listed.distinct.intersection("/".join(each[: depth + 1]) for each in deeper):
-                raise self._doubt(
+                raise self._inconclusive(
                     listed, f"is {quote(min(shared))} in one instance, and inside it in another"
                 )
-        for other in self._near(listed):
+        for other in self._overlapping(listed):
             clash = listed.holds(other) or other.holds(listed)
             # Two tasks may fetch one URL to one path.
             fetched_twice = not is_output and not other.is_output
             if clash and not (fetched_twice and len(listed.depths | other.depths) == 1):
-                raise self._doubt(
+                raise self._inconclusive(
                     listed, f"overlaps a path of task {quote(other.task.name)} at {quote(clash)}"
                 )
         for shape in listed.shapes:
@@ -128,13 +135,13 @@ class Screen:
             u for u in urls if (u in starts or not u.startswith(starts)) and UNKNOWN not in u.split(":")[0]
         )
         if listed.length(text) > limits.PATH_CHARACTERS or next(wrong, None) is not None:
-            raise self._doubt(listed, "has a wrong URL in some instance")
+            raise self._inconclusive(listed, "has a wrong URL in some instance")
         for path, url in () if is_output else zip(listed.paths, urls, strict=True):
             if self._downloads.setdefault(path, url) != url:
-                raise self._doubt(listed, f"fetches a second URL to {quote(path)}")
+                raise self._inconclusive(listed, f"fetches a second URL to {quote(path)}")
 
-    def _near(self, listed: PathList) -> list[PathList]:
-        """What is written where some instance's path may be."""
+    def _overlapping(self, listed: PathList) -> list[PathList]:
+        """The outputs and downloads that may overlap the path of some instance."""
         found: set[int] = set()
         for shape in listed.shapes:
             # A value between brackets could be any character.
@@ -143,34 +150,31 @@ class Screen:
             found.update(int(match.task) for match in matches)
         return [self._written[at] for at in sorted(found)]
 
-    def _link(self, draft: Draft, listed: PathList) -> None:
+    def _link(self, draft: TaskDraft, listed: PathList) -> None:
         self._locate(listed, is_output=False)
-        near = [other for other in self._near(listed) if other.is_output]
-        self._count(listed, len(near) * 2)
-        self._expect_comparisons(draft, listed, near)
-        for other in near:
-            maker = other.task.name
-            if maker == draft.task.name:
+        overlapping = [other for other in self._overlapping(listed) if other.is_output]
+        self._count(listed, len(overlapping) * 2)
+        self._expect_comparisons(draft, listed, overlapping)
+        for other in overlapping:
+            producer = other.task.name
+            if producer == draft.task.name:
                 if not listed.is_glob and (path := other.holds(listed)):
-                    raise self._doubt(listed, f"is in the task's own output {quote(path)}")
-            elif maker not in self._possible[draft.task.name] and _may_read(listed, other):
+                    raise self._inconclusive(listed, f"is in the task's own output {quote(path)}")
+            elif producer not in self._possible[draft.task.name] and _may_read(listed, other):
                 if other.task.final and not draft.task.final:
-                    raise self._doubt(listed, f"may be an output of {quote(maker)}, which runs last")
-                if draft.task.name in self._upstream(maker):
-                    raise self._doubt(listed, f"may be an output of {quote(maker)}, which comes after it")
-                self._possible[draft.task.name].add(maker)
+                    raise self._inconclusive(
+                        listed, f"may be an output of {quote(producer)}, which runs last"
+                    )
+                if draft.task.name in graph.upstream(self._possible, producer, draft.task.name):
+                    raise self._inconclusive(
+                        listed, f"may be an output of {quote(producer)}, which comes after it"
+                    )
+                self._possible[draft.task.name].add(producer)
 
-    def _upstream(self, task: str) -> set[str]:
-        seen, pending = {task}, [task]
-        while pending:
-            earlier = self._possible[pending.pop()]
-            budget.spend(1 + len(earlier) / 10)
-            pending += earlier - seen
-            seen |= earlier
-        return seen
-
-    def _expect_comparisons(self, draft: Draft, listed: PathList, near: Sequence[PathList]) -> None:
-        # The work on two single paths has been counted already.
+    def _expect_comparisons(
+        self, draft: TaskDraft, listed: PathList, overlapping: Sequence[PathList]
+    ) -> None:
+        # Comparing two paths that have no matrix has been counted already.
         others = self._written if listed.count > 1 else self._varying
         budget.spend(len(others) / 3)
         below = [
@@ -179,7 +183,7 @@ class Screen:
         if not below:
             return
         wild = listed.is_glob or UNKNOWN in listed.lines
-        # An output is compared with each instance whose fixed beginning it shares.
+        # An output is compared with each instance that has the same fixed prefix.
         if wild:
             budget.spend(listed.count * (0.6 + listed.longest / 100))
             skipped = len(_shared_unknown(listed, below))
@@ -190,16 +194,18 @@ class Screen:
             repeats = most * len(listed.depths)
         levels = 1 + max(listed.depths)
         visits = repeats * _nodes(below) * (levels if "**" in listed.file.path else 1)
-        visits += listed.count * sum(_open_names(other) for other in below)
-        # Each guess that would close a cycle is tried again for each instance.
-        guessed = {other.task.name for other in near if wild or UNKNOWN in other.lines} - draft.edges.keys()
+        visits += listed.count * sum(_unknown_names(other) for other in below)
+        # A possible link that would make a cycle is tried again for each instance.
+        guessed = {
+            other.task.name for other in overlapping if wild or UNKNOWN in other.lines
+        } - draft.edges.keys()
         visits += listed.count * len(guessed - {draft.task.name}) * len(self._drafts)
         names = listed.longest * max(other.longest for other in below) / 300 if wild else 0
         budget.expect(visits * (8 + names))
 
 
 def _first_folder(text: str) -> str | None:
-    """None if it depends on a value. A value further on may also lead out of it."""
+    """The path's first segment, or None if a value, a wildcard or ".." could change it."""
     first = text.partition("/")[0]
     return None if first in (".", "") or ".." in text or re.search(r"[$*?[]", first) else first
 
@@ -209,7 +215,7 @@ def _nodes(lists: Iterable[PathList]) -> int:
 
 
 def _shared_unknown(listed: PathList, outputs: Sequence[PathList]) -> str:
-    """Such as "runs/$TRIMTAB_RUN/", if all begin with it. That unknown value then matches only itself."""
+    """A prefix with an unknown value that all paths share, such as "runs/$TRIMTAB_RUN/", or else ""."""
     before, unknown, _ = listed.paths[0].partition(f"{UNKNOWN}/")
     if not unknown or _WILD.search(before):
         return ""
@@ -218,7 +224,7 @@ def _shared_unknown(listed: PathList, outputs: Sequence[PathList]) -> str:
     return before + unknown if shared else ""
 
 
-def _open_names(listed: PathList) -> int:
+def _unknown_names(listed: PathList) -> int:
     """At most how many names in one folder hold a value that is not known yet."""
     if UNKNOWN not in listed.lines:
         return 0
@@ -227,7 +233,7 @@ def _open_names(listed: PathList) -> int:
 
 
 def _may_read(listed: PathList, output: PathList) -> bool:
-    """Whether the full check could be certain of the link. It drops a guess that would be a mistake."""
+    """Whether the full check could find a certain link. An uncertain link never causes an error."""
     if not listed.is_glob:
         return "." in listed.distinct or bool(listed.holds(output) or output.holds(listed))
     for shape in listed.shapes:
