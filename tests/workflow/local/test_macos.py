@@ -10,7 +10,7 @@ from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
-from trimtab.workflow.store.tree import FOLDER, Entry
+from trimtab.workflow.store.tree import FOLDER, TreeEntry
 from trimtab.workflow.store.workspace import Workspace
 
 
@@ -36,7 +36,9 @@ def test_where_case_is_ignored_one_stored_file_does_not_pass_for_another(project
     (project / "cat").mkdir()
     ignore_case(project, "cat", "Cat")
     store = Store.at(f"file://{tmp_path}/store")
-    files = {f"{name}/x": Entry("file", 0o644, 3, store.save_bytes(name.encode())) for name in ("cat", "Cat")}
+    files = {
+        f"{name}/x": TreeEntry("file", 0o644, 3, store.save_bytes(name.encode())) for name in ("cat", "Cat")
+    }
     workspace = Workspace(Scanner(str(project.root), Ledger()), store, None, str(tmp_path), print)
     with pytest.raises(StoreError, match="both Cat/x and cat/x"):
         workspace.write("", {"": FOLDER, "cat": FOLDER, "Cat": FOLDER} | files, {})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.store.store import Store
-from trimtab.workflow.store.tree import Entry
+from trimtab.workflow.store.tree import TreeEntry
 from trimtab.workflow.web import logs, outputs, plot, table
 
 TEXTS = st.lists(st.sampled_from(["a", "B", "é", "É", "€", "\n", "\n", "x" * 9, "y" * 70]), max_size=60).map(
@@ -99,7 +99,7 @@ def test_a_preview_is_a_table_or_text_or_nothing(tmp_path, data, shown):
 def preview_of(tmp_path, data):
     store, digest = Store.at(f"file://{tmp_path}"), hashlib.sha256(data).hexdigest()
     store.backend.write(store.blob_name(digest), len(data), [data])
-    return outputs.preview(store, outputs.Output("T.CSV", Entry("file", 0o644, len(data), digest)))
+    return outputs.preview(store, outputs.Output("T.CSV", TreeEntry("file", 0o644, len(data), digest)))
 
 
 def row(name, rate, loss=None):

@@ -27,7 +27,7 @@ from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.ledger import Ledger
-from trimtab.workflow.store.links import Refused
+from trimtab.workflow.store.links import UnsafePath
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged, Tree
@@ -64,7 +64,7 @@ class Forecast:
                 found = self.predict(part)
                 if isinstance(found, Outcome):
                     self.expect(found)
-            except (BadValue, Damaged, Refused, OSError) as error:
+            except (BadValue, Damaged, UnsafePath, OSError) as error:
                 found = describe_failure(error, self.site.root)
             self.leftovers.claim(part)
             if isinstance(found, str):
@@ -119,7 +119,7 @@ class Forecast:
                     wanted[paths.locate_output(file, self.planner.values | record.matrix).path] = None
         found = []
         for path, artifact in wanted.items():
-            with contextlib.suppress(Damaged, Refused, OSError):
+            with contextlib.suppress(Damaged, UnsafePath, OSError):
                 found += self.workspace.users_files(path, artifact)
         return sorted(map(printable, found))
 

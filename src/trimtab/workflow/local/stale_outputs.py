@@ -82,7 +82,7 @@ class Leftovers:
         for output in part.outputs:
             self._written.set(output.path, part.task.name)
             self._current.add(path := self._fold(output.path))
-            self._parents.update(paths.lineage(path.rpartition("/")[0]))
+            self._parents.update(paths.with_parents(path.rpartition("/")[0]))
 
     def reached_by(self, part: Part) -> list[str]:
         found = []

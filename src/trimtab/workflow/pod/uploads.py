@@ -14,7 +14,7 @@ from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.tree import FOLDER, Entry, Tree
+from trimtab.workflow.store.tree import FOLDER, Tree, TreeEntry
 
 # The least time between two uploads of the checkpoint, and of the log.
 INTERVAL = 30.0
@@ -149,13 +149,15 @@ class Uploads:
         """A new hard link changes a file's ctime, so the usual ledger would hash every file each time."""
         scanner, tree = Scanner(self._stage, Ledger(), unmetered), {"": FOLDER}
         for name, status in disk.files_in(self._stage):
-            tree |= dict.fromkeys(paths.lineage(name.rpartition("/")[0]), FOLDER)
+            tree |= dict.fromkeys(paths.with_parents(name.rpartition("/")[0]), FOLDER)
             if stat.S_ISREG(status.st_mode):
                 if (identity := _identity(status)) not in self._digests:
                     self._digests[identity] = scanner.digest(name, status)
-                tree[name] = Entry("file", status.st_mode & 0o777, status.st_size, self._digests[identity])
+                tree[name] = TreeEntry(
+                    "file", status.st_mode & 0o777, status.st_size, self._digests[identity]
+                )
             elif stat.S_ISLNK(status.st_mode):
-                tree[name] = Entry("link", content=os.readlink(f"{self._stage}/{name}"))
+                tree[name] = TreeEntry("link", content=os.readlink(f"{self._stage}/{name}"))
         return tree
 
 

@@ -59,7 +59,7 @@ class Unread:
 
     @cached_property
     def parents(self) -> set[str]:
-        return {parent for root in self._roots for parent in paths.lineage(root)}
+        return {parent for root in self._roots for parent in paths.with_parents(root)}
 
 
 def in_folder(scanner: Scanner, location: Location, skip: Callable[[str], bool]) -> Tree:
@@ -81,6 +81,6 @@ def in_store(store: Store, location: Location, artifacts: Mapping[str, Artifact]
         if exact and exact.kind == "file":
             tree[location.path] = exact
             continue
-        tree |= {path: FOLDER for path in paths.lineage(top) if paths.names(location, path)}
+        tree |= {path: FOLDER for path in paths.with_parents(top) if paths.names(location, path)}
         tree |= {path: e for below, e in stored.items() if paths.names(location, path := join(top, below))}
     return tree

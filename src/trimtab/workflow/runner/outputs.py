@@ -9,7 +9,7 @@ from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.store.backends import disk
-from trimtab.workflow.store.clearing import UNFINISHED, free_name
+from trimtab.workflow.store.output_cleaner import UNFINISHED, free_name
 from trimtab.workflow.store.provenance import Unfinished
 from trimtab.workflow.store.tree import join
 from trimtab.workflow.store.workspace import Workspace

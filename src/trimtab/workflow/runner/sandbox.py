@@ -31,10 +31,12 @@ def lay_out(attempt: Attempt, base: Site, root: str, snapshot: Tree, brought: Tr
     for location in attempt.part.inputs:
         wanted |= inputs.in_store(site.store, location, attempt.part.artifacts)
     # An input's folder is real here, even where the snapshot has a link.
-    parents = {parent: FOLDER for path in wanted for parent in paths.lineage(path.rpartition("/")[0])}
+    parents = {parent: FOLDER for path in wanted for parent in paths.with_parents(path.rpartition("/")[0])}
     # So is an output's. The user's link to a bigger disk leads nowhere from here.
     above = (
-        parent for output in attempt.part.outputs for parent in paths.lineage(output.path.rpartition("/")[0])
+        parent
+        for output in attempt.part.outputs
+        for parent in paths.with_parents(output.path.rpartition("/")[0])
     )
     tree = (
         snapshot

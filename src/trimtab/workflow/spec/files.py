@@ -130,7 +130,7 @@ class FileLinker:
             if url := location.url:
                 url += posixpath.basename(location.path) * url.endswith("/")
                 self._publishers[url] = task.name
-                for folder in paths.lineage(url.rpartition("/")[0]):
+                for folder in paths.with_parents(url.rpartition("/")[0]):
                     self._below.setdefault(folder, {})[task.name] = None
             if UNKNOWN not in location.path:
                 self.outputs[location.path] = place

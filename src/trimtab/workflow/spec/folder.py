@@ -66,7 +66,7 @@ def _may_run(task: Task, workflow: Workflow) -> bool:
 def _fix(folder: Path, path: str, outputs: Collection[str]) -> str:
     if "\\" in path:
         return 'Write paths with "/".'
-    parent = next((p for p in paths.lineage(path) if os.path.isdir(folder / p)), "")
+    parent = next((p for p in paths.with_parents(path) if os.path.isdir(folder / p)), "")
     rest = path.removeprefix(f"{parent}/").partition("/")[2] if parent else path.partition("/")[2]
     try:
         names = os.listdir(folder / parent)[: SUGGESTED_FROM // 2]

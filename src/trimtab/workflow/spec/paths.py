@@ -94,7 +94,7 @@ def as_yaml_list(texts: Iterable[str]) -> str:
     return f"[{', '.join(dict.fromkeys(items))}]"
 
 
-def lineage(path: str) -> Iterator[str]:
+def with_parents(path: str) -> Iterator[str]:
     """The path, then each of its parent folders."""
     while path:
         yield path
@@ -147,5 +147,5 @@ class PathOwners:
             overlap = "is also written" if clash == path else f"overlaps {quote(clash)}, which is written"
             raise BadValue(f"{quote(path)} of {owner} {overlap} by {other}. Give each a path of its own")
         self._owners[path] = owner
-        for folder in lineage(path.rpartition("/")[0]):
+        for folder in with_parents(path.rpartition("/")[0]):
             self._holds[folder] = path

@@ -11,7 +11,7 @@ from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import Damaged
 
 
-class Refused(StoreError):
+class UnsafePath(StoreError):
     """The path leads to a place where outputs must not be written."""
 
 
@@ -28,7 +28,7 @@ class Links:
         parent = os.path.realpath(os.path.join(root, os.path.dirname(path)))
         trusted = bool(links) and all(self._is_users(link) for link in links if link != path)
         if path.endswith("..") or not (_holds(root, parent) or (trusted and ".." not in path.split("/"))):
-            raise Refused(
+            raise UnsafePath(
                 f"{quote(path)} would land outside the workflow's folder, in {parent}, by a link that a task "
                 "or a store made. Remove the link."
             )
@@ -36,7 +36,7 @@ class Links:
         for link in through:
             target = os.path.realpath(f"{root}/{link}")
             if not os.path.exists(os.path.dirname(target) if link == path else target):
-                raise Refused(
+                raise UnsafePath(
                     f"{quote(link)} is a link to {target}, which does not exist. Is its disk mounted?"
                 )
         if path not in through:
@@ -44,14 +44,14 @@ class Links:
         target = os.path.realpath(f"{root}/{path}")
         state = os.path.realpath(f"{root}/{paths.STATE_FOLDER}")
         if any(_holds(target, needed) for needed in (root, state, os.path.realpath(self._store.top))):
-            raise Refused(
+            raise UnsafePath(
                 f"{quote(path)} is a link to {target}, which holds the workflow or its store. "
                 "An output is cleared, so link it to a folder of its own."
             )
         return os.path.relpath(target, root)
 
     def _links_in(self, path: str) -> list[str]:
-        return [step for step in paths.lineage(path) if os.path.islink(f"{self._root}/{step}")]
+        return [step for step in paths.with_parents(path) if os.path.islink(f"{self._root}/{step}")]
 
     def _is_users(self, link: str, depth: int = 0) -> bool:
         full = f"{self._root}/{link}"
@@ -65,7 +65,7 @@ class Links:
 
     def _was_stored(self, link: str) -> bool:
         target = os.readlink(f"{self._root}/{link}")
-        for top in paths.lineage(link):
+        for top in paths.with_parents(link):
             for stored in self._provenance.stored(top):
                 with contextlib.suppress(Damaged):
                     entry = self._store.tree_of(stored.artifact).get(link[len(top) + 1 :])

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import CHUNK, Meter, StoreError, unmetered
 from trimtab.workflow.store.ledger import Ledger
-from trimtab.workflow.store.tree import DIGEST, Entry, Tree, join
+from trimtab.workflow.store.tree import DIGEST, Tree, TreeEntry, join
 
 _ONE_READ = 2**16
 
@@ -35,11 +35,11 @@ class Scanner:
                 status = status if (target.st_dev, target.st_ino) in above else target
             mode = status.st_mode & 0o777
             if stat.S_ISREG(status.st_mode):
-                tree[below] = Entry("file", mode, status.st_size, self.digest(path, status))
+                tree[below] = TreeEntry("file", mode, status.st_size, self.digest(path, status))
             elif stat.S_ISLNK(status.st_mode):
-                tree[below] = Entry("link", content=os.readlink(full))
+                tree[below] = TreeEntry("link", content=os.readlink(full))
             elif stat.S_ISDIR(status.st_mode):
-                tree[below] = Entry("folder", mode)
+                tree[below] = TreeEntry("folder", mode)
                 above = (*above, (status.st_dev, status.st_ino))
                 names = (name for name in os.listdir(full) if not (skip and skip(join(path, name))))
                 pending += [(join(below, name), above) for name in names]
@@ -78,7 +78,7 @@ class Scanner:
             self._digests.set(path, [signature, hasher.hexdigest()])
         return hasher.hexdigest()
 
-    def wrote(self, path: str, entry: Entry) -> None:
+    def wrote(self, path: str, entry: TreeEntry) -> None:
         """Records the digest of a large file that was just written, so that it need not be hashed again."""
         if entry.size > CHUNK and _settle(status := os.stat(f"{self.root}/{path}")):
             self._digests.set(path, [disk.signature(status), entry.content])

@@ -15,7 +15,7 @@ from trimtab.workflow.store import formats, tree
 from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, open_url, unmetered
 from trimtab.workflow.store.backends.disk import read_chunks
 from trimtab.workflow.store.gc.claims import Claims
-from trimtab.workflow.store.tree import Damaged, Entry, Tree
+from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry
 
 FORMAT = 1
 T = TypeVar("T")
@@ -138,7 +138,7 @@ class Store:
         return digest
 
     def save_files(self, folder: str, top: str, entries: Tree, meter: Meter) -> None:
-        def save_file(path: str, entry: Entry) -> None:
+        def save_file(path: str, entry: TreeEntry) -> None:
             def chunks() -> Iterator[bytes]:
                 if not (yield from _hashing(read_chunks(os.path.join(folder, path)), entry.content)):
                     raise StoreError(f"{path} changed while it was being stored.")
@@ -153,13 +153,15 @@ class Store:
             save_file, [(tree.join(top, p), entry) for p, entry in entries.items() if entry.kind == "file"]
         )
 
-    def each(self, transfer: Callable[[str, Entry], None], files: Collection[tuple[str, Entry]]) -> None:
+    def each(
+        self, transfer: Callable[[str, TreeEntry], None], files: Collection[tuple[str, TreeEntry]]
+    ) -> None:
         each_file(transfer, files, at_once=self.backend.remote)
 
     def tree_of(self, artifact: Artifact) -> Tree:
         if artifact.mode is None:
             return self._manifest(artifact.digest)
-        return {"": Entry("file", artifact.mode & 0o777, artifact.size, artifact.digest)}
+        return {"": TreeEntry("file", artifact.mode & 0o777, artifact.size, artifact.digest)}
 
     def _read_manifest(self, digest: str) -> Tree:
         return tree.parse(b"".join(self._read(self.manifest_name(digest), digest)))
@@ -265,7 +267,7 @@ def index_logs(items: Iterable[Item]) -> dict[str, dict[int, str]]:
 
 
 def each_file(
-    transfer: Callable[[str, Entry], None], files: Collection[tuple[str, Entry]], at_once: bool
+    transfer: Callable[[str, TreeEntry], None], files: Collection[tuple[str, TreeEntry]], at_once: bool
 ) -> None:
     """Transfers each file. With `at_once`, small files go in parallel, since each mostly waits."""
     small = dict(file for file in files if file[1].size < 2**21) if at_once and len(files) > 1 else {}

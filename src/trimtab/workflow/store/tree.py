@@ -13,7 +13,7 @@ from trimtab.workflow.store.backends.backend import StoreError
 DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     kind: Literal["file", "folder", "link"]
     mode: int = 0
     size: int = 0
@@ -22,8 +22,8 @@ class Entry(NamedTuple):
 
 
 # The keys are paths below the top, and "" is the top itself. Every folder has an entry.
-Tree = dict[str, Entry]
-FOLDER = Entry("folder", 0o755)
+Tree = dict[str, TreeEntry]
+FOLDER = TreeEntry("folder", 0o755)
 
 
 class Damaged(StoreError):
@@ -34,7 +34,7 @@ def join(top: str, path: str) -> str:
     return f"{top}/{path}" if top and path else top or path
 
 
-def same_content(entry: Entry, other: Entry | None) -> bool:
+def same_content(entry: TreeEntry, other: TreeEntry | None) -> bool:
     return other is not None and (entry.kind, entry.content) == (other.kind, other.content)
 
 
@@ -63,10 +63,10 @@ def parse(manifest: bytes) -> Tree:
     return tree
 
 
-def _entry(row: object) -> tuple[str, Entry]:
+def _entry(row: object) -> tuple[str, TreeEntry]:
     match row:
         case [str(path), "file" | "folder" | "link" as kind, int(mode), int(size), str(content)]:
             is_whole = {"file": DIGEST.fullmatch(content), "folder": True, "link": content}[kind]
             if is_whole and size >= 0 and b"\0" not in os.fsencode(path + content):
-                return path, Entry(kind, mode & 0o777, size, content)
+                return path, TreeEntry(kind, mode & 0o777, size, content)
     raise ValueError

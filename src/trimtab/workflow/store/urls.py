@@ -12,7 +12,7 @@ from trimtab.workflow.store.backends.backend import Item, StoreError, open_url
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import each_file
-from trimtab.workflow.store.tree import Entry, Tree, describe, join
+from trimtab.workflow.store.tree import Tree, TreeEntry, describe, join
 from trimtab.workflow.store.workspace import Workspace
 
 
@@ -56,7 +56,7 @@ class Urls:
             return
         staged = f"{workspace.scratch}/{os.urandom(8).hex()}"
 
-        def download(below: str, entry: Entry) -> None:
+        def download(below: str, entry: TreeEntry) -> None:
             chunks = scanner.meter(join(path, below), entry.size, remote.read(remote.items[below].name))
             mode = os.stat(remote.items[below].name).st_mode & 0o777 if url.startswith("file:") else None
             disk.write_whole(join(staged, below), chunks, mode)
@@ -69,7 +69,7 @@ class Urls:
             return _content(fetched) == _content(found)
 
         try:
-            files = [(below, Entry("file", size=item.size)) for below, item in remote.items.items()]
+            files = [(below, TreeEntry("file", size=item.size)) for below, item in remote.items.items()]
             each_file(download, files, at_once=True)
             workspace.clear(path, disposable)
             disk.merge(staged, full)
@@ -87,7 +87,7 @@ class Urls:
             return
         backend, top = open_url(url)
 
-        def upload(below: str, entry: Entry) -> None:
+        def upload(below: str, entry: TreeEntry) -> None:
             source = join(path, below)
             chunks = scanner.meter(source, entry.size, disk.read_chunks(f"{scanner.root}/{source}"))
             if backend.remote:

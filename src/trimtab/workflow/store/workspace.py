@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from trimtab.workflow.core.records import Artifact, Outcome
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import StoreError
-from trimtab.workflow.store.clearing import Clearing
 from trimtab.workflow.store.links import Links
+from trimtab.workflow.store.output_cleaner import OutputCleaner
 from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store, paths_to_reuse, paths_to_save
-from trimtab.workflow.store.tree import Damaged, Entry, Tree, describe, join, same_content
+from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry, describe, join, same_content
 
 
 class Workspace:
@@ -29,7 +29,7 @@ class Workspace:
         self.root, self.scanner, self.store, self.scratch = scanner.root, scanner, store, scratch
         self.provenance = provenance or Provenance()
         self.place = Links(self.root, store, self.provenance).place
-        self._clearing = Clearing(self.root, store, self.provenance, replaced, notify)
+        self._cleaner = OutputCleaner(self.root, store, self.provenance, replaced, notify)
 
     def full_path(self, path: str) -> str:
         """Where to write `path`."""
@@ -76,7 +76,7 @@ class Workspace:
                 self.clear(path)
                 found = self.scanner.scan(place)
             if found:
-                self._clearing.remove(path, place, found, wanted)
+                self._cleaner.remove(path, place, found, wanted)
             # Note this before writing, so that a restored link is never mistaken for the user's.
             self.provenance.note(path, Stored(run, artifact))
             self.write(place, wanted, found)
@@ -92,19 +92,19 @@ class Workspace:
         if disposable and disposable(found):
             disk.remove(f"{self.root}/{place}")
         else:
-            self._clearing.remove(path, place, found, stays)
+            self._cleaner.remove(path, place, found, stays)
 
     def users_files(self, path: str, artifact: Artifact | None) -> list[str]:
         """The user's files that restoring `artifact` would move away. None stands for clearing `path`."""
         place = self.place(path)
         found = self.scanner.scan(place)
         wanted = self.store.tree_of(artifact) if found and artifact else {}
-        return self._clearing.users_files(path, place, found, wanted)
+        return self._cleaner.users_files(path, place, found, wanted)
 
     def write(self, top: str, wanted: Tree, found: Tree) -> None:
         """Writes the entries that are not `found` there already."""
 
-        def write_file(path: str, entry: Entry) -> None:
+        def write_file(path: str, entry: TreeEntry) -> None:
             chunks = self.scanner.meter(path, entry.size, self.store.read(entry.content))
             disk.write_whole(f"{self.root}/{path}", chunks, entry.mode, via=via)
             self.scanner.wrote(path, entry)

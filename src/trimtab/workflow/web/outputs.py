@@ -17,7 +17,7 @@ from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store import tree
 from trimtab.workflow.store.store import Store
-from trimtab.workflow.store.tree import Damaged, Entry
+from trimtab.workflow.store.tree import Damaged, TreeEntry
 from trimtab.workflow.web import table
 
 # A browser runs no script in these when it shows them as an <img>. All else is sent as plain bytes.
@@ -42,7 +42,7 @@ class Output(NamedTuple):
     """A declared output, or something inside one."""
 
     path: str
-    entry: Entry
+    entry: TreeEntry
 
     @property
     def suffix(self) -> str:

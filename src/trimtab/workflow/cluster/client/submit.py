@@ -170,7 +170,7 @@ def _gather(request: Request) -> dict[str, Tree]:
             brought |= {
                 path: entry for path, entry in found.items() if not (location.made_by and is_output(path))
             }
-    parents = {parent: FOLDER for path in brought for parent in paths.lineage(path.rpartition("/")[0])}
+    parents = {parent: FOLDER for path in brought for parent in paths.with_parents(path.rpartition("/")[0])}
     return {
         "snapshot": snapshot.take(scanner, lambda path: path in volumes or is_output(path)),
         "inputs": {"": FOLDER} | parents | brought,

@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Iterable
 
 from trimtab.workflow.spec import paths
-from trimtab.workflow.store.tree import FOLDER, Entry, Tree, join
+from trimtab.workflow.store.tree import FOLDER, Tree, TreeEntry, join
 
 
 class Layer:
@@ -18,7 +18,7 @@ class Layer:
     def add(self, top: str, tree: Tree) -> None:
         for below, entry in tree.items():
             self.entries[path := join(top, below)] = entry
-            for step in paths.lineage(path):
+            for step in paths.with_parents(path):
                 parent, _, name = step.rpartition("/")
                 self.entries.setdefault(parent, FOLDER)
                 if name in (names := self.children.setdefault(parent, set())):
@@ -37,7 +37,7 @@ class Expected:
     def covers(self, path: str) -> bool:
         return self._replaced is None or paths.holder(path, self._replaced) is not None
 
-    def entry(self, path: str) -> Entry | None:
+    def entry(self, path: str) -> TreeEntry | None:
         return next((layer.entries[path] for layer in self._layers if path in layer.entries), None)
 
     def names(self, folder: str) -> set[str]:
@@ -46,7 +46,7 @@ class Expected:
     def follow(self, path: str) -> str:
         """The path with the layers' links resolved. It may lead out of the folder."""
         for _ in range(40):
-            steps = (step for step in reversed(list(paths.lineage(path))) if self.covers(step))
+            steps = (step for step in reversed(list(paths.with_parents(path))) if self.covers(step))
             links = ((step, e) for step in steps if (e := self.entry(step)) and e.kind == "link")
             if not (found := next(links, None)):
                 break

@@ -13,7 +13,7 @@ from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.tree import Entry, Tree
+from trimtab.workflow.store.tree import Tree, TreeEntry
 
 # An input with more files than this is one part of the key, not a part for each.
 _NAMED_FILES = 100
@@ -119,7 +119,7 @@ def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
     return sorted(label for label in old.keys() | new.keys() if old.get(label) != new.get(label))
 
 
-def _content(entry: Entry) -> str:
+def _content(entry: TreeEntry) -> str:
     """Of a file's mode only the exec bit counts, since the rest differs between checkouts."""
     return f"{entry.kind} {entry.content}{'x' if entry.kind == 'file' and entry.mode & 0o100 else ''}"
 

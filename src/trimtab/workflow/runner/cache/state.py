@@ -20,7 +20,7 @@ from trimtab.workflow.runner.inputs import NEVER_READ, Unread
 from trimtab.workflow.spec import values
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.tree import FOLDER, Entry, join
+from trimtab.workflow.store.tree import FOLDER, TreeEntry, join
 
 _BUILT_IN = (values.RUN, values.SCHEDULED_TIME, values.ATTEMPT)
 _MODULE_FILE = re.compile(r"[^.]+(\.py|\.pyc|(\..+)?\.so)?")
@@ -126,7 +126,7 @@ class State:
         if kind == facts.STAMP:
             return f"{status.st_size} {status.st_mtime_ns}"
         if kind != facts.FILE:
-            return _of_entry(kind, Entry("file", status.st_mode, status.st_size))
+            return _of_entry(kind, TreeEntry("file", status.st_mode, status.st_size))
         if path.endswith("pyvenv.cfg"):
             return _settings_of_environment(self.full(path))
         scanner = self._outside if path.startswith("/") else self._scanner
@@ -225,7 +225,7 @@ class State:
         )
 
 
-def _of_entry(kind: str, entry: Entry | None) -> str:
+def _of_entry(kind: str, entry: TreeEntry | None) -> str:
     if entry is None or entry.kind != "file":
         return "folder" if entry and entry.kind == "folder" else MISSING
     if kind == facts.STAMP:

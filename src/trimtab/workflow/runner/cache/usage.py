@@ -302,7 +302,7 @@ class Usage:
         trace, implied = self._trace, set[str]()
         there = [path for path, first in trace.first.items() if first or trace.uses[path] & events.CHANGES]
         for folder in {path[: path.rfind("/")] for path in (*there, *trace.told[events.LIBRARY])}:
-            implied.update(paths.lineage(folder))
+            implied.update(paths.with_parents(folder))
         for folder in implied | trace.ensured:
             label = f"{facts.EXISTS} {folder.removeprefix(self._inside)}"
             if self.values.get(label) == "folder" or folder in trace.ensured:

@@ -14,7 +14,7 @@ from trimtab.workflow.store.tree import Damaged, Tree, join, same_content
 UNFINISHED = "unfinished"
 
 
-class Clearing:
+class OutputCleaner:
     def __init__(
         self, root: str, store: Store, provenance: Provenance, replaced: str, notify: Callable[[str], None]
     ) -> None:
