@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from trimtab.errors import UserError
 from trimtab.workflow.store import formats, snapshot, tree
 from trimtab.workflow.store.backends import aws, bucket, disk, http
-from trimtab.workflow.store.backends.backend import StoreError, open_url
+from trimtab.workflow.store.backends.backend import StoreError
+from trimtab.workflow.store.backends.by_url import open_url
 from trimtab.workflow.store.gc import claims
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner

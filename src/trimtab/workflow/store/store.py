@@ -12,7 +12,8 @@ import msgspec
 
 from trimtab.workflow.core.records import Artifact, Outcome, Record, Results
 from trimtab.workflow.store import formats, tree
-from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, open_url, unmetered
+from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, unmetered
+from trimtab.workflow.store.backends.by_url import open_url
 from trimtab.workflow.store.backends.disk import read_chunks
 from trimtab.workflow.store.gc.claims import Claims
 from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.backends import disk
-from trimtab.workflow.store.backends.backend import Item, StoreError, open_url
+from trimtab.workflow.store.backends.backend import Item, StoreError
+from trimtab.workflow.store.backends.by_url import open_url
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import each_file

@@ -2,7 +2,7 @@
 
 from trimtab import Client
 from trimtab.workflow.cluster.names import CONFIG_MAP
-from trimtab.workflow.store.backends.backend import open_url
+from trimtab.workflow.store.backends.by_url import open_url
 from trimtab.workflow.store.gc.claims import SOME_CLUSTER
 
 
