@@ -13,12 +13,22 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
-PACKAGES = ("cronsim", "msgspec", "obstore", "pathspec", "psutil", "trimtab", "typing_extensions", "yaml")
+PACKAGES: tuple[str, ...] = (
+    "cronsim",
+    "msgspec",
+    "obstore",
+    "pathspec",
+    "psutil",
+    "trimtab",
+    "typing_extensions",
+    "yaml",
+)
+PACKAGES += ("requests", "certifi", "charset_normalizer", "idna", "urllib3")
 HOOK = "trimtab/workflow/runner/observe/python_hook.py"
 # Patterns for the dotted names of what no runner imports.
 UNUSED = re.compile(
     r"""(
-        trimtab\.(cli|kube|operator|testing) | psutil\.tests
+        trimtab\.(cli|kube|operator|testing) | psutil\.tests | charset_normalizer\.\w+\.cpython-.*
       | _?(bz2|curses|curses_panel|dbm|lzma|sqlite3|multiprocessing|crypt|lsprof) | _uuid
       | _test\w* | _ctypes_test | _xx\w+ | xx\w+ | _codecs_\w+ | _multibytecodec | audioop | nis | ossaudiodev
       | readline | _pydecimal | _pyio | _pyrepl | config-.* | sitecustomize
@@ -55,7 +65,9 @@ def add_packages(root: Path, runtime: Path) -> None:
     """A package with compiled code cannot be imported from an archive."""
     installed = root / "usr/local/lib" / PYTHON / "dist-packages"
     extensions = list(modules(installed, "*.so", PACKAGES))
-    compiled = {path.relative_to(installed).parts[0] for path in extensions}
+    # requests wants certifi's bundle as a real file, even though it is given another.
+    compiled = {"certifi", *(path.relative_to(installed).parts[0] for path in extensions)}
+    link(installed / "certifi/cacert.pem", runtime / "lib/python/certifi/cacert.pem")
     with zipfile.ZipFile(runtime / "lib/python.zip", "a", strict_timestamps=False) as archive:
         for source in modules(installed, "*.py", PACKAGES):
             name = source.relative_to(installed)

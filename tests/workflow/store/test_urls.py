@@ -63,7 +63,9 @@ def test_a_download_follows_a_redirect_keeps_the_query_and_needs_no_length(web):
     assert b"".join(read(f"{web}/moved")) == b"hi"
 
 
-@pytest.mark.parametrize(("path", "words"), [("absent?token=t0ps3cret", "404"), ("short", "91 bytes short")])
+@pytest.mark.parametrize(
+    ("path", "words"), [("absent?token=t0ps3cret", "404"), ("short", "91 more expected")]
+)
 def test_a_failed_download_fails_the_task_and_leaves_no_part(project, web, path, words):
     project.workflow(f"tasks: {{t: {{run: cat raw, inputs: [{{raw: '{web}/{path}'}}]}}}}")
     reason = project.run(code=1).tasks["t"]["reason"]

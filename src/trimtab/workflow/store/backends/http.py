@@ -1,53 +1,49 @@
-"""Reads an input over HTTP.
-
-obstore's HTTP store cannot do this: it refuses a response with no Content-Length, such as a chunked one.
-"""
+"""Reads an input over HTTP. obstore's HTTP store cannot, since it refuses a response with no length."""
 
 import contextlib
-import http.client
 import re
-import urllib.error
-import urllib.parse
-import urllib.request
+import ssl
 from collections.abc import Iterator
+
+import requests
 
 from trimtab.workflow.store.backends.backend import CHUNK, Item, StoreError, without_secrets
 
 
 @contextlib.contextmanager
-def _errors(url: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
-        raise StoreError(" ".join(f"cannot fetch {without_secrets(url)}: {cause}.".split())) from None
+def _get(url: str) -> Iterator[requests.Response]:
+    def failure(cause: object) -> StoreError:
+        return StoreError(f"cannot fetch {without_secrets(url)}: {cause}.")
 
-
-def _open(url: str) -> http.client.HTTPResponse:
-    address = urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
-    if re.match(r"\w+://[^/?#]*@", address):
-        raise ValueError("a URL cannot hold a user or a password. Fetch it in a task, with a secret")
+    if re.match(r"\w+://[^/?#]*@", url):
+        raise failure("a URL cannot hold a user or a password. Fetch it in a task, with a secret")
+    headers = {"User-Agent": "trimtab", "Accept-Encoding": "identity"}
+    # The system's authorities, which a company may have added to.
+    authorities = ssl.get_default_verify_paths().cafile or True
     try:
-        urllib.parse.urlsplit(address).port  # noqa: B018
+        with requests.get(url, headers=headers, stream=True, timeout=60, verify=authorities) as response:
+            if not response.ok:
+                raise failure(f"HTTP Error {response.status_code}: {response.reason}")
+            yield response
     except ValueError:
         # The library's message would quote what may be part of a password.
-        raise ValueError("its host or its port is malformed") from None
-    request = urllib.request.Request(address, headers={"User-Agent": "trimtab"})
-    response: http.client.HTTPResponse = urllib.request.urlopen(request, timeout=60)
-    return response
+        raise failure("its host or its port is malformed") from None
+    except requests.RequestException as error:
+        # Only the first cause leaves out the URL's query, which may hold a token.
+        cause: BaseException = error
+        while cause.__context__:
+            cause = cause.__context__
+        raise failure(cause) from None
 
 
 def stat(url: str) -> Item:
     # This sends GET, because a presigned URL refuses HEAD. Last-Modified would miss two changes in a second.
-    with _errors(url), _open(url) as response:
-        tag = response.headers["ETag"]
+    with _get(url) as response:
+        tag = response.headers.get("ETag")
         # A weak tag may stay the same while the bytes change.
-        return Item(url, response.length or 0, None if not tag or tag.startswith("W/") else tag)
+        return Item(url, response.raw.length_remaining or 0, None if not tag or tag.startswith("W/") else tag)
 
 
 def read(url: str) -> Iterator[bytes]:
-    with _errors(url), _open(url) as response:
-        while chunk := response.read(CHUNK):
-            yield chunk
-        if response.length:
-            raise ValueError(f"the server stopped {response.length:,} bytes short")
+    with _get(url) as response:
+        yield from response.iter_content(CHUNK)
