@@ -4,10 +4,10 @@ import sys
 from pathlib import Path
 
 from trimtab.kube.printing import to_yaml
-from trimtab.operator.crd.versions import crds
+from trimtab.operator.api.crds import crds
 from trimtab.operator.packaging.folder import HEADER, NOTICE, write_generated
 from trimtab.operator.packaging.helm import Chart
-from trimtab.operator.packaging.metadata import About, read_about
+from trimtab.operator.packaging.metadata import ProjectMetadata, read_metadata
 from trimtab.workflow.cluster.install import describe
 
 HERE = Path(__file__).parent
@@ -28,7 +28,9 @@ ONE_OPERATOR = """
 """
 
 chart = Chart(
-    About(read_about(HERE.parent).version, "The operator that runs trimtab workflows as Kubernetes Jobs"),
+    ProjectMetadata(
+        read_metadata(HERE.parent).version, "The operator that runs trimtab workflows as Kubernetes Jobs"
+    ),
     image="",
     install=describe,
     switches={"roiergasias": "Also run Roiergasias manifests. Their CRD is in roiergasias-crd.yaml."},

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from trimtab import Client
 from trimtab.kube.watch import Watch
-from trimtab.operator.cache.store import Entry, Store
+from trimtab.operator.cache.store import CachedObject, KindStore
 
 WORKERS = 32
 
@@ -19,7 +19,7 @@ async def main(namespace: str, chains_file: str) -> None:
     following = {a[1]["metadata"]["name"]: b for chain in chains for a, b in pairwise(chain)}
     queue: asyncio.Queue[list[dict]] = asyncio.Queue()
 
-    def pod_changed(_: Entry | None, entry: Entry | None) -> None:
+    def pod_changed(_: CachedObject | None, entry: CachedObject | None) -> None:
         pod = entry.read() if entry else {}
         ended = any("terminated" in c["state"] for c in pod.get("status", {}).get("containerStatuses", ()))
         if ended and (part := following.pop(pod["metadata"]["labels"]["job-name"], None)):
@@ -32,7 +32,7 @@ async def main(namespace: str, chains_file: str) -> None:
 
     async with Client() as client:
         client.namespace = namespace
-        pods = Store("v1/Pod", "")
+        pods = KindStore("v1/Pod", "")
         pods.on_change.append(pod_changed)
         for chain in chains:
             queue.put_nowait(chain[0])

@@ -23,7 +23,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from trimtab import Client
 from trimtab.kube.watch import Watch
-from trimtab.operator.cache.store import Entry, Store
+from trimtab.operator.cache.store import CachedObject, KindStore
 from trimtab.testing import Cluster, ControlPlane, nodes
 from trimtab.testing.control_plane import free_port
 from trimtab.workflow.cluster import names
@@ -81,13 +81,13 @@ def fresh_cluster() -> Iterator[tuple[Cluster, Path]]:
 
 
 def time_jobs(cluster: Cluster, seen: dict[str, float], stop: threading.Event) -> None:
-    def changed(_: Entry | None, job: Entry | None) -> None:
+    def changed(_: CachedObject | None, job: CachedObject | None) -> None:
         if job:
             seen.setdefault(job.key[1], time.perf_counter())
 
     async def watch() -> None:
         async with Client(cluster.kubeconfig) as client:
-            jobs = Store("batch/v1/Job", "")
+            jobs = KindStore("batch/v1/Job", "")
             jobs.on_change.append(changed)
             watching = asyncio.create_task(Watch(client, "batch/v1/Job", jobs).run())
             await asyncio.to_thread(stop.wait)

@@ -14,7 +14,7 @@ from kube.samples import CONFIG_MAP, WIDGET_APP, kubectl, manifest, process, tri
 
 from trimtab.cli.operator import operator
 from trimtab.errors import UserError
-from trimtab.operator.runtime import logs
+from trimtab.operator.logs import formatting
 from trimtab.testing.control_plane import free_port
 from trimtab.workflow.cluster.controller.operator import build
 
@@ -33,7 +33,10 @@ spec:
 
 def command(*arguments, input=None):
     """In this process, whose logging it must leave alone."""
-    with mock.patch.object(logs, "configure"), mock.patch.object(logging.getLogger("trimtab"), "setLevel"):
+    with (
+        mock.patch.object(formatting, "configure"),
+        mock.patch.object(logging.getLogger("trimtab"), "setLevel"),
+    ):
         done = CliRunner().invoke(operator, list(map(str, arguments)), input=input)
     assert "Traceback" not in done.stderr
     if isinstance(error := done.exception, UserError):  # As `main` reports it.
@@ -65,7 +68,7 @@ def test_an_edit_is_planned_applied_explained_and_its_code_reloaded(cluster, tmp
         moved = kubectl(cluster, "label", "widget/a", "trimtab.dev/class=next", "--dry-run=client", "-oyaml")
         handed = command("plan", app, "--class=next", "-f", "-", *where, input=moved)
         assert handed.stdout.endswith("1 object reconciled: 1 to update.\n") and "note:" not in handed.stdout
-        assert "└─ ConfigMap/a  ready\n" in command("explain", app, "widget/a", *where).stdout
+        assert "└── ConfigMap/a  ready\n" in command("explain", app, "widget/a", *where).stdout
 
         app.write_text(f"{source}\ndef broken(:\n")
         cluster.eventually(lambda: "Waiting for a change" in log.read_text())

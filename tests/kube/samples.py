@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from trimtab import Desired, Model, Operator, Resource
 from trimtab.operator.runtime.manager import Runtime
-from trimtab.operator.runtime.settings import Settings
+from trimtab.operator.runtime.settings import OperatorSettings
 from trimtab.testing.background import RunningOperator
 
 CONFIG_MAP, SECRET = "v1/ConfigMap", "v1/Secret"
@@ -117,10 +117,12 @@ def wait_idle(cluster, running):
 
 @contextmanager
 def run_with(cluster, operator, kubeconfig, *, wait=True, **settings):
-    runtime = Runtime(operator, Settings(kubeconfig=kubeconfig, namespace=cluster.namespace, **settings))
+    runtime = Runtime(
+        operator, OperatorSettings(kubeconfig=kubeconfig, namespace=cluster.namespace, **settings)
+    )
     with RunningOperator(runtime) as running:
         if wait:
-            cluster.eventually(lambda: not running._problems())
+            cluster.eventually(lambda: not running.problems())
         yield running
 
 

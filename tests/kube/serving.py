@@ -12,17 +12,19 @@ import pytest
 from kube.faults import edited_kubeconfig
 from kube.samples import RBAC, account, manifest
 
-from trimtab import ApiError, Client
+from trimtab import ApiError
+from trimtab.kube.client import ToolkitClient
 from trimtab.kube.objects import kind_of
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import role_rules
 from trimtab.operator.runtime.manager import Runtime
-from trimtab.operator.runtime.settings import Settings
-from trimtab.operator.serving import deployment
-from trimtab.operator.serving.intervals import Pace
+from trimtab.operator.runtime.settings import OperatorSettings
+from trimtab.operator.serving import installation
+from trimtab.operator.serving.intervals import Intervals
 from trimtab.testing.background import Background, RunningOperator
 from trimtab.testing.control_plane import free_port
 
-BRISK = Pace(poll=0.1, settle=0.3)
+BRISK = Intervals(poll=0.1, settle=0.3)
 LEASES = {"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get", "create", "patch"]}
 
 
@@ -31,7 +33,7 @@ class Installed:
 
     def __init__(self, cluster, operator, folder, name="app"):
         self.cluster, self.operator = cluster, operator
-        self.service = deployment.Service(name, cluster.namespace, free_port())
+        self.service = installation.Service(name, cluster.namespace, free_port())
         self.replicas = []
         self._folder = folder
         self._turn = itertools.count()
@@ -44,14 +46,19 @@ class Installed:
             server = relay.call(asyncio.start_server(self._relay, "127.0.0.1", service.port))
             self._exits.callback(relay.loop.call_soon_threadsafe, server.close)
             wide = f"{service.name}-{service.namespace}"
-            rules = [*role_rules(operator), *deployment.served_rules(operator)]
+            rules = [
+                *role_rules(declaration_of(operator)),
+                *installation.served_rules(declaration_of(operator)),
+            ]
             role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": wide}
             subjects = [{"kind": "ServiceAccount", "name": service.name, "namespace": service.namespace}]
             self.binding = manifest(f"{RBAC}/ClusterRoleBinding", wide, roleRef=role, subjects=subjects)
             self._objects = [
-                *deployment.objects(operator, service, {"app": service.name}),
+                *installation.objects(declaration_of(operator), service, {"app": service.name}),
                 manifest(
-                    f"{RBAC}/ClusterRole", wide, rules=rules + deployment.cluster_rules(operator, service)
+                    f"{RBAC}/ClusterRole",
+                    wide,
+                    rules=rules + installation.cluster_rules(declaration_of(operator), service),
                 ),
                 self.binding,
             ]
@@ -59,7 +66,9 @@ class Installed:
             self._exits.callback(self.uninstall)
             for obj in self._objects:
                 cluster.apply(obj)
-            token = account(cluster, service.name, [LEASES, *deployment.home_rules(operator, service)])()
+            token = account(
+                cluster, service.name, [LEASES, *installation.home_rules(declaration_of(operator), service)]
+            )()
             self.kubeconfig = edited_kubeconfig(
                 cluster.kubeconfig, self._folder / wide, user={"token": token}, namespace=cluster.namespace
             )
@@ -69,20 +78,20 @@ class Installed:
     def __exit__(self, *_):
         self._exits.close()
 
-    def start(self, operator=None, *, pace=BRISK, wait=True, **settings):
-        settings = Settings(
+    def start(self, operator=None, *, intervals=BRISK, wait=True, **settings):
+        settings = OperatorSettings(
             kubeconfig=self.kubeconfig,
             service=self.service.name,
             service_port=self.service.port,
             https=("127.0.0.1", free_port()),
-            pace=pace,
+            intervals=intervals,
             **{"namespace": self.cluster.namespace, **settings},
         )
         running = self._exits.enter_context(RunningOperator(Runtime(operator or self.operator, settings)))
         running.port = settings.https[1]
         self.replicas.append(running)
         if wait:
-            self.cluster.eventually(lambda: running._check() or not running._runtime._unready())
+            self.cluster.eventually(lambda: running.check() or not running._runtime._unready())
             self.set_endpoints(ready=True)
             wait_working(self.cluster, running)
         return running
@@ -120,14 +129,19 @@ async def _pipe(reader, writer):
 
 
 def wait_working(cluster, running):
-    cluster._poll(lambda: not running._problems(), 60, lambda: running._problems())
+    cluster._poll(lambda: not running.problems(), 60, lambda: running.problems())
 
 
 @contextmanager
 def run_locally(cluster, operator, *, wait=True, **settings):
-    """As `cluster.run`, with any settings and a brisk pace."""
-    settings = {"kubeconfig": cluster.kubeconfig, "namespace": cluster.namespace, "pace": BRISK, **settings}
-    with RunningOperator(Runtime(operator, Settings(**settings))) as running:
+    """As `cluster.run`, with any settings and short intervals."""
+    settings = {
+        "kubeconfig": cluster.kubeconfig,
+        "namespace": cluster.namespace,
+        "intervals": BRISK,
+        **settings,
+    }
+    with RunningOperator(Runtime(operator, OperatorSettings(**settings))) as running:
         if wait:
             wait_working(cluster, running)
         yield running
@@ -149,7 +163,7 @@ def outcome(action, *arguments):
 
 def as_client(kubeconfig, work, **options):
     async def run():
-        async with Client(kubeconfig, **options) as client:
+        async with ToolkitClient(kubeconfig, **options) as client:
             return await work(client)
 
     return asyncio.run(run())

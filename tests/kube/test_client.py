@@ -7,17 +7,18 @@ from aiohttp import web
 from kube.faults import refusal
 from kube.samples import CONFIG_MAP, RBAC, config_map, manifest, pod_spec
 
-from trimtab import ApiError, Client
+from trimtab import ApiError
 from trimtab.errors import UserError
 from trimtab.kube import client as client_module
 from trimtab.kube import transport
 from trimtab.kube.certificates import issue
+from trimtab.kube.client import ToolkitClient
 from trimtab.kube.selectors import Selector
 
 
 def using(proxy, work):
     async def run():
-        async with Client(proxy.kubeconfig) as client:
+        async with ToolkitClient(proxy.kubeconfig) as client:
             return await work(client)
 
     return asyncio.run(run())
@@ -125,7 +126,9 @@ def test_the_servers_warning_is_logged_once(cluster, caplog):
 
 def test_a_quiet_stream_is_probed(proxy):
     async def probed(client):
-        async with await client._send("watch", CONFIG_MAP, "default", None, {"watch": "true"}) as response:
+        async with await client._rest.send(
+            "watch", CONFIG_MAP, "default", None, {"watch": "true"}
+        ) as response:
             made = response.connection.transport.get_extra_info("socket")
             return made.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
 
@@ -149,7 +152,7 @@ def test_a_dry_run_stores_and_deletes_nothing(cluster, proxy):
 
 def test_an_event_is_clipped_to_what_the_server_takes(cluster, proxy):
     about = cluster.apply(manifest(f"{RBAC}/Role", "é"))
-    using(proxy, lambda client: client._record_event(about, "Long", "é" * 2000, warning=True))
+    using(proxy, lambda client: client.record_event(about, "Long", "é" * 2000, warning=True))
     [event] = cluster.events("é")
     assert (event["type"], event["message"][-4:]) == ("Warning", "é...")
 

@@ -135,7 +135,7 @@ def test_a_plugin_outlives_a_request_that_gave_up_and_is_rerun_behind_later_ones
             await until_started(1)
             impatient.cancel()
             await asyncio.wait([impatient])
-            patient = asyncio.create_task(client._transport._credentials.current())
+            patient = asyncio.create_task(client._rest.transport._credentials.current())
             gate.touch()
             await patient
             assert runs.read_text() == "."
@@ -198,7 +198,7 @@ def test_a_pod_uses_its_service_account_and_follows_a_rotated_ca(
         async with Client() as client:
             with pytest.raises(UserError, match="CERTIFICATE_VERIFY_FAILED"):
                 await whoami(client)
-            await client._transport._credentials.current()  # It now holds the old CA afresh.
+            await client._rest.transport._credentials.current()  # It now holds the old CA afresh.
             (tmp_path / "ca.crt").write_bytes(control_plane._authority.certificate_pem)
             return client.namespace, await whoami(client)
 
@@ -233,7 +233,9 @@ def test_proxy_url_tunnels_the_connection(control_plane, config):
 
 def test_a_proxy_that_never_opens_its_tunnel_does_not_hang_a_stream(config, monkeypatch):
     def stream(client):
-        return asyncio.wait_for(client._transport.send("GET", "/api", timeout=transport.streaming(None)), 30)
+        return asyncio.wait_for(
+            client._rest.transport.send("GET", "/api", timeout=transport.streaming(None)), 30
+        )
 
     monkeypatch.setattr(transport, "CONNECT_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(ConnectionError, match="timeout"):

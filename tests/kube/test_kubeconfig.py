@@ -11,7 +11,7 @@ from yarl import URL
 
 from trimtab import Client
 from trimtab.errors import UserError
-from trimtab.kube.kubeconfig import Cluster, find_connection
+from trimtab.kube.kubeconfig import ClusterEntry, find_connection
 from trimtab.kube.proxies import proxy_for
 
 CONFIG = """\
@@ -102,7 +102,7 @@ def test_no_proxy_is_read_as_go_reads_it(monkeypatch, host, exempt, direct):
     monkeypatch.setenv("HTTPS_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", exempt)
     expected = None if direct else URL("http://proxy.test:3128")
-    assert proxy_for(Cluster(server=f"https://{host}:6443")) == expected
+    assert proxy_for(ClusterEntry(server=f"https://{host}:6443")) == expected
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_no_proxy_is_read_as_go_reads_it(monkeypatch, host, exempt, direct):
 )
 def test_a_proxy_that_cannot_be_used_is_refused_without_its_password(url, message):
     with pytest.raises(UserError, match=f"`proxy-url` .* {message}") as raised:
-        proxy_for(Cluster(server="https://first", proxy_url=url))
+        proxy_for(ClusterEntry(server="https://first", proxy_url=url))
     assert "hunter22" not in str(raised.value)
 
 

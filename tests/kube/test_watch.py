@@ -3,7 +3,7 @@ import shutil
 from kube.samples import CONFIG_MAP, config_map
 
 from trimtab.kube.watch import Watch
-from trimtab.operator.cache.store import Store
+from trimtab.operator.cache.store import KindStore
 from trimtab.testing import Cluster
 from trimtab.testing.control_plane import ControlPlane
 
@@ -11,7 +11,7 @@ from trimtab.testing.control_plane import ControlPlane
 def test_a_watch_notices_that_etcd_was_restored_from_a_backup(tmp_path_factory):
     folder, backup = tmp_path_factory.mktemp("plane"), tmp_path_factory.mktemp("backup") / "etcd"
     with ControlPlane(folder) as plane, Cluster(plane.kubeconfig) as cluster:
-        store = Store(CONFIG_MAP, "")
+        store = KindStore(CONFIG_MAP, "")
 
         def wait_for(value):
             key = (cluster.namespace, "a")

@@ -3,7 +3,9 @@
 
 def evict(cluster, pod):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
-    request = cluster._client._call("create", "v1/Pod", None, pod, None, eviction, subresource="eviction")
+    request = cluster._client._rest.call(
+        "create", "v1/Pod", None, pod, None, eviction, subresource="eviction"
+    )
     cluster._background.call(request)
 
 

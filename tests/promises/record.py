@@ -11,9 +11,10 @@ from kube.serving import as_client
 from promises import sample
 from support.stand_in import StandIn
 
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.build import CRD
-from trimtab.operator.serving import deployment
-from trimtab.operator.serving.certificates import Keyring
+from trimtab.operator.serving import installation
+from trimtab.operator.serving.certificates import CertificateSet
 from trimtab.operator.serving.conversion import convert
 from trimtab.workflow.cluster.controller.operator import build
 
@@ -109,15 +110,17 @@ def test_conversion(save):
 
     originals = [crate("kept", {"size": 1, "color": "blue"}), crate("invalid", {"size": "big"})]
     operator = sample.crates(converts=True)
-    stored = [asyncio.run(convert(operator, each, f"{sample.GROUP}/v1")) for each in originals]
+    stored = [
+        asyncio.run(convert(declaration_of(operator), each, f"{sample.GROUP}/v1")) for each in originals
+    ]
     save("conversion", originals=originals, stored=stored)
 
 
 def test_certificates(cluster, save):
     """They have expired by the time that anybody reads their key."""
-    service = deployment.Service("app", cluster.namespace)
+    service = installation.Service("app", cluster.namespace)
     cluster.apply({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": service.secret}})
-    keyring = Keyring(["app.example"], timedelta(seconds=1))
-    as_client(cluster.kubeconfig, lambda client: keyring.share(client, service))
+    certificate_set = CertificateSet(["app.example"], timedelta(seconds=1))
+    as_client(cluster.kubeconfig, lambda client: certificate_set.share(client, service))
     data = cluster.get("v1/Secret", service.secret)["data"]
-    save("certificates", data=data, certificate=keyring.certificates[0].certificate)
+    save("certificates", data=data, certificate=certificate_set.certificates[0].certificate)

@@ -12,7 +12,8 @@ from support.project import REPOSITORY
 import trimtab
 import trimtab.testing
 from trimtab.cli.main import trimtab as command_line
-from trimtab.operator.crd.versions import crds
+from trimtab.operator.api.crds import crds
+from trimtab.operator.api.operator import declaration_of
 from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.spec.schema import SCHEMA
 
@@ -28,7 +29,7 @@ def describe():
         *_fields("workflow.yaml TASK", SCHEMA["definitions"]["task"]),
         *_fields("chart ", json.loads((REPOSITORY / "charts/trimtab/values.schema.json").read_text())),
     ]
-    for crd in crds(build("image", with_roiergasias=True)):
+    for crd in crds(declaration_of(build("image", with_roiergasias=True))):
         for version in crd["spec"]["versions"]:
             name = f"{crd['metadata']['name']}/{version['name']} "
             lines += _fields(name, version["schema"]["openAPIV3Schema"])

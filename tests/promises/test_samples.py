@@ -10,6 +10,7 @@ from promises import sample
 from support.in_process import command
 from support.stand_in import StandIn
 
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.install import _await_discovery
 from trimtab.operator.serving import certificates
 from trimtab.operator.serving.conversion import convert
@@ -111,7 +112,10 @@ def test_what_a_conversion_kept_comes_back(load):
     held, operator = load("conversion"), sample.crates(converts=True)
     for original, stored in zip(held["originals"], held["stored"], strict=True):
         assert stored["spec"] != original["spec"]
-        assert asyncio.run(convert(operator, stored, original["apiVersion"]))["spec"] == original["spec"]
+        assert (
+            asyncio.run(convert(declaration_of(operator), stored, original["apiVersion"]))["spec"]
+            == original["spec"]
+        )
 
 
 def test_stored_certificates_are_read_and_not_taken_for_damaged(load):

@@ -11,7 +11,7 @@ from soak.shapes import outcome_of
 from trimtab import ApiError, Client
 from trimtab.kube.errors import UnreachableError
 from trimtab.kube.watch import Watch
-from trimtab.operator.cache.store import Store
+from trimtab.operator.cache.store import KindStore
 from trimtab.testing.background import Background
 from trimtab.workflow.cluster import names
 from trimtab.workflow.pod.task_spec import ORDER_FILE
@@ -48,7 +48,7 @@ class Pods:
                 self._taken.add(entry.uid)
                 tasks.create_task(self._play(entry.read()))
 
-        store = Store(POD, "")
+        store = KindStore(POD, "")
         store.on_change.append(changed)
         async with self._client, asyncio.TaskGroup() as tasks:
             await Watch(self._client, POD, store, self._cluster.namespace).run()
@@ -73,7 +73,7 @@ class Pods:
 
     async def _evict(self, name):
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        await self._client._call("create", POD, None, name, None, eviction, subresource="eviction")
+        await self._client._rest.call("create", POD, None, name, None, eviction, subresource="eviction")
 
     async def _end(self, pod, outcome):
         ended = {"exitCode": outcome.exit_code, "message": msgspec.json.encode(outcome).decode()}

@@ -32,20 +32,20 @@ def install(
 
     from trimtab import Client
     from trimtab.kube.printing import to_yaml
-    from trimtab.operator.packaging.manifests import manifests
-    from trimtab.workflow.cluster import install as installation
+    from trimtab.operator.packaging.manifests import all_manifests
+    from trimtab.workflow.cluster.install import apply, describe
 
-    wanted = installation.describe(image, namespace, operator_class, roiergasias)
+    wanted = describe(image, namespace, operator_class, roiergasias)
     if dry_run:
-        click.echo(to_yaml(manifests(wanted)), nl=False)
+        click.echo(to_yaml(all_manifests(wanted)), nl=False)
         return
 
-    async def apply() -> None:
+    async def connected() -> None:
         async with Client(context=context, field_manager="trimtab-install") as client:
-            async for manifest in installation.apply(client, wanted):
+            async for manifest in apply(client, wanted):
                 click.echo(f"{manifest['kind']} {manifest['metadata']['name']}")
 
-    asyncio.run(apply())
+    asyncio.run(connected())
     click.echo(
         f"Installed. To wait for it: kubectl rollout status deployment/{wanted.name} -n {wanted.home}",
         err=True,

@@ -20,7 +20,7 @@ class Extension(msgspec.Struct):
     extension: Any = None
 
 
-class Cluster(msgspec.Struct, rename="kebab"):
+class ClusterEntry(msgspec.Struct, rename="kebab"):
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -57,7 +57,7 @@ class User(msgspec.Struct, rename="kebab"):
     as_user_extra: dict[str, list[str]] = {}
 
 
-class _Context(msgspec.Struct):
+class _ContextEntry(msgspec.Struct):
     cluster: str = ""
     user: str = ""
     namespace: str = ""
@@ -65,12 +65,12 @@ class _Context(msgspec.Struct):
 
 class _Named(msgspec.Struct):
     name: str = ""
-    cluster: Cluster = msgspec.field(default_factory=Cluster)
+    cluster: ClusterEntry = msgspec.field(default_factory=ClusterEntry)
     user: User = msgspec.field(default_factory=User)
-    context: _Context = msgspec.field(default_factory=_Context)
+    context: _ContextEntry = msgspec.field(default_factory=_ContextEntry)
 
 
-class _File(msgspec.Struct, rename="kebab"):
+class _Kubeconfig(msgspec.Struct, rename="kebab"):
     current_context: str = ""
     clusters: list[_Named] = []
     users: list[_Named] = []
@@ -79,7 +79,7 @@ class _File(msgspec.Struct, rename="kebab"):
 
 @dataclass(frozen=True, repr=False)  # No repr: it would show credentials.
 class Connection:
-    cluster: Cluster
+    cluster: ClusterEntry
     user: User
     namespace: str
     source: str  # Where it was read, for messages.
@@ -117,23 +117,23 @@ def _service_account() -> Connection:
             f"{SERVICE_ACCOUNT}: this pod has no token. Set automountServiceAccountToken to true."
         )
     return Connection(
-        Cluster(server=server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
+        ClusterEntry(server=server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
         User(token_file=str(SERVICE_ACCOUNT / "token")),
         (SERVICE_ACCOUNT / "namespace").read_text().strip(),
         str(SERVICE_ACCOUNT),
     )
 
 
-def _read(path: Path) -> _File:
+def _read(path: Path) -> _Kubeconfig:
     try:
-        file = msgspec.convert(read_kubeconfig(path), _File, strict=False)
+        file = msgspec.convert(read_kubeconfig(path), _Kubeconfig, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path}: not a kubeconfig: {error}") from None
     _anchor_paths(file, path.absolute().parent)
     return file
 
 
-def _anchor_paths(file: _File, folder: Path) -> None:
+def _anchor_paths(file: _Kubeconfig, folder: Path) -> None:
     def anchored(path: str) -> str:
         return path and str(folder / path)
 
@@ -147,7 +147,7 @@ def _anchor_paths(file: _File, folder: Path) -> None:
             user.exec.command = anchored(user.exec.command)
 
 
-def _choose(files: dict[Path, _File], context: str | None) -> Connection:
+def _choose(files: dict[Path, _Kubeconfig], context: str | None) -> Connection:
     source = os.pathsep.join(map(str, files))
 
     def first(section: str, name: str) -> _Named:

@@ -10,6 +10,11 @@ import msgspec
 
 Object = dict[str, Any]
 
+# etcd's first write gets revision 2, and the server ignores the field when an apply creates. So an apply
+# that carries this creates or conflicts, and can never take over what exists. A POST would do that too,
+# but its fields would belong to an Update, and no later apply would remove them.
+ONLY_IF_ABSENT = "1"
+
 DEEPEST = 200  # The server stores JSON nested up to 10,000 deep, and Python may give up before 1,000.
 
 _decode = msgspec.json.Decoder(Object).decode

@@ -6,10 +6,10 @@ from ipaddress import ip_address, ip_network
 from yarl import URL
 
 from trimtab.errors import UserError
-from trimtab.kube.kubeconfig import Cluster, is_loopback, web_url
+from trimtab.kube.kubeconfig import ClusterEntry, is_loopback, web_url
 
 
-def proxy_for(cluster: Cluster) -> URL | None:
+def proxy_for(cluster: ClusterEntry) -> URL | None:
     proxy = cluster.proxy_url or _from_environment(URL(cluster.server))
     if not proxy:
         return None

@@ -189,7 +189,7 @@ def _retries(code: int, repeatable: bool) -> int:
     return RETRIES if code >= 500 and repeatable else 0
 
 
-class _Status(msgspec.Struct):
+class _StatusBody(msgspec.Struct):
     message: str
     reason: str = ""
     code: int = 0
@@ -197,7 +197,7 @@ class _Status(msgspec.Struct):
 
 def _refusal(code: int, body: bytes) -> ApiError:
     try:
-        status = msgspec.json.decode(body, type=_Status)
+        status = msgspec.json.decode(body, type=_StatusBody)
     except (msgspec.DecodeError, UnicodeDecodeError):  # A load balancer's page, say.
         return ApiError(code, "", f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
     if code == 401:

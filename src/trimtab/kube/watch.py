@@ -8,7 +8,7 @@ from contextlib import aclosing
 from typing import Protocol
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import ApiError, UnknownKindError, UnreachableError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object, decode
@@ -24,7 +24,7 @@ DOUBT_SECONDS = 2.0  # A server that is starting may leave a CRD out of its disc
 log = logging.getLogger("trimtab")
 
 
-class Observer(Protocol):
+class WatchListener(Protocol):
     def listing(self, endpoint: Endpoint) -> None:
         """A list begins. Whatever it does not hold was deleted."""
 
@@ -43,9 +43,14 @@ class Observer(Protocol):
 
 class Watch:
     def __init__(
-        self, client: Client, kind: str, observer: Observer, namespace: str | None = None, labels: str = ""
+        self,
+        client: Client,
+        kind: str,
+        observer: WatchListener,
+        namespace: str | None = None,
+        labels: str = "",
     ) -> None:
-        self._client = client
+        self._rest = rest_of(client)
         self._kind = kind
         self._observer = observer
         self._namespace = namespace
@@ -84,11 +89,11 @@ class Watch:
                 await asyncio.sleep(pause * random.uniform(0.7, 1))
 
     async def _list(self) -> str:
-        endpoint = await self._client._discover(self._kind)
+        endpoint = await self._rest.discover(self._kind)
         self._served = True
         self._observer.listing(endpoint)
         version = None
-        async with aclosing(self._client._pages(self._kind, self._namespace, self._labels)) as pages:
+        async with aclosing(self._rest.pages(self._kind, self._namespace, self._labels)) as pages:
             async for first, items, page_version in pages:
                 if first and version is not None:
                     self._observer.listing(endpoint)
@@ -108,7 +113,7 @@ class Watch:
         }
         timeout = streaming(WATCH_SECONDS + SILENCE_MARGIN_SECONDS)
         try:
-            response = await self._client._send(
+            response = await self._rest.send(
                 "watch", self._kind, self._namespace, None, query, timeout=timeout
             )
         except (UnreachableError, ApiError) as error:
@@ -118,7 +123,7 @@ class Watch:
                 self._version = None
             raise
         self._observer.health(None)
-        async with aclosing(self._client._lines(response)) as batches:
+        async with aclosing(self._rest.lines(response)) as batches:
             async for batch in batches:
                 for line in batch:
                     if line:

@@ -62,13 +62,13 @@ class RunningOperator:
             finally:
                 self._background.close()
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if self._run.done():
             self.stop()
 
-    def _problems(self) -> list[str]:
+    def problems(self) -> list[str]:
         async def ask() -> list[str]:
             return self._runtime.problems()
 
-        self._check()
+        self.check()
         return self._background.call(ask())

@@ -9,18 +9,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.objects import Object
 from trimtab.kube.printing import to_yaml
 from trimtab.operator.api.operator import Operator
 from trimtab.operator.api.resource import AnyResource, KindName, from_object, kind_name
 from trimtab.operator.crd.build import CRD
-from trimtab.operator.reconcile.manifest import as_manifest
-from trimtab.operator.reconcile.readiness import unready
+from trimtab.operator.objects.readiness import unready
+from trimtab.operator.reconcile.children.manifest import as_manifest
 from trimtab.operator.runtime.manager import Runtime
-from trimtab.operator.runtime.settings import Settings
+from trimtab.operator.runtime.settings import OperatorSettings
 from trimtab.testing.background import Background, RunningOperator
-from trimtab.testing.control_plane import ControlPlane
+from trimtab.testing.control_plane import ControlPlane, collect_garbage_of
 from trimtab.testing.nodes import PodOutcome, SimulatedNodes
 
 R = TypeVar("R", bound=AnyResource)
@@ -61,10 +61,12 @@ class Cluster:
     ) -> RunningOperator:
         """Installs its CRDs, starts it in a thread and waits until it watches and the API server calls it."""
         namespace = "" if all_namespaces else self.namespace
-        settings = Settings(kubeconfig=self.kubeconfig, namespace=namespace, operator_class=operator_class)
+        settings = OperatorSettings(
+            kubeconfig=self.kubeconfig, namespace=namespace, operator_class=operator_class
+        )
         running = self._exits.enter_context(RunningOperator(Runtime(operator, settings)))
-        self._checks.append(running._check)
-        self._poll(lambda: not running._problems(), TIMEOUT, lambda: f"the operator: {running._problems()}")
+        self._checks.append(running.check)
+        self._poll(lambda: not running.problems(), TIMEOUT, lambda: f"the operator: {running.problems()}")
         return running
 
     def simulate_nodes(
@@ -197,11 +199,11 @@ class Cluster:
         return value
 
     def _wake_garbage_collector(self, kind: str) -> None:
-        endpoint = self._background.call(self._client._discover(kind))
+        endpoint = self._background.call(rest_of(self._client).discover(kind))
         if self._plane and "." in endpoint.group:
             uids = {crd["metadata"]["name"]: crd["metadata"]["uid"] for crd in self.list(CRD)}
             if uid := uids.get(f"{endpoint.plural}.{endpoint.group}"):
-                self._plane._collect_garbage_of(uid, set(uids.values()))
+                collect_garbage_of(self._plane, uid, set(uids.values()))
 
 
 def _typed(kind: KindName, obj: Object) -> Any:

@@ -100,12 +100,6 @@ class ControlPlane:
                     f"{name} stopped with exit code {process.returncode}:\n{self._log_tail(name)}"
                 )
 
-    def _collect_garbage_of(self, crd_uid: str, all_crd_uids: set[str]) -> None:
-        """The garbage collector looks for new kinds only every 30 s, and when it starts."""
-        if crd_uid not in self._collected_kinds:
-            self._collected_kinds = all_crd_uids
-            self.restart("kube-controller-manager")
-
     def _start(self, name: str) -> None:
         with (self._folder / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
@@ -214,3 +208,10 @@ class ControlPlane:
             ],
             "kube-scheduler": component,
         }
+
+
+def collect_garbage_of(plane: ControlPlane, crd_uid: str, all_crd_uids: set[str]) -> None:
+    """The garbage collector looks for new kinds only every 30 s, and when it starts."""
+    if crd_uid not in plane._collected_kinds:
+        plane._collected_kinds = all_crd_uids
+        plane.restart("kube-controller-manager")

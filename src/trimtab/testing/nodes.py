@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import ApiError, UnreachableError
 from trimtab.kube.objects import Object, timestamp
 from trimtab.kube.watch import Watch
-from trimtab.operator.cache.store import Entry, Key, Store
+from trimtab.operator.cache.store import CachedObject, Key, KindStore
 from trimtab.operator.runtime.queue import WorkQueue
 
 PodOutcome = Callable[[Object], int | None]
@@ -30,7 +30,7 @@ class SimulatedNodes:
         self._client = client
         self._labels = labels
         self._exit_code = exit_code
-        self._pods = Store("v1/Pod", "")
+        self._pods = KindStore("v1/Pod", "")
         self._queue: WorkQueue[Key] = WorkQueue()
 
     async def add(self) -> None:
@@ -56,7 +56,7 @@ class SimulatedNodes:
             for _ in range(WORKERS):
                 tasks.create_task(self._work())
 
-    def _pod_changed(self, _: Entry | None, pod: Entry | None) -> None:
+    def _pod_changed(self, _: CachedObject | None, pod: CachedObject | None) -> None:
         if pod:
             self._queue.add(pod.key)
 
@@ -81,7 +81,7 @@ class SimulatedNodes:
             else:
                 self._queue.done(key)
 
-    async def _advance(self, entry: Entry) -> None:
+    async def _advance(self, entry: CachedObject) -> None:
         pod, (namespace, name) = entry.read(), entry.key
         phase = pod["status"].get("phase")
         if pod["spec"].get("nodeName") not in self.names:
@@ -93,7 +93,7 @@ class SimulatedNodes:
                 metadata.get("deletionGracePeriodSeconds") or not metadata.get("finalizers")
             ):
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": entry.uid}}
-                await self._client._call("delete", "v1/Pod", namespace, name, None, options)
+                await rest_of(self._client).call("delete", "v1/Pod", namespace, name, None, options)
             return
         code = None
         if entry.deleting:
@@ -101,7 +101,9 @@ class SimulatedNodes:
         elif phase == "Running" and (code := self._exit_code(pod) if self._exit_code else None) is None:
             return
         patch = {"metadata": {"resourceVersion": entry.version}, "status": _pod_status(pod, code)}
-        self._pods.absorb(await self._client.patch("v1/Pod", name, patch, namespace, subresource="status"))
+        self._pods.record_write(
+            await self._client.patch("v1/Pod", name, patch, namespace, subresource="status")
+        )
 
 
 def _node_status() -> Object:

@@ -10,20 +10,21 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of, timestamp
-from trimtab.operator.api.desired import Desired
+from trimtab.operator.api.declaration import Declaration
+from trimtab.operator.api.desired import Desired, condition_to_wire
 from trimtab.operator.api.failures import ChildrenError, Failure
 from trimtab.operator.api.model import to_wire
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.operator import Operator, declaration_of
 from trimtab.operator.api.resource import Resource
 from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.cache.cache import Cache
-from trimtab.operator.cache.dependencies import Reads
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry
-from trimtab.operator.reconcile import ownership
+from trimtab.operator.cache.dependencies import Dependencies
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject
+from trimtab.operator.objects import ownership
+from trimtab.operator.reconcile.children.manifest import as_manifest
 from trimtab.operator.reconcile.children.successors import unaffected
-from trimtab.operator.reconcile.context import Context
-from trimtab.operator.reconcile.manifest import as_manifest
+from trimtab.operator.reconcile.context import Context, ContextState
 from trimtab.operator.reconcile.plan import decide_and_plan
 
 
@@ -48,13 +49,14 @@ def reconcile_once(
     failures: Sequence[Failure] = (),
 ) -> Outcome:
     """`children` and `related` are the parent's live children and what else exists. Errors are raised."""
-    work = _reconcile(operator, parent, children, related, now or datetime.now(UTC), deleting, failures)
+    now = now or datetime.now(UTC)
+    work = _reconcile(declaration_of(operator), parent, children, related, now, deleting, failures)
     with ThreadPoolExecutor(1) as thread:  # The test may be inside an event loop.
         return thread.submit(asyncio.run, work).result()
 
 
 async def _reconcile(
-    operator: Operator,
+    operator: Declaration,
     given: Any,
     children: Sequence[Any],
     related: Sequence[Any],
@@ -64,29 +66,31 @@ async def _reconcile(
 ) -> Outcome:
     parent = _stored(operator, given, "default")
     cache = Cache(operator, operator_class=ownership.class_of(parent))
-    if (reconciler := operator._reconcilers.get(kind_of(parent))) is None:
+    if (reconciler := operator.reconcilers.get(kind_of(parent))) is None:
         raise UserError(f'The operator "{operator.name}" has no reconciler of {kind_of(parent)}.')
     if reconciler.cleanup:
         parent["metadata"]["finalizers"] = [reconciler.finalizer]
     if deleting:
         parent["metadata"]["deletionTimestamp"] = timestamp(now)
-    family = Family(reconciler, cache, Reads(), Entry.of(reconciler.kind, parent, operator.name))
-    namespace = family.entry.key[0] or "default"
+    view = ParentView(
+        reconciler, cache, Dependencies(), CachedObject.of(reconciler.kind, parent, operator.name)
+    )
+    namespace = view.entry.key[0] or "default"
     existing = [parent, *(_stored(operator, obj, namespace) for obj in related)]
     for child in (_stored(operator, obj, namespace) for obj in children):
         # One from an earlier Outcome has its marks.
-        if ownership.parent_of(child, operator.name) != family.reference:
-            ownership.mark(child, operator.name, family.reference, keep=False)
+        if ownership.parent_of(child, operator.name) != view.reference:
+            ownership.mark(child, operator.name, view.reference, keep=False)
         existing.append(child)
     for kind, store in cache.stores.items():
         store.listing(offline_endpoint(operator, kind))
     for obj in existing:
         if kind_of(obj) not in cache.stores:
-            raise family.undeclared(kind_of(obj), "reads` or `owns")
+            raise view.undeclared(kind_of(obj), "reads` or `owns")
         cache.stores[kind_of(obj)].changed(obj)
-    plan = await decide_and_plan(family, Context(family, now, None, failures))
+    plan = await decide_and_plan(view, Context(ContextState(view, failures), now, None))
     if failed := plan.failures():
-        raise ChildrenError(failed, family.entry.key[0])
+        raise ChildrenError(failed, view.entry.key[0])
     if plan.patched and plan.patched.reason == "PatchFailed":
         raise UserError(plan.patched.message)
     changes = [f"{target.action} {target}" for target in plan.targets if target.action]
@@ -96,7 +100,7 @@ async def _reconcile(
     return Outcome(desired=plan.desired, children=manifests, changes=changes)
 
 
-def _stored(operator: Operator, given: Any, namespace: str) -> Object:
+def _stored(operator: Declaration, given: Any, namespace: str) -> Object:
     """The object with what a server would have added."""
     obj = as_manifest(given)
     metadata = obj["metadata"]
@@ -109,7 +113,7 @@ def _stored(operator: Operator, given: Any, namespace: str) -> Object:
         if given.created:
             metadata["creationTimestamp"] = timestamp(given.created)
         obj["status"] = to_wire(given.status) if given.status else {}
-        obj["status"]["conditions"] = [condition._to_wire() for condition in given.conditions]
+        obj["status"]["conditions"] = [condition_to_wire(condition) for condition in given.conditions]
     elif isinstance(given, dict):
         metadata.update(given["metadata"])
     return obj

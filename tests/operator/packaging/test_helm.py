@@ -3,7 +3,8 @@ import yaml
 from support.shipping import by_name, container_of, helm, operator_command, refusal
 
 from trimtab.operator.runtime.loading import load_operator
-from trimtab.operator.runtime.manager import Runtime, Settings
+from trimtab.operator.runtime.manager import Runtime
+from trimtab.operator.runtime.settings import OperatorSettings
 from trimtab.testing.background import RunningOperator
 from trimtab.testing.control_plane import free_port
 
@@ -114,7 +115,7 @@ def test_an_operator_that_serves_registers_itself_and_leaves_nothing_behind(
             account,
         ]
         kubectl.act_as(project, home, account)
-        settings = Settings(
+        settings = OperatorSettings(
             kubeconfig=project.environment["KUBECONFIG"],
             namespace=home,
             service=account,
@@ -122,7 +123,7 @@ def test_an_operator_that_serves_registers_itself_and_leaves_nothing_behind(
             https=("127.0.0.1", free_port()),
         )
         with RunningOperator(Runtime(load_operator(str(path)), settings)) as running:
-            cluster.eventually(lambda: trusting() and not running._problems())
+            cluster.eventually(lambda: trusting() and not running.problems())
         certificates = cluster.get("v1/Secret", f"{account}-tls")["data"]
         helm(project, "upgrade", *release)
         assert trusting() and cluster.get("v1/Secret", f"{account}-tls")["data"] == certificates

@@ -5,6 +5,7 @@ import pytest
 from support.shipping import by_name, operator_command, refusal
 
 from trimtab import Operator
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import is_namespaced, plural_of
 
 IMAGE = "registry.example/notes:1"
@@ -25,11 +26,13 @@ def test_every_built_in_kind_gets_the_plural_and_scope_that_the_server_gives_it(
         served = json.loads(kubectl("get", "--raw", f"/apis/{version}" if "/" in version else "/api/v1"))
         for resource in served["resources"]:
             assert (
-                is_namespaced(operator, version.rpartition("/")[0], resource["name"])
+                is_namespaced(declaration_of(operator), version.rpartition("/")[0], resource["name"])
                 == resource["namespaced"]
             )
             if "/" not in resource["name"]:
-                assert plural_of(operator, f"{version}/{resource['kind']}") == resource["name"]
+                assert (
+                    plural_of(declaration_of(operator), f"{version}/{resource['kind']}") == resource["name"]
+                )
                 checked += 1
     assert checked > 50
 

@@ -10,7 +10,7 @@ import yaml
 from support.project import REPOSITORY
 from support.shipping import operator_command, refusal
 
-from trimtab.operator.packaging.install_source import origin_of
+from trimtab.operator.packaging.install_source import source_of
 from trimtab.operator.packaging.scaffold import write_project
 from trimtab.operator.runtime.loading import load_operator
 
@@ -85,7 +85,7 @@ def test_the_project_and_its_image_install_trimtab_from_where_it_came(
     (project / ".git").mkdir()
     here, folder = project.root.as_uri(), project / "sites"
     write_project(
-        folder, origin_of(json.dumps(record).replace("HERE", here).replace("PATH", str(project.root)))
+        folder, source_of(json.dumps(record).replace("HERE", here).replace("PATH", str(project.root)))
     )
     assert requirements(folder) == [
         f"{each} @ {url.replace('HERE', here)}" for each in ("trimtab", "trimtab[testing]")

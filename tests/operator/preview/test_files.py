@@ -14,6 +14,7 @@ from support.rounds import ROUNDS
 from trimtab.cli.operator import plan_view
 from trimtab.errors import UserError
 from trimtab.kube.documents import read_documents
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.preview.files import read_objects
 from trimtab.operator.preview.plan import preview
 
@@ -144,7 +145,7 @@ def test_any_file_gives_a_plan_or_a_message_that_names_it(tmp_path):
     for _ in range(150 * ROUNDS):
         path.write_text(text := mutated(random))
         try:
-            report = asyncio.run(preview(operator, None, read_objects([str(path)]), "", ""))
+            report = asyncio.run(preview(declaration_of(operator), None, read_objects([str(path)]), "", ""))
             assert list(plan_view.manifests(report)) and list(plan_view.diffs(report))
             assert msgspec.json.encode(report) and not re.search(r"\w+Error", str(plan_view.errors(report)))
             planned += 1

@@ -27,7 +27,7 @@ from support.plans import assert_comes_true, changes
 
 from trimtab import Child, Desired, Edit, Effect, Event
 from trimtab.errors import UserError
-from trimtab.operator.reconcile.manifest import as_manifest
+from trimtab.operator.reconcile.children.manifest import as_manifest
 
 DEPLOYMENT = "apps/v1/Deployment"
 

@@ -10,8 +10,9 @@ from yarl import URL
 
 from trimtab import Desired, Model, Operator, PermanentError, Request, Resource
 from trimtab.errors import UserError
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.serving.admission import admitted
-from trimtab.operator.serving.deployment import served_rules
+from trimtab.operator.serving.installation import served_rules
 from trimtab.testing import Cluster
 
 VALIDATING = "admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration"
@@ -225,20 +226,20 @@ def test_a_plan_with_no_cluster_can_ask_the_same_functions():
     operator = Operator("kettles")
     operator.validator(Kettle)(check_kettle)
     operator.defaulter(KETTLE)(lambda obj, request: obj | {"spec": {"litres": obj["spec"]["litres"] * 2}})
-    assert asyncio.run(admitted(operator, kettle(litres=4)))["spec"] == {"litres": 8}
+    assert asyncio.run(admitted(declaration_of(operator), kettle(litres=4)))["spec"] == {"litres": 8}
     with pytest.raises(UserError, match="10 litres is too much"):
-        asyncio.run(admitted(operator, kettle(litres=5)))
+        asyncio.run(admitted(declaration_of(operator), kettle(litres=5)))
     with pytest.raises(UserError, match="cannot shrink"):
-        asyncio.run(admitted(operator, kettle(litres=1), old=kettle(litres=3)))
+        asyncio.run(admitted(declaration_of(operator), kettle(litres=1), old=kettle(litres=3)))
 
 
 def test_an_operator_that_serves_nothing_loads_no_server(control_plane):
     script = f"""
 import sys
-from trimtab.operator import loading, runtime
-settings = runtime.Settings(kubeconfig={str(control_plane.kubeconfig)!r})
-runtime.Runtime(loading.load_operator({str(WIDGET_APP)!r}), settings)
-costly = {{"aiohttp.web", "cryptography", "trimtab.operator.serving.server"}}
+from trimtab.operator.runtime import loading, manager, settings
+chosen = settings.OperatorSettings(kubeconfig={str(control_plane.kubeconfig)!r})
+manager.Runtime(loading.load_operator({str(WIDGET_APP)!r}), chosen)
+costly = {{"aiohttp.web", "cryptography", "trimtab.operator.runtime.webhook_server"}}
 sys.exit(" ".join(sys.modules.keys() & costly) or 0)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
@@ -283,5 +284,8 @@ def test_a_write_to_scale_is_validated_like_an_update_of_the_object(cluster):
         cluster.apply(deployment("kept") | {"metadata": {"name": "kept", "labels": {"guarded": ""}}})
         scale(workload, "free", 0)
         assert "It must stay up." in str(refusal_of(scale, workload, "kept", 0))
-    reads = [(*rule["apiGroups"], *rule["resources"], *rule["verbs"]) for rule in served_rules(operator)]
+    reads = [
+        (*rule["apiGroups"], *rule["resources"], *rule["verbs"])
+        for rule in served_rules(declaration_of(operator))
+    ]
     assert reads == [("admission.trimtab.dev", "flocks", "get"), ("apps", "deployments", "get")]

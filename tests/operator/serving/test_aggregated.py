@@ -13,6 +13,7 @@ from kube.serving import Installed, as_client, call_directly, outcome, refusal_o
 from trimtab import Immutable, Model, Operator, PermanentError, Resource
 from trimtab.errors import UserError
 from trimtab.kube.certificates import KeyPair, issue
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.serving.checking import check_apis
 
 GROUP = "notes.trimtab.dev"
@@ -189,7 +190,7 @@ def test_an_api_that_could_not_keep_its_promises_is_refused():
         with pytest.raises(UserError) as raised:
             for verb in verbs:
                 operator.api(kind, verb)(lambda *arguments: None)
-            check_apis(operator)
+            check_apis(declaration_of(operator))
         return str(raised.value)
 
     assert 'needs a "list"' in problem(Operator("a"), Note, "get")

@@ -12,9 +12,11 @@ from trimtab import Operator, PermanentError
 from trimtab.errors import UserError
 from trimtab.kube.certificates import issue
 from trimtab.kube.objects import kind_of
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.runtime.leader_election import Timing
-from trimtab.operator.runtime.manager import Runtime, Settings
-from trimtab.operator.serving import deployment
+from trimtab.operator.runtime.manager import Runtime
+from trimtab.operator.runtime.settings import OperatorSettings
+from trimtab.operator.serving import installation
 from trimtab.operator.serving.webhooks import webhook
 from trimtab.testing.background import RunningOperator
 from trimtab.testing.control_plane import free_port
@@ -72,13 +74,13 @@ def test_replicas_share_a_certificate_and_are_never_distrusted_as_it_is_replaced
 
         # To a replica whose certificates last four years, one with a year left is due.
         moved = all_move_on()
-        app.start(pace=replace(BRISK, lifetime=timedelta(days=4 * 365)), wait=False)
+        app.start(intervals=replace(BRISK, lifetime=timedelta(days=4 * 365)), wait=False)
         cluster.eventually(moved)
 
         # While the bundle cannot be updated, a new certificate is made and nobody presents it.
         moved, before = all_move_on(), presented(app.replicas[0])
         cluster.delete(kind_of(app.binding), app.binding["metadata"]["name"])
-        cluster.eventually(lambda: all("Cannot get" in str(each._problems()) for each in app.replicas))
+        cluster.eventually(lambda: all("Cannot get" in str(each.problems()) for each in app.replicas))
         damaged = {"certificates.json": "ZGFtYWdlZA=="}
         cluster.patch("v1/Secret", app.service.secret, {"data": damaged})
         cluster.wait("v1/Secret", app.service.secret, lambda secret: secret["data"] != damaged)
@@ -89,13 +91,13 @@ def test_replicas_share_a_certificate_and_are_never_distrusted_as_it_is_replaced
 
         newer = {"certificates.json": base64.b64encode(b'{"version": 2, "certificates": [2]}').decode()}
         cluster.patch("v1/Secret", app.service.secret, {"data": newer})
-        cluster.eventually(lambda: all("A newer trimtab" in str(each._problems()) for each in app.replicas))
+        cluster.eventually(lambda: all("A newer trimtab" in str(each.problems()) for each in app.replicas))
         assert is_asked(cluster) and cluster.get("v1/Secret", app.service.secret)["data"] == newer
 
 
 def test_an_expired_certificate_is_replaced_and_leaves_the_bundle(cluster, tmp_path):
     with Installed(cluster, doorman(), tmp_path) as app:
-        app.start(pace=replace(BRISK, lifetime=timedelta(seconds=3))).stop()
+        app.start(intervals=replace(BRISK, lifetime=timedelta(seconds=3))).stop()
         short_lived = registered(app)["clientConfig"]["caBundle"]
         replica = app.start()
 
@@ -124,21 +126,27 @@ def test_only_the_leader_sets_the_rules_and_uninstalling_leaves_no_webhook(clust
         cluster.apply(config_map(f"{app.service.name}-settings"))
 
         cluster.delete(VALIDATING, app.service.configuration)
-        cluster.eventually(lambda: "does not exist. Apply what" in "".join(new._problems()))
+        cluster.eventually(lambda: "does not exist. Apply what" in "".join(new.problems()))
         cluster.eventually(lambda: not is_asked(cluster))
 
 
 def test_a_cluster_wide_webhook_on_a_built_in_kind_spares_the_system_and_the_operators_namespace():
     operator = doorman()
-    entry = webhook(operator, operator._hooks[0], str, service=deployment.Service("app", "home"))
+    entry = webhook(
+        declaration_of(operator), operator._hooks[0], str, service=installation.Service("app", "home")
+    )
     spared = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["home", "kube-system"]}
     assert entry["namespaceSelector"] == {"matchExpressions": [spared]}
 
 
 def test_an_operator_that_serves_nothing_needs_no_object_and_no_rule():
-    operator, service = operator_of(), deployment.Service("app", "home")
-    assert not deployment.objects(operator, service, {}) + deployment.served_rules(operator)
-    assert not deployment.home_rules(operator, service) + deployment.cluster_rules(operator, service)
+    operator, service = operator_of(), installation.Service("app", "home")
+    assert not installation.objects(declaration_of(operator), service, {}) + installation.served_rules(
+        declaration_of(operator)
+    )
+    assert not installation.home_rules(declaration_of(operator), service) + installation.cluster_rules(
+        declaration_of(operator), service
+    )
 
 
 def test_with_a_tls_dir_it_follows_the_files_and_registers_nothing(cluster, tmp_path):
@@ -168,7 +176,7 @@ def test_an_api_server_elsewhere_is_never_told_to_call_loopback(cluster, proxy, 
 
     def failure(operator):
         with pytest.raises(UserError) as raised:
-            RunningOperator(Runtime(operator, Settings(kubeconfig=proxy.kubeconfig)))._run.result(60)
+            RunningOperator(Runtime(operator, OperatorSettings(kubeconfig=proxy.kubeconfig)))._run.result(60)
         return str(raised.value)
 
     proxy.on_body = elsewhere

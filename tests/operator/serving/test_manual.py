@@ -7,7 +7,8 @@ import pytest
 from kube.samples import kubectl, manifest, process, trimtab
 from kube.serving import outcome
 
-from trimtab.operator.crd.versions import crds
+from trimtab.operator.api.crds import crds
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.serving.checking import check_apis
 from trimtab.testing.control_plane import free_port
 
@@ -22,8 +23,8 @@ def blocks(page, language):
 def test_a_pages_operator_is_accepted_and_passes_the_pages_test(page):
     scope = {"__name__": __name__}
     exec("\n".join(blocks(page, "python")), scope)
-    crds(scope["operator"])
-    check_apis(scope["operator"])
+    crds(declaration_of(scope["operator"]))
+    check_apis(declaration_of(scope["operator"]))
     (test,) = [value for name, value in scope.items() if name.startswith("test_")]
     test()
 

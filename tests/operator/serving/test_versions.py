@@ -13,10 +13,11 @@ from pydantic import field_validator
 from trimtab import Desired, Model, Operator, PermanentError, Resource
 from trimtab.errors import UserError
 from trimtab.kube.printing import to_yaml
+from trimtab.operator.api.crds import crds
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.build import CRD
-from trimtab.operator.crd.versions import crds
-from trimtab.operator.runtime.logs import ReadableFormatter
-from trimtab.operator.serving import deployment
+from trimtab.operator.logs.formatting import ReadableFormatter
+from trimtab.operator.serving import installation
 from trimtab.operator.serving.conversion import convert
 
 
@@ -240,7 +241,7 @@ def test_pods_convert_before_their_caches_sync_and_one_copy_at_a_time(cluster, r
         Installed(cluster, relays.second, tmp_path, "two") as two,
     ):
         # Its list of v2 needs its own converter, which gets no request until it is ready.
-        cluster.apply(deployment.crds(relays.second, one.service)[0])
+        cluster.apply(installation.pointed_crds(declaration_of(relays.second), one.service)[0])
         first = one.start(leader_elect=True)
         cluster.wait(relays.New, "a", lambda relay: relay.status.seen_by == "second")
         cluster.eventually(lambda: "Only a run without --namespace" in caplog.text)
@@ -274,7 +275,11 @@ def test_the_manifests_crd_can_follow_a_local_run(cluster, relays):
     with run_locally(cluster, relays.second):
         alias = converter_of(cluster, relays)["service"]
     assert cluster.get("v1/Service", alias["name"], alias["namespace"]) is None
-    printed = to_yaml(deployment.crds(relays.second, deployment.Service("app", cluster.namespace)))
+    printed = to_yaml(
+        installation.pointed_crds(
+            declaration_of(relays.second), installation.Service("app", cluster.namespace)
+        )
+    )
     kubectl(cluster, "apply", "--server-side", "--force-conflicts", "-f-", input=printed)
     assert converter_of(cluster, relays)["service"]["name"] == "app"
 
@@ -285,8 +290,8 @@ OFFLINE = release("offline.trimtab.dev")
 def there_and_back(obj, edit=lambda obj: None):
     async def trip():
         other = {"v1": "v2", "v2": "v1"}[obj["apiVersion"][-2:]]
-        edit(there := await convert(OFFLINE.second, obj, f"offline.trimtab.dev/{other}"))
-        back = await convert(OFFLINE.second, there, obj["apiVersion"])
+        edit(there := await convert(declaration_of(OFFLINE.second), obj, f"offline.trimtab.dev/{other}"))
+        back = await convert(declaration_of(OFFLINE.second), there, obj["apiVersion"])
         return back["spec"]
 
     return asyncio.run(trip())
@@ -331,6 +336,6 @@ def test_versions_that_cannot_all_be_converted_are_refused():
     operator = Operator("relays")
     operator.converter(OFFLINE.Old, OFFLINE.New)(lambda old: old)
     with pytest.raises(UserError, match=r"cannot convert .*/v2/Relay to .*/v1/Relay"):
-        crds(operator)
+        crds(declaration_of(operator))
     with pytest.raises(UserError, match="of one group and kind, in different versions"):
         operator.converter(OFFLINE.Old, release("other.trimtab.dev").New)

@@ -171,13 +171,13 @@ def test_a_run_that_opens_a_large_matrix_holds_up_no_other(cluster, operator, mo
 
 
 def test_huge_parts_are_built_a_few_in_each_pass_and_all_start(cluster, operator, monkeypatch):
-    take, built = reconcile.Step.take, []
+    take, built = reconcile.RunReconciliation.take, []
 
     def counted(step):
         take(step)
         built.append(sum("spec" in child.manifest for child in step.children))
 
-    monkeypatch.setattr(reconcile.Step, "take", counted)
+    monkeypatch.setattr(reconcile.RunReconciliation, "take", counted)
     pod = {"metadata": {"annotations": {"a": "a" * 140_000}}}
     submit(cluster, one(matrix={"i": 5}, pod=pod)["workflow"])
     cluster.eventually(lambda: len(cluster.list(JOB)) == 5)

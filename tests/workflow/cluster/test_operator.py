@@ -216,7 +216,7 @@ def test_cancel_stops_a_pod_that_has_lost_its_job(cluster, nodes):
     submit(cluster, CHAIN)
     job = running(cluster, "a")["metadata"]["labels"][names.PART]
     options = {"propagationPolicy": "Orphan"}
-    cluster._background.call(cluster._client._call("delete", JOB, None, job, None, options))
+    cluster._background.call(cluster._client._rest.call("delete", JOB, None, job, None, options))
     cluster.wait_gone(JOB, job)
     cluster.patch(Workflow, "run", {"spec": {"cancel": True}})
     reach(cluster, "Cancelled")

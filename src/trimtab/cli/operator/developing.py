@@ -12,8 +12,8 @@ from trimtab.cli.operator.running import check_class, check_namespace, run_until
 from trimtab.errors import UserError
 
 if TYPE_CHECKING:
-    from trimtab.kube.client import Client
-    from trimtab.operator.api.operator import Operator
+    from trimtab.kube.client import ToolkitClient
+    from trimtab.operator.api.declaration import Declaration
 
 T = TypeVar("T")
 
@@ -104,11 +104,11 @@ def explain(
 ) -> None:
     """Show an object's children, what it waits for, its last error and its events."""
     from trimtab.cli.operator import explain_view
-    from trimtab.operator.preview import explain as explaining
+    from trimtab.operator.preview.explain import Explanation, explain_object
 
-    def work(client: "Client | None") -> Awaitable[explaining.Explanation]:
+    def work(client: "ToolkitClient | None") -> Awaitable[Explanation]:
         assert client
-        return explaining.explain(operator, client, subject, namespace)
+        return explain_object(operator, client, subject, namespace)
 
     with _refusing(as_json):
         operator = _load(app, "trimtab", [subject])
@@ -134,44 +134,44 @@ def _refusing(as_json: bool) -> Iterator[None]:
         raise UserError(message) from None
 
 
-def _load(app: str, runner_image: str, kinds: list[str]) -> "Operator":
+def _load(app: str, runner_image: str, kinds: list[str]) -> "Declaration":
     """The workflow operator serves Roiergasias' kind if that is among those asked about."""
+    from trimtab.operator.api.operator import declaration_of
     from trimtab.operator.runtime.loading import load_operator
 
     if app == WORKFLOWS:
         from trimtab.workflow.cluster.controller.operator import build
         from trimtab.workflow.roiergasias.operator import GROUP
 
-        return build(runner_image, any(f"{GROUP}/" in kind for kind in kinds))
+        return declaration_of(build(runner_image, any(f"{GROUP}/" in kind for kind in kinds)))
     with contextlib.redirect_stdout(sys.stderr):
-        return load_operator(app)
+        return declaration_of(load_operator(app))
 
 
 def _look(
-    operator: "Operator",
+    operator: "Declaration",
     connection: tuple[str | None, str | None] | None,
-    work: Callable[["Client | None"], Awaitable[T]],
+    work: Callable[["ToolkitClient | None"], Awaitable[T]],
 ) -> T:
     """Runs the author's code, whose prints and logs must not get into the output."""
     import asyncio
     import logging
 
-    from trimtab.kube.client import Client
-    from trimtab.operator.reconcile import log_buffer
-    from trimtab.operator.runtime import logs
+    from trimtab.kube.client import ToolkitClient
+    from trimtab.operator.logs import buffering, formatting
 
     async def connected() -> T:
         if connection is None:
             return await work(None)
-        async with Client(connection[0], context=connection[1], field_manager=operator.name) as client:
+        async with ToolkitClient(connection[0], context=connection[1], field_manager=operator.name) as client:
             return await work(client)
 
-    if not (operator._reconcilers or operator._hooks or operator._converters or operator._apis):
+    if not (operator.reconcilers or operator.serves_https):
         raise UserError(f'The operator "{operator.name}" has no reconciler.')
-    logs.configure(as_json=False, verbose=False)
+    formatting.configure(as_json=False, verbose=False)
     logging.getLogger("trimtab").setLevel(logging.WARNING)
-    log_buffer.watch_all_loggers()
-    redacted = log_buffer.WatchedStream(sys.stderr)
+    buffering.watch_all_loggers()
+    redacted = buffering.RedactingStream(sys.stderr)
     with contextlib.redirect_stdout(redacted), contextlib.redirect_stderr(redacted):
         return asyncio.run(connected())
 

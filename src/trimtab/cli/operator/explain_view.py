@@ -3,16 +3,23 @@
 from collections.abc import Iterator
 
 import click
+from rich.console import Console
+from rich.text import Text
+from rich.tree import Tree
 
 from trimtab.cli.views.text import safe
-from trimtab.operator.preview.explain import Explanation, Happening, Node
+from trimtab.operator.preview.explain import EventSummary, Explanation, Node
 
 _COLOURS = {"ready": "green", "waiting": "yellow", "failed": "red", "absent": "bright_black"}
 _MOST_LINES = 10
 
 
 def lines(explanation: Explanation) -> Iterator[str]:
-    yield from _tree(explanation.tree, explanation.tree.namespace, "", "")
+    # click removes the colours if the output is no terminal. The width keeps each object on one line.
+    console = Console(force_terminal=True, width=100_000)
+    with console.capture() as captured:
+        console.print(_tree(explanation.tree, ""))
+    yield captured.get().rstrip()
     if explanation.operator_class:
         yield f"\nClass: {safe(explanation.operator_class)}"
     conditions = [
@@ -25,26 +32,22 @@ def lines(explanation: Explanation) -> Iterator[str]:
     sections = {
         "Conditions": conditions,
         "Waits for": waits,
-        "Last error": [_happening(explanation.last_error)] if explanation.last_error else [],
-        "Events": [_happening(event) for event in explanation.events[-_MOST_LINES:]],
+        "Last error": [_event(explanation.last_error)] if explanation.last_error else [],
+        "Events": [_event(event) for event in explanation.events[-_MOST_LINES:]],
     }
     for title, entries in sections.items():
         yield "\n" + click.style(f"{title}:", bold=True) + ("" if entries else " none")
         yield from (f"  {safe(entry)}" for entry in entries)
 
 
-def _tree(node: Node, namespace: str, branch: str, trunk: str) -> Iterator[str]:
-    where = f" in {node.namespace}" if node.namespace and (node.namespace != namespace or not branch) else ""
+def _tree(node: Node, namespace: str) -> Tree:
+    where = f" in {node.namespace}" if node.namespace not in ("", namespace) else ""
     title = safe(f"{node.kind.rpartition('/')[2]}/{node.name}{where}")
-    state = click.style(node.state, _COLOURS[node.state])
     why = node.why.removeprefix("is not ready: ")  # The state says that.
-    yield f"{branch}{title}  {state}" + (f": {safe(why)}" if why else "")
-    for child in node.children:
-        last = child is node.children[-1]
-        yield from _tree(
-            child, namespace, trunk + ("└─ " if last else "├─ "), trunk + ("   " if last else "│  ")
-        )
+    tree = Tree(Text.assemble(f"{title}  ", (node.state, _COLOURS[node.state]), why and f": {safe(why)}"))
+    tree.children = [_tree(child, node.namespace) for child in node.children]
+    return tree
 
 
-def _happening(event: Happening) -> str:
+def _event(event: EventSummary) -> str:
     return f"{event.time}  {'Warning' if event.warning else 'Normal'}  {event.reason}  {event.message}"

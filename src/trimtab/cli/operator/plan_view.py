@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from trimtab.cli.views.text import plural, safe
-from trimtab.operator.preview.report import Change, Parent, Report, as_yaml
+from trimtab.operator.preview.report import ObjectChange, Parent, Report, as_yaml
 
 _COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red"}
 _DESTRUCTIVE = ("delete", "replace")
@@ -59,7 +59,7 @@ def errors(report: Report) -> list[str]:
     return [f"{_title(parent)}: {safe(parent.error)}" for parent in report.parents if parent.error]
 
 
-def _title(subject: Change | Parent, within: str = "") -> str:
+def _title(subject: ObjectChange | Parent, within: str = "") -> str:
     where = f" in {subject.namespace}" if subject.namespace not in ("", within) else ""
     return safe(f"{subject.kind.rpartition('/')[2]}/{subject.name}{where}")
 
@@ -70,7 +70,7 @@ def _remarks(parent: Parent) -> Iterator[str]:
     yield from (f"note: {safe(note)}" for note in parent.notes)
 
 
-def _change(change: Change, within: str, indent: str) -> Iterator[str]:
+def _change(change: ObjectChange, within: str, indent: str) -> Iterator[str]:
     asides = [change.waiting, change.unchecked and f"not checked by the server: {change.unchecked}"]
     if change.loses_data:
         asides.append(_LOSS)

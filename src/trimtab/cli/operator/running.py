@@ -113,14 +113,14 @@ def run_until_stopped(
     verbose: bool,
 ) -> None:
     from trimtab.kube.kubeconfig import in_pod
-    from trimtab.operator.runtime import logs
+    from trimtab.operator.logs import formatting
     from trimtab.operator.runtime.process import run_process
-    from trimtab.operator.runtime.settings import Settings
+    from trimtab.operator.runtime.settings import OperatorSettings
 
     if service and tls_dir:
         raise click.UsageError("Give --service or --tls-dir, not both.")
-    logs.configure(as_json=log_format == "json" if log_format else in_pod(), verbose=verbose)
-    settings = Settings(
+    formatting.configure(as_json=log_format == "json" if log_format else in_pod(), verbose=verbose)
+    settings = OperatorSettings(
         kubeconfig=kubeconfig,
         context=context,
         namespace=namespace,

@@ -39,24 +39,26 @@ def check_image(_: click.Context, __: click.Parameter, value: str | None) -> str
 @click.argument("name")
 def new(name: str) -> None:
     """Start an operator in the folder NAME, with a test, a sample and a Dockerfile."""
-    from trimtab.operator.packaging.install_source import find_origin
+    from trimtab.operator.packaging.install_source import find_source
     from trimtab.operator.packaging.scaffold import build_command, write_project
 
     if not name:
         raise click.BadParameter("it is empty.", param_hint="NAME")
-    origin = find_origin()
-    for file in write_project(Path(name), origin):
+    install_source = find_source()
+    for file in write_project(Path(name), install_source):
         click.echo(Path(name) / file)
     steps = [
         *([] if Path(name).samefile(".") else [f"cd {shlex.quote(name)}"]),
         "pip install '.[test]'",
         "pytest",
-        build_command(origin),
+        build_command(install_source),
         "trimtab operator manifests app.py --image IMAGE | kubectl apply --server-side -f -",
     ]
     click.echo("\n  ".join(["\nNext:", *steps]), err=True)
-    if origin.path and not origin.path.exists():
-        click.echo(f"\ntrimtab came from {origin.path}, which is gone. Put it back to install it.", err=True)
+    if install_source.path and not install_source.path.exists():
+        click.echo(
+            f"\ntrimtab came from {install_source.path}, which is gone. Put it back to install it.", err=True
+        )
 
 
 @click.command()
@@ -70,7 +72,7 @@ def new(name: str) -> None:
     help="Run in this namespace, and serve no other. Default: serve all, from a new one.",
 )
 @class_option
-@click.option("--crds", is_flag=True, help="Print only the CRDs.")
+@click.option("--crds", "only_crds", is_flag=True, help="Print only the CRDs.")
 @click.option("--helm", metavar="DIR", type=_FOLDER, help="Write a Helm chart.")
 @click.option("--olm", metavar="DIR", type=_FOLDER, help="Write an OperatorHub bundle.")
 @click.option(
@@ -81,32 +83,37 @@ def manifests(
     image: str,
     namespace: str,
     operator_class: str,
-    crds: bool,
+    only_crds: bool,
     helm: Path | None,
     olm: Path | None,
     version: str | None,
 ) -> None:
     """Print APP's CRDs, RBAC and Deployment, or write them as a chart or bundle. It needs no cluster."""
     from trimtab.kube.printing import to_yaml
+    from trimtab.operator.api.crds import crds
+    from trimtab.operator.api.operator import declaration_of
     from trimtab.operator.api.rbac import guessed_plurals
-    from trimtab.operator.crd import versions
     from trimtab.operator.packaging.install import Install, title_of
-    from trimtab.operator.packaging.manifests import manifests as manifests_of
+    from trimtab.operator.packaging.manifests import all_manifests
     from trimtab.operator.runtime.loading import load_operator
 
     flags = {"--image": image, "--namespace": namespace, "--class": operator_class, "--version": version}
     _check_together(
-        {flag for flag, value in (flags | {"--crds": crds, "--helm": helm, "--olm": olm}).items() if value}
+        {
+            flag
+            for flag, value in (flags | {"--crds": only_crds, "--helm": helm, "--olm": olm}).items()
+            if value
+        }
     )
-    operator = load_operator(app)
-    if crds:
-        click.echo(to_yaml(versions.crds(operator)), nl=False)
+    operator = declaration_of(load_operator(app))
+    if only_crds:
+        click.echo(to_yaml(crds(operator)), nl=False)
         return
     install = Install(operator, title_of(operator), image, namespace, operator_class)
     if helm or olm:
         _package(app, install, version, helm, olm)
     else:
-        click.echo(to_yaml(manifests_of(install)), nl=False)
+        click.echo(to_yaml(all_manifests(install)), nl=False)
     for kind, plural in guessed_plurals(operator).items():
         click.echo(
             f'RBAC calls {kind} "{plural}". If its CRD has another plural, add that to `permissions`.',
@@ -129,24 +136,24 @@ def _package(app: str, install: "Install", version: str | None, helm: Path | Non
 
     from trimtab.operator.packaging.folder import write_generated
     from trimtab.operator.packaging.helm import Chart
-    from trimtab.operator.packaging.metadata import project_folder, read_about, read_icon, read_samples
+    from trimtab.operator.packaging.metadata import project_folder, read_icon, read_metadata, read_samples
     from trimtab.operator.packaging.olm import bundle, kinds_without_sample
 
     project = project_folder(app)
-    about = read_about(project, version)
+    project_metadata = read_metadata(project, version)
     if helm:
         write_generated(
-            helm, Chart(about, install.image, lambda image: replace(install, image=image)).files()
+            helm, Chart(project_metadata, install.image, lambda image: replace(install, image=image)).files()
         )
-        click.echo(f"Wrote the chart {install.title} {about.version} to {helm}", err=True)
+        click.echo(f"Wrote the chart {install.title} {project_metadata.version} to {helm}", err=True)
     if olm:
         samples = read_samples(project)
-        write_generated(olm, bundle(install, about, samples, read_icon(project)))
+        write_generated(olm, bundle(install, project_metadata, samples, read_icon(project)))
         for kind in kinds_without_sample(install.operator, samples):
             click.echo(
                 f"The bundle has no example of {kind}. Add one to {project / 'sample.yaml'}.", err=True
             )
-        click.echo(f"Wrote the bundle {install.title} {about.version} to {olm}", err=True)
+        click.echo(f"Wrote the bundle {install.title} {project_metadata.version} to {olm}", err=True)
 
 
 COMMANDS = [new, manifests]

@@ -86,15 +86,21 @@ class Condition:
             )
         _check_reason(self.reason)
 
-    def _to_wire(self) -> Object:
-        status = "Unknown" if self.status is None else str(self.status)
-        return {"type": self.type, "status": status, "reason": self.reason, "message": self.message}
 
-    @staticmethod
-    def _from_wire(entry: Object) -> "Condition":
-        return _stored_condition(
-            entry["type"], entry["status"], entry.get("reason", ""), entry.get("message", "")
-        )
+def condition_to_wire(condition: Condition) -> Object:
+    status = "Unknown" if condition.status is None else str(condition.status)
+    return {
+        "type": condition.type,
+        "status": status,
+        "reason": condition.reason,
+        "message": condition.message,
+    }
+
+
+def condition_from_wire(entry: Object) -> Condition:
+    return _stored_condition(
+        entry["type"], entry["status"], entry.get("reason", ""), entry.get("message", "")
+    )
 
 
 @lru_cache(maxsize=64)  # Every pass reads its parent's, and most parents have the same.

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from trimtab.errors import UserError
-from trimtab.operator.reconcile.redaction import redact
 
 NOT_OURS = "already exists and is not a child of this object. Delete it, or use another name."
 _NAMED = 5
@@ -22,13 +20,6 @@ class Failure:
     reason: str
     """Kubernetes' word for it, such as `AlreadyExists`, `Invalid`, `Forbidden` or `NotFound`."""
     message: str
-
-    @classmethod
-    def _of(cls, kind: str, key: tuple[str, str], reason: str, message: str) -> Self:
-        # Redacted now, since the pass that reads it may not know these Secrets.
-        return cls(
-            kind=kind, namespace=key[0], name=key[1], reason=reason or "Unknown", message=redact(message)
-        )
 
 
 def title(kind: str, key: tuple[str, str], home: str) -> str:

@@ -12,7 +12,7 @@ from trimtab.kube.objects import Object
 M = TypeVar("M", bound=BaseModel)
 
 
-def salvage(model: type[M], data: Object) -> M:
+def parse_leniently(model: type[M], data: Object) -> M:
     """Raises ValueError if a required field is missing, or a value is not even of its field's type."""
     with suppress(Exception):  # A validator may raise anything.
         return model.model_validate(data)
@@ -45,5 +45,5 @@ def _typed(annotation: Any, value: Any) -> Any:
     if arguments and origin in (dict, Mapping) and isinstance(value, dict):
         return {_typed(arguments[0], key): _typed(arguments[1], item) for key, item in value.items()}
     if not origin and isinstance(value, dict) and hasattr(annotation, "model_fields"):
-        return salvage(annotation, value)
+        return parse_leniently(annotation, value)
     return TypeAdapter(annotation).validate_python(value)

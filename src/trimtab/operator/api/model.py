@@ -10,9 +10,7 @@ from pydantic.alias_generators import to_camel
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-
-RULES = "x-kubernetes-validations"
-IMMUTABLE = "x-trimtab-immutable"  # Becomes rules when the CRD is built.
+from trimtab.operator.crd.schema import IMMUTABLE, RULES
 
 
 @dataclass(frozen=True)

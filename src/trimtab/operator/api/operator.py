@@ -3,55 +3,27 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar, get_args
 
 from trimtab.errors import UserError
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.selectors import Selector
+from trimtab.operator.api.declaration import (
+    Api,
+    Declaration,
+    Hook,
+    Operation,
+    Permissions,
+    Reconciler,
+    Stage,
+    Verb,
+)
 from trimtab.operator.api.resource import AnyResource, KindName, kind_name
-from trimtab.operator.serving.declared import Api, Hook, Operation, Permissions, Stage, Verb
 
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 F = TypeVar("F", bound=Callable[[Any, Any], Any])
-
-EVERYTHING = Selector.parse("")
-
-
-@dataclass
-class Reconciler:
-    operator: str
-    kind: str
-    resource: type[AnyResource] | None  # None for a kind named by a string, whose status is somebody else's.
-    function: Callable[[Any, Any], Any]
-    owns: list[str]
-    reads: dict[str, Selector]
-    edits: list[str]
-    permissions: Mapping[str, Sequence[str]]
-    labels: Selector
-    annotation: str
-    timeout: timedelta | None
-    cleanup: Callable[[Any, Any], Any] | None = None
-    title: str = field(init=False)  # Without the version, which may change: `Widget.example.com`.
-    writes_secrets: bool = field(init=False)
-
-    def __post_init__(self) -> None:
-        group, _, bare = split_kind(self.kind)
-        self.title = f"{bare}.{group}" if group else bare
-        self.writes_secrets = "v1/Secret" in (*self.owns, *self.edits) or "secrets" in self.permissions
-
-    @property
-    def finalizer(self) -> str:
-        return f"trimtab.dev/{self.operator}"
-
-    @property
-    def selective(self) -> bool:
-        return bool(self.labels.text or self.annotation)
-
-    def selects(self, metadata: Mapping[str, Any]) -> bool:
-        annotated = not self.annotation or self.annotation in metadata.get("annotations", ())
-        return annotated and self.labels.matches(metadata.get("labels", {}))
 
 
 class Operator:
@@ -66,7 +38,7 @@ class Operator:
         self._reconcilers: dict[str, Reconciler] = {}
         self._resources: dict[str, type[AnyResource]] = {}
         self._hooks: list[Hook] = []
-        self._converters: dict[tuple[str, str], Callable[[Any], Any]] = {}  # By source and target.
+        self._converters: dict[tuple[str, str], Callable[[Any], Any]] = {}
         self._apis: dict[str, Api] = {}
 
     def reconciler(
@@ -122,7 +94,7 @@ class Operator:
 
         def decorate(function: F) -> F:
             _check_signature(function, f"The cleanup of {name}")
-            reconciler.cleanup = function
+            self._reconcilers[name] = replace(reconciler, cleanup=function)
             return function
 
         return decorate
@@ -191,10 +163,12 @@ class Operator:
         def decorate(function: AnyFunction) -> AnyFunction:
             first = {"list": [], "get": ["name"]}.get(verb, ["obj"])
             _check_signature(function, role, [*first, "request"])
-            api = self._apis.setdefault(name, Api(kind))
+            api = self._apis.get(name, Api(kind, {}, {}))
             if verb in api.functions:
                 raise UserError(f"{role} is declared twice.")
-            api.functions[verb], api.permissions[verb] = function, permissions or {}
+            self._apis[name] = Api(
+                kind, {**api.functions, verb: function}, {**api.permissions, verb: permissions or {}}
+            )
             return function
 
         return decorate
@@ -234,6 +208,17 @@ class Operator:
         if not isinstance(kind, str):
             self._resources[name] = kind
         return name
+
+
+def declaration_of(operator: Operator) -> Declaration:
+    return Declaration(
+        operator.name,
+        dict(operator._reconcilers),
+        dict(operator._resources),
+        tuple(operator._hooks),
+        dict(operator._converters),
+        dict(operator._apis),
+    )
 
 
 def _check_lists(role: str, lists: Mapping[str, object]) -> None:

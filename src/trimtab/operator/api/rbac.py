@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from trimtab.kube.kinds import guess_plural, split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.api.operator import Operator, Reconciler
+from trimtab.operator.api.declaration import Declaration, Reconciler
 from trimtab.operator.api.static_discovery import cluster_scoped_kinds
 
 Grants = dict[tuple[str, str], set[str]]  # Group and resource, to verbs.
@@ -46,10 +46,10 @@ def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
     return dict(granted)
 
 
-def role_rules(operator: Operator) -> list[Object]:
+def role_rules(operator: Declaration) -> list[Object]:
     """The rules of a Role or ClusterRole for its reconcilers. Leader election needs its Lease besides."""
     merged: Grants = defaultdict(set)
-    for reconciler in operator._reconcilers.values():
+    for reconciler in operator.reconcilers.values():
         for target, verbs in grants(reconciler, lambda kind: plural_of(operator, kind)).items():
             merged[target] |= verbs
     return [
@@ -62,19 +62,19 @@ def rule(group: str, resource: str, verbs: Sequence[str], names: Sequence[str] =
     return {"apiGroups": [group], "resources": [resource], **only, "verbs": list(verbs)}
 
 
-def is_namespaced(operator: Operator, group: str, resource: str) -> bool:
+def is_namespaced(operator: Declaration, group: str, resource: str) -> bool:
     plural = resource.partition("/")[0]
-    for definition in (each.__definition__ for each in operator._resources.values()):
+    for definition in (each.__definition__ for each in operator.resources.values()):
         if (definition.group, definition.plural) == (group, plural):
             return definition.scope == "Namespaced"
     kinds = cluster_scoped_kinds(group)
     return "*" not in kinds and plural not in (_usual_plural(group, kind) for kind in kinds)
 
 
-def guessed_plurals(operator: Operator) -> dict[str, str]:
+def guessed_plurals(operator: Declaration) -> dict[str, str]:
     """Other people's kinds, whose CRDs are free to break the convention."""
-    own = {each.__definition__.group for each in operator._resources.values()}
-    named = {k for r in operator._reconcilers.values() for k in (r.kind, *r.owns, *r.reads, *r.edits)}
+    own = {each.__definition__.group for each in operator.resources.values()}
+    named = {k for r in operator.reconcilers.values() for k in (r.kind, *r.owns, *r.reads, *r.edits)}
     return {
         kind: plural_of(operator, kind)
         for kind in sorted(named)
@@ -82,9 +82,9 @@ def guessed_plurals(operator: Operator) -> dict[str, str]:
     }
 
 
-def plural_of(operator: Operator, kind: str) -> str:
+def plural_of(operator: Declaration, kind: str) -> str:
     group, _, bare = split_kind(kind)
-    for definition in (each.__definition__ for each in operator._resources.values()):
+    for definition in (each.__definition__ for each in operator.resources.values()):
         if (definition.group, definition.kind) == (group, bare):  # In any version.
             return definition.plural
     return _usual_plural(group, bare)

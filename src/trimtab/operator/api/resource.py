@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from trimtab.errors import UserError
 from trimtab.kube.kinds import guess_plural, split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.api.desired import Condition, PermanentError
+from trimtab.operator.api.desired import Condition, PermanentError, condition_from_wire
 from trimtab.operator.api.model import SpellChecked, to_wire
 from trimtab.operator.crd.build import Definition, build_crd
 
@@ -158,7 +158,7 @@ def fields_of(obj: Object) -> Object:
     metadata = obj["metadata"]
     status = dict(obj.get("status") or {})
     status.pop("observedGeneration", None)
-    conditions = [Condition._from_wire(entry) for entry in status.pop("conditions", None) or ()]
+    conditions = [condition_from_wire(entry) for entry in status.pop("conditions", None) or ()]
     return {
         "name": metadata.get("name", ""),  # A defaulter may be asked before one is generated.
         "namespace": metadata.get("namespace", ""),

@@ -1,7 +1,7 @@
 """What discovery would say of a kind, for when there is no server to ask."""
 
 from trimtab.kube.kinds import Endpoint, guess_plural, split_kind
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.declaration import Declaration
 
 # Any other kind that is not one of the operator's own classes is taken to be namespaced.
 _CLUSTER_SCOPED = {
@@ -31,9 +31,9 @@ def cluster_scoped_kinds(group: str) -> list[str]:
     return _CLUSTER_SCOPED.get(group, "").split()
 
 
-def offline_endpoint(operator: Operator, kind: str) -> Endpoint:
+def offline_endpoint(operator: Declaration, kind: str) -> Endpoint:
     group, version, bare = split_kind(kind)
-    if resource := operator._resources.get(kind):
+    if resource := operator.resources.get(kind):
         definition = resource.__definition__
         return Endpoint(group, version, definition.plural, definition.scope == "Namespaced", has_status=True)
     return Endpoint(group, version, guess_plural(bare), {"*", bare}.isdisjoint(cluster_scoped_kinds(group)))

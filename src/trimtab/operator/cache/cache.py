@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.selectors import Selector
-from trimtab.operator.api.operator import Operator, Reconciler
-from trimtab.operator.cache.store import Store
-from trimtab.operator.reconcile.ownership import OPERATOR
+from trimtab.operator.api.declaration import Declaration, Reconciler
+from trimtab.operator.cache.store import KindStore
+from trimtab.operator.objects.ownership import OPERATOR
 
 
 class _Interest(NamedTuple):
@@ -17,15 +17,15 @@ class _Interest(NamedTuple):
 
 
 class Cache:
-    def __init__(self, operator: Operator, namespace: str = "", operator_class: str = "") -> None:
+    def __init__(self, operator: Declaration, namespace: str = "", operator_class: str = "") -> None:
         self.operator_class = operator_class
         self.namespace = namespace  # "" for all of them.
-        self.reconcilers = operator._reconcilers
-        self.stores: dict[str, Store] = {}
+        self.reconcilers = operator.reconcilers
+        self.stores: dict[str, KindStore] = {}
         self.selectors: dict[str, str] = {}
         ours = _by_labels(Selector.parse(f"{OPERATOR}={operator.name}"))
         interests: dict[str, list[_Interest]] = defaultdict(list)
-        for reconciler in operator._reconcilers.values():
+        for reconciler in operator.reconcilers.values():
             interests[reconciler.kind].append(_in_parents(reconciler))
             for kind in reconciler.owns:
                 interests[kind].append(ours)
@@ -37,8 +37,8 @@ class Cache:
             # Selectors cannot be joined by "or". Where they differ, all arrives and the rest is dropped here.
             selectors = {interest.selector for interest in listed}
             self.selectors[kind] = selectors.pop() if len(selectors) == 1 else ""
-            self.stores[kind] = Store(kind, operator.name, _any_of(listed))
-        for kind, reconciler in operator._reconcilers.items():
+            self.stores[kind] = KindStore(kind, operator.name, _any_of(listed))
+        for kind, reconciler in operator.reconcilers.items():
             self.stores[kind].expects_status = reconciler.resource is not None
 
     def reconcilers_of(self, kind: str) -> list[Reconciler]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable
 
-from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.cache.store import CachedObject, Key
 
 ALL_NAMESPACES = "*"
 
 
-class Reads:
+class Dependencies:
     def __init__(self) -> None:
         self._readers: dict[Hashable, set[Key]] = {}
         self._read: dict[Key, set[Hashable]] = {}
@@ -30,7 +30,7 @@ class Reads:
             if not readers:
                 del self._readers[subject]
 
-    def readers_of(self, entry: Entry) -> list[Key]:
+    def readers_of(self, entry: CachedObject) -> list[Key]:
         if not self._readers:
             return []
         subjects: list[Hashable] = [(entry.kind, entry.key), entry.parent]

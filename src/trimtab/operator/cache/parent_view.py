@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-from trimtab.operator.api.operator import Reconciler
+from trimtab.operator.api.declaration import Reconciler
 from trimtab.operator.cache.cache import Cache
-from trimtab.operator.cache.dependencies import Reads
-from trimtab.operator.cache.store import Entry, Key
-from trimtab.operator.reconcile.ownership import class_of, pause_of
-from trimtab.operator.reconcile.readiness import Unready
+from trimtab.operator.cache.dependencies import Dependencies
+from trimtab.operator.cache.store import CachedObject, Key
+from trimtab.operator.objects.ownership import class_of, pause_of
+from trimtab.operator.objects.readiness import Unready
 
 
 @dataclass(slots=True)
-class Family:
+class ParentView:
     reconciler: Reconciler
     cache: Cache
-    reads: Reads
-    entry: Entry
+    dependencies: Dependencies
+    entry: CachedObject
     parent: Object = field(init=False)
     reference: str = field(init=False)  # As children name their parent.
     leaving: bool = field(init=False)  # Being deleted, or no longer chosen by its label or annotation.
@@ -59,11 +59,11 @@ class Family:
                 f'The operator runs for the namespace "{self.cache.namespace}" and cannot see "{namespace}".'
             )
 
-    def is_child(self, entry: Entry) -> bool:
+    def is_child(self, entry: CachedObject) -> bool:
         """Not so for what an earlier parent of the same name left to the garbage collector."""
         return entry.parent == self.reference and entry.controller in ("", self.entry.uid)
 
-    def children(self, kinds: list[str] | None = None) -> list[Entry]:
+    def children(self, kinds: list[str] | None = None) -> list[CachedObject]:
         stores = [self.cache.stores[kind] for kind in kinds or self.reconciler.owns]
         return [
             entry for store in stores for entry in store.children_of(self.reference) if self.is_child(entry)

@@ -10,9 +10,9 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object
-from trimtab.operator.reconcile.children.managed_fields import Scaled, has_status, scaled
-from trimtab.operator.reconcile.ownership import KEEP, PRUNABLE, WRITTEN_BY, parent_of
-from trimtab.operator.reconcile.readiness import Unready, unready
+from trimtab.operator.objects.managed_fields import Scaled, has_status, scaled
+from trimtab.operator.objects.ownership import KEEP, PRUNABLE, WRITTEN_BY, parent_of
+from trimtab.operator.objects.readiness import Unready, unready
 
 Key = tuple[str, str]  # Namespace ("" for none) and name.
 
@@ -20,7 +20,7 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Object).decode
 
 
-class Metadata(msgspec.Struct, rename="camel"):
+class CachedMetadata(msgspec.Struct, rename="camel"):
     uid: str = ""
     generation: int = 0
     labels: dict[str, str] = {}
@@ -30,13 +30,13 @@ class Metadata(msgspec.Struct, rename="camel"):
 
 
 class _Head(msgspec.Struct):
-    metadata: Metadata
+    metadata: CachedMetadata
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
 
 
-class Entry(msgspec.Struct, gc=False):
+class CachedObject(msgspec.Struct, gc=False):
     """One object. Kept as JSON, which is far smaller than dicts and gives each reader a copy."""
 
     kind: str
@@ -57,7 +57,7 @@ class Entry(msgspec.Struct, gc=False):
     unready: Unready | None = None
 
     @classmethod
-    def of(cls, kind: str, obj: Object, operator: str, *, expects_status: bool = False) -> "Entry":
+    def of(cls, kind: str, obj: Object, operator: str, *, expects_status: bool = False) -> "CachedObject":
         """Takes `managedFields` out of the object."""
         metadata = obj["metadata"]
         records = metadata.pop("managedFields", None) or []
@@ -91,7 +91,7 @@ class Entry(msgspec.Struct, gc=False):
     def read(self) -> Object:
         return _decode(self.content)
 
-    def metadata(self) -> Metadata:
+    def metadata(self) -> CachedMetadata:
         return _decode_head(self.content).metadata
 
     def owned(self, manager: str) -> Object:
@@ -113,7 +113,7 @@ def _newer(version: str, than: str) -> bool:
     return version != than
 
 
-class Store:
+class KindStore:
     def __init__(
         self, kind: str, operator: str, wanted: Callable[[Mapping[str, Any]], bool] | None = None
     ) -> None:
@@ -123,29 +123,29 @@ class Store:
         self.problem: UserError | None = None
         self.synced = False
         self.expects_status = False  # True for a kind whose status this operator writes.
-        self.on_change: list[Callable[[Entry | None, Entry | None], None]] = []
-        self.on_state: list[Callable[[Store], None]] = []
+        self.on_change: list[Callable[[CachedObject | None, CachedObject | None], None]] = []
+        self.on_state: list[Callable[[KindStore], None]] = []
         self._operator = operator
         self._wanted = wanted
-        self._entries: dict[Key, Entry] = {}
+        self._entries: dict[Key, CachedObject] = {}
         self._by_parent: dict[str, dict[Key, None]] = {}
         self._by_label: dict[str, dict[str, set[Key]]] = {}  # Only for labels that somebody lists by.
         self._watched_to = ""
         self._ahead: dict[Key, str] = {}  # Versions that we hold and the watch has yet to deliver.
-        self._buried: set[str] = set()  # The uids that we saw deleted and the watch has yet to.
+        self._deleted_uids: set[str] = set()  # The uids that we saw deleted and the watch has yet to.
         self._unlisted: set[Key] | None = None  # During a list: what it has not shown so far.
-        self._buried_before_list: set[str] = set()
+        self._deleted_before_list: set[str] = set()
 
-    def get(self, key: Key) -> Entry | None:
+    def get(self, key: Key) -> CachedObject | None:
         return self._entries.get(key)
 
-    def children_of(self, parent: str) -> list[Entry]:
+    def children_of(self, parent: str) -> list[CachedObject]:
         return [self._entries[key] for key in self._by_parent.get(parent, ())]
 
-    def all(self) -> Iterable[Entry]:
+    def all(self) -> Iterable[CachedObject]:
         return self._entries.values()
 
-    def labelled(self, label: str, value: str) -> list[Entry]:
+    def labelled(self, label: str, value: str) -> list[CachedObject]:
         if label not in self._by_label:
             index = self._by_label[label] = {}
             for entry in self._entries.values():
@@ -155,16 +155,16 @@ class Store:
 
     # What the server told us directly, ahead of the watch. This is how a reconcile sees its own writes.
 
-    def absorb(self, obj: Object) -> None:
+    def record_write(self, obj: Object) -> None:
         key, version = _key(obj), obj["metadata"].get("resourceVersion", "")
         known = self._entries.get(key)
         if _newer(version, self._watched_to) and (known is None or _newer(version, known.version)):
             self._ahead[key] = version
             self._put(key, obj)
 
-    def bury(self, entry: Entry) -> None:
+    def record_deletion(self, entry: CachedObject) -> None:
         if (known := self._entries.get(entry.key)) and known.uid == entry.uid:
-            self._buried.add(entry.uid)
+            self._deleted_uids.add(entry.uid)
             self._replace(entry.key, None)
 
     # The watch's Observer.
@@ -173,7 +173,7 @@ class Store:
         self.endpoint = endpoint
         # A list is at least as new as all that we heard before it began, even if versions went back.
         self._ahead.clear()
-        self._buried_before_list = set(self._buried)
+        self._deleted_before_list = set(self._deleted_uids)
         self._unlisted = set(self._entries)
 
     def listed(self, version: str) -> None:
@@ -182,7 +182,7 @@ class Store:
                 continue
             self._ahead.pop(key, None)
             self._replace(key, None)
-        self._buried -= self._buried_before_list
+        self._deleted_uids -= self._deleted_before_list
         self._watched_to, self._unlisted = version, None
         self._settle(None)
 
@@ -199,7 +199,7 @@ class Store:
 
     def deleted(self, obj: Object) -> None:
         self._watched_to = obj["metadata"].get("resourceVersion", "")
-        self._buried.discard(obj["metadata"].get("uid", ""))
+        self._deleted_uids.discard(obj["metadata"].get("uid", ""))
         if not self._superseded(_key(obj), self._watched_to):
             self._replace(_key(obj), None)
 
@@ -234,13 +234,17 @@ class Store:
 
     def _put(self, key: Key, obj: Object) -> None:
         metadata = obj["metadata"]
-        if metadata.get("uid") in self._buried:
+        if metadata.get("uid") in self._deleted_uids:
             return
         wanted = self._wanted is None or self._wanted(metadata)
-        new = Entry.of(self.kind, obj, self._operator, expects_status=self.expects_status) if wanted else None
+        new = (
+            CachedObject.of(self.kind, obj, self._operator, expects_status=self.expects_status)
+            if wanted
+            else None
+        )
         self._replace(key, new)
 
-    def _replace(self, key: Key, new: Entry | None) -> None:
+    def _replace(self, key: Key, new: CachedObject | None) -> None:
         old = self._entries.pop(key, None)
         if old:
             self._unindex(old)
@@ -251,13 +255,13 @@ class Store:
             for listener in self.on_change:
                 listener(old, new)
 
-    def _index(self, entry: Entry) -> None:
+    def _index(self, entry: CachedObject) -> None:
         if entry.parent:
             self._by_parent.setdefault(entry.parent, {})[entry.key] = None
         for index, value in self._label_indexes(entry) if self._by_label else ():
             index.setdefault(value, set()).add(entry.key)
 
-    def _unindex(self, entry: Entry) -> None:
+    def _unindex(self, entry: CachedObject) -> None:
         if entry.parent:
             siblings = self._by_parent[entry.parent]
             del siblings[entry.key]
@@ -268,7 +272,7 @@ class Store:
             if not index[value]:
                 del index[value]
 
-    def _label_indexes(self, entry: Entry) -> list[tuple[dict[str, set[Key]], str]]:
+    def _label_indexes(self, entry: CachedObject) -> list[tuple[dict[str, set[Key]], str]]:
         labels = entry.metadata().labels
         return [(self._by_label[label], value) for label, value in labels.items() if label in self._by_label]
 

@@ -4,39 +4,42 @@ import asyncio
 import logging
 from collections.abc import Iterator
 
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import ApiError, UnknownKindError
-from trimtab.kube.objects import Object, without_nulls
+from trimtab.kube.objects import ONLY_IF_ABSENT, Object, without_nulls
 from trimtab.operator.crd.build import COLUMNS, CRD, DIGEST, READY_COLUMN, REVISION
 from trimtab.operator.crd.schema import BOUNDS, FREE_FORM
 from trimtab.operator.crd.versions import maturity, storage_version
-from trimtab.operator.reconcile.ownership import ONLY_IF_ABSENT
 
 log = logging.getLogger("trimtab")
 
 
 async def install_crd(client: Client, crd: Object) -> None:
+    if await write_crd(client, crd, rest_of(client).field_manager):
+        await _await_discovery(client, crd["spec"])
+
+
+async def write_crd(client: Client, crd: Object, manager: str) -> bool:
+    """Returns whether the cluster now has this very CRD. `manager` is the client's field manager."""
     name = crd["metadata"]["name"]
     while True:
         try:
             live = await client.get(CRD, name)
             if live and live["metadata"].get("annotations", {}).items() >= _marks(crd).items():
-                await _await_discovery(client, crd["spec"])  # Another copy may have only just made it.
-                return
+                return True
             if live and (objection := _objection(live, crd)):
                 log.warning("Left the CRD %s as it is: %s", name, objection)
-                return
-            await _write(client, _with_others_column(crd, live, client._field_manager) if live else crd, live)
+                return False
+            await _write(client, _with_others_column(crd, live, manager) if live else crd, live)
         except ApiError as error:
             if error.code == 409:
                 continue
             if error.code != 403:
                 raise
             log.info("Left the CRD %s as it is, since this account may not install it", name)
-            return
+            return False
         log.info("Installed the CRD %s", name)
-        await _await_discovery(client, crd["spec"])
-        return
+        return True
 
 
 def _with_others_column(crd: Object, live: Object, manager: str) -> Object:
@@ -82,7 +85,7 @@ async def _await_discovery(client: Client, spec: Object) -> None:
     for _ in range(100):
         try:
             for version in spec["versions"]:
-                await client._discover(f"{spec['group']}/{version['name']}/{spec['names']['kind']}")
+                await rest_of(client).discover(f"{spec['group']}/{version['name']}/{spec['names']['kind']}")
         except UnknownKindError:
             await asyncio.sleep(0.05)
         else:

@@ -9,8 +9,9 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-from trimtab.operator.api.model import IMMUTABLE, RULES
 
+RULES = "x-kubernetes-validations"
+IMMUTABLE = "x-trimtab-immutable"  # Becomes rules when the CRD is built.
 FREE_FORM = "x-kubernetes-preserve-unknown-fields"
 INT_OR_STRING = "x-kubernetes-int-or-string"
 LIST_TYPE = "x-kubernetes-list-type"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from trimtab.kube.objects import Object
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.api.rbac import is_namespaced, role_rules, rule
 from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.packaging.install import Install
-from trimtab.operator.serving.deployment import cluster_rules, home_rules, served_rules
+from trimtab.operator.serving.installation import cluster_rules, home_rules, served_rules
 
 RBAC = "rbac.authorization.k8s.io"
 
@@ -35,7 +35,7 @@ def roles(install: Install) -> list[Role]:
     return [role for role in found if role.rules]
 
 
-def declared_rules(operator: Operator) -> tuple[list[Object], list[Object]]:
+def declared_rules(operator: Declaration) -> tuple[list[Object], list[Object]]:
     """Those that a Role can grant, and those that only a ClusterRole can."""
     rules = [*role_rules(operator), *served_rules(operator)]
     namespaced = [r for r in rules if is_namespaced(operator, r["apiGroups"][0], r["resources"][0])]
@@ -49,5 +49,5 @@ def lease_rules(names: list[str]) -> list[Object]:
     ]
 
 
-def has_cluster_scoped_parents(operator: Operator) -> bool:
-    return any(not offline_endpoint(operator, kind).namespaced for kind in operator._reconcilers)
+def has_cluster_scoped_parents(operator: Declaration) -> bool:
+    return any(not offline_endpoint(operator, kind).namespaced for kind in operator.reconcilers)

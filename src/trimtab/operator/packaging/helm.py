@@ -7,13 +7,13 @@ from functools import partial
 
 from trimtab.kube.objects import Object
 from trimtab.kube.printing import to_yaml
+from trimtab.operator.api.crds import crds
 from trimtab.operator.api.rbac import rule
-from trimtab.operator.crd import versions
 from trimtab.operator.packaging import manifests
 from trimtab.operator.packaging.access import Role
 from trimtab.operator.packaging.folder import HEADER, NOTICE
 from trimtab.operator.packaging.install import OLDEST_KUBERNETES, Install
-from trimtab.operator.packaging.metadata import About
+from trimtab.operator.packaging.metadata import ProjectMetadata
 from trimtab.operator.packaging.templating import Value, branched, expression, placeholder, template_lines
 
 _NAMESPACE = placeholder(".Release.Namespace")
@@ -60,7 +60,7 @@ class _Release(Install):
 
 @dataclass(frozen=True)
 class Chart:
-    about: About
+    project: ProjectMetadata
     image: str  # The default, or "" to require one.
     install: Callable[..., Install]  # Given an image, and by name each of the switches that is on.
     switches: Mapping[str, str] = field(default_factory=dict)  # More values, false by default, explained.
@@ -68,16 +68,18 @@ class Chart:
 
     def files(self) -> dict[str, str]:
         plain = self.install(self.image)
-        crds = versions.crds(plain.operator)
+        definitions = crds(plain.operator)
         templates = {
             "rbac.yaml": self._template(manifests.account),
             "deployment.yaml": self._template(_deployment),
             "_helpers.tpl": self._helpers(plain.title),
-            "NOTES.txt": _NOTES.replace("TITLE", plain.title) + self.notes + (_CRD_NOTES if crds else ""),
+            "NOTES.txt": _NOTES.replace("TITLE", plain.title)
+            + self.notes
+            + (_CRD_NOTES if definitions else ""),
         }
         if manifests.registrations(plain):
             templates["serving.yaml"] = self._template(manifests.registrations)
-        if crds:
+        if definitions:
             upgrading = self._template(_crd_access)
             templates["crd-rbac.yaml"] = (
                 f"{{{{- if and .Values.clusterWide .Values.upgradeCrds }}}}\n{upgrading}{{{{- end }}}}\n"
@@ -88,7 +90,7 @@ class Chart:
             "values.yaml": HEADER + "".join(_explained(*each) for each in values),
             "values.schema.json": _schema(plain, {name: default for name, default, _ in values}),
             # Helm neither renders nor deletes what is in crds/, so text stays text and objects outlive it.
-            **{f"crds/{crd['metadata']['name']}.yaml": HEADER + to_yaml([crd]) for crd in crds},
+            **{f"crds/{crd['metadata']['name']}.yaml": HEADER + to_yaml([crd]) for crd in definitions},
             **{f"templates/{name}": f"{{{{/* {NOTICE} */}}}}\n{text}" for name, text in templates.items()},
         }
 
@@ -119,17 +121,17 @@ class Chart:
         return "\n".join(lines)
 
     def _description(self, title: str) -> Object:
-        about = self.about
+        project = self.project
         optional = {
-            "description": about.description,
-            "keywords": about.keywords,
-            "sources": list(about.links.values()),
-            "maintainers": about.maintainers,
+            "description": project.description,
+            "keywords": project.keywords,
+            "sources": list(project.links.values()),
+            "maintainers": project.maintainers,
         }
         # Without the -0, a cloud's version such as 1.33.1-gke.1 would count as a pre-release and be refused.
         version = {
-            "version": about.version,
-            "appVersion": about.version,
+            "version": project.version,
+            "appVersion": project.version,
             "kubeVersion": f">={OLDEST_KUBERNETES}-0",
         }
         given = {key: value for key, value in optional.items() if value}
@@ -165,7 +167,7 @@ def _deployment(install: Install) -> list[Object]:
 
 def _crd_access(install: Install) -> list[Object]:
     """Helm never upgrades a CRD. The operator does, and knows not to put an older one over a newer."""
-    names = [crd["metadata"]["name"] for crd in versions.crds(install.operator)]
+    names = [crd["metadata"]["name"] for crd in crds(install.operator)]
     # An apply names what it creates, so that too is limited to these.
     allowed = rule("apiextensions.k8s.io", "customresourcedefinitions", ["create", "get", "patch"], names)
     return manifests.grant(install, Role(f"{install.cluster_name}:crds", "", [allowed]))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trimtab.errors import UserError
-from trimtab.operator.api.operator import Operator
-from trimtab.operator.serving.deployment import Service
+from trimtab.operator.api.declaration import Declaration
+from trimtab.operator.serving.installation import Service
 
 OLDEST_KUBERNETES = "1.29.0"
 
@@ -14,7 +14,7 @@ _LONGEST_NAME = 63 - len("-system")  # Its namespace's name must fit too.
 _LONGEST_TITLE = 40  # Leaves room for a class.
 
 
-def title_of(operator: Operator) -> str:
+def title_of(operator: Declaration) -> str:
     """The suffix keeps it off children named after their kind, and off ClusterRoles such as `admin`."""
     title = f"{operator.name.removesuffix('-operator')}-operator"
     if len(title) <= _LONGEST_TITLE:
@@ -24,7 +24,7 @@ def title_of(operator: Operator) -> str:
 
 @dataclass(frozen=True)
 class Install:
-    operator: Operator
+    operator: Declaration
     title: str  # What all copies are named after.
     image: str
     namespace: str = ""  # The one that it serves, or "" for all.

@@ -11,7 +11,7 @@ from trimtab.errors import UserError
 
 
 @dataclass(frozen=True)
-class Origin:
+class InstallSource:
     location: str  # A URL.
     vcs: str = ""
     commit: str = ""
@@ -31,10 +31,10 @@ class Origin:
         return Path(unquote(parts.path)) if parts.scheme == "file" else None
 
 
-def find_origin() -> Origin:
+def find_source() -> InstallSource:
     package = Path(trimtab.__file__).resolve().parent
     if package.parent.name == "src" and (package.parents[1] / "pyproject.toml").is_file():
-        return Origin(package.parents[1].as_uri())  # It runs from its source, as when it is editable.
+        return InstallSource(package.parents[1].as_uri())  # It runs from its source, as when it is editable.
     try:
         record = importlib.metadata.distribution("trimtab").read_text("direct_url.json")
     except importlib.metadata.PackageNotFoundError:
@@ -44,10 +44,10 @@ def find_origin() -> Origin:
             "This copy of trimtab does not record where it came from, and a package of that name in an index "
             "may be somebody else's. Install it again from its folder, its wheel or its git URL."
         )
-    return origin_of(record)
+    return source_of(record)
 
 
-def origin_of(direct_url: str) -> Origin:
+def source_of(direct_url: str) -> InstallSource:
     """Reads what an installer records of a package that it did not find by name (PEP 610)."""
     record = json.loads(direct_url)
     vcs = record.get("vcs_info", {})
@@ -59,4 +59,4 @@ def origin_of(direct_url: str) -> Origin:
     location = record["url"]
     if location.startswith("file:"):  # pip leaves a local repository's path unescaped.
         location = quote(location, safe="%/:")
-    return Origin(location, vcs.get("vcs", ""), vcs.get("commit_id", ""), fragment and f"#{fragment}")
+    return InstallSource(location, vcs.get("vcs", ""), vcs.get("commit_id", ""), fragment and f"#{fragment}")

@@ -4,13 +4,13 @@ from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 from trimtab.operator.packaging.access import RBAC, Role, roles
 from trimtab.operator.packaging.install import Install
-from trimtab.operator.serving import deployment as serving
+from trimtab.operator.serving import installation
 
 
-def manifests(install: Install) -> list[Object]:
+def all_manifests(install: Install) -> list[Object]:
     """In the order to apply them. All but the CRDs carry the install's labels."""
     return [
-        *serving.crds(install.operator, install.service),
+        *installation.pointed_crds(install.operator, install.service),
         *([] if install.namespace else [_own_namespace(install)]),
         *account(install),
         *registrations(install),
@@ -39,15 +39,15 @@ def registrations(install: Install) -> list[Object]:
     """What an operator with webhooks or an API is reached through."""
     return [
         {**each, "metadata": {**each["metadata"], "labels": install.labels}}
-        for each in serving.objects(install.operator, install.service, install.labels)
+        for each in installation.objects(install.operator, install.service, install.labels)
         # A cluster has one for each API. It stays with the copy that has no class, and outlives the others.
         if not (each["kind"] == "APIService" and install.operator_class)
     ]
 
 
 def deployment(install: Install) -> Object:
-    serves = serving.serves_https(install.operator)
-    if not (serves or install.operator._reconcilers):
+    serves = install.operator.serves_https
+    if not (serves or install.operator.reconcilers):
         raise UserError(f'The operator "{install.operator.name}" has no reconciler.')
     pod = {
         "serviceAccountName": install.name,
@@ -73,9 +73,9 @@ def _container(install: Install) -> Object:
 
     flags = {"--namespace": install.namespace, "--class": install.operator_class}
     ports = [{"name": "http", "containerPort": 8080}]
-    if serving.serves_https(install.operator):
+    if install.operator.serves_https:
         flags["--service"] = install.service.name
-        ports.append({"name": "https", "containerPort": serving.PORT})
+        ports.append({"name": "https", "containerPort": installation.PORT})
     arguments = [*install.arguments, *(word for flag in flags.items() if flag[1] for word in flag)]
     return {
         "name": "operator",

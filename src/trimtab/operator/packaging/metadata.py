@@ -20,7 +20,7 @@ _VERSION = re.compile(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:[-.]?(a|b|rc|alpha|bet
 
 
 @dataclass(frozen=True)
-class About:
+class ProjectMetadata:
     version: str
     description: str = ""
     keywords: list[str] = field(default_factory=list)
@@ -44,7 +44,7 @@ def project_folder(app: str) -> Path:
     return source.parent if source.is_file() else Path()
 
 
-def read_about(folder: Path, version: str | None = None) -> About:
+def read_metadata(folder: Path, version: str | None = None) -> ProjectMetadata:
     path = folder / "pyproject.toml"
     try:
         table = tomllib.loads(decode(path.read_bytes())).get("project", {}) if path.is_file() else {}
@@ -58,7 +58,7 @@ def read_about(folder: Path, version: str | None = None) -> About:
         raise UserError(f"{path}: in [project], {describe_invalid(error)}") from None
     if not version and "version" in project.dynamic:
         raise UserError(f"{path}: the version is dynamic, so give it with --version.")
-    return About(
+    return ProjectMetadata(
         version=_semantic(version or project.version, "--version" if version else str(path)),
         description=project.description,
         keywords=project.keywords,

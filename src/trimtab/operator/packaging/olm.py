@@ -6,16 +6,16 @@ from functools import partial
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.kube.printing import to_yaml
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.crds import converted_crds, crds
+from trimtab.operator.api.declaration import Declaration, Hook
 from trimtab.operator.api.rbac import plural_of
 from trimtab.operator.api.resource import AnyResource, kind_name
-from trimtab.operator.crd import versions
+from trimtab.operator.crd.versions import CONVERSION_PATH
 from trimtab.operator.packaging import access, manifests
 from trimtab.operator.packaging.folder import HEADER
 from trimtab.operator.packaging.install import OLDEST_KUBERNETES, Install
-from trimtab.operator.packaging.metadata import About
-from trimtab.operator.serving import deployment as serving
-from trimtab.operator.serving.declared import Hook
+from trimtab.operator.packaging.metadata import ProjectMetadata
+from trimtab.operator.serving import installation
 from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, webhook
 
@@ -23,7 +23,9 @@ _CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"  # Where OLM mounts thos
 _HOOK_TYPES = {"default": "MutatingAdmissionWebhook", "validate": "ValidatingAdmissionWebhook"}
 
 
-def bundle(install: Install, about: About, samples: list[Object], icon: list[Object]) -> dict[str, str]:
+def bundle(
+    install: Install, project: ProjectMetadata, samples: list[Object], icon: list[Object]
+) -> dict[str, str]:
     """The bundle's files. OLM chooses the namespaces, so `install` has none."""
     marks = {
         f"operators.operatorframework.io.bundle.{key}.v1": value
@@ -38,9 +40,9 @@ def bundle(install: Install, about: About, samples: list[Object], icon: list[Obj
     }
     documents = {
         f"manifests/{install.name}.clusterserviceversion.yaml": _service_version(
-            install, about, samples, icon
+            install, project, samples, icon
         ),
-        **{f"manifests/{crd['metadata']['name']}.yaml": crd for crd in versions.crds(install.operator)},
+        **{f"manifests/{crd['metadata']['name']}.yaml": crd for crd in crds(install.operator)},
         **{f"manifests/leases.{each['kind'].lower()}.yaml": each for each in _lease_access(install)},
         "metadata/annotations.yaml": {"annotations": marks},
     }
@@ -52,45 +54,45 @@ def bundle(install: Install, about: About, samples: list[Object], icon: list[Obj
     }
 
 
-def kinds_without_sample(operator: Operator, samples: list[Object]) -> list[str]:
-    return sorted(operator._resources.keys() - map(_kind, samples))
+def kinds_without_sample(operator: Declaration, samples: list[Object]) -> list[str]:
+    return sorted(operator.resources.keys() - map(_kind, samples))
 
 
 def _kind(sample: Object) -> str:
     return f"{sample.get('apiVersion')}/{sample.get('kind')}"
 
 
-def _service_version(install: Install, about: About, samples: list[Object], icon: list[Object]) -> Object:
+def _service_version(
+    install: Install, project: ProjectMetadata, samples: list[Object], icon: list[Object]
+) -> Object:
     operator = install.operator
     title = operator.name.replace("-", " ").title()
-    description = about.description or f"The {operator.name} operator."
-    examples = [each for each in samples if _kind(each) in operator._resources]
+    description = project.description or f"The {operator.name} operator."
+    examples = [each for each in samples if _kind(each) in operator.resources]
     annotations = {
         "alm-examples": json.dumps(examples, indent=2),
         "capabilities": "Basic Install",
         "containerImage": install.image,
         "description": description,
-        "olm.skipRange": f"<{about.version}",  # Any earlier release upgrades straight to this one.
+        "olm.skipRange": f"<{project.version}",  # Any earlier release upgrades straight to this one.
     }
-    crds = [
-        _owned(operator, each) for name, each in operator._resources.items() if name not in operator._apis
-    ]
-    apis = [_owned_api(install, api.resource) for api in operator._apis.values()]
+    owned = [_owned(operator, each) for name, each in operator.resources.items() if name not in operator.apis]
+    apis = [_owned_api(install, api.resource) for api in operator.apis.values()]
     optional = {
-        "keywords": about.keywords,
-        "maintainers": [each for each in about.maintainers if each.get("email")],  # OperatorHub needs both.
-        "links": [{"name": name, "url": url} for name, url in about.links.items()],
+        "keywords": project.keywords,
+        "maintainers": [each for each in project.maintainers if each.get("email")],  # OperatorHub needs both.
+        "links": [{"name": name, "url": url} for name, url in project.links.items()],
         "icon": icon,
-        "customresourcedefinitions": crds and {"owned": crds},
+        "customresourcedefinitions": owned and {"owned": owned},
         "apiservicedefinitions": apis and {"owned": apis},
         "webhookdefinitions": _webhooks(install),
     }
     spec = {
         "displayName": title,
         "description": description,
-        "version": about.version,
+        "version": project.version,
         "minKubeVersion": OLDEST_KUBERNETES,
-        "provider": {"name": about.maintainers[0]["name"] if about.maintainers else title},
+        "provider": {"name": project.maintainers[0]["name"] if project.maintainers else title},
         **{key: value for key, value in optional.items() if value},
         "relatedImages": [{"name": "operator", "image": install.image}],
         "installModes": _install_modes(operator),
@@ -99,14 +101,14 @@ def _service_version(install: Install, about: About, samples: list[Object], icon
     return {
         "apiVersion": "operators.coreos.com/v1alpha1",
         "kind": "ClusterServiceVersion",
-        "metadata": {"name": f"{install.name}.v{about.version}", "annotations": annotations},
+        "metadata": {"name": f"{install.name}.v{project.version}", "annotations": annotations},
         "spec": spec,
     }
 
 
-def _install_modes(operator: Operator) -> list[Object]:
+def _install_modes(operator: Declaration) -> list[Object]:
     # A cluster has one conversion webhook for a kind, and one server for an API.
-    confinable = not (operator._converters or operator._apis or access.has_cluster_scoped_parents(operator))
+    confinable = not (operator.converters or operator.apis or access.has_cluster_scoped_parents(operator))
     modes = {
         "OwnNamespace": confinable,
         "SingleNamespace": confinable,
@@ -121,10 +123,10 @@ def _strategy(install: Install) -> Object:
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     targets = {"fieldRef": {"fieldPath": "metadata.annotations['olm.targetNamespaces']"}}
     container["env"] = [{"name": "WATCH_NAMESPACE", "valueFrom": targets}]
-    if serving.serves_https(install.operator):  # OLM makes the Service, and registers it.
+    if install.operator.serves_https:  # OLM makes the Service, and registers it.
         container["args"] = [*install.arguments, "--tls-dir", _CERTIFICATES]
     namespaced, cluster_scoped = access.declared_rules(install.operator)
-    cluster_scoped += serving.cluster_rules(install.operator, None)
+    cluster_scoped += installation.cluster_rules(install.operator, None)
     account = {"serviceAccountName": install.name}
     return {
         "permissions": [{**account, "rules": namespaced}],  # Even if none: it makes OLM create the account.
@@ -144,9 +146,9 @@ def _lease_access(install: Install) -> list[Object]:
     return [role, binding]
 
 
-def _owned(operator: Operator, resource: type[AnyResource]) -> Object:
+def _owned(operator: Declaration, resource: type[AnyResource]) -> Object:
     definition = resource.__definition__
-    reconciler = operator._reconcilers.get(kind_name(resource))
+    reconciler = operator.reconcilers.get(kind_name(resource))
     children = [
         {"name": "", "kind": split_kind(kind)[2], "version": split_kind(kind)[1]}
         for kind in (reconciler.owns if reconciler else ())
@@ -163,7 +165,7 @@ def _owned(operator: Operator, resource: type[AnyResource]) -> Object:
 
 def _owned_api(install: Install, resource: type[AnyResource]) -> Object:
     definition = resource.__definition__
-    served = {"deploymentName": install.name, "containerPort": serving.PORT}
+    served = {"deploymentName": install.name, "containerPort": installation.PORT}
     return (
         _owned(install.operator, resource) | {"name": definition.plural, "group": definition.group} | served
     )
@@ -175,8 +177,8 @@ def _webhooks(install: Install) -> list[Object]:
             "type": kind,
             "generateName": f"{name}.{install.name}.trimtab.dev",  # OLM puts it in a label: 63 at most.
             "deploymentName": install.name,
-            "containerPort": serving.SERVICE_PORT,
-            "targetPort": serving.PORT,
+            "containerPort": installation.SERVICE_PORT,
+            "targetPort": installation.PORT,
             "webhookPath": path,
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
@@ -184,10 +186,10 @@ def _webhooks(install: Install) -> list[Object]:
 
     found = [
         definition(f"hook{number}", _HOOK_TYPES[hook.stage], hook_path(hook)) | _matching(install, hook)
-        for number, hook in enumerate(with_scale_hooks(install.operator._hooks), 1)
+        for number, hook in enumerate(with_scale_hooks(install.operator.hooks), 1)
     ]
-    if converted := [crd["metadata"]["name"] for crd in versions.converted_crds(install.operator)]:
-        conversion = definition("convert", "ConversionWebhook", versions.CONVERSION_PATH)
+    if converted := [crd["metadata"]["name"] for crd in converted_crds(install.operator)]:
+        conversion = definition("convert", "ConversionWebhook", CONVERSION_PATH)
         found.append(conversion | {"conversionCRDs": converted})
     return found
 

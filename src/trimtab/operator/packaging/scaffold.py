@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 import trimtab
 from trimtab.errors import UserError
 from trimtab.kube.kinds import guess_plural
-from trimtab.operator.packaging.install_source import Origin
+from trimtab.operator.packaging.install_source import InstallSource
 
 _FILES = (
     "app.py",
@@ -37,11 +37,11 @@ class _Recipe:
     mount: str = ""
 
 
-def build_command(origin: Origin) -> str:
-    return f"docker build {_recipe(origin).flags}-t IMAGE ."
+def build_command(install_source: InstallSource) -> str:
+    return f"docker build {_recipe(install_source).flags}-t IMAGE ."
 
 
-def write_project(folder: Path, origin: Origin) -> list[str]:
+def write_project(folder: Path, install_source: InstallSource) -> list[str]:
     """Names the operator after the folder, and returns the files."""
     name = folder.resolve().name
     if not re.fullmatch("[a-z]([a-z0-9-]*[a-z0-9])?", name) or len(name) > _LONGEST_NAME:
@@ -55,15 +55,15 @@ def write_project(folder: Path, origin: Origin) -> list[str]:
     wanted = [file for file in _FILES if not (file.startswith(".") and (folder / file).exists())]
     if taken := [file for file in wanted if (folder / file).exists()]:
         raise UserError(f"{folder / taken[0]} already exists. Choose another name.")
-    recipe = _recipe(origin)
+    recipe = _recipe(install_source)
     values = {
         **vars(recipe),
         "name": name,
         "project": f"{name.removesuffix('-operator')}-operator",
         "Kind": _kind(name),
-        "requirement": json.dumps(f"trimtab @ {origin.url}"),
-        "test_requirement": json.dumps(f"trimtab[testing] @ {origin.url}"),
-        "build": build_command(origin).replace("\n", " "),
+        "requirement": json.dumps(f"trimtab @ {install_source.url}"),
+        "test_requirement": json.dumps(f"trimtab[testing] @ {install_source.url}"),
+        "build": build_command(install_source).replace("\n", " "),
     }
     folder.mkdir(parents=True, exist_ok=True)
     for file in wanted:
@@ -81,21 +81,21 @@ def _kind(name: str) -> str:
     return f"Managed{kind}" if kind in (*trimtab.__all__, "Field") or keyword.iskeyword(kind) else kind
 
 
-def _recipe(origin: Origin) -> _Recipe:
-    if (path := origin.path) is None:
-        if urlsplit(origin.location).scheme != "ssh":
+def _recipe(install_source: InstallSource) -> _Recipe:
+    if (path := install_source.path) is None:
+        if urlsplit(install_source.location).scheme != "ssh":
             return _Recipe()
         # The commit's hash vouches for what arrives, whoever the host turns out to be.
         accept = 'ENV GIT_SSH_COMMAND="ssh -o StrictHostKeyChecking=accept-new"\n'
         return _Recipe("--ssh default ", steps=accept, mount="--mount=type=ssh ")
     # A build sees no path outside its context, so trimtab's is given as a second one.
     context, source, inside = path, ".", "file:///trimtab"
-    if origin.vcs == "git" and (path / ".git").is_dir():
+    if install_source.vcs == "git" and (path / ".git").is_dir():
         context = path / ".git"  # The commit is in there, and .dockerignore would hide it.
     elif path.is_file() or path.name.endswith((".whl", ".tar.gz", ".zip")):
         context, source, inside = path.parent, path.name, f"file:///trimtab/{quote(path.name)}"
     # Only the location is replaced. A commit or a hash after it still holds.
-    edit = f's|(trimtab @ [a-z+]*)file:[^"{"@" * bool(origin.vcs)}#]*|\\1{inside}|'
+    edit = f's|(trimtab @ [a-z+]*)file:[^"{"@" * bool(install_source.vcs)}#]*|\\1{inside}|'
     return _Recipe(
         flags=f"--build-context {shlex.quote(f'trimtab={context}')} ",
         stage="\n# trimtab is in a local folder, which --build-context puts here.\nFROM scratch AS trimtab\n",

@@ -87,8 +87,8 @@ def branched(render: Callable[[set[str]], list[str]], switches: Sequence[str]) -
     switch, *rest = switches
     on, off = branched(lambda others: render({switch, *others}), rest), branched(render, rest)
     merged: list[str] = []
-    for verdict, a, b, c, d in difflib.SequenceMatcher(None, on, off, autojunk=False).get_opcodes():
-        if verdict == "equal":
+    for tag, a, b, c, d in difflib.SequenceMatcher(None, on, off, autojunk=False).get_opcodes():
+        if tag == "equal":
             merged += on[a:b]
             continue
         block = [f"{{{{- if .Values.{switch} }}}}", *on[a:b], *(["{{- else }}", *off[c:d]] if c < d else [])]

@@ -9,7 +9,7 @@ Path = tuple[str, ...]
 ORDER = "(order)"
 
 
-class Item(str):
+class ListItem(str):
     """A step into a list, by the key of one of its items."""
 
     new: bool = False
@@ -21,7 +21,9 @@ class Difference(NamedTuple):
     added: bool
 
     def __str__(self) -> str:
-        steps = (f"[{step}]" if isinstance(step, Item) or "." in step else f".{step}" for step in self.path)
+        steps = (
+            f"[{step}]" if isinstance(step, ListItem) or "." in step else f".{step}" for step in self.path
+        )
         return "".join(steps).removeprefix(".")
 
 
@@ -40,7 +42,7 @@ def differences(before: Any, after: Any, path: Path = ()) -> Iterator[Difference
         for key in old | new:
             step = key
             if listed:
-                step = Item(key)
+                step = ListItem(key)
                 step.new = key not in old
             yield from differences(old.get(key), new.get(key), (*path, step))
         # Init containers run in order, and the first container is the default one.

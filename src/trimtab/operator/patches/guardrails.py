@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from trimtab.kube.objects import Object
-from trimtab.operator.patches.differences import Difference, Item, Path, differences
+from trimtab.operator.patches.differences import Difference, ListItem, Path, differences
 from trimtab.operator.patches.merging import keyed
 
 _TEMPLATES: tuple[Path, ...] = (("spec", "template"), ("spec", "jobTemplate", "spec", "template"))
@@ -22,7 +22,7 @@ _FIXED_KEYS = re.compile(
 )
 
 
-class _Rule(NamedTuple):
+class _Guardrail(NamedTuple):
     """Allows a path and all below it. `*` is any one step, and `+` an item that the author did not make."""
 
     steps: Path
@@ -30,7 +30,7 @@ class _Rule(NamedTuple):
 
     def allows(self, change: Difference, path: Path) -> bool:
         fits = all(
-            wanted in ("*", step) if wanted != "+" else isinstance(step, Item) and step.new
+            wanted in ("*", step) if wanted != "+" else isinstance(step, ListItem) and step.new
             for wanted, step in zip(self.steps, path, strict=False)
         )
         if len(path) < len(self.steps):  # Only as an empty place for what is allowed.
@@ -38,8 +38,10 @@ class _Rule(NamedTuple):
         return fits and self.accepts(change)
 
 
-def _rules(prefix: str, fields: str, accepts: Callable[[Difference], bool] = lambda _: True) -> list[_Rule]:
-    return [_Rule(tuple(f"{prefix}{field}".split(".")), accepts) for field in fields.split()]
+def _rules(
+    prefix: str, fields: str, accepts: Callable[[Difference], bool] = lambda _: True
+) -> list[_Guardrail]:
+    return [_Guardrail(tuple(f"{prefix}{field}".split(".")), accepts) for field in fields.split()]
 
 
 def _literal(change: Difference) -> bool:
@@ -58,7 +60,7 @@ def _one_of(*values: object) -> Callable[[Difference], bool]:
 
 def _in_containers(
     item: str, fields: str, accepts: Callable[[Difference], bool] = lambda _: True
-) -> list[_Rule]:
+) -> list[_Guardrail]:
     return [
         r
         for kind in ("containers", "initContainers")
@@ -98,7 +100,7 @@ _GROUPS = {
 
 
 @functools.cache
-def _widened(allowed: tuple[str, ...], kind: str) -> list[_Rule]:
+def _widened(allowed: tuple[str, ...], kind: str) -> list[_Guardrail]:
     rules = [rule for entry in allowed for rule in _GROUPS.get(entry, ())] if kind == "Pod" else []
     paths = [entry.removeprefix(f"{kind}:") for entry in allowed if entry.startswith(f"{kind}:")]
     return rules + _rules("", " ".join(paths))
@@ -143,20 +145,20 @@ def objection(before: Object, after: Object, allowed: tuple[str, ...], selected:
         if within and any(rule.allows(change, within) for rule in (*_DEFAULT, *_widened(allowed, "Pod"))):
             continue
         if not any(rule.allows(change, path) for rule in _widened(allowed, kind)):
-            return f"this operator does not let a patch change {change}{_likely_slip(before, after, path)}"
+            return f"this operator does not let a patch change {change}{_likely_mistake(before, after, path)}"
     return ""
 
 
-def _likely_slip(before: Any, after: Any, path: Path) -> str:
+def _likely_mistake(before: Any, after: Any, path: Path) -> str:
     """A misspelt name adds a container, and a missing one replaces them all."""
     for field in path:
-        if isinstance(field, Item) or not (isinstance(before, dict) and isinstance(after, dict)):
+        if isinstance(field, ListItem) or not (isinstance(before, dict) and isinstance(after, dict)):
             break
         before, after = before.get(field), after.get(field)
         if field in ("containers", "initContainers") and (known := keyed(field, before)):
             if after is not None and keyed(field, after) is None:
                 return f". Give each container a name of its own. There is {', '.join(known)}"
-            if new := next((step for step in path if isinstance(step, Item)), None):
+            if new := next((step for step in path if isinstance(step, ListItem)), None):
                 return f'. No container is named "{new}". There is {", ".join(known)}' if new.new else ""
     return ""
 

@@ -14,7 +14,7 @@ class PatchError(Exception):
     pass
 
 
-class Allowance:
+class PatchBudget:
     """How much more a run of patches may put into one object."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Allowance:
             self.spend(item, depth + 1)
 
 
-def json_patched(document: Any, operations: list[Object], allowance: Allowance) -> Any:
+def json_patched(document: Any, operations: list[Object], budget: PatchBudget) -> Any:
     """Changes neither argument. The library's messages quote the document, so they are not passed on."""
     import jsonpatch
 
@@ -46,7 +46,7 @@ def json_patched(document: Any, operations: list[Object], allowance: Allowance) 
         try:
             taken = op in ("copy", "move")
             value = jsonpatch.JsonPointer(source).resolve(document) if taken else operation.get("value")
-            allowance.spend(value, path.count("/"))
+            budget.spend(value, path.count("/"))
             own = {**operation, "value": copy.deepcopy(value)} if "value" in operation else operation
             document = jsonpatch.apply_patch(document, [own], in_place=True)
         except jsonpatch.JsonPatchTestFailed:

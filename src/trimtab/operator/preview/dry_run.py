@@ -11,17 +11,16 @@ from typing import NamedTuple
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient, rest_of
 from trimtab.kube.errors import Access, ApiError, UnknownKindError
-from trimtab.kube.objects import Object, kind_of, timestamp, without_nulls
-from trimtab.operator.api.operator import Operator
+from trimtab.kube.objects import ONLY_IF_ABSENT, Object, kind_of, timestamp, without_nulls
+from trimtab.operator.api.declaration import Declaration
+from trimtab.operator.logs import formatting
+from trimtab.operator.logs.redaction import notice
 from trimtab.operator.patches.merging import merge, merge_patched
 from trimtab.operator.preview.applying import applied_by, last_applied, three_way
-from trimtab.operator.preview.reading import Reader
+from trimtab.operator.preview.reading import ConvertingReader
 from trimtab.operator.reconcile.context import NO_CLUSTER
-from trimtab.operator.reconcile.ownership import ONLY_IF_ABSENT
-from trimtab.operator.reconcile.redaction import notice
-from trimtab.operator.runtime import logs
 
 _FIRST_VERSION = 10**19  # Newer than any that a server gives.
 _GUARDS = ("uid", "resourceVersion")
@@ -29,13 +28,13 @@ _GUARDS = ("uid", "resourceVersion")
 Admit = Callable[[Object | None, Object], Awaitable[Object]]
 
 
-class Place(NamedTuple):
+class ObjectRef(NamedTuple):
     kind: str
     namespace: str
     name: str
 
     @classmethod
-    def of(cls, obj: Object) -> "Place":
+    def of(cls, obj: Object) -> "ObjectRef":
         return cls(kind_of(obj), obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
     def __str__(self) -> str:
@@ -43,12 +42,12 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Draft:
+class DryRunObject:
     """One object as it is stored, and as it would be. None is no object."""
 
     stored: Object | None
     latest: Object | None
-    parent: Place | None = None  # Whose pass first wrote it. None for what is applied before any.
+    parent: ObjectRef | None = None  # Whose pass first wrote it. None for what is applied before any.
     sent: Object | None = None  # The last manifest that the operator applied.
     given: tuple[Object | None, Object] | None = None  # Before and after the user's apply.
     unchecked: str = ""  # Why the server could not check it.
@@ -61,28 +60,30 @@ class Draft:
 
 
 class DryRun:
-    def __init__(self, client: Client | None, operator: Operator) -> None:
-        self.drafts: dict[Place, Draft] = {}
-        self.events: dict[Place, list[Object]] = {}
+    def __init__(self, client: ToolkitClient | None, operator: Declaration) -> None:
+        self.drafts: dict[ObjectRef, DryRunObject] = {}
+        self.events: dict[ObjectRef, list[Object]] = {}
         self.uncheckable: dict[str, str] = {}  # Kinds whose schema the server does not have yet, and why.
         self._client = client
-        self._reader = client and Reader(operator, client)
-        self._operator = self._field_manager = operator.name
+        self._reader = client and ConvertingReader(operator, client)
+        self._operator = operator.name
         self._versions = itertools.count(_FIRST_VERSION)
 
     async def apply_as_user(self, manifest: Object, admit: Admit) -> Object:
         """As `kubectl apply`, which also refuses unknown fields. `admit` judges what the server cannot."""
-        place = Place.of(manifest)
+        place = ObjectRef.of(manifest)
         draft = await self._draft(place)
         before = draft.latest
         query = {"fieldManager": "kubectl", "fieldValidation": "Strict", "dryRun": "All"}
         patch = three_way(last_applied(before, self._operator), manifest) if before else manifest
         manifest = without_nulls(manifest)
 
-        def ask(client: Client) -> Awaitable[Object]:
+        def ask(client: ToolkitClient) -> Awaitable[Object]:
             if not draft.on_server:
-                return client._call("create", place.kind, place.namespace, None, query, manifest)
-            return client._call("patch", *place, query, patch, content_type="application/merge-patch+json")
+                return rest_of(client).call("create", place.kind, place.namespace, None, query, manifest)
+            return rest_of(client).call(
+                "patch", *place, query, patch, content_type="application/merge-patch+json"
+            )
 
         checked = await self._checked(place, ask)
         answer = self._keep(
@@ -93,15 +94,15 @@ class DryRun:
 
     async def suppose(self, obj: Object) -> Object:
         """Takes in another version of an object that the user applies, as no change of its own."""
-        draft = await self._draft(Place.of(obj))
+        draft = await self._draft(ObjectRef.of(obj))
         answer = self._keep(draft, obj)
         draft.given = (draft.latest, copy.deepcopy(answer))
         return answer
 
-    # What follows is a Server.
+    # What follows is the ClientProtocol.
 
     async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
-        if draft := self.drafts.get(Place(kind, namespace or "", name)):
+        if draft := self.drafts.get(ObjectRef(kind, namespace or "", name)):
             return copy.deepcopy(draft.latest)
         try:
             return await self._reader.get(kind, name, namespace) if self._reader else None
@@ -109,13 +110,13 @@ class DryRun:
             return None
 
     async def create(self, obj: Object, *, dry_run: bool = False) -> Object:
-        return await self._checked(Place.of(obj), lambda client: client.create(obj, dry_run=True)) or obj
+        return await self._checked(ObjectRef.of(obj), lambda client: client.create(obj, dry_run=True)) or obj
 
-    async def _create_strictly(self, obj: Object) -> Object:
+    async def create_strictly(self, obj: Object) -> Object:
         return await self.apply({**obj, "metadata": {**obj["metadata"], "resourceVersion": ONLY_IF_ABSENT}})
 
     async def apply(self, obj: Object, *, field_manager: str | None = None) -> Object:
-        place, manager = Place.of(obj), field_manager or self._operator
+        place, manager = ObjectRef.of(obj), field_manager or self._operator
         draft = await self._draft(place)
         before, metadata = draft.latest, obj["metadata"]
         if metadata.get("resourceVersion") == ONLY_IF_ABSENT if before else "uid" in metadata:
@@ -136,7 +137,7 @@ class DryRun:
 
     async def patch(self, kind: str, name: str, patch: Object, namespace: str | None = None) -> Object:
         """The toolkit patches only its own labels and its finalizer, which no server refuses."""
-        draft = await self._existing(Place(kind, namespace or "", name))
+        draft = await self._existing(ObjectRef(kind, namespace or "", name))
         answer = self._keep(draft, merge_patched(draft.latest, patch))
         if "deletionTimestamp" in answer["metadata"] and not answer["metadata"].get("finalizers"):
             draft.latest = None
@@ -146,7 +147,7 @@ class DryRun:
         self, kind: str, name: str, namespace: str | None = None, *, uid: str | None = None
     ) -> Object | None:
         """Only this operator's finalizer holds it up: the others are taken to come off."""
-        draft = await self._draft(Place(kind, namespace or "", name))
+        draft = await self._draft(ObjectRef(kind, namespace or "", name))
         if self._client and draft.on_server and not draft.collected and kind not in self.uncheckable:
             await self._client.delete(kind, name, namespace, uid=uid, dry_run=True)
         ours = f"trimtab.dev/{self._operator}"
@@ -156,17 +157,17 @@ class DryRun:
         draft.latest = None
         return None
 
-    async def collect(self, place: Place) -> Object | None:
+    async def collect(self, place: ObjectRef) -> Object | None:
         """Deletes it as the garbage collector would."""
         (await self._draft(place)).collected = True
         return await self.delete(place.kind, place.name, place.namespace)
 
-    async def _record_event(self, about: Object, reason: str, message: str, *, warning: bool = False) -> None:
+    async def record_event(self, about: Object, reason: str, message: str, *, warning: bool = False) -> None:
         event = {"reason": reason, "message": message, "warning": warning}
-        self.events.setdefault(Place.of(about), []).append(event)
+        self.events.setdefault(ObjectRef.of(about), []).append(event)
 
-    async def _replace_status(self, obj: Object) -> Object:
-        draft = await self._existing(place := Place.of(obj))
+    async def replace_status(self, obj: Object) -> Object:
+        draft = await self._existing(place := ObjectRef.of(obj))
         assert draft.latest
         if self._client and draft.stored and draft.on_server and place.kind not in self.uncheckable:
             await _check_status(self._client, {**draft.stored, "status": obj["status"]})
@@ -174,26 +175,28 @@ class DryRun:
         _claim_status(answer, draft.latest.get("status", {}), self._operator)
         return self._keep(draft, answer)
 
-    def _guarded(self, guard: Callable[[Access], None]) -> Client:
+    def guarded(self, guard: Callable[[Access], None]) -> ToolkitClient:
         """The guard allows a write only to an effect, and none is run."""
         if self._client is None:
             raise UserError(NO_CLUSTER)
-        return self._client._guarded(guard)
+        return self._client.guarded(guard)
 
-    async def _draft(self, place: Place) -> Draft:
+    async def _draft(self, place: ObjectRef) -> DryRunObject:
         if place not in self.drafts:
             stored = await self.get(place.kind, place.name, place.namespace)
-            self.drafts[place] = Draft(stored and notice(stored), stored)
-        draft, subject = self.drafts[place], logs.subject.get()
-        draft.parent = draft.parent or (Place(*subject) if subject else None)
+            self.drafts[place] = DryRunObject(stored and notice(stored), stored)
+        draft, subject = self.drafts[place], formatting.subject.get()
+        draft.parent = draft.parent or (ObjectRef(*subject) if subject else None)
         return draft
 
-    async def _existing(self, place: Place) -> Draft:
+    async def _existing(self, place: ObjectRef) -> DryRunObject:
         if (draft := await self._draft(place)).latest is None:
             raise ApiError(404, "NotFound", f"{place} does not exist")
         return draft
 
-    async def _checked(self, place: Place, ask: Callable[[Client], Awaitable[Object]]) -> Object | None:
+    async def _checked(
+        self, place: ObjectRef, ask: Callable[[ToolkitClient], Awaitable[Object]]
+    ) -> Object | None:
         """The server's answer, or None if it lacks something that would be there by then."""
         reason = self.uncheckable.get(place.kind, "") if self._client else "there is no cluster"
         if self._client and not reason:
@@ -208,7 +211,7 @@ class DryRun:
         self.drafts[place].unchecked = reason
         return None
 
-    def _keep(self, draft: Draft, answer: Object) -> Object:
+    def _keep(self, draft: DryRunObject, answer: Object) -> Object:
         """The object gets the identity that it has had so far, whatever each dry run made up."""
         answer, before = copy.deepcopy(notice(answer)), draft.latest
         metadata = answer["metadata"]
@@ -231,7 +234,7 @@ def _uid(obj: Object) -> str:
     return str(obj["metadata"]["uid"])
 
 
-def _is_missed(new: Place, draft: Draft, asked: Place, error: ApiError) -> bool:
+def _is_missed(new: ObjectRef, draft: DryRunObject, asked: ObjectRef, error: ApiError) -> bool:
     """Whether the server refused for want of it, as of a namespace, a role or a service account."""
     if isinstance(error, UnknownKindError):
         spec = (draft.latest or {}).get("spec", {}) if new.kind.endswith("/CustomResourceDefinition") else {}
@@ -241,10 +244,10 @@ def _is_missed(new: Place, draft: Draft, asked: Place, error: ApiError) -> bool:
     return new != asked and new.namespace in ("", asked.namespace) and f'"{new.name}" not found' in str(error)
 
 
-async def _check_status(client: Client, obj: Object) -> None:
+async def _check_status(client: ToolkitClient, obj: Object) -> None:
     query = {"fieldValidation": "Strict", "dryRun": "All"}
     try:
-        await client._call("update", *Place.of(obj), query, obj, subresource="status")
+        await rest_of(client).call("update", *ObjectRef.of(obj), query, obj, subresource="status")
     except ApiError as error:
         # Few people may write a status, and a running operator may have just done so.
         if error.code not in (403, 409):

@@ -9,24 +9,24 @@ from typing import Literal
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient, rest_of
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.objects import Object, kind_of, timestamp
+from trimtab.operator.api.declaration import Declaration, Reconciler
 from trimtab.operator.api.failures import title
-from trimtab.operator.api.operator import Operator, Reconciler
 from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.cache.cache import Cache
-from trimtab.operator.cache.dependencies import Reads
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.cache.dependencies import Dependencies
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject, Key
+from trimtab.operator.logs import formatting, redaction
+from trimtab.operator.objects import ownership
+from trimtab.operator.objects.readiness import unready
 from trimtab.operator.preview.snapshot import take_snapshot
-from trimtab.operator.reconcile import ownership, redaction
-from trimtab.operator.reconcile.context import Context
+from trimtab.operator.reconcile.context import Context, ContextState
 from trimtab.operator.reconcile.invoke import authors_line
 from trimtab.operator.reconcile.plan import decide_and_plan
-from trimtab.operator.reconcile.readiness import unready
 from trimtab.operator.reconcile.reconciliation import describe_error
-from trimtab.operator.runtime import logs
 from trimtab.operator.serving.request import previewing
 
 POD = "v1/Pod"
@@ -48,7 +48,7 @@ class Node(msgspec.Struct):
     children: "list[Node]" = []
 
 
-class Happening(msgspec.Struct):
+class EventSummary(msgspec.Struct):
     time: str
     warning: bool
     reason: str
@@ -62,11 +62,11 @@ class Explanation(msgspec.Struct, rename="camel", kw_only=True):
     paused: bool
     conditions: list[Object]
     waits_for: list[str]
-    last_error: Happening | None
-    events: list[Happening]
+    last_error: EventSummary | None
+    events: list[EventSummary]
 
 
-class _NotingReads(Reads):
+class _RecordedDependencies(Dependencies):
     def __init__(self) -> None:
         super().__init__()
         self.objects: dict[tuple[str, Key], None] = {}
@@ -75,7 +75,9 @@ class _NotingReads(Reads):
         self.objects[kind, key] = None
 
 
-async def explain(operator: Operator, client: Client, subject: str, namespace: str) -> Explanation:
+async def explain_object(
+    operator: Declaration, client: ToolkitClient, subject: str, namespace: str
+) -> Explanation:
     word, _, name = subject.partition("/")
     if not word or not name or "/" in name:
         raise UserError(f'"{subject}" must be a kind and a name, as in widget/blue.')
@@ -89,19 +91,19 @@ async def explain(operator: Operator, client: Client, subject: str, namespace: s
         if error.code != 403 or not place:
             raise
         cache = await take_snapshot(operator, client, place, theirs)
-    reads = _NotingReads()
-    family = Family(reconciler, cache, reads, Entry.of(reconciler.kind, parent, operator.name))
-    logs.subject.set((reconciler.kind, place, name))
+    reads = _RecordedDependencies()
+    view = ParentView(reconciler, cache, reads, CachedObject.of(reconciler.kind, parent, operator.name))
+    formatting.subject.set((reconciler.kind, place, name))
     redaction.handled.set(set())
-    tree = await _Tree(cache, client).grow(parent)
-    waits = [*_obstacles(family), *await _next_pass(family, reads, client, tree)]
+    tree = await _Tree(cache, client).build(parent)
+    waits = [*_blockers(view), *await _next_pass(view, reads, client, tree)]
     waits += [f"{_title(node)} {node.why}" for node in _causes(tree.children)]
     events = await _events(client, parent)
     conditions = (parent.get("status") or {}).get("conditions") or []
     return Explanation(
         tree=tree,
         operator_class=theirs,
-        paused=family.paused,
+        paused=view.paused,
         conditions=conditions,
         waits_for=[redaction.redact(text) for text in dict.fromkeys(waits)],
         last_error=_last_error(conditions, events),
@@ -109,17 +111,17 @@ async def explain(operator: Operator, client: Client, subject: str, namespace: s
     )
 
 
-def _reconciler(operator: Operator, word: str) -> Reconciler:
+def _reconciler(operator: Declaration, word: str) -> Reconciler:
     """By any name that kubectl takes."""
     found = []
-    for kind, reconciler in operator._reconcilers.items():
+    for kind, reconciler in operator.reconcilers.items():
         endpoint = offline_endpoint(operator, kind)
         short = reconciler.resource.__definition__.short_names if reconciler.resource else ()
         names = [kind.rpartition("/")[2].lower(), endpoint.plural, *short]
         if word.lower() in (*names, *(f"{name}.{endpoint.group}" for name in names)):
             found.append(reconciler)
     if not found:
-        known = ", ".join(reconciler.title for reconciler in operator._reconcilers.values())
+        known = ", ".join(reconciler.title for reconciler in operator.reconcilers.values())
         advice = f"It has: {known}." if known else "It has no reconciler."
         raise UserError(f'The operator "{operator.name}" does not reconcile "{word}". {advice}')
     if len(found) > 1:
@@ -127,7 +129,7 @@ def _reconciler(operator: Operator, word: str) -> Reconciler:
     return found[0]
 
 
-async def _find(client: Client, reconciler: Reconciler, name: str, namespace: str) -> Object:
+async def _find(client: ToolkitClient, reconciler: Reconciler, name: str, namespace: str) -> Object:
     try:
         if parent := await client.get(reconciler.kind, name, namespace):
             return parent
@@ -142,18 +144,22 @@ async def _find(client: Client, reconciler: Reconciler, name: str, namespace: st
     with suppress(ApiError):
         others = [obj["metadata"]["name"] for obj in await client.list(reconciler.kind, namespace)]
     advice = "".join(f' Did you mean "{close}"?' for close in difflib.get_close_matches(name, others, n=1))
-    where = f' in the namespace "{namespace}"' if (await client._discover(reconciler.kind)).namespaced else ""
+    where = (
+        f' in the namespace "{namespace}"'
+        if (await rest_of(client).discover(reconciler.kind)).namespaced
+        else ""
+    )
     raise UserError(f'There is no {reconciler.title} "{name}"{where}.{advice}')
 
 
 class _Tree:
-    def __init__(self, cache: Cache, client: Client) -> None:
+    def __init__(self, cache: Cache, client: ToolkitClient) -> None:
         self._cache = cache
         self._client = client
         self._owned: dict[tuple[str, str], dict[str, list[Object]]] = {}
         self._seen: set[str] = set()
 
-    async def grow(self, obj: Object) -> Node:
+    async def build(self, obj: Object) -> Node:
         kind, metadata = kind_of(obj), obj["metadata"]
         self._seen.add(metadata["uid"])
         reconciler, store = self._cache.reconcilers.get(kind), self._cache.stores.get(kind)
@@ -162,16 +168,18 @@ class _Tree:
         children = await self._made_by(obj) if kind in _MAKES else []
         if state:
             node.state = "failed" if state.failed else "waiting"
-            node.why = _pod_trouble(obj) or state.why
+            node.why = _pod_problem(obj) or state.why
             if kind in (*_MAKES, "v1/PersistentVolumeClaim") and not children:  # As when a quota is full.
                 warnings = [event.message for event in await _events(self._client, obj) if event.warning]
                 node.why += f": {warnings[-1]}" if warnings else ""
         if reconciler:
-            family = Family(reconciler, self._cache, Reads(), Entry.of(kind, obj, reconciler.operator))
-            children += [redaction.notice(entry.read()) for entry in family.children()]
+            view = ParentView(
+                reconciler, self._cache, Dependencies(), CachedObject.of(kind, obj, reconciler.operator)
+            )
+            children += [redaction.notice(entry.read()) for entry in view.children()]
         for child in sorted(children, key=lambda child: (child["kind"], child["metadata"]["name"])):
             if child["metadata"]["uid"] not in self._seen:
-                node.children.append(await self.grow(child))
+                node.children.append(await self.build(child))
         return node
 
     async def _made_by(self, owner: Object) -> list[Object]:
@@ -186,7 +194,7 @@ class _Tree:
         return list(self._owned[where][owner["metadata"]["uid"]])
 
 
-def _pod_trouble(obj: Object) -> str:
+def _pod_problem(obj: Object) -> str:
     status = obj.get("status", {}) if kind_of(obj) == POD else {}
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         state = container.get("state", {})
@@ -211,26 +219,28 @@ def _causes(nodes: list[Node]) -> list[Node]:
     return [cause for node in stuck for cause in _causes(node.children) or [node]]
 
 
-def _obstacles(family: Family) -> list[str]:
-    parent, theirs, found = family.parent, family.cache.operator_class, []
+def _blockers(view: ParentView) -> list[str]:
+    parent, theirs, found = view.parent, view.cache.operator_class, []
     generation = parent["metadata"].get("generation")
-    if family.paused:
+    if view.paused:
         found.append(f"The annotation {ownership.PAUSED} to be removed")
-    elif family.reconciler.resource and parent.get("status", {}).get("observedGeneration") != generation:
+    elif view.reconciler.resource and parent.get("status", {}).get("observedGeneration") != generation:
         flag = f" with --class {theirs}" if theirs else ""
         found.append(f"The operator, which has not reconciled the latest spec. Is it running{flag}?")
-    if family.entry.deleting:
-        found += [f"The finalizer {name} to come off" for name in family.finalizers]
-    elif family.leaving:
+    if view.entry.deleting:
+        found += [f"The finalizer {name} to come off" for name in view.finalizers]
+    elif view.leaving:
         found.append("The label or annotation by which the operator chooses objects, which it lacks")
     return found
 
 
-async def _next_pass(family: Family, reads: _NotingReads, client: Client, tree: Node) -> list[str]:
+async def _next_pass(
+    view: ParentView, reads: _RecordedDependencies, client: ToolkitClient, tree: Node
+) -> list[str]:
     """Only the reconcile knows of children that are not made yet, and of what it looked for in vain."""
-    context, found = Context(family, datetime.now(UTC), client), []
+    context, found = Context(ContextState(view), datetime.now(UTC), client), []
     try:
-        plan = await decide_and_plan(family, context)
+        plan = await decide_and_plan(view, context)
     except (Exception, SystemExit) as error:
         line = "" if isinstance(error, UserError) else authors_line(error)
         found.append(f"The reconcile, which fails here{line and f' at {line}'}: {describe_error(error)[1]}")
@@ -242,7 +252,7 @@ async def _next_pass(family: Family, reads: _NotingReads, client: Client, tree: 
             if target.waiting:
                 found.append(f"{target} {target.waiting}")
         for each in plan.failures():
-            name = title(each.kind, (each.namespace, each.name), family.entry.key[0])
+            name = title(each.kind, (each.namespace, each.name), view.entry.key[0])
             found.append(f"{name}, which fails: {each.message}")
         if wake := plan.desired.wake:
             moment = wake if isinstance(wake, datetime) else context.now + wake
@@ -250,11 +260,11 @@ async def _next_pass(family: Family, reads: _NotingReads, client: Client, tree: 
     return found + [
         f"{kind.rpartition('/')[2]}/{key[1]} does not exist"
         for kind, key in reads.objects
-        if kind in family.reconciler.reads and family.cache.stores[kind].get(key) is None
+        if kind in view.reconciler.reads and view.cache.stores[kind].get(key) is None
     ]
 
 
-async def _events(client: Client, about: Object) -> list[Happening]:
+async def _events(client: ToolkitClient, about: Object) -> list[EventSummary]:
     metadata, events = about["metadata"], []
     with suppress(ApiError):
         fields = f"involvedObject.uid={metadata['uid']}"
@@ -266,17 +276,19 @@ async def _events(client: Client, about: Object) -> list[Happening]:
         )
 
     return [
-        Happening(f"{time(e)[:19]}Z", e.get("type") == "Warning", e.get("reason", ""), e.get("message", ""))
+        EventSummary(
+            f"{time(e)[:19]}Z", e.get("type") == "Warning", e.get("reason", ""), e.get("message", "")
+        )
         for e in sorted(events, key=time)
     ]
 
 
-def _last_error(conditions: list[Object], events: list[Happening]) -> Happening | None:
+def _last_error(conditions: list[Object], events: list[EventSummary]) -> EventSummary | None:
     """Events expire after an hour. A condition does not, but its time is when it last turned False."""
     warnings = [event for event in events if event.warning]
     for entry in conditions:
         if entry.get("reason") in _ERRORS or (entry["type"], entry["status"]) == ("Stalled", "True"):
             reason, message = entry.get("reason", ""), entry.get("message", "")
             times = [event.time for event in warnings if event.reason == reason]
-            return Happening(max([entry.get("lastTransitionTime", ""), *times]), True, reason, message)
+            return EventSummary(max([entry.get("lastTransitionTime", ""), *times]), True, reason, message)
     return warnings[-1] if warnings else None

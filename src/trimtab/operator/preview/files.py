@@ -9,7 +9,7 @@ from trimtab.errors import UserError
 from trimtab.kube.documents import read_documents
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator.reconcile.manifest import SET_BY_SERVER, as_manifest
+from trimtab.operator.reconcile.children.manifest import SET_BY_SERVER, as_manifest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _METADATA = {
@@ -27,13 +27,13 @@ _METADATA = {
 }
 
 
-class Given(NamedTuple):
+class InputObject(NamedTuple):
     place: str  # Its file and line.
     manifest: Object
 
 
-def read_objects(names: Sequence[str]) -> list[Given]:
-    found: list[Given] = []
+def read_objects(names: Sequence[str]) -> list[InputObject]:
+    found: list[InputObject] = []
     for name in names:
         before = len(found)
         for source, documents in _files(name):
@@ -61,7 +61,7 @@ def _files(name: str) -> Iterator[tuple[str, list[tuple[int, Any]]]]:
         raise UserError(f"{error.filename or name}: {error.strerror}.") from None
 
 
-def _objects(place: str, document: Any) -> list[Given]:
+def _objects(place: str, document: Any) -> list[InputObject]:
     if document is None:
         return []
     if not isinstance(document, dict):
@@ -78,7 +78,7 @@ def _objects(place: str, document: Any) -> list[Given]:
     except UserError as error:
         raise UserError(f"{place}: {error}") from None
     manifest.pop("status", None)
-    return [Given(place, manifest)]
+    return [InputObject(place, manifest)]
 
 
 def _check_shape(document: Object) -> None:

@@ -5,23 +5,24 @@ from collections.abc import Sequence
 from typing import cast
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient, rest_of
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.crds import crds
+from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.api.resource import schema_of
 from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.api.strict_fields import mistyped_fields, unknown_fields
-from trimtab.operator.crd.install import install_crd
-from trimtab.operator.crd.versions import crds
-from trimtab.operator.preview.dry_run import DryRun, Place
-from trimtab.operator.preview.files import Given
+from trimtab.operator.crd.install import write_crd
+from trimtab.operator.logs import redaction
+from trimtab.operator.objects import ownership
+from trimtab.operator.preview.dry_run import DryRun, ObjectRef
+from trimtab.operator.preview.files import InputObject
 from trimtab.operator.preview.reading import other_versions
 from trimtab.operator.preview.report import Report, report_of
-from trimtab.operator.preview.simulation import Rehearsal
+from trimtab.operator.preview.simulation import Simulation
 from trimtab.operator.preview.snapshot import take_snapshot
-from trimtab.operator.reconcile import ownership, redaction
 from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.request import previewing
@@ -30,55 +31,54 @@ from trimtab.operator.serving.request import previewing
 _QUOTED_OBJECT = re.compile(r'^.*? is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": ')
 
 
-class _Installing(DryRun):
-    async def _discover(self, kind: str) -> None:
-        """There is no new kind to wait for."""
-
-
 async def preview(
-    operator: Operator, client: Client | None, given: Sequence[Given], namespace: str, operator_class: str
+    operator: Declaration,
+    client: ToolkitClient | None,
+    given: Sequence[InputObject],
+    namespace: str,
+    operator_class: str,
 ) -> Report:
     """With nothing given, it covers every live parent. With no client, only what is given exists."""
     previewing.set(True)
-    dry_run = _Installing(client, operator)
-    rehearsal = Rehearsal(await take_snapshot(operator, client, namespace, operator_class), dry_run)
-    redaction.handled.set(rehearsal.secrets)
+    dry_run = DryRun(client, operator)
+    simulation = Simulation(await take_snapshot(operator, client, namespace, operator_class), dry_run)
+    redaction.handled.set(simulation.secrets)
     if client:
         await _install_crds(operator, client, dry_run)
     applied = []
     for place, manifest in given:
         try:
-            applied.append(await _apply(operator, client, rehearsal, redaction.notice(manifest)))
+            applied.append(await _apply(operator, client, simulation, redaction.notice(manifest)))
         except UserError as error:
-            raise UserError(f"{place}: {Place.of(manifest)}: {redaction.redact(str(error))}") from None
+            raise UserError(f"{place}: {ObjectRef.of(manifest)}: {redaction.redact(str(error))}") from None
     if given:
-        await rehearsal.wake_for(applied)
+        await simulation.wake_for(applied)
     else:
-        rehearsal.wake_all()
-    await rehearsal.run()
-    if client is None and not rehearsal.findings:
-        known = ", ".join(operator._reconcilers) or "nothing"
+        simulation.wake_all()
+    await simulation.run()
+    if client is None and not simulation.findings:
+        known = ", ".join(operator.reconcilers) or "nothing"
         raise UserError(f"{given[0].place}: there is no object that the operator reconciles: {known}.")
-    return report_of(rehearsal, operator.name)
+    return report_of(simulation, operator.name)
 
 
-async def _install_crds(operator: Operator, client: Client, dry_run: DryRun) -> None:
+async def _install_crds(operator: Declaration, client: ToolkitClient, dry_run: DryRun) -> None:
     for crd in crds(operator):
-        await install_crd(cast(Client, dry_run), crd)
-        draft, spec = dry_run.drafts.get(Place.of(crd)), crd["spec"]
+        await write_crd(cast(ToolkitClient, dry_run), crd, operator.name)
+        draft, spec = dry_run.drafts.get(ObjectRef.of(crd)), crd["spec"]
         for version in spec["versions"]:
             kind = f"{spec['group']}/{version['name']}/{spec['names']['kind']}"
             if draft and draft.latest is not draft.stored:
                 dry_run.uncheckable[kind] = (
                     "its CRD changes" if draft.stored else "its CRD is not installed yet"
                 )
-            elif kind in operator._reconcilers:
+            elif kind in operator.reconcilers:
                 await _check_served(client, kind)
 
 
-async def _check_served(client: Client, kind: str) -> None:
+async def _check_served(client: ToolkitClient, kind: str) -> None:
     try:
-        await client._discover(kind)
+        await rest_of(client).discover(kind)
     except UnknownKindError:
         raise UserError(
             f'The cluster has no kind "{kind}", and the operator would leave the installed CRD as it is. '
@@ -86,8 +86,10 @@ async def _check_served(client: Client, kind: str) -> None:
         ) from None
 
 
-async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal, manifest: Object) -> Object:
-    cache, kind, metadata = rehearsal.cache, kind_of(manifest), manifest["metadata"]
+async def _apply(
+    operator: Declaration, client: ToolkitClient | None, simulation: Simulation, manifest: Object
+) -> Object:
+    cache, kind, metadata = simulation.cache, kind_of(manifest), manifest["metadata"]
     namespace = (
         metadata.pop("namespace", "") or cache.namespace or (client.namespace if client else "default")
     )
@@ -95,20 +97,20 @@ async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal
         if cache.namespace not in ("", namespace):
             raise UserError(f'it is in the namespace "{namespace}", and --namespace is "{cache.namespace}".')
         metadata["namespace"] = namespace
-    if client is None or kind in rehearsal.dry_run.uncheckable:
+    if client is None or kind in simulation.dry_run.uncheckable:
         _check_fields(operator, manifest)
     try:
-        applied = await rehearsal.dry_run.apply_as_user(
+        applied = await simulation.dry_run.apply_as_user(
             manifest, lambda old, new: admitted(operator, new, cache.operator_class, old=old, client=client)
         )
     except ApiError as error:
         raise UserError(f"the server refuses it: {_QUOTED_OBJECT.sub('', str(error))}") from None
     if watched := next((other for other in other_versions(operator, kind) if other in cache.stores), None):
-        applied = await rehearsal.dry_run.suppose(
+        applied = await simulation.dry_run.suppose(
             await convert(operator, applied, watched.rpartition("/")[0])
         )
     if reconciler := cache.reconcilers.get(kind_of(applied)):
-        notes, theirs = rehearsal.findings[Place.of(applied)].notes, ownership.class_of(applied)
+        notes, theirs = simulation.findings[ObjectRef.of(applied)].notes, ownership.class_of(applied)
         if theirs != cache.operator_class:
             flag = f"with --class {theirs}" if theirs else "without --class"
             notes.append(f"It is for another copy of the operator. Plan it {flag}.")
@@ -117,17 +119,17 @@ async def _apply(operator: Operator, client: Client | None, rehearsal: Rehearsal
     return applied
 
 
-async def _endpoint(operator: Operator, client: Client | None, kind: str) -> Endpoint:
+async def _endpoint(operator: Declaration, client: ToolkitClient | None, kind: str) -> Endpoint:
     try:
-        return await client._discover(kind) if client else offline_endpoint(operator, kind)
+        return await rest_of(client).discover(kind) if client else offline_endpoint(operator, kind)
     except UnknownKindError:  # Its CRD may be on the way.
         return offline_endpoint(operator, kind)
 
 
-def _check_fields(operator: Operator, manifest: Object) -> None:
+def _check_fields(operator: Declaration, manifest: Object) -> None:
     """The reconcile validates values, but would pass over a misspelt name or a number in quotes."""
     kind = kind_of(manifest)
-    if resource := operator._resources.get(kind):
+    if resource := operator.resources.get(kind):
         body = {
             key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "metadata")
         }
@@ -135,5 +137,5 @@ def _check_fields(operator: Operator, manifest: Object) -> None:
             raise UserError(f'unknown field "{field}".')
         if problem := next(mistyped_fields(body, schema_of(resource), ""), None):
             raise UserError(f"{problem}.")
-    elif meant := [k for k in operator._resources if k.lower().endswith(f"/{manifest['kind'].lower()}")]:
+    elif meant := [k for k in operator.resources if k.lower().endswith(f"/{manifest['kind'].lower()}")]:
         raise UserError(f'the operator has no kind "{kind}". Did you mean "{meant[0]}"?')

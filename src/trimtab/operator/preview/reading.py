@@ -3,27 +3,27 @@
 import builtins
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import UnknownKindError
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.serving.conversion import convert
 
 _MOST_FAILURES = 10
 
 
-def other_versions(operator: Operator, kind: str) -> list[str]:
+def other_versions(operator: Declaration, kind: str) -> list[str]:
     """Those that the operator has a class for."""
     name = split_kind(kind)[::2]
-    known = operator._resources if kind in operator._resources else ()
+    known = operator.resources if kind in operator.resources else ()
     return [other for other in known if other != kind and split_kind(other)[::2] == name]
 
 
-class Reader:
+class ConvertingReader:
     """Raises UnknownKindError only if the server has no version of the kind."""
 
-    def __init__(self, operator: Operator, client: Client) -> None:
+    def __init__(self, operator: Declaration, client: Client) -> None:
         self._operator = operator
         self._client = client
         self._served: dict[str, str] = {}
@@ -59,7 +59,7 @@ class Reader:
     async def _served_as(self, kind: str) -> str:
         for version in () if kind in self._served else (kind, *other_versions(self._operator, kind)):
             try:
-                await self._client._discover(version)
+                await rest_of(self._client).discover(version)
             except UnknownKindError:
                 continue
             self._served[kind] = version

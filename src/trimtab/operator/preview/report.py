@@ -1,4 +1,4 @@
-"""Turns a rehearsal into the net changes that it made, with nothing secret in them."""
+"""Turns a simulation into the net changes that it made, with nothing secret in them."""
 
 import copy
 import difflib
@@ -9,19 +9,19 @@ import msgspec
 
 from trimtab.kube.objects import Object
 from trimtab.kube.printing import to_yaml
+from trimtab.operator.logs.redaction import HIDDEN, redactor
+from trimtab.operator.objects import ownership
 from trimtab.operator.preview.applying import LAST_APPLIED, applied_by
-from trimtab.operator.preview.dry_run import Draft, Place
-from trimtab.operator.preview.simulation import Rehearsal
-from trimtab.operator.reconcile import ownership
+from trimtab.operator.preview.dry_run import DryRunObject, ObjectRef
+from trimtab.operator.preview.simulation import Simulation
+from trimtab.operator.reconcile.children.manifest import SET_BY_SERVER
 from trimtab.operator.reconcile.children.stateful import is_stateful
-from trimtab.operator.reconcile.manifest import SET_BY_SERVER
-from trimtab.operator.reconcile.redaction import HIDDEN, redactor
 
 Action = Literal["create", "update", "replace", "delete"]
 Hide = Callable[[str], str]
 
 
-class Change(msgspec.Struct, rename="camel", kw_only=True):
+class ObjectChange(msgspec.Struct, rename="camel", kw_only=True):
     action: Action
     kind: str
     namespace: str
@@ -38,7 +38,7 @@ class Parent(msgspec.Struct):
     kind: str
     namespace: str
     name: str
-    changes: list[Change] = []
+    changes: list[ObjectChange] = []
     effects: list[str] = []
     events: list[Object] = []
     notes: list[str] = []
@@ -48,22 +48,22 @@ class Parent(msgspec.Struct):
 class Report(msgspec.Struct):
     format: int
     changed: bool
-    applied: list[Change]  # CRDs, and the user's own objects.
+    applied: list[ObjectChange]  # CRDs, and the user's own objects.
     parents: list[Parent]
 
 
-def report_of(rehearsal: Rehearsal, operator: str) -> Report:
-    hide, applied = redactor(rehearsal.secrets), []
-    parents: dict[Place, Parent] = {}
-    for place, found in rehearsal.findings.items():
+def report_of(simulation: Simulation, operator: str) -> Report:
+    hide, applied = redactor(simulation.secrets), []
+    parents: dict[ObjectRef, Parent] = {}
+    for place, found in simulation.findings.items():
         parents[place] = Parent(
             *place,
             effects=_hidden(list(found.effects), hide),
-            events=_hidden(rehearsal.dry_run.events.get(place, []), hide),
+            events=_hidden(simulation.dry_run.events.get(place, []), hide),
             notes=_hidden(found.notes, hide),
             error=hide(found.error) or None,
         )
-    for place, draft in rehearsal.dry_run.drafts.items():
+    for place, draft in simulation.dry_run.drafts.items():
         if draft.given:
             before, after = (_tidied(obj, status=False) for obj in draft.given)
             if before != after:
@@ -77,8 +77,8 @@ def report_of(rehearsal: Rehearsal, operator: str) -> Report:
 
 
 def _changes(
-    place: Place, draft: Draft, operator: str, hide: Hide, *, is_parent: bool
-) -> Iterator[tuple[Place | None, Change]]:
+    place: ObjectRef, draft: DryRunObject, operator: str, hide: Hide, *, is_parent: bool
+) -> Iterator[tuple[ObjectRef | None, ObjectChange]]:
     stored, latest = draft.given[1] if draft.given else draft.stored, draft.latest
     if latest is None:
         if stored:
@@ -127,14 +127,19 @@ def _tidied(obj: Object | None, *, status: bool) -> Object | None:
 
 
 def _change(
-    action: Action, place: Place, draft: Draft, before: Object | None, after: Object | None, hide: Hide
-) -> Change:
+    action: Action,
+    place: ObjectRef,
+    draft: DryRunObject,
+    before: Object | None,
+    after: Object | None,
+    hide: Hide,
+) -> ObjectChange:
     before, after = (
         before and _without_secrets(before, after, "before", hide),
         after and _without_secrets(after, before, "after", hide),
     )
     lines = difflib.unified_diff(_lines(before), _lines(after if before else _unmarked(after)), lineterm="")
-    return Change(
+    return ObjectChange(
         action=action,
         **place._asdict(),
         before=before,

@@ -7,21 +7,27 @@ from datetime import UTC, datetime
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
+from trimtab.operator.api.declaration import Reconciler
 from trimtab.operator.api.desired import Effect
 from trimtab.operator.api.failures import ChildrenError
-from trimtab.operator.api.operator import Reconciler
 from trimtab.operator.cache.cache import Cache
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry, Key
-from trimtab.operator.preview.dry_run import DryRun, Place
-from trimtab.operator.reconcile import ownership, redaction
-from trimtab.operator.reconcile.children.target import Target
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject, Key
+from trimtab.operator.logs import formatting, redaction
+from trimtab.operator.objects import ownership
+from trimtab.operator.preview.dry_run import DryRun, ObjectRef
+from trimtab.operator.reconcile.children.target import ChildTarget
 from trimtab.operator.reconcile.commit import StaleError
-from trimtab.operator.reconcile.context import Context
+from trimtab.operator.reconcile.context import Context, ContextState
 from trimtab.operator.reconcile.invoke import authors_line
 from trimtab.operator.reconcile.plan import Plan, decide_and_plan
-from trimtab.operator.reconcile.reconciliation import Attempt, Memory, Result, Shared, describe_error
-from trimtab.operator.runtime import logs
+from trimtab.operator.reconcile.reconciliation import (
+    ParentState,
+    ReconcileResult,
+    Reconciliation,
+    SharedState,
+    describe_error,
+)
 from trimtab.operator.runtime.controller import Controller
 
 MOST_PASSES = 20
@@ -36,19 +42,19 @@ class Findings:
     error: str = ""
 
 
-class _DryAttempt(Attempt):
-    def __init__(self, family: Family, memory: Memory, shared: Shared, findings: Findings) -> None:
-        super().__init__(family, memory, shared)
-        self.held: list[Target] = []
-        self._dropped: Sequence[Entry] = ()
+class _DryReconciliation(Reconciliation):
+    def __init__(self, view: ParentView, state: ParentState, shared: SharedState, findings: Findings) -> None:
+        super().__init__(view, state, shared)
+        self.held: list[ChildTarget] = []
+        self._dropped: Sequence[CachedObject] = ()
         self._findings = findings
         findings.notes, findings.error = [], ""
 
-    async def _pause(self) -> Result:
+    async def _pause(self) -> ReconcileResult:
         self._findings.notes.append(f"It is paused by the annotation {ownership.PAUSED}.")
         return await super()._pause()
 
-    async def _carry_out(self, plan: Plan) -> Result:
+    async def _carry_out(self, plan: Plan) -> ReconcileResult:
         self.held = [target for target in plan.targets if target.held]
         self._dropped = plan.pruning.dropped
         self._findings.notes += [f"{t} {t.waiting}." for t in plan.targets if t.waiting and not t.held]
@@ -66,12 +72,12 @@ class _DryAttempt(Attempt):
         line = "" if isinstance(error, UserError) else authors_line(error)
         self._findings.error = describe_error(error)[1] + (f" ({line})" if line else "")
 
-    async def _report(self, error: BaseException) -> Result:
+    async def _report(self, error: BaseException) -> ReconcileResult:
         self._log(error)
         self.held = []
         # A reconcile that reads its failures has more to say once it knows of these.
-        news = self._context._saw_failures and self.memory.failures != tuple(self._context._failures)
-        return Result("stale" if news else "permanent")
+        news = self.context_state.saw_failures and self.state.failures != tuple(self.context_state.failures)
+        return ReconcileResult("stale" if news else "permanent")
 
     async def release(self, dry_run: DryRun) -> None:
         """Writes the held children and prunes what they replace, as the operator will once they may go on."""
@@ -81,7 +87,7 @@ class _DryAttempt(Attempt):
             for target in held:
                 await self.commit.write(target)
             if failures := [target.failure for target in held if target.failure]:
-                raise ChildrenError(failures, self._family.entry.key[0])
+                raise ChildrenError(failures, self._view.entry.key[0])
             gone = {child.uid for child in self.commit.deleted}
             await self.commit.prune([c for c in self._dropped if c.uid not in gone], "which is replaced")
         except StaleError:
@@ -89,79 +95,79 @@ class _DryAttempt(Attempt):
         except UserError as error:
             self._findings.error = str(error)
         for target in held:
-            if draft := dry_run.drafts.get(Place(target.kind, *target.key)):
+            if draft := dry_run.drafts.get(ObjectRef(target.kind, *target.key)):
                 draft.waiting = target.waiting
 
 
 class _DryController(Controller):
-    def __init__(self, reconciler: Reconciler, rehearsal: "Rehearsal") -> None:
-        super().__init__(reconciler, rehearsal.cache, rehearsal.dry_run, lambda: None)
-        self._rehearsal = rehearsal
+    def __init__(self, reconciler: Reconciler, simulation: "Simulation") -> None:
+        super().__init__(reconciler, simulation.cache, simulation.dry_run, lambda: None)
+        self._simulation = simulation
         self._passes: Counter[Key] = Counter()
-        self._holding: dict[Key, _DryAttempt] = {}
+        self._holding: dict[Key, _DryReconciliation] = {}
         self._released: set[Key] = set()
-        self._latest: _DryAttempt | None = None
+        self._latest: _DryReconciliation | None = None
 
-    def parents(self) -> list[Entry]:
+    def parents(self) -> list[CachedObject]:
         return sorted(filter(self._concerns, self._parents.all()), key=lambda entry: entry.key)
 
     async def learn_reads(self) -> None:
         """A running operator knows what each parent last read, and so whom a change wakes."""
         for entry in self.parents():
-            family = Family(self.reconciler, self._cache, self._reads, entry)
-            logs.subject.set((entry.kind, *entry.key))
+            view = ParentView(self.reconciler, self._cache, self._dependencies, entry)
+            formatting.subject.set((entry.kind, *entry.key))
             redaction.handled.set(set())
-            if family.served and not family.paused:
+            if view.served and not view.paused:
                 try:
-                    await decide_and_plan(family, Context(family, datetime.now(UTC), self._client))
+                    await decide_and_plan(view, Context(ContextState(view), datetime.now(UTC), self._client))
                 except (Exception, SystemExit):  # If it is woken, its own pass reports that.
                     continue
 
     async def step(self) -> None:
         key = await self.queue.take()
         self._passes[key] += 1
-        self._latest, result = None, Result("success")
+        self._latest, result = None, ReconcileResult("success")
         if key not in self._released and self._passes[key] <= MOST_PASSES:
             result = await self._reconcile(key)
-            self._rehearsal.secrets |= redaction.handled.get()
+            self._simulation.secrets |= redaction.handled.get()
             self._holding.pop(key, None)
         elif key not in self._released:
             note = f"It does not come to rest. These are its first {MOST_PASSES} passes."
-            self._rehearsal.findings[Place(self.reconciler.kind, *key)].notes = [note]
+            self._simulation.findings[ObjectRef(self.reconciler.kind, *key)].notes = [note]
         self.queue.done(key)
-        if attempt := self._last_attempt():
-            if attempt.held:
-                self._holding[key] = attempt
+        if reconciliation := self._last_reconciliation():
+            if reconciliation.held:
+                self._holding[key] = reconciliation
             # With nothing written, only its effects could make the next pass differ.
-            if result.outcome == "stale" or (result.wake_in == 0 and attempt.commit.written):
+            if result.outcome == "stale" or (result.wake_in == 0 and reconciliation.commit.written):
                 self.queue.add(key)
 
     async def release(self) -> bool:
         holding, self._holding = self._holding, {}
-        for key, attempt in holding.items():
+        for key, reconciliation in holding.items():
             self._released.add(key)  # Another pass would find the same children unready.
-            logs.subject.set((self.reconciler.kind, *key))
-            redaction.handled.set(self._rehearsal.secrets)
-            await attempt.release(self._rehearsal.dry_run)
+            formatting.subject.set((self.reconciler.kind, *key))
+            redaction.handled.set(self._simulation.secrets)
+            await reconciliation.release(self._simulation.dry_run)
         return bool(holding)
 
-    def _last_attempt(self) -> _DryAttempt | None:
+    def _last_reconciliation(self) -> _DryReconciliation | None:
         return self._latest
 
-    def _attempt(self, family: Family, memory: Memory) -> Attempt:
-        findings = self._rehearsal.findings[Place(family.entry.kind, *family.entry.key)]
-        self._latest = _DryAttempt(family, memory, self._shared, findings)
+    def _reconciliation(self, view: ParentView, state: ParentState) -> Reconciliation:
+        findings = self._simulation.findings[ObjectRef(view.entry.kind, *view.entry.key)]
+        self._latest = _DryReconciliation(view, state, self._shared, findings)
         return self._latest
 
 
-class Rehearsal:
+class Simulation:
     def __init__(self, cache: Cache, dry_run: DryRun) -> None:
         self.cache = cache
         self.dry_run = dry_run
-        self.findings: dict[Place, Findings] = defaultdict(Findings)
+        self.findings: dict[ObjectRef, Findings] = defaultdict(Findings)
         self.secrets: set[str] = set()  # Every Secret value that a pass handled.
         self._controllers = [_DryController(reconciler, self) for reconciler in cache.reconcilers.values()]
-        self._gone: list[Entry] = []
+        self._gone: list[CachedObject] = []
         for store in cache.stores.values():
             store.on_change.append(lambda old, new: self._gone.append(old) if old and not new else None)
 
@@ -172,14 +178,14 @@ class Rehearsal:
 
     async def wake_for(self, applied: Sequence[Object]) -> None:
         """Puts the objects in the cache, which wakes them and whoever reads them."""
-        places = [Place.of(obj) for obj in applied]
+        places = [ObjectRef.of(obj) for obj in applied]
         for controller in self._controllers:
             reconciler = controller.reconciler
             if any(place.kind in (*reconciler.reads, *reconciler.edits) for place in places):
                 await controller.learn_reads()
         for place, obj in zip(places, applied, strict=True):
             if store := self.cache.stores.get(place.kind):
-                store.absorb(obj)
+                store.record_write(obj)
             for controller in self._controllers:
                 if controller.reconciler.kind == place.kind and controller.reconciler.selects(
                     obj["metadata"]
@@ -195,19 +201,19 @@ class Rehearsal:
             elif not any([await controller.release() for controller in self._controllers]):
                 return
 
-    async def _collect_garbage(self, owner: Entry) -> None:
-        place, reconciler = Place(owner.kind, *owner.key), self.cache.reconcilers.get(owner.kind)
+    async def _collect_garbage(self, owner: CachedObject) -> None:
+        place, reconciler = ObjectRef(owner.kind, *owner.key), self.cache.reconcilers.get(owner.kind)
         draft = self.dry_run.drafts.get(place)
         still_there = not draft or draft.on_server or "orphan" in owner.metadata().finalizers
         if reconciler is None or still_there:
             return
-        logs.subject.set(place)
+        formatting.subject.set(place)
         redaction.handled.set(self.secrets)
         for store in self.cache.stores.values():
             for child in store.children_of("/".join((reconciler.title, *owner.key))):
                 if child.controller != owner.uid:
                     continue
-                if lingering := await self.dry_run.collect(Place(child.kind, *child.key)):
-                    store.absorb(lingering)
+                if lingering := await self.dry_run.collect(ObjectRef(child.kind, *child.key)):
+                    store.record_write(lingering)
                 else:
-                    store.bury(child)
+                    store.record_deletion(child)

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from trimtab.errors import UserError
 from trimtab.kube.errors import ApiError
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import ONLY_IF_ABSENT, Object
 from trimtab.operator.api.desired import Child, Event
 from trimtab.operator.api.failures import NOT_OURS, Failure, title
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry, Key
-from trimtab.operator.reconcile import ownership
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject, Key
+from trimtab.operator.logs.redaction import redact
+from trimtab.operator.objects import ownership
 from trimtab.operator.reconcile.children import scaling
 from trimtab.operator.reconcile.children.stateful import holds_data
-from trimtab.operator.reconcile.children.target import Target
-from trimtab.operator.reconcile.client_protocol import Server
-from trimtab.operator.reconcile.redaction import redact
+from trimtab.operator.reconcile.children.target import ChildTarget, failure_of
+from trimtab.operator.reconcile.client_protocol import ClientProtocol
 
 log = logging.getLogger("trimtab")
 
@@ -25,21 +25,21 @@ class StaleError(Exception):
 
 
 class Commit:
-    def __init__(self, family: Family, client: Server) -> None:
+    def __init__(self, view: ParentView, client: ClientProtocol) -> None:
         self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
         self.refused_patched = ""  # The first patched child that the server would not take, and why.
         self.failures: list[Failure] = []  # Of deletions and hand-overs. A target holds its own.
-        self.deleted: list[Entry] = []
+        self.deleted: list[CachedObject] = []
         self.created = False
         self.updated: list[str] = []
-        self._family = family
+        self._view = view
         self._client = client
-        self._stores = family.cache.stores
-        self._parent_version = self._checked_version = family.entry.version
+        self._stores = view.cache.stores
+        self._parent_version = self._checked_version = view.entry.version
 
     def check_ours(self) -> None:
         """A parent may be handed over or paused in the middle of a pass, which then writes no more."""
-        entry = self._family.entry
+        entry = self._view.entry
         latest = self._stores[entry.kind].get(entry.key)
         if latest and latest.version != self._checked_version:
             self._check(latest.read())
@@ -47,46 +47,46 @@ class Commit:
 
     async def confirm_ours(self) -> None:
         """Asks the server, for when a watch that lags could make two copies undo each other's work."""
-        entry = self._family.entry
+        entry = self._view.entry
         if live := await self._fetch(entry.kind, entry.key):
             try:
                 self._check(live)
             except StaleError:
-                self._stores[entry.kind].absorb(live)
+                self._stores[entry.kind].record_write(live)
                 raise
 
     def _check(self, parent: Object) -> None:
-        mine = ownership.class_of(parent) == self._family.cache.operator_class
+        mine = ownership.class_of(parent) == self._view.cache.operator_class
         if not mine or ownership.pause_of(parent) is not None:
             raise StaleError
 
-    async def hand_over(self, child: Entry) -> None:
+    async def hand_over(self, child: CachedObject) -> None:
         """By a patch, since a child that is made once or held back is not applied."""
-        label = {ownership.CLASS: self._family.cache.operator_class or None}
+        label = {ownership.CLASS: self._view.cache.operator_class or None}
         try:
             await self._patch_metadata(child, {"labels": label})
         except ApiError as error:
-            self.failures.append(Failure._of(child.kind, child.key, error.reason, str(error)))
+            self.failures.append(failure_of(child.kind, child.key, error.reason, str(error)))
 
     async def set_finalizer(self, present: bool) -> None:
-        family = self._family
-        ours, (namespace, name) = family.reconciler.finalizer, family.entry.key
-        if present == (ours in family.finalizers):
+        view = self._view
+        ours, (namespace, name) = view.reconciler.finalizer, view.entry.key
+        if present == (ours in view.finalizers):
             return
-        finalizers = [*family.finalizers, ours] if present else [f for f in family.finalizers if f != ours]
+        finalizers = [*view.finalizers, ours] if present else [f for f in view.finalizers if f != ours]
         # The whole list is replaced, so the version guards the finalizers of others.
         patch = {"metadata": {"finalizers": finalizers, "resourceVersion": self._parent_version}}
         try:
-            answer = await self._client.patch(family.entry.kind, name, patch, namespace)
+            answer = await self._client.patch(view.entry.kind, name, patch, namespace)
         except ApiError as error:
-            raise await self._explained(error, family.entry) from None
-        family.parent["metadata"]["finalizers"] = finalizers
-        if family.entry.deleting and not finalizers:
-            self._record_gone(family.entry)
+            raise await self._explained(error, view.entry) from None
+        view.parent["metadata"]["finalizers"] = finalizers
+        if view.entry.deleting and not finalizers:
+            self._record_gone(view.entry)
         else:
-            self._parent_version = self._record(family.entry.kind, answer)
+            self._parent_version = self._record(view.entry.kind, answer)
 
-    async def write(self, target: Target) -> None:
+    async def write(self, target: ChildTarget) -> None:
         """A refusal is left in the target, so that it holds up no other."""
         self.check_ours()
         try:
@@ -101,22 +101,22 @@ class Commit:
                 self.refused_patched = self.refused_patched or f"{target}: {error}"
             target.fail(error.reason, error)
 
-    async def prune(self, entries: Sequence[Entry], why: str) -> None:
+    async def prune(self, entries: Sequence[CachedObject], why: str) -> None:
         for entry in entries:
             try:
                 if not entry.deleting:
                     await self._delete(entry, why)
             except ApiError as error:
                 message = f"could not be deleted: {error}"
-                self.failures.append(Failure._of(entry.kind, entry.key, error.reason, message))
+                self.failures.append(failure_of(entry.kind, entry.key, error.reason, message))
 
-    async def _delete(self, entry: Entry, why: str) -> None:
+    async def _delete(self, entry: CachedObject, why: str) -> None:
         self.check_ours()
         try:
             lingering = await self._client.delete(entry.kind, entry.key[1], entry.key[0], uid=entry.uid)
         except ApiError as error:
             raise await self._explained(error, entry) from None
-        log.info("Deleted %s, %s", title(entry.kind, entry.key, self._family.entry.key[0]), why)
+        log.info("Deleted %s, %s", title(entry.kind, entry.key, self._view.entry.key[0]), why)
         self.deleted.append(entry)
         if lingering:
             self._record(entry.kind, lingering)
@@ -124,11 +124,11 @@ class Commit:
             self._record_gone(entry)
 
     async def set_status(self, status: Object) -> None:
-        parent, entry = self._family.parent, self._family.entry
+        parent, entry = self._view.parent, self._view.entry
         # With the version, a status worked out from an old one can never replace a newer.
         metadata = {**parent["metadata"], "resourceVersion": self._parent_version}
         try:
-            answer = await self._client._replace_status({**parent, "metadata": metadata, "status": status})
+            answer = await self._client.replace_status({**parent, "metadata": metadata, "status": status})
         except ApiError as error:
             raise await self._explained(error, entry) from None
         self._parent_version = self._record(entry.kind, answer)
@@ -137,19 +137,17 @@ class Commit:
         for event in events:
             try:
                 message = redact(event.message)
-                await self._client._record_event(
-                    self._family.parent, event.reason, message, warning=event.warning
+                await self._client.record_event(
+                    self._view.parent, event.reason, message, warning=event.warning
                 )
             except UserError as error:  # Not worth doing the work again for.
                 log.warning("Could not record the event %s: %s", event.reason, error)
 
-    async def _protect(self, target: Target, live: Entry) -> None:
-        family = self._family
-        owners = [
-            o for o in live.read()["metadata"].get("ownerReferences", ()) if o["uid"] != family.entry.uid
-        ]
-        if not target.keep and family.can_own(target.key):
-            owners.append(ownership.owner_reference(family.parent))
+    async def _protect(self, target: ChildTarget, live: CachedObject) -> None:
+        view = self._view
+        owners = [o for o in live.read()["metadata"].get("ownerReferences", ()) if o["uid"] != view.entry.uid]
+        if not target.keep and view.can_own(target.key):
+            owners.append(ownership.owner_reference(view.parent))
         marks = {ownership.KEEP: target.keep, ownership.PRUNABLE: target.prunable}
         await self._patch_metadata(
             live,
@@ -161,7 +159,7 @@ class Commit:
         )
         target.live = self._stores[target.kind].get(target.key) or live
 
-    async def _patch_metadata(self, child: Entry, metadata: Object) -> None:
+    async def _patch_metadata(self, child: CachedObject, metadata: Object) -> None:
         self.check_ours()
         patch = {"metadata": {"uid": child.uid, **metadata}}
         try:
@@ -170,12 +168,12 @@ class Commit:
             raise await self._explained(error, child) from None
         self._record(child.kind, answer)
 
-    async def _create(self, target: Target) -> None:
+    async def _create(self, target: ChildTarget) -> None:
         try:
             if _is_final(target):
-                answer = await self._client._create_strictly(target.manifest)
+                answer = await self._client.create_strictly(target.manifest)
             else:
-                only_new = _with(target.manifest, resourceVersion=ownership.ONLY_IF_ABSENT)
+                only_new = _with(target.manifest, resourceVersion=ONLY_IF_ABSENT)
                 answer = await self._client.apply(only_new)
         except ApiError as error:
             # An object in the way can fail validation, on an immutable field, before it conflicts.
@@ -188,20 +186,20 @@ class Commit:
         self.created = True
         self._record(target.kind, answer)
 
-    async def _in_the_way(self, target: Target, live: Object) -> Exception:
-        operator = self._family.reconciler.operator
-        if ownership.parent_of(live, operator) != self._family.reference:
+    async def _in_the_way(self, target: ChildTarget, live: Object) -> Exception:
+        operator = self._view.reconciler.operator
+        if ownership.parent_of(live, operator) != self._view.reference:
             return ApiError(409, "AlreadyExists", NOT_OURS)
         if live["metadata"].get("labels", {}).get(ownership.OPERATOR) != operator:  # Somebody took it off.
             patch = {"metadata": {"uid": live["metadata"]["uid"], "labels": {ownership.OPERATOR: operator}}}
             live = await self._client.patch(target.kind, target.key[1], patch, target.key[0])
-        self._stores[target.kind].absorb(live)
+        self._stores[target.kind].record_write(live)
         return StaleError()
 
-    async def _update(self, target: Target, live: Entry) -> None:
-        family = self._family
+    async def _update(self, target: ChildTarget, live: CachedObject) -> None:
+        view = self._view
         editing = target.action == "edit"
-        manager = ownership.edit_manager(family.reconciler.operator, family.reference) if editing else None
+        manager = ownership.edit_manager(view.reconciler.operator, view.reference) if editing else None
         # With the uid, it cannot bring back what was deleted, nor touch what took its name.
         guards = {"uid": live.uid}
         if not editing and target.kind in ("v1/ConfigMap", "v1/Secret"):
@@ -216,7 +214,7 @@ class Commit:
             replaceable = isinstance(target.options, Child) and target.options.replace
             if problem is not error or error.code != 422 or not replaceable:
                 raise problem from None
-            if target.keep or holds_data(family, live):
+            if target.keep or holds_data(view, live):
                 why = "is kept" if target.keep else "holds data"
                 message = f"it {why}, so replace=True does not delete it. The server said: {error}"
                 raise ApiError(error.code, error.reason, message) from None
@@ -226,7 +224,7 @@ class Commit:
             self.updated.append(str(target))
             self._record(target.kind, answer)
 
-    async def _replace(self, target: Target, live: Entry) -> None:
+    async def _replace(self, target: ChildTarget, live: CachedObject) -> None:
         scaling.inherit(target.manifest, live)
         # The server validates before it looks for the name. So the old one goes only for a valid new one.
         try:
@@ -238,7 +236,7 @@ class Commit:
         if self._stores[target.kind].get(target.key) is None:  # Otherwise its going wakes the parent.
             await self._create(target)
 
-    async def _explained(self, error: ApiError, entry: Entry) -> Exception:
+    async def _explained(self, error: ApiError, entry: CachedObject) -> Exception:
         """A StaleError if the refusal came of our not knowing the object's latest state."""
         if error.code not in (404, 409, 422):
             return error
@@ -247,9 +245,9 @@ class Commit:
         if same and error.code != 409:
             return error
         if not same:
-            self._stores[entry.kind].bury(entry)
+            self._stores[entry.kind].record_deletion(entry)
         if live:
-            self._stores[entry.kind].absorb(live)
+            self._stores[entry.kind].record_write(live)
         return StaleError()
 
     async def _fetch(self, kind: str, key: Key) -> Object | None:
@@ -258,15 +256,15 @@ class Commit:
     def _record(self, kind: str, answer: Object) -> str:
         version: str = answer["metadata"]["resourceVersion"]
         self.written.add((answer["metadata"]["uid"], version))
-        self._stores[kind].absorb(answer)
+        self._stores[kind].record_write(answer)
         return version
 
-    def _record_gone(self, entry: Entry) -> None:
+    def _record_gone(self, entry: CachedObject) -> None:
         self.written.add((entry.uid, ""))
-        self._stores[entry.kind].bury(entry)
+        self._stores[entry.kind].record_deletion(entry)
 
 
-def _is_final(target: Target) -> bool:
+def _is_final(target: ChildTarget) -> bool:
     """No later apply will have to remove its fields, so it is spared one, which costs the server far more."""
     immutable = target.kind == "batch/v1/Job" or target.manifest.get("immutable") is True
     return immutable and isinstance(target.options, Child) and target.options.once

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from trimtab.kube.objects import Object
-from trimtab.operator.cache.store import Entry, Key
-from trimtab.operator.reconcile import ownership
-from trimtab.operator.reconcile.children.target import Target
+from trimtab.operator.cache.store import CachedObject, Key
+from trimtab.operator.objects import ownership
+from trimtab.operator.reconcile.children.target import ChildTarget
 
 FREE_REPAIRS = 4  # A person who changes a child by hand a few times is answered at once.
 FIRST_PAUSE_SECONDS = 1.0
@@ -20,7 +20,7 @@ QUIET_SECONDS = 180.0  # Well past the longest pause, since the other writer may
 
 
 @dataclass(slots=True)
-class Written:
+class LastWrite:
     """Our last write to one object for one parent."""
 
     at: float
@@ -28,8 +28,8 @@ class Written:
     fields: int  # A hash of the fields that we held afterwards.
     repairs: int = 0  # How many writes in a row followed somebody's undoing.
     steady: bool = True  # Whether the last repair sent the same manifest as the write before it.
-    rival: str = ""  # Who undoes it, once that has happened too often.
-    rival_at: float = 0  # The write after which that was last looked up.
+    other_writer: str = ""  # Who undoes it, once that has happened too often.
+    looked_up_at: float = 0  # The write after which that was last looked up.
 
     def pause(self) -> float:
         """How long from now the next repair must wait."""
@@ -46,13 +46,13 @@ class WriteHistory:
     """One controller's recent writes, by the parent's uid and the object."""
 
     def __init__(self) -> None:
-        self._written: OrderedDict[tuple[str, str, Key], Written] = OrderedDict()
+        self._written: OrderedDict[tuple[str, str, Key], LastWrite] = OrderedDict()
 
-    def get(self, parent: str, target: Target) -> Written | None:
+    def get(self, parent: str, target: ChildTarget) -> LastWrite | None:
         written = self._written.get((parent, target.kind, target.key))
         return written if written and written.lasts() > 0 else None
 
-    def due(self, parent: str, target: Target, manager: str) -> Written | None:
+    def due(self, parent: str, target: ChildTarget, manager: str) -> LastWrite | None:
         """The record of the last write, if the one that is planned repairs it once too often."""
         last = self.get(parent, target)
         if last is None or last.repairs < FREE_REPAIRS:
@@ -61,18 +61,18 @@ class WriteHistory:
         # A new wish is not held up, unless the reconcile has a new one at every repair.
         return last if same or (not last.steady and _undone(last, target.live, manager)) else None
 
-    def note(self, parent: str, target: Target, result: Entry, manager: str) -> None:
-        new = Written(time.monotonic(), _hash(target.manifest), _hash(result.owned(manager)))
+    def note(self, parent: str, target: ChildTarget, result: CachedObject, manager: str) -> None:
+        new = LastWrite(time.monotonic(), _hash(target.manifest), _hash(result.owned(manager)))
         if last := self.get(parent, target):
             new.steady = last.manifest == new.manifest
             if new.steady or _undone(last, target.live, manager):
-                new.repairs, new.rival = last.repairs + 1, last.rival
+                new.repairs, new.other_writer = last.repairs + 1, last.other_writer
         self._written[place := (parent, target.kind, target.key)] = new
         self._written.move_to_end(place)
         while next(iter(self._written.values())).lasts() <= 0 and len(self._written) > 1:
             self._written.popitem(last=False)
 
-    def forget(self, parent: str, child: Entry) -> None:
+    def forget(self, parent: str, child: CachedObject) -> None:
         self._written.pop((parent, child.kind, child.key), None)
 
 
@@ -80,12 +80,12 @@ def _hash(value: Object) -> int:
     return hash(ownership.canonical(value))
 
 
-def _undone(last: Written, live: Entry | None, manager: str) -> bool:
+def _undone(last: LastWrite, live: CachedObject | None, manager: str) -> bool:
     """Whoever changes or removes a field takes it from our field manager."""
     return live is None or _hash(live.owned(manager)) != last.fields
 
 
-def describe_rival(manifest: Object, live: Object | None, manager: str) -> str:
+def describe_other_writer(manifest: Object, live: Object | None, manager: str) -> str:
     """Such as `"kubectl" keeps changing spec.paused`. `live` has its managedFields."""
     if live is None:
         return "another writer keeps deleting it"

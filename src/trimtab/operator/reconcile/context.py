@@ -5,51 +5,52 @@ import builtins
 import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 from trimtab.errors import UserError
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import Access
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
 from trimtab.operator.api.failures import Failure
-from trimtab.operator.api.operator import EVERYTHING
 from trimtab.operator.api.rbac import grants
 from trimtab.operator.api.resource import AnyResource, InvalidSpecError, KindName, from_object, kind_name
 from trimtab.operator.cache.dependencies import ALL_NAMESPACES
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry
-from trimtab.operator.reconcile import log_buffer
-from trimtab.operator.reconcile.redaction import notice, notice_answer
-
-if TYPE_CHECKING:
-    from trimtab.kube.client import Client
-    from trimtab.operator.reconcile.client_protocol import Server
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject
+from trimtab.operator.logs import buffering
+from trimtab.operator.logs.redaction import notice, notice_answer
+from trimtab.operator.reconcile.client_protocol import ClientProtocol
 
 R = TypeVar("R", bound=AnyResource)
 T = TypeVar("T")
 
+_EVERYTHING = Selector.parse("")
 NO_CLUSTER = "There is no cluster in this run, so there is no context.client."
 
 
-class _Guard:
-    """Apart from the Context, which holds the client: a cycle would keep each pass in memory."""
+@dataclass(slots=True)
+class ContextState:
+    """What a pass shares with its Context. It is apart so that Context and client form no cycle."""
 
-    def __init__(self, family: Family) -> None:
-        self.acting = False  # True while effects run.
-        self.expired = False  # True once the pass has run out of time, though its thread may go on.
-        self._family = family
+    view: ParentView
+    failures: Sequence[Failure] = ()
+    saw_failures: bool = False
+    acting: bool = False  # True while effects run.
+    expired: bool = False  # True once the pass has run out of time, though its thread may go on.
 
     def check(self, access: Access) -> None:
         if self.expired:
             raise UserError("This pass has run out of time, and can no longer use context.client.")
-        stores = self._family.cache.stores
-        granted = grants(self._family.reconciler, lambda kind: getattr(stores[kind].endpoint, "plural", ""))
+        stores = self.view.cache.stores
+        granted = grants(self.view.reconciler, lambda kind: getattr(stores[kind].endpoint, "plural", ""))
         if access.verb not in granted.get((access.group, access.resource), ()):
             raise UserError(
                 f'Undeclared access. Add "{access.target}": ["{access.verb}"] to `permissions` '
-                f"of the reconciler of {self._family.reconciler.kind}."
+                f"of the reconciler of {self.view.reconciler.kind}."
             )
         if access.verb not in ("get", "list", "watch") and not self.acting:
             raise UserError(
@@ -63,38 +64,34 @@ class Context:
     now: datetime
     """The time at which this reconcile began, in UTC."""
 
-    def __init__(
-        self, _family: Family, _now: datetime, _client: "Server | None", _failures: Sequence[Failure] = (), /
-    ) -> None:
+    def __init__(self, _state: ContextState, _now: datetime, _client: ClientProtocol | None, /) -> None:
         """Only trimtab makes one. A test calls `reconcile_once`."""
         self.now = _now
-        self._family = _family
+        self._view = _state.view
         self._client = _client
-        self._failures = _failures
-        self._saw_failures = False
-        self._guard = _Guard(_family)
+        self._state = _state
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
 
     @property
     def failures(self) -> builtins.list[Failure]:
         """The children that the last pass could not write or delete."""
-        self._saw_failures = True
-        return list(self._failures)
+        self._state.saw_failures = True
+        return list(self._state.failures)
 
     @cached_property
     def log(self) -> logging.Logger:
         """Its lines name the parent."""
-        return log_buffer.watched(logging.getLogger(f"trimtab.{self._family.reconciler.operator}"))
+        return buffering.watched(logging.getLogger(f"trimtab.{self._view.reconciler.operator}"))
 
     @cached_property
-    def client(self) -> "Client":
+    def client(self) -> Client:
         """For what the cache does not hold, within the declared access. Only effects may write with it."""
         if self._client is None:
             raise UserError(NO_CLUSTER)
-        client = self._client._guarded(self._guard.check)
-        client.namespace = self._family.entry.key[0] or client.namespace
-        client._on_answer = notice_answer
+        client = self._client.guarded(self._state.check)
+        client.namespace = self._view.entry.key[0] or client.namespace
+        rest_of(client).on_answer = notice_answer
         return client
 
     @overload
@@ -154,30 +151,32 @@ class Context:
         return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
 
     def _selector(self, kind: str) -> Selector:
-        reconciler = self._family.reconciler
+        reconciler = self._view.reconciler
         if kind in reconciler.edits:
-            return EVERYTHING
+            return _EVERYTHING
         if kind not in reconciler.reads:
-            raise self._family.undeclared(kind, "reads")
+            raise self._view.undeclared(kind, "reads")
         return reconciler.reads[kind]
 
-    def _get(self, kind: str, name: str, namespace: str | None) -> Entry | None:
-        family, selector = self._family, self._selector(kind)
-        key = family.key_for(kind, name, namespace)
-        family.reads.note_object(family.entry.key, kind, key)
-        entry = family.cache.stores[kind].get(key)
+    def _get(self, kind: str, name: str, namespace: str | None) -> CachedObject | None:
+        view, selector = self._view, self._selector(kind)
+        key = view.key_for(kind, name, namespace)
+        view.dependencies.note_object(view.entry.key, kind, key)
+        entry = view.cache.stores[kind].get(key)
         return entry if entry and selector.matches(entry.metadata().labels) else None
 
-    def _list(self, kind: str, namespace: str | None, labels: Mapping[str, str]) -> builtins.list[Entry]:
-        family, selector = self._family, self._selector(kind)
-        store = family.cache.stores[kind]
-        namespace = namespace or family.entry.key[0] or ALL_NAMESPACES
+    def _list(
+        self, kind: str, namespace: str | None, labels: Mapping[str, str]
+    ) -> builtins.list[CachedObject]:
+        view, selector = self._view, self._selector(kind)
+        store = view.cache.stores[kind]
+        namespace = namespace or view.entry.key[0] or ALL_NAMESPACES
         if store.endpoint and not store.endpoint.namespaced:
             namespace = ALL_NAMESPACES
         if namespace != ALL_NAMESPACES:
-            family.check_watched(namespace)
+            view.check_watched(namespace)
         first = next(iter(labels.items()), None)
-        family.reads.note_list(family.entry.key, kind, namespace, first)
+        view.dependencies.note_list(view.entry.key, kind, namespace, first)
         found = []
         for entry in store.labelled(*first) if first else store.all():
             if namespace in (ALL_NAMESPACES, entry.key[0]):
@@ -186,24 +185,24 @@ class Context:
                     found.append(entry)
         return sorted(found, key=lambda entry: entry.key)
 
-    def _child(self, kind: str, name: str, namespace: str | None) -> Entry | None:
-        family = self._family
-        if kind not in family.reconciler.owns:
-            raise family.undeclared(kind, "owns")
-        key = family.key_for(kind, name, namespace)
-        family.reads.note_object(family.entry.key, kind, key)
-        entry = family.cache.stores[kind].get(key)
-        return entry if entry and family.is_child(entry) else None
+    def _child(self, kind: str, name: str, namespace: str | None) -> CachedObject | None:
+        view = self._view
+        if kind not in view.reconciler.owns:
+            raise view.undeclared(kind, "owns")
+        key = view.key_for(kind, name, namespace)
+        view.dependencies.note_object(view.entry.key, kind, key)
+        entry = view.cache.stores[kind].get(key)
+        return entry if entry and view.is_child(entry) else None
 
-    def _children(self, kind: str) -> builtins.list[Entry]:
-        family = self._family
-        if kind not in family.reconciler.owns:
-            raise family.undeclared(kind, "owns")
-        family.reads.note_children(family.entry.key, family.reference)
-        return sorted(family.children([kind]), key=lambda entry: entry.key)
+    def _children(self, kind: str) -> builtins.list[CachedObject]:
+        view = self._view
+        if kind not in view.reconciler.owns:
+            raise view.undeclared(kind, "owns")
+        view.dependencies.note_children(view.entry.key, view.reference)
+        return sorted(view.children([kind]), key=lambda entry: entry.key)
 
 
-def _typed(kind: KindName, entry: Entry) -> Any:
+def _typed(kind: KindName, entry: CachedObject) -> Any:
     if isinstance(kind, str):
         return notice(entry.read())
     try:

@@ -13,12 +13,12 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.operator.api.desired import Desired, Edit
-from trimtab.operator.api.lenient_parse import salvage
+from trimtab.operator.api.lenient_parse import parse_leniently
 from trimtab.operator.api.resource import InvalidSpecError, fields_of, from_object, models_of
-from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.logs.redaction import notice
+from trimtab.operator.objects.ownership import CLASS
 from trimtab.operator.reconcile.context import Context
-from trimtab.operator.reconcile.ownership import CLASS
-from trimtab.operator.reconcile.redaction import notice
 
 log = logging.getLogger("trimtab")
 
@@ -93,30 +93,30 @@ def _last_in_first_file(stack: list[tuple[FrameType, int]]) -> str:
     return f"{os.path.relpath(file)}:{lines[-1]}"
 
 
-async def decide(family: Family, context: Context, call: Callable[..., Awaitable[Any]] = call) -> Desired:
+async def decide(view: ParentView, context: Context, call: Callable[..., Awaitable[Any]] = call) -> Desired:
     """Runs the reconcile, or the cleanup of a parent that is leaving, and checks what it returned."""
-    reconciler = family.reconciler
+    reconciler = view.reconciler
     function = reconciler.function
-    if family.leaving:
-        if reconciler.cleanup is None or reconciler.finalizer not in family.finalizers:
+    if view.leaving:
+        if reconciler.cleanup is None or reconciler.finalizer not in view.finalizers:
             return Desired()
         function = reconciler.cleanup
-    desired = await call(function, _parent(family), context)
+    desired = await call(function, _parent(view), context)
     name = getattr(function, "__name__", "the function")
-    if desired is None and family.leaving:
+    if desired is None and view.leaving:
         return Desired()
     if not isinstance(desired, Desired):  # A forgotten `return` must not prune every child.
         raise UserError(f"{name}() returned {type(desired).__name__}, and must return a Desired.")
-    if family.leaving and not all(isinstance(child, Edit) for child in desired.children):
+    if view.leaving and not all(isinstance(child, Edit) for child in desired.children):
         raise UserError(f"{name}() returned children, but their parent is going. Return effects or edits.")
     if desired.status is not None or desired.conditions:
-        check_status(family, desired.status, f"{name}()")
+        check_status(view, desired.status, f"{name}()")
     return desired
 
 
-def _parent(family: Family) -> Any:
-    resource = family.reconciler.resource
-    fresh = notice(family.entry.read())  # The author may change it.
+def _parent(view: ParentView) -> Any:
+    resource = view.reconciler.resource
+    fresh = notice(view.entry.read())  # The author may change it.
     # Labels are often copied to selectors and pod templates, where a new class would replace the pods.
     fresh["metadata"].get("labels", {}).pop(CLASS, None)
     if resource is None:
@@ -124,26 +124,26 @@ def _parent(family: Family) -> Any:
     try:
         return from_object(resource, fresh)
     except Exception as error:  # A validator may raise anything.
-        if not family.leaving:
+        if not view.leaving:
             raise
         problem = str(error)
     try:
-        parent = salvage(resource, fields_of(family.entry.read()))
+        parent = parse_leniently(resource, fields_of(view.entry.read()))
     except ValueError:
         raise InvalidSpecError(
-            f"{'Deletion' if family.entry.deleting else 'Release'} is blocked, because the cleanup cannot "
+            f"{'Deletion' if view.entry.deleting else 'Release'} is blocked, because the cleanup cannot "
             f"read this object: {problem}. Correct it, or skip the cleanup by removing "
-            f'"{family.reconciler.finalizer}" from metadata.finalizers.'
+            f'"{view.reconciler.finalizer}" from metadata.finalizers.'
         ) from None
     log.warning("Cleaning up although it is invalid: %s", problem)
     return parent
 
 
-def check_status(family: Family, status: object, source: str) -> None:
-    resource = family.reconciler.resource
+def check_status(view: ParentView, status: object, source: str) -> None:
+    resource = view.reconciler.resource
     if resource is None:
         raise UserError(
-            f"{source} returned a status or conditions, but the status of {family.reconciler.kind} "
+            f"{source} returned a status or conditions, but the status of {view.reconciler.kind} "
             "is not this operator's. Report with events."
         )
     if status is not None and not isinstance(status, model := models_of(resource)[1]):

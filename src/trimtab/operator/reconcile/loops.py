@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.cache.store import CachedObject, Key
 from trimtab.operator.reconcile import conflicts
 from trimtab.operator.reconcile.commit import Commit
 
@@ -14,7 +14,7 @@ BRISK_SECONDS = 2.0  # Passes that are further apart cost little, and are more l
 
 
 @dataclass(slots=True)
-class _Pass:
+class _LastPass:
     """A parent's last pass, if it only changed objects that already existed."""
 
     key: Key
@@ -25,16 +25,18 @@ class _Pass:
     timer_at: float
 
 
-class Loops:
+class LoopDetector:
     """Those of one controller. A loop may run through several of its parents."""
 
     def __init__(self) -> None:
-        self._passes: OrderedDict[Key, _Pass] = OrderedDict()
-        self._writers: dict[str, _Pass] = {}  # By the uid of what they wrote.
+        self._passes: OrderedDict[Key, _LastPass] = OrderedDict()
+        self._writers: dict[str, _LastPass] = {}  # By the uid of what they wrote.
         # What woke each parent: a uid, with its version unless only a status changed. None for real news.
         self._causes: dict[Key, set[tuple[str, str]] | None] = {}
 
-    def woken(self, key: Key, old: Entry | None, new: Entry | None, *, exact: bool = False) -> None:
+    def woken(
+        self, key: Key, old: CachedObject | None, new: CachedObject | None, *, exact: bool = False
+    ) -> None:
         """With `exact`, even a change that leaves the generation alone is news unless we made it."""
         if not (old and new and new.uid in self._writers):
             self._causes[key] = None
@@ -79,7 +81,7 @@ class Loops:
             pause = min(doubled, conflicts.LONGEST_PAUSE_SECONDS)
         timer = math.inf if wake_in is None else wake_in
         what = min(commit.updated, default="the status")
-        last = self._passes[key] = _Pass(key, depth, commit.written, what, now + pause, now + timer)
+        last = self._passes[key] = _LastPass(key, depth, commit.written, what, now + pause, now + timer)
         self._writers.update((uid, last) for uid, _ in commit.written)
         return min(pause, timer) if pause else wake_in
 

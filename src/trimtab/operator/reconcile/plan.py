@@ -9,19 +9,21 @@ from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of
 from trimtab.operator.api.desired import Child, Condition, Desired, Edit
 from trimtab.operator.api.failures import NOT_OURS, Failure
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject, Key
 from trimtab.operator.crd.build import CRD
-from trimtab.operator.patches.patching import Patching
-from trimtab.operator.reconcile import invoke, ownership, password_search
+from trimtab.operator.logs import password_search
+from trimtab.operator.logs.buffering import LogBuffer
+from trimtab.operator.objects import ownership
+from trimtab.operator.patches.patcher import Patcher
+from trimtab.operator.reconcile import invoke
 from trimtab.operator.reconcile.children import scaling
+from trimtab.operator.reconcile.children.manifest import BadValueError, as_manifest, mistyped
 from trimtab.operator.reconcile.children.ordering import hold_back
 from trimtab.operator.reconcile.children.pruning import Pruning, plan_pruning
-from trimtab.operator.reconcile.children.target import Target
+from trimtab.operator.reconcile.children.target import ChildTarget
 from trimtab.operator.reconcile.context import Context
 from trimtab.operator.reconcile.drift import drifted, owns_more
-from trimtab.operator.reconcile.log_buffer import Hold
-from trimtab.operator.reconcile.manifest import BadValueError, as_manifest, mistyped
 
 _UNADDRESSABLE = re.compile(r"[/%]|^\.\.?$")  # No URL can name it, so the server cannot be left to refuse it.
 
@@ -31,10 +33,12 @@ class Plan:
     """A commit adds the finalizer, writes the targets, runs the effects, prunes and then reports."""
 
     desired: Desired
-    targets: list[Target]
+    targets: list[ChildTarget]
     pruning: Pruning
     patched: Condition | None
-    hand_over: list[Entry] = field(default_factory=list)  # Children that are parents, of another class.
+    hand_over: list[CachedObject] = field(
+        default_factory=list
+    )  # Children that are parents, of another class.
     finalizer: bool = False  # Whether it is needed even once the pruned are gone.
 
     def failures(self) -> list[Failure]:
@@ -42,64 +46,64 @@ class Plan:
 
 
 async def decide_and_plan(
-    family: Family,
+    view: ParentView,
     context: Context,
     settled_edits: Collection[str] = (),
     call: Callable[..., Awaitable[Any]] = invoke.call,
 ) -> Plan:
     """`settled_edits` are digests of edits known to be applied, since an edit leaves no mark of its own."""
-    if not family.reconciler.writes_secrets:
-        return _make_plan(family, await invoke.decide(family, context, call), settled_edits)
-    with Hold(family.entry.content):
-        desired = await invoke.decide(family, context, call)
+    if not view.reconciler.writes_secrets:
+        return _make_plan(view, await invoke.decide(view, context, call), settled_edits)
+    with LogBuffer(view.entry.content):
+        desired = await invoke.decide(view, context, call)
         try:
-            return _make_plan(family, desired, settled_edits)
+            return _make_plan(view, desired, settled_edits)
         except Exception:  # It may not have come to the Secrets.
-            password_search.search(desired, family.entry.content)
+            password_search.search(desired, view.entry.content)
             raise
 
 
-def _make_plan(family: Family, desired: Desired, settled_edits: Collection[str]) -> Plan:
-    places: dict[tuple[str, Key], Target] = {}
+def _make_plan(view: ParentView, desired: Desired, settled_edits: Collection[str]) -> Plan:
+    places: dict[tuple[str, Key], ChildTarget] = {}
     for child in desired.children:
-        target = _resolve(family, child if isinstance(child, (Child, Edit)) else Child(child))
+        target = _resolve(view, child if isinstance(child, (Child, Edit)) else Child(child))
         if target and (first := places.setdefault((target.kind, target.key), target)) is not target:
             first.fail("Invalid", f"{target} is returned twice.")
     targets = list(places.values())
-    patching = Patching.of(family, [target.manifest for target in targets])
+    patcher = Patcher.of(view, [target.manifest for target in targets])
     finalizer = False
     for target in targets:
         if isinstance(target.options, Edit):
             if not target.failure:
-                _plan_edit(family, target, settled_edits)
+                _plan_edit(view, target, settled_edits)
         else:
-            target.keep = target.options.keep or _contains_kept(family, target, targets)
+            target.keep = target.options.keep or _contains_kept(view, target, targets)
             if not target.failure:
-                usable = patching is None or _patch(patching, target, target.options)
-                _plan_child(family, target, target.options)
+                usable = patcher is None or _patch(patcher, target, target.options)
+                _plan_child(view, target, target.options)
                 if not usable:  # Without its patches it might lose a limit or a node that it needs.
                     target.action, target.waiting = None, "is left as it is, since a patch of it fails"
             if (live := target.live) and (live.keep != target.keep or live.prunable != target.prunable):
                 # These marks change by a patch, since a child that is made once or held is not applied.
-                target.protect = family.is_child(live) and not live.deleting
-            finalizer |= not target.keep and not family.can_own(target.key)
+                target.protect = view.is_child(live) and not live.deleting
+            finalizer |= not target.keep and not view.can_own(target.key)
         if target.action and not target.patched and (problem := mistyped(target.manifest)):
             target.fail("Invalid", problem)
-    hold_back(family, targets, desired)
-    patched = patching.condition() if patching else None
-    plan = Plan(desired, targets, plan_pruning(family, desired, targets), patched)
-    _pass_class_on(family, plan)
-    if family.leaving:
+    hold_back(view, targets, desired)
+    patched = patcher.condition() if patcher else None
+    plan = Plan(desired, targets, plan_pruning(view, desired, targets), patched)
+    _pass_class_on(view, plan)
+    if view.leaving:
         plan.finalizer = desired.wake is not None  # The cleanup is not finished.
     else:
-        plan.finalizer = finalizer or family.reconciler.cleanup is not None
+        plan.finalizer = finalizer or view.reconciler.cleanup is not None
         for child in plan.pruning.left:
-            plan.finalizer |= not child.keep and not family.can_own(child.key)
+            plan.finalizer |= not child.keep and not view.can_own(child.key)
     return plan
 
 
-def _resolve(family: Family, options: Child | Edit) -> Target | None:
-    reconciler = family.reconciler
+def _resolve(view: ParentView, options: Child | Edit) -> ChildTarget | None:
+    reconciler = view.reconciler
     declaration, declared = (
         ("edits", reconciler.edits) if isinstance(options, Edit) else ("owns", reconciler.owns)
     )
@@ -109,12 +113,12 @@ def _resolve(family: Family, options: Child | Edit) -> Target | None:
         manifest, problem = error.manifest, error.problem
     kind, metadata = kind_of(manifest), manifest["metadata"]
     if kind not in declared:
-        raise family.undeclared(kind, declaration)
-    store, name, namespace = family.cache.stores[kind], metadata["name"], metadata.pop("namespace", None)
+        raise view.undeclared(kind, declaration)
+    store, name, namespace = view.cache.stores[kind], metadata["name"], metadata.pop("namespace", None)
     if store.missing and isinstance(options, Child) and options.optional:
         return None
     try:
-        key = family.key_for(kind, name, namespace)
+        key = view.key_for(kind, name, namespace)
     except UserError as error:
         if not namespace:  # There is no telling which live child it stands for.
             raise
@@ -122,7 +126,7 @@ def _resolve(family: Family, options: Child | Edit) -> Target | None:
     if key[0]:
         metadata["namespace"] = key[0]
     manifest.pop("status", None)
-    target = Target(kind, key, manifest, store.get(key), options)
+    target = ChildTarget(kind, key, manifest, store.get(key), options)
     if target.live is None and any(map(_UNADDRESSABLE.search, (name, str(key[0])))):
         problem = "its name or namespace is invalid."
     if store.missing:
@@ -132,46 +136,46 @@ def _resolve(family: Family, options: Child | Edit) -> Target | None:
     return target
 
 
-def _contains_kept(family: Family, target: Target, targets: list[Target]) -> bool:
+def _contains_kept(view: ParentView, target: ChildTarget, targets: list[ChildTarget]) -> bool:
     """Deleting a Namespace or a CRD would delete the kept children in it."""
     if target.kind not in ("v1/Namespace", CRD):
         return False
-    kept = {(child.kind, child.key): child.keep for child in family.children()}
+    kept = {(child.kind, child.key): child.keep for child in view.children()}
     kept |= {(t.kind, t.key): t.options.keep for t in targets if isinstance(t.options, Child)}
     places = [place for place, keep in kept.items() if keep]
     if target.kind == CRD:
-        endpoints = (family.cache.stores[kind].endpoint for kind, _ in places)
+        endpoints = (view.cache.stores[kind].endpoint for kind, _ in places)
         return any(each and f"{each.plural}.{each.group}" == target.key[1] for each in endpoints)
     return any(key[0] == target.key[1] for _, key in places)
 
 
-def _patch(patching: Patching, target: Target, options: Child) -> bool:
-    patched = patching.apply(target.manifest, final=options.once and target.live is not None)
+def _patch(patcher: Patcher, target: ChildTarget, options: Child) -> bool:
+    patched = patcher.apply(target.manifest, final=options.once and target.live is not None)
     if patched is not None and patched is not target.manifest:
         target.manifest, target.patched = patched, True
     return patched is not None
 
 
-def _plan_child(family: Family, target: Target, options: Child) -> None:
-    manifest, live, operator = target.manifest, target.live, family.reconciler.operator
+def _plan_child(view: ParentView, target: ChildTarget, options: Child) -> None:
+    manifest, live, operator = target.manifest, target.live, view.reconciler.operator
     metadata = manifest["metadata"]
     owners = [
-        owner for owner in metadata.pop("ownerReferences", None) or () if owner.get("uid") != family.entry.uid
+        owner for owner in metadata.pop("ownerReferences", None) or () if owner.get("uid") != view.entry.uid
     ]
-    if not target.keep and family.can_own(target.key):
-        owners.append(ownership.owner_reference(family.parent))
+    if not target.keep and view.can_own(target.key):
+        owners.append(ownership.owner_reference(view.parent))
     if owners:
         metadata["ownerReferences"] = owners
-    ownership.mark(manifest, operator, family.reference, keep=target.keep)
+    ownership.mark(manifest, operator, view.reference, keep=target.keep)
     if live is None:
         target.action = "create"
-    elif live.parent != family.reference:
-        family.reads.note_object(family.entry.key, target.kind, target.key)
+    elif live.parent != view.reference:
+        view.dependencies.note_object(view.entry.key, target.kind, target.key)
         target.fail("AlreadyExists", NOT_OURS)
-    elif live.deleting or not family.is_child(live):
+    elif live.deleting or not view.is_child(live):
         target.waiting = "is being deleted"
     elif not options.once:
-        if live.scaled and (stated := scaling.give_way(target, live)):
+        if live.scaled and (stated := scaling.yield_replicas(target, live)):
             metadata["annotations"][ownership.REPLICAS] = stated
         if _outdated(manifest, live, operator):
             target.action = "update"
@@ -182,10 +186,10 @@ def _plan_child(family: Family, target: Target, options: Child) -> None:
         scaling.prepare(target, operator)
 
 
-def _pass_class_on(family: Family, plan: Plan) -> None:
+def _pass_class_on(view: ParentView, plan: Plan) -> None:
     """These marks are no part of the digest, so a hand-over alone rewrites no child."""
-    ours, reconcilers = family.cache.operator_class, family.cache.reconcilers
-    nested = [kind for kind in family.reconciler.owns if kind in reconcilers]
+    ours, reconcilers = view.cache.operator_class, view.cache.reconcilers
+    nested = [kind for kind in view.reconciler.owns if kind in reconcilers]
     if not ours and not nested:
         return
     assigned = set()  # The author gave these a class.
@@ -199,7 +203,7 @@ def _pass_class_on(family: Family, plan: Plan) -> None:
             metadata["labels"][ownership.CLASS] = ours
         if ours:
             metadata["annotations"][ownership.WRITTEN_BY] = ours
-    for child in family.children(nested) if nested else ():
+    for child in view.children(nested) if nested else ():
         marks = child.metadata()
         if (
             marks.labels.get(ownership.CLASS, "") != ours
@@ -209,7 +213,7 @@ def _pass_class_on(family: Family, plan: Plan) -> None:
             plan.hand_over.append(child)
 
 
-def _outdated(manifest: Object, entry: Entry, operator: str) -> bool:
+def _outdated(manifest: Object, entry: CachedObject, operator: str) -> bool:
     live = entry.read()
     if (
         live["metadata"]["annotations"][ownership.APPLIED]
@@ -224,12 +228,12 @@ def _outdated(manifest: Object, entry: Entry, operator: str) -> bool:
     return drifted(manifest, live, entry.owned(operator))
 
 
-def _plan_edit(family: Family, target: Target, settled: Collection[str]) -> None:
-    family.reads.note_object(family.entry.key, target.kind, target.key)
+def _plan_edit(view: ParentView, target: ChildTarget, settled: Collection[str]) -> None:
+    view.dependencies.note_object(view.entry.key, target.kind, target.key)
     if target.live is None:
-        target.waiting = "" if family.leaving else "does not exist"
+        target.waiting = "" if view.leaving else "does not exist"
         return
-    owned = target.live.owned(ownership.edit_manager(family.reconciler.operator, family.reference))
+    owned = target.live.owned(ownership.edit_manager(view.reconciler.operator, view.reference))
     scaling.carry_over(target.manifest, target.live, owned)
     # Holding a field says that nobody changed it, but not that we once set it to what we now want.
     trusted = owned if ownership.digest(target.manifest) in settled else None

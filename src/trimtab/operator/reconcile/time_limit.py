@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from trimtab.errors import UserError
-from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.parent_view import ParentView
 from trimtab.operator.cache.store import Key
 from trimtab.operator.reconcile import invoke
 
@@ -29,11 +29,11 @@ class _Abandoned(NamedTuple):
     message: str
 
 
-def _describe(family: Family, message: str = "") -> _Abandoned:
-    metadata = family.entry.metadata()
+def _describe(view: ParentView, message: str = "") -> _Abandoned:
+    metadata = view.entry.metadata()
     # Some built-in kinds have no generation.
-    given = metadata.generation or family.entry.version, metadata.labels, metadata.annotations
-    return _Abandoned((family.entry.uid, family.leaving), given, message)
+    given = metadata.generation or view.entry.version, metadata.labels, metadata.annotations
+    return _Abandoned((view.entry.uid, view.leaving), given, message)
 
 
 class TimeLimit:
@@ -50,26 +50,26 @@ class TimeLimit:
         self._calls: dict[asyncio.Timeout, float] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    def check_free(self, family: Family) -> None:
+    def check_free(self, view: ParentView) -> None:
         """Raises if the parent's abandoned threads leave no room for a pass."""
-        if not (threads := self.abandoned.get(family.entry.key)):
+        if not (threads := self.abandoned.get(view.entry.key)):
             return
-        now, last = _describe(family), next(reversed(threads.values()))
+        now, last = _describe(view), next(reversed(threads.values()))
         in_stage = [each for each in threads.values() if each.stage == now.stage]
         unchanged = [each for each in in_stage if each.given == now.given]
         if len(in_stage) >= MOST_IN_ALL or len(unchanged) >= MOST_ABANDONED:
-            change = "change this object" if family.leaving else "change or delete this object"
+            change = "change this object" if view.leaving else "change or delete this object"
             other = f"{change}, or " if len(in_stage) < MOST_IN_ALL else ""
             raise TimeLimitError(
                 f"{in_stage[-1].message} {len(in_stage)} calls still hang, so no more are made. "
                 f"Give that call a timeout. To try again now, {other}restart the operator."
             )
         # A thread gets the time limit once more to end, since a late effect could undo a newer one.
-        if time.monotonic() < self._since[family.entry.key] + (self._seconds or 0):
+        if time.monotonic() < self._since[view.entry.key] + (self._seconds or 0):
             later = f" The latest change waits for that call for up to {self._seconds:g} s more."
             raise TimeLimitError(last.message + ("" if unchanged else later))
 
-    async def call(self, family: Family, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    async def call(self, view: ParentView, what: str, function: Callable[..., Any], *arguments: Any) -> Any:
         thread, deadline = None, asyncio.Timeout(None)
         self._calls[deadline] = time.monotonic()
         if self._seconds and not self._timer:
@@ -94,7 +94,7 @@ class TimeLimit:
             where = f" It was waiting at {line}." if line else ""
             message = f"{what} did not end within {self._seconds:g} s.{where}"
             if running:
-                self._abandon(family.entry.key, running, _describe(family, message))
+                self._abandon(view.entry.key, running, _describe(view, message))
             raise TimeLimitError(message) from None
         finally:
             self._calls.pop(deadline, None)

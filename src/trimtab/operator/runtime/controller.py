@@ -8,47 +8,52 @@ from typing import Any
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.operator.api.operator import Reconciler
+from trimtab.operator.api.declaration import Reconciler
 from trimtab.operator.cache.cache import Cache
-from trimtab.operator.cache.dependencies import Reads
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry, Key, Metadata, Store
-from trimtab.operator.reconcile import log_buffer, redaction
-from trimtab.operator.reconcile.client_protocol import Server
+from trimtab.operator.cache.dependencies import Dependencies
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedMetadata, CachedObject, Key, KindStore
+from trimtab.operator.logs import buffering, formatting, redaction
+from trimtab.operator.reconcile.client_protocol import ClientProtocol
 from trimtab.operator.reconcile.conflicts import WriteHistory
-from trimtab.operator.reconcile.loops import Loops
-from trimtab.operator.reconcile.reconciliation import NOTHING, Attempt, Memory, Result, Shared
+from trimtab.operator.reconcile.loops import LoopDetector
+from trimtab.operator.reconcile.reconciliation import (
+    NO_STATE,
+    ParentState,
+    ReconcileResult,
+    Reconciliation,
+    SharedState,
+)
 from trimtab.operator.reconcile.time_limit import TimeLimit
-from trimtab.operator.runtime import logs
 from trimtab.operator.runtime.queue import WorkQueue
-from trimtab.operator.runtime.slow_reconciles import Stopwatch
+from trimtab.operator.runtime.slow_reconciles import SlowReconcileMonitor
 
 log = logging.getLogger("trimtab")
 
 
 class Controller:
     def __init__(
-        self, reconciler: Reconciler, cache: Cache, client: Server, check_leading: Callable[[], None]
+        self, reconciler: Reconciler, cache: Cache, client: ClientProtocol, check_leading: Callable[[], None]
     ) -> None:
-        log_buffer.watch_all_loggers()
+        buffering.watch_all_loggers()
         self.reconciler = reconciler
         self.queue: WorkQueue[Key] = WorkQueue()
-        self.on_result: Callable[[Result, float], None] | None = None
+        self.on_result: Callable[[ReconcileResult, float], None] | None = None
         self.draining = False
-        self.stopwatch = Stopwatch(cache.stores[reconciler.kind], client)
+        self.slow_reconciles = SlowReconcileMonitor(cache.stores[reconciler.kind], client)
         self.time_limit = TimeLimit(
             reconciler.timeout.total_seconds() if reconciler.timeout else None, self.queue.add
         )
         self._cache = cache
         self._client = client
-        self._shared = Shared(client, check_leading, self.time_limit, WriteHistory())
+        self._shared = SharedState(client, check_leading, self.time_limit, WriteHistory())
         self._parents = cache.stores[reconciler.kind]
-        self._reads = Reads()
-        self._loops = Loops()
-        self._memories: dict[Key, Memory] = {}
+        self._dependencies = Dependencies()
+        self._loops = LoopDetector()
+        self._states: dict[Key, ParentState] = {}
         # What changed during a parent's pass. A watch can report our own write before its answer does.
-        self._heard: dict[Key, set[tuple[str, str]]] = {}
-        self._families: dict[Key, Family] = {}  # Of the passes that are running.
+        self._seen_changes: dict[Key, set[tuple[str, str]]] = {}
+        self._views: dict[Key, ParentView] = {}  # Of the passes that are running.
         self._synced = asyncio.Event()
         kinds = {reconciler.kind, *cache.descendant_kinds(reconciler), *reconciler.reads, *reconciler.edits}
         self._stores = [cache.stores[kind] for kind in kinds]
@@ -68,9 +73,9 @@ class Controller:
             if pause := self._loops.pause(key):
                 self.queue.done(key, again_in=pause)
                 continue
-            self.stopwatch.start(key)
+            self.slow_reconciles.start(key)
             result = await self._reconcile(key)
-            elapsed = self.stopwatch.stop(key)
+            elapsed = self.slow_reconciles.stop(key)
             self.queue.done(key, again_in=result.wake_in, failed=result.outcome in ("error", "stale"))
             if self.on_result:
                 self.on_result(result, elapsed)
@@ -80,42 +85,42 @@ class Controller:
         for key in list(self.queue.failures):
             self.queue.add(key)
 
-    async def _reconcile(self, key: Key) -> Result:
-        self._reads.forget(key)
+    async def _reconcile(self, key: Key) -> ReconcileResult:
+        self._dependencies.forget(key)
         depth, looping = self._loops.begin(key)
-        logs.subject.set((self.reconciler.kind, *key))
+        formatting.subject.set((self.reconciler.kind, *key))
         redaction.handled.set(set())
         try:
             entry = self._parents.get(key) or await self._deselected(key)
         except UserError as error:
             log.error("%s", error)
-            return Result("error")
-        memory = self._memories.pop(key, NOTHING)
+            return ReconcileResult("error")
+        state = self._states.pop(key, NO_STATE)
         if entry is None:
-            return Result("success")
-        family = Family(self.reconciler, self._cache, self._reads, entry)
-        if not family.served:  # Its children and its finalizer stay, for the copy of its class.
-            return Result("success")
-        attempt = self._attempt(family, memory)
-        attempt.looping = looping
-        heard = self._heard[key] = set()
-        self._families[key] = family
-        result = await attempt.run()
-        del self._heard[key], self._families[key]
-        self._memories[key] = attempt.memory
+            return ReconcileResult("success")
+        view = ParentView(self.reconciler, self._cache, self._dependencies, entry)
+        if not view.served:  # Its children and its finalizer stay, for the copy of its class.
+            return ReconcileResult("success")
+        reconciliation = self._reconciliation(view, state)
+        reconciliation.looping = looping
+        seen = self._seen_changes[key] = set()
+        self._views[key] = view
+        result = await reconciliation.run()
+        del self._seen_changes[key], self._views[key]
+        self._states[key] = reconciliation.state
         # A parent that is gone gets one more turn, which forgets it.
-        if not heard <= attempt.commit.written or (entry.uid, "") in heard or family.turned_ready:
+        if not seen <= reconciliation.commit.written or (entry.uid, "") in seen or view.turned_ready:
             self.queue.add(key)
         if not self.queue.is_wanted(key):  # It heard only of its own writes, and they woke nothing.
             self._loops.discard_causes(key)
         if result.outcome == "stale":  # It is tried again, and says nothing about a loop.
             return result
-        return result._replace(wake_in=self._loops.end(key, depth, attempt.commit, result.wake_in))
+        return result._replace(wake_in=self._loops.end(key, depth, reconciliation.commit, result.wake_in))
 
-    def _attempt(self, family: Family, memory: Memory) -> Attempt:
-        return Attempt(family, memory, self._shared)
+    def _reconciliation(self, view: ParentView, state: ParentState) -> Reconciliation:
+        return Reconciliation(view, state, self._shared)
 
-    async def _deselected(self, key: Key) -> Entry | None:
+    async def _deselected(self, key: Key) -> CachedObject | None:
         """To a watch, losing the label looks like being deleted. But then no garbage collector comes."""
         if not self.reconciler.selective or self._parents.missing:
             return None
@@ -124,15 +129,15 @@ class Controller:
         live = await self._client.get(self.reconciler.kind, key[1], key[0])
         if live is None or self.reconciler.selects(live["metadata"]):  # If chosen, the watch will bring it.
             return None
-        return Entry.of(self.reconciler.kind, live, self.reconciler.operator)
+        return CachedObject.of(self.reconciler.kind, live, self.reconciler.operator)
 
-    def _wake(self, key: Key, entry: Entry, gone: bool) -> None:
-        if (heard := self._heard.get(key)) is not None:
-            heard.add((entry.uid, "" if gone else entry.version))
+    def _wake(self, key: Key, entry: CachedObject, gone: bool) -> None:
+        if (seen := self._seen_changes.get(key)) is not None:
+            seen.add((entry.uid, "" if gone else entry.version))
         else:
             self.queue.add(key)
 
-    def _parent_changed(self, old: Entry | None, new: Entry | None) -> None:
+    def _parent_changed(self, old: CachedObject | None, new: CachedObject | None) -> None:
         if old and new and self.reconciler.resource and _only_status_differs(old, new):
             return  # A status is a reconcile's output. Waking for it would let two writers fight for ever.
         entry = new or old
@@ -140,7 +145,7 @@ class Controller:
             self._loops.woken(entry.key, old, new, exact=self.reconciler.resource is not None)
             self._wake(entry.key, entry, gone=new is None)
 
-    def _concerns(self, entry: Entry) -> bool:
+    def _concerns(self, entry: CachedObject) -> bool:
         """The store may hold other objects of the kind, for reconcilers that read or own it."""
         if not self.reconciler.selective:
             return True
@@ -148,11 +153,11 @@ class Controller:
         marks = {"labels": metadata.labels, "annotations": metadata.annotations}
         return self.reconciler.selects(marks) or self.reconciler.finalizer in metadata.finalizers
 
-    def _related_changed(self, old: Entry | None, new: Entry | None) -> None:
+    def _related_changed(self, old: CachedObject | None, new: CachedObject | None) -> None:
         for entry in (old, new):
             if entry is None:
                 continue
-            for reader in self._reads.readers_of(entry):
+            for reader in self._dependencies.readers_of(entry):
                 self._loops.woken(reader, old, new)
                 self.queue.add(reader)
             title, _, place = entry.parent.partition("/")
@@ -165,11 +170,11 @@ class Controller:
                     and old.unready
                     and new
                     and not new.unready
-                    and (family := self._families.get((namespace, name)))
+                    and (view := self._views.get((namespace, name)))
                 ):
-                    family.turned_ready[old.kind, old.key] = old.unready
+                    view.turned_ready[old.kind, old.key] = old.unready
 
-    def _state_changed(self, _: Store) -> None:
+    def _state_changed(self, _: KindStore) -> None:
         missing = {store.kind for store in self._stores if store.missing}
         if missing != self._missing:
             self._missing = missing
@@ -183,14 +188,14 @@ class Controller:
 class _Progress(msgspec.Struct):
     """Without the spec, which may be large."""
 
-    metadata: Metadata
+    metadata: CachedMetadata
     status: dict[str, Any] = {}
 
 
 _decode_progress = msgspec.json.Decoder(_Progress).decode
 
 
-def _only_status_differs(old: Entry, new: Entry) -> bool:
+def _only_status_differs(old: CachedObject, new: CachedObject) -> bool:
     """And it still describes the current spec. One that was wiped is written again."""
     progress = _decode_progress(new.content)
     return (

@@ -9,23 +9,22 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient, rest_of
 from trimtab.kube.errors import Access, ApiError
 from trimtab.kube.kubeconfig import in_pod
 from trimtab.kube.watch import Watch
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.crds import crds
+from trimtab.operator.api.operator import Operator, declaration_of
 from trimtab.operator.cache.cache import Cache
-from trimtab.operator.cache.store import Store
+from trimtab.operator.cache.store import KindStore
 from trimtab.operator.crd.install import install_crd
-from trimtab.operator.crd.versions import crds
 from trimtab.operator.runtime.controller import Controller
 from trimtab.operator.runtime.leader_election import Election
 from trimtab.operator.runtime.permissions import Permissions
-from trimtab.operator.runtime.settings import Settings
-from trimtab.operator.serving.deployment import serves_https
+from trimtab.operator.runtime.settings import OperatorSettings
 
 if TYPE_CHECKING:
-    from trimtab.operator.serving.server import Server
+    from trimtab.operator.runtime.webhook_server import WebhookServer
 
 DRAIN_SECONDS = 20.0  # Within a pod's default grace of 30 s.
 
@@ -33,8 +32,9 @@ log = logging.getLogger("trimtab")
 
 
 class Runtime:
-    def __init__(self, operator: Operator, settings: Settings) -> None:
-        if not (operator._reconcilers or serves_https(operator)):
+    def __init__(self, declared: Operator, settings: OperatorSettings) -> None:
+        operator = declaration_of(declared)
+        if not (operator.reconcilers or operator.serves_https):
             raise UserError(f'The operator "{operator.name}" has no reconciler, webhook or API.')
         self._crds = crds(operator)
         self.stopping = asyncio.Event()
@@ -44,13 +44,13 @@ class Runtime:
         self._cache = Cache(operator, settings.namespace, settings.operator_class)
         self._permissions = Permissions(self._client, self._retry_failed)
         self._election = self._new_election() if settings.leader_elect else None
-        writer = self._client._guarded(self._check_write)
-        writer._on_forbidden = self._permissions.suspect
+        writer = self._client.guarded(self._check_write)
+        rest_of(writer).on_forbidden = self._permissions.suspect
         self._controllers = [
             Controller(reconciler, self._cache, writer, self._check_leading)
-            for reconciler in operator._reconcilers.values()
+            for reconciler in operator.reconcilers.values()
         ]
-        self._server = self._new_server() if serves_https(operator) else None
+        self._server = self._new_server() if operator.serves_https else None
         self._stopping_since = 0.0
         self._tasks: set[asyncio.Future[None]] = set()
         self._announced = False
@@ -68,7 +68,7 @@ class Runtime:
     def _watch_problems(self) -> list[str]:
         found = [f"Missing permission to {access}" for access in sorted(self._permissions.missing)]
         for kind, store in self._cache.stores.items():
-            if problem := store.problem or (store.missing if kind in self._operator._reconcilers else None):
+            if problem := store.problem or (store.missing if kind in self._operator.reconcilers else None):
                 found.append(f"{kind}: {problem}")
             elif not store.synced:
                 found.append(f"{kind}: not listed yet")
@@ -105,27 +105,27 @@ class Runtime:
             finally:
                 await self._shut_down(hand_over=drained)
 
-    def _connect(self) -> Client:
-        return Client(
+    def _connect(self) -> ToolkitClient:
+        return ToolkitClient(
             self._settings.kubeconfig, context=self._settings.context, field_manager=self._operator.name
         )
 
     def _new_election(self) -> Election:
         client, namespace = self._connect(), self._settings.namespace
-        client._on_forbidden = self._permissions.suspect
+        rest_of(client).on_forbidden = self._permissions.suspect
         # Copies that serve different namespaces or classes are not each other's replicas.
         name = f"{self._operator.name}.{namespace}" if namespace else self._operator.name
         if self._settings.operator_class:
             name += f".class.{self._settings.operator_class}"
         return Election(client, name, client.namespace, self._settings.lease_timing)
 
-    def _new_server(self) -> "Server":
-        from trimtab.operator.serving.server import Server  # Imported only by operators that need it.
+    def _new_server(self) -> "WebhookServer":
+        from trimtab.operator.runtime.webhook_server import WebhookServer
 
         def leading() -> bool:
             return self._election is None or self._election.leading
 
-        return Server(self._operator, self._client, self._settings, leading)
+        return WebhookServer(self._operator, self._client, self._settings, leading)
 
     async def _stop_serving(self) -> None:
         if self._server:
@@ -136,13 +136,15 @@ class Runtime:
         from trimtab.operator.runtime.metrics import Metrics
         from trimtab.operator.runtime.probes import serve_probes
 
-        metrics = Metrics(self._controllers, self._settings.workers, self._client._transport, self._election)
+        metrics = Metrics(
+            self._controllers, self._settings.workers, rest_of(self._client).transport, self._election
+        )
         if self._server:
             self._server.https.on_answer = metrics.observe_webhooks()
         await stack.enter_async_context(serve_probes(address, self._unready, metrics.render))
 
     async def _prepare(self) -> None:
-        await self._client._discover("v1/Namespace")  # A wrong address or credential is said at once.
+        await rest_of(self._client).discover("v1/Namespace")  # A wrong address or credential is said at once.
         if (namespace := self._settings.namespace) and not in_pod():
             with suppress(ApiError):  # It may lack the right to look.
                 if await self._client.get("v1/Namespace", namespace) is None:
@@ -167,7 +169,7 @@ class Runtime:
 
     def _start_workers(self) -> None:
         for controller in self._controllers:
-            self._spawn(controller.stopwatch.run())
+            self._spawn(controller.slow_reconciles.run())
             for _ in range(self._settings.workers):
                 self._spawn(controller.work())
 
@@ -219,8 +221,8 @@ class Runtime:
         for controller in self._controllers:
             controller.retry_failed()
 
-    def _log_state(self, store: Store) -> None:
-        reconcilers = self._operator._reconcilers
+    def _log_state(self, store: KindStore) -> None:
+        reconcilers = self._operator.reconcilers
         # Whether a child is optional is known only when it is returned. One that is not fails its parent.
         may_be_absent = store.kind not in reconcilers and any(
             store.kind in r.owns for r in reconcilers.values()
@@ -235,5 +237,5 @@ class Runtime:
             self._announced = False
         elif not self._announced and not self._watch_problems():
             where = f"namespace {self._settings.namespace}" if self._settings.namespace else "all namespaces"
-            log.info("Watching %s in %s", ", ".join(self._operator._reconcilers), where)
+            log.info("Watching %s in %s", ", ".join(self._operator.reconcilers), where)
             self._announced = True

@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from trimtab.kube.transport import Transport
-from trimtab.operator.reconcile.reconciliation import Result
+from trimtab.operator.reconcile.reconciliation import ReconcileResult
 from trimtab.operator.runtime.controller import Controller
 from trimtab.operator.runtime.leader_election import Election
 
@@ -82,7 +82,7 @@ class Metrics(Collector):
             labels=["name", "controller"],
         )
         for name, controller in self._controllers.items():
-            ages = list(controller.stopwatch.ages())
+            ages = list(controller.slow_reconciles.ages())
             longest.add_metric([name, name], max(ages, default=0))
             unfinished.add_metric([name, name], sum(ages))
             active.add_metric([name], len(controller.queue.active))
@@ -114,7 +114,7 @@ class Metrics(Collector):
             self._seconds.labels(name),
         )
 
-        def record(result: Result, elapsed: float) -> None:
+        def record(result: ReconcileResult, elapsed: float) -> None:
             label = _RESULTS[result.outcome] if result.wake_in is None else "requeue_after"
             totals[label].inc()
             seconds.observe(elapsed)

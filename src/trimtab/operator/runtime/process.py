@@ -10,15 +10,15 @@ import threading
 
 from trimtab.errors import UserError
 from trimtab.operator.api.operator import Operator
-from trimtab.operator.reconcile.log_buffer import WatchedStream
+from trimtab.operator.logs.buffering import RedactingStream
 from trimtab.operator.runtime.manager import Runtime
-from trimtab.operator.runtime.settings import Settings
+from trimtab.operator.runtime.settings import OperatorSettings
 
 log = logging.getLogger("trimtab")
 
 
-def run_process(operator: Operator, settings: Settings) -> int:
-    sys.stdout, sys.stderr = WatchedStream(sys.stdout), WatchedStream(sys.stderr)
+def run_process(operator: Operator, settings: OperatorSettings) -> int:
+    sys.stdout, sys.stderr = RedactingStream(sys.stdout), RedactingStream(sys.stderr)
     runtime = Runtime(operator, settings)
     # Requests make many short-lived containers and few cycles. By default they would start a collection
     # every 700, and each full one would walk all the imported modules again.

@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass, field
 
 from trimtab.operator.runtime.leader_election import Timing
-from trimtab.operator.serving.deployment import PORT, SERVICE_PORT
-from trimtab.operator.serving.intervals import Pace
+from trimtab.operator.serving.installation import PORT, SERVICE_PORT
+from trimtab.operator.serving.intervals import Intervals
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class OperatorSettings:
     kubeconfig: str | os.PathLike[str] | None = None
     context: str | None = None
     namespace: str = ""  # "" for all of them.
@@ -22,4 +22,4 @@ class Settings:
     service_port: int = SERVICE_PORT
     tls_dir: str = ""
     https: tuple[str, int] = ("", PORT)
-    pace: Pace = field(default_factory=Pace)
+    intervals: Intervals = field(default_factory=Intervals)

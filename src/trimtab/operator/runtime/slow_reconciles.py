@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.operator.cache.store import Key, Store
-from trimtab.operator.reconcile.client_protocol import Server
+from trimtab.operator.cache.store import Key, KindStore
+from trimtab.operator.logs import formatting
+from trimtab.operator.reconcile.client_protocol import ClientProtocol
 from trimtab.operator.reconcile.invoke import waiting_line
-from trimtab.operator.runtime import logs
 
 SLOW_SECONDS = 90.0  # Past the time limit of one request, which reports itself.
 REMINDER_SECONDS = 1800.0  # An event is kept for an hour.
@@ -19,22 +19,22 @@ log = logging.getLogger("trimtab")
 
 
 @dataclass(slots=True)
-class _Pass:
+class _RunningPass:
     task: asyncio.Task[Any]
     began: float
     report_at: float
 
 
-class Stopwatch:
-    def __init__(self, parents: Store, client: Server) -> None:
+class SlowReconcileMonitor:
+    def __init__(self, parents: KindStore, client: ClientProtocol) -> None:
         self._parents = parents
         self._client = client
-        self._passes: dict[Key, _Pass] = {}
+        self._passes: dict[Key, _RunningPass] = {}
 
     def start(self, key: Key) -> None:
         task, now = asyncio.current_task(), time.monotonic()
         assert task
-        self._passes[key] = _Pass(task, now, now + SLOW_SECONDS)
+        self._passes[key] = _RunningPass(task, now, now + SLOW_SECONDS)
 
     def stop(self, key: Key) -> float:
         return time.monotonic() - self._passes.pop(key).began
@@ -50,16 +50,16 @@ class Stopwatch:
                     each.report_at += REMINDER_SECONDS
                     await self._report(key, each)
 
-    async def _report(self, key: Key, slow: _Pass) -> None:
+    async def _report(self, key: Key, slow: _RunningPass) -> None:
         place = waiting_line(slow.task)
         message = (
             f"The reconcile has run for {time.monotonic() - slow.began:.0f} s, and waits "
             f"{f'at {place}' if place else 'for the API server'}. No change is acted on until it ends."
         )
-        logs.subject.set((self._parents.kind, *key))
+        formatting.subject.set((self._parents.kind, *key))
         log.warning("%s", message)
         if parent := self._parents.get(key):
             try:
-                await self._client._record_event(parent.read(), "SlowReconcile", message, warning=True)
+                await self._client.record_event(parent.read(), "SlowReconcile", message, warning=True)
             except UserError as error:
                 log.warning("Could not record the event SlowReconcile: %s", error)

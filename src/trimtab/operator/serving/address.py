@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.kubeconfig import is_loopback
 from trimtab.kube.objects import Object
-from trimtab.operator.serving.deployment import Service
+from trimtab.operator.serving.installation import Service
 
 LOOPBACK = "127.0.0.1"
 
@@ -61,7 +61,7 @@ class Address:
 
 async def api_server_is_local(client: Client) -> bool:
     """By its own account too: kind's and a tunnel's are at a loopback address, but cannot call ours."""
-    transport = client._transport
+    transport = rest_of(client).transport
     versions = await transport.read_object(await transport.send("GET", "/api"))
     own = [f"https://{entry['serverAddress']}" for entry in versions.get("serverAddressByClientCIDRs") or ()]
     return bool(own) and all(is_loopback(URL(url).host or "") for url in [transport.server, *own])

@@ -10,20 +10,18 @@ import jsonpatch
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object, kind_of
+from trimtab.operator.api.declaration import Declaration, Hook
 from trimtab.operator.api.desired import PermanentError
-from trimtab.operator.api.lenient_parse import salvage
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.lenient_parse import parse_leniently
 from trimtab.operator.api.resource import fields_of, from_object, to_object
-from trimtab.operator.reconcile import redaction
+from trimtab.operator.logs import formatting, redaction
+from trimtab.operator.objects.ownership import class_of
 from trimtab.operator.reconcile.invoke import call
-from trimtab.operator.reconcile.ownership import class_of
-from trimtab.operator.runtime import logs
 from trimtab.operator.serving.conversion import convert
-from trimtab.operator.serving.declared import Hook
-from trimtab.operator.serving.request import Request, confined, report_failure
+from trimtab.operator.serving.request import Request, report_failure, restricted_client
 from trimtab.operator.serving.scale import scaled, with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
 
@@ -31,11 +29,11 @@ _BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersi
 
 
 class Admission:
-    def __init__(self, operator: Operator, client: Client | None, operator_class: str) -> None:
+    def __init__(self, operator: Declaration, client: ToolkitClient | None, operator_class: str) -> None:
         self._operator = operator
         self._client = client
         self._class = operator_class
-        self._hooks = {hook_path(hook): hook for hook in with_scale_hooks(operator._hooks)}
+        self._hooks = {hook_path(hook): hook for hook in with_scale_hooks(operator.hooks)}
 
     async def answer(self, path: str, asked: Object) -> Object:
         if path in ("/default/probe", "/validate/probe"):  # A local run, asking whether it is called yet.
@@ -55,7 +53,7 @@ class Admission:
         operation = asked["operation"].lower()
         ours = class_of(obj) == self._class or not is_split_by_class(self._operator, hook, self._class)
         # An object from before a rule must still be able to lose a finalizer, or be migrated.
-        idle = operation == "update" and old and _substance(obj) == _substance(old)
+        idle = operation == "update" and old and _without_bookkeeping(obj) == _without_bookkeeping(old)
         if idle or not ours or operation not in hook.operations:
             return {"allowed": True}
         namespace = asked.get("namespace", "")
@@ -64,21 +62,22 @@ class Admission:
             user=asked["userInfo"].get("username", ""),
             groups=asked["userInfo"].get("groups") or [],
             namespace=namespace,
-            client=self._client and confined(self._client, hook.permissions, namespace, writes=False),
+            client=self._client
+            and restricted_client(self._client, hook.permissions, namespace, writes=False),
         )
-        logs.subject.set((hook.kind, namespace, obj["metadata"].get("name", "")))
+        formatting.subject.set((hook.kind, namespace, obj["metadata"].get("name", "")))
         redaction.handled.set(redaction.handled.get(set()))  # A plan has its own, and prints what follows.
         try:
-            verdict = await self._judge(hook, obj, old if operation == "update" else None, request)
+            answer = await self._call_hook(hook, obj, old if operation == "update" else None, request)
         except PermanentError as error:
-            verdict = _refusal(403, redaction.redact(str(error)))
+            answer = _refusal(403, redaction.redact(str(error)))
         except (Exception, SystemExit) as error:
             message = report_failure(hook.function, error)
-            verdict = {"allowed": True} if hook.fail_open else _refusal(500, message)
+            answer = {"allowed": True} if hook.fail_open else _refusal(500, message)
             request.warnings += [message] if hook.fail_open else []
-        return {**verdict, "warnings": [str(warning) for warning in request.warnings]}
+        return {**answer, "warnings": [str(warning) for warning in request.warnings]}
 
-    async def _judge(self, hook: Hook, obj: Object, old: Object | None, request: Request) -> Object:
+    async def _call_hook(self, hook: Hook, obj: Object, old: Object | None, request: Request) -> Object:
         own = await self._in_version(hook, obj)
         if old:
             request.old = _lenient(hook, await self._in_version(hook, old))
@@ -112,17 +111,17 @@ class Admission:
 
 
 async def admitted(
-    operator: Operator,
+    operator: Declaration,
     obj: Object,
     operator_class: str = "",
     *,
     old: Object | None = None,
-    client: Client | None = None,
+    client: ToolkitClient | None = None,
 ) -> Object:
     """The object after the operator's defaulter and validator, with no webhook. Raises if it is refused."""
     admission = Admission(operator, client, operator_class)
     write = {"operation": "UPDATE" if old else "CREATE", "oldObject": old, "userInfo": {}}
-    for hook in sorted(operator._hooks, key=lambda hook: hook.stage):
+    for hook in sorted(operator.hooks, key=lambda hook: hook.stage):
         metadata = obj["metadata"]
         same_kind = split_kind(hook.kind)[::2] == split_kind(kind_of(obj))[::2]
         if same_kind and any(
@@ -141,7 +140,7 @@ def _refusal(code: int, message: str) -> Object:
     return {"allowed": False, "status": {"code": code, "message": message}}
 
 
-def _substance(obj: Object) -> Object:
+def _without_bookkeeping(obj: Object) -> Object:
     return {**obj, "metadata": {k: v for k, v in obj["metadata"].items() if k not in _BOOKKEEPING}}
 
 
@@ -154,7 +153,7 @@ def _lenient(hook: Hook, obj: Object) -> Any:
     if hook.resource is None:
         return copy.deepcopy(obj)
     with suppress(ValueError):
-        return salvage(hook.resource, fields_of(copy.deepcopy(obj)))
+        return parse_leniently(hook.resource, fields_of(copy.deepcopy(obj)))
     return None
 
 

@@ -9,15 +9,14 @@ import msgspec
 from aiohttp import web
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient
 from trimtab.kube.errors import Access, ApiError
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.declaration import Api, Declaration
 from trimtab.operator.patches.merging import merge_patched
-from trimtab.operator.patches.operations import Allowance, PatchError, json_patched
+from trimtab.operator.patches.operations import PatchBudget, PatchError, json_patched
 from trimtab.operator.serving.collection import Collection, as_served
-from trimtab.operator.serving.declared import Api
 from trimtab.operator.serving.discovery import documents, table, verbs_of
 from trimtab.operator.serving.front_proxy import FrontProxy
 
@@ -37,12 +36,12 @@ _VERBS = {
 
 
 class Aggregated:
-    def __init__(self, operator: Operator, client: Client) -> None:
+    def __init__(self, operator: Declaration, client: ToolkitClient) -> None:
         self.front_proxy: FrontProxy | None = None
         self._client = client
-        self._documents = documents(operator._apis)
+        self._documents = documents(operator.apis)
         self._apis: dict[tuple[str, ...], Api] = {}
-        for api in operator._apis.values():
+        for api in operator.apis.values():
             definition = api.resource.__definition__
             self._apis[definition.group, definition.version, definition.plural] = api
         self._locks: WeakValueDictionary[Access, asyncio.Lock] = WeakValueDictionary()
@@ -181,7 +180,7 @@ def _patched(obj: Object, patch: Any, content_type: str) -> Any:
     if not isinstance(patch, list):
         raise ApiError(422, "Invalid", "A JSON Patch is a list of operations.")
     try:
-        return json_patched(obj, [_mapping(operation) for operation in patch], Allowance())
+        return json_patched(obj, [_mapping(operation) for operation in patch], PatchBudget())
     except PatchError as error:
         raise ApiError(422, "Invalid", f"The patch does not apply: {error}.") from None
 

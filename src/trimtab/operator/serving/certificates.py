@@ -19,7 +19,7 @@ from trimtab.kube.certificates import issue
 from trimtab.kube.client import Client
 from trimtab.kube.errors import ApiError
 from trimtab.kube.tls import server_context
-from trimtab.operator.serving.deployment import Service
+from trimtab.operator.serving.installation import Service
 
 _KEY = "certificates.json"
 
@@ -34,12 +34,12 @@ class Certificate(msgspec.Struct, frozen=True):
     key: str
 
 
-class _Stored(msgspec.Struct):
+class _CertificateFile(msgspec.Struct):
     version: int
     certificates: list[Any]
 
 
-class Keyring:
+class CertificateSet:
     def __init__(self, hosts: Sequence[str], lifetime: timedelta) -> None:
         self.certificates: list[Certificate] = []  # Oldest first.
         self._hosts = tuple(hosts)
@@ -58,7 +58,9 @@ class Keyring:
             if (renewed := self._renewed(stored)) != stored:
                 patch = {
                     "metadata": {"resourceVersion": secret["metadata"]["resourceVersion"]},
-                    "data": {_KEY: base64.b64encode(msgspec.json.encode(_Stored(1, renewed))).decode()},
+                    "data": {
+                        _KEY: base64.b64encode(msgspec.json.encode(_CertificateFile(1, renewed))).decode()
+                    },
                 }
                 try:
                     await client.patch("v1/Secret", service.secret, patch, service.namespace)
@@ -102,7 +104,7 @@ def bundle(registered: str, authorities: Sequence[str]) -> str:
 def _read(encoded: str) -> list[Certificate]:
     """What is damaged is replaced: a certificate costs nothing."""
     try:
-        stored = msgspec.json.decode(base64.b64decode(encoded), type=_Stored)
+        stored = msgspec.json.decode(base64.b64decode(encoded), type=_CertificateFile)
         if stored.version > 1:
             raise UserError(
                 "A newer trimtab wrote the certificates in this operator's Secret. Upgrade, or empty it."

@@ -3,15 +3,15 @@
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.operator.api.model import RULES
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.api.resource import schema_of
+from trimtab.operator.crd.schema import RULES
 
 
-def check_apis(operator: Operator) -> None:
-    stored = {kind.rpartition("/")[0] for kind in operator._resources if kind not in operator._apis}
-    watched = {kind for r in operator._reconcilers.values() for kind in (r.kind, *r.owns, *r.reads, *r.edits)}
-    for kind, api in operator._apis.items():
+def check_apis(operator: Declaration) -> None:
+    stored = {kind.rpartition("/")[0] for kind in operator.resources if kind not in operator.apis}
+    watched = {kind for r in operator.reconcilers.values() for kind in (r.kind, *r.owns, *r.reads, *r.edits)}
+    for kind, api in operator.apis.items():
         writable = api.functions.keys() & {"create", "update"}
         mistakes = {
             'needs a "list" function.': "list" not in api.functions,
@@ -20,7 +20,7 @@ def check_apis(operator: Operator) -> None:
             ),
             "cannot be watched, so no reconciler can have it.": kind in watched,
             "is never seen by webhooks. Check it in its create and update functions.": any(
-                hook.kind == kind for hook in operator._hooks
+                hook.kind == kind for hook in operator.hooks
             ),
             "has a Rule or Immutable, which only a CRD enforces. Check it in its functions.": (
                 writable and f'"{RULES}"'.encode() in msgspec.json.encode(schema_of(api.resource))

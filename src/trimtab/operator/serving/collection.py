@@ -9,23 +9,25 @@ from typing import Any
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient
 from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object, timestamp
-from trimtab.operator.api.desired import PermanentError
+from trimtab.operator.api.declaration import Api, Verb
+from trimtab.operator.api.desired import PermanentError, condition_to_wire
 from trimtab.operator.api.model import to_wire
 from trimtab.operator.api.resource import AnyResource, from_object, kind_name, schema_of, to_object
 from trimtab.operator.api.strict_fields import unknown_fields
 from trimtab.operator.reconcile.invoke import call
-from trimtab.operator.serving.declared import Api, Verb
 from trimtab.operator.serving.front_proxy import Caller
-from trimtab.operator.serving.request import Request, confined, report_failure
+from trimtab.operator.serving.request import Request, report_failure, restricted_client
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
 class Collection:
-    def __init__(self, api: Api, client: Client, caller: Caller, namespace: str, *, dry_run: bool) -> None:
+    def __init__(
+        self, api: Api, client: ToolkitClient, caller: Caller, namespace: str, *, dry_run: bool
+    ) -> None:
         self.warnings: list[str] = []
         self._api = api
         self._client = client
@@ -112,7 +114,9 @@ class Collection:
             groups=self._caller.groups,
             namespace=self._namespace,
             old=old,
-            client=confined(self._client, self._api.permissions[verb], self._namespace, writes=writes),
+            client=restricted_client(
+                self._client, self._api.permissions[verb], self._namespace, writes=writes
+            ),
         )
         try:
             result = await call(function, *arguments, request)
@@ -133,10 +137,8 @@ class Collection:
         if not isinstance(result, self._api.resource):
             raise UserError(f"it gave a {type(result).__name__}, and not a {self._api.resource.__name__}.")
         if bool(result.namespace) != (self._definition.scope == "Namespaced"):
-            verdict = "has a" if result.namespace else "has no"
-            raise UserError(
-                f'"{result.name}" {verdict} namespace, and the scope is {self._definition.scope}.'
-            )
+            has = "has a" if result.namespace else "has no"
+            raise UserError(f'"{result.name}" {has} namespace, and the scope is {self._definition.scope}.')
         return result
 
 
@@ -145,7 +147,7 @@ def as_served(resource: AnyResource) -> Object:
     obj = to_object(resource)
     status = to_wire(resource.status) if resource.status else {}
     if resource.conditions:
-        status["conditions"] = [condition._to_wire() for condition in resource.conditions]
+        status["conditions"] = [condition_to_wire(condition) for condition in resource.conditions]
     if status:
         obj["status"] = status
     metadata = obj["metadata"]

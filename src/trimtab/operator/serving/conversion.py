@@ -10,8 +10,9 @@ from pydantic import BaseModel
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object, kind_of
+from trimtab.operator.api.crds import route
+from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.api.model import to_wire
-from trimtab.operator.api.operator import Operator
 from trimtab.operator.api.resource import (
     UNCONVERTED,
     AnyResource,
@@ -21,9 +22,8 @@ from trimtab.operator.api.resource import (
     schema_of,
     unconverted,
 )
-from trimtab.operator.crd.versions import route
+from trimtab.operator.logs import formatting
 from trimtab.operator.reconcile.invoke import call
-from trimtab.operator.runtime import logs
 from trimtab.operator.serving import round_trip
 from trimtab.operator.serving.request import report_failure
 
@@ -36,27 +36,27 @@ class _ConverterError(UserError):
         self.problem = problem
 
 
-async def answer_conversion(operator: Operator, asked: Object) -> Object:
+async def answer_conversion(operator: Declaration, asked: Object) -> Object:
     wanted = asked["desiredAPIVersion"]
     try:
-        converted = [await convert(operator, obj, wanted, park_failures=True) for obj in asked["objects"]]
+        converted = [await convert(operator, obj, wanted, pass_failures_on=True) for obj in asked["objects"]]
     except UserError as error:
         return {"result": {"status": "Failure", "message": str(error)}}
     return {"result": {"status": "Success"}, "convertedObjects": converted}
 
 
 async def convert(
-    operator: Operator, obj: Object, api_version: str, *, park_failures: bool = False
+    operator: Declaration, obj: Object, api_version: str, *, pass_failures_on: bool = False
 ) -> Object:
     """Of its metadata, only trimtab's own annotations change.
 
-    With `park_failures`, an object that a converter fails on is passed on unconverted. A request does not say
+    With `pass_failures_on`, an object that a converter fails on stays unconverted. A request does not say
     whether it is for one write or for a list, and an error would fail every list of the kind.
     """
     annotations = dict(obj["metadata"].get("annotations") or {})
     annotations.pop(UNCONVERTED, None)
-    if (parked := unconverted(obj)) and f"{parked.api_version}/{obj['kind']}" in operator._resources:
-        obj = _with_body(obj, parked.api_version, _body(parked.body), annotations)
+    if (record := unconverted(obj)) and f"{record.api_version}/{obj['kind']}" in operator.resources:
+        obj = _with_body(obj, record.api_version, _body(record.body), annotations)
     if obj["apiVersion"] == api_version:
         return obj
     source, target = kind_of(obj), f"{api_version}/{obj['kind']}"
@@ -64,27 +64,29 @@ async def convert(
     plain = _with_body(obj, obj["apiVersion"], _body(obj), annotations)
     # Server-side apply sends objects with fields taken out, defaults too, to learn what a manager has
     # given up. A field that came back as a default would seem to be wanted still, and keep its old value.
-    partial = _with_defaults(plain, schema_of(operator._resources[source])) != plain
+    partial = _with_defaults(plain, schema_of(operator.resources[source])) != plain
     try:
-        given = from_object(operator._resources[source], plain)
+        given = from_object(operator.resources[source], plain)
     except Exception as error:  # A validator may raise anything.
         problem = str(error) if isinstance(error, InvalidSpecError) else type(error).__name__
     else:
         try:
             return await _convert_valid(operator, plain, given, target, partial)
         except _ConverterError as error:
-            if not park_failures:
+            if not pass_failures_on:
                 raise
             problem = error.problem
     # With its defaults, or the next write of any kind would add them and count as a new spec.
     empty = _with_defaults({"spec": {}, "status": {}}, {} if partial else schema_of(wanted))
-    return _with_body(obj, api_version, empty, {**annotations, UNCONVERTED: _parked(obj, problem)})
+    return _with_body(
+        obj, api_version, empty, {**annotations, UNCONVERTED: _unconverted_record(obj, problem)}
+    )
 
 
 async def _convert_valid(
-    operator: Operator, obj: Object, given: AnyResource, target: str, partial: bool
+    operator: Declaration, obj: Object, given: AnyResource, target: str, partial: bool
 ) -> Object:
-    source, api_version, wanted = kind_of(obj), target.rpartition("/")[0], operator._resources[target]
+    source, api_version, wanted = kind_of(obj), target.rpartition("/")[0], operator.resources[target]
     source_version, target_version = (kind.split("/")[1] for kind in (source, target))
     annotations = obj["metadata"].get("annotations", {})
     understood = _wire(given)
@@ -112,13 +114,13 @@ async def _convert_valid(
     returned = _given_fields(await back(result))
     original = _overlaid(_within(understood, returned), _body(obj))
     annotations = round_trip.without(annotations, source_version, target_version)
-    annotations |= round_trip.keep(source_version, original, returned, partial=partial)
+    annotations |= round_trip.save(source_version, original, returned, partial=partial)
     return _with_body(obj, api_version, body, annotations)
 
 
-async def _follow(operator: Operator, given: AnyResource, source: str, target: str) -> AnyResource:
+async def _follow(operator: Declaration, given: AnyResource, source: str, target: str) -> AnyResource:
     for function, wanted in route(operator, source, target):
-        earlier = logs.subject.set((source, given.namespace, given.name))
+        earlier = formatting.subject.set((source, given.namespace, given.name))
         try:
             result = await call(function, given)
             if not isinstance(result, wanted):
@@ -126,13 +128,13 @@ async def _follow(operator: Operator, given: AnyResource, source: str, target: s
         except (Exception, SystemExit) as error:
             raise _ConverterError(given, report_failure(function, error)) from None
         finally:
-            logs.subject.reset(earlier)
+            formatting.subject.reset(earlier)
         status = result.status if given.status is not None else None
         given = wanted.model_construct(**{**dict(given), "spec": result.spec, "status": status})
     return given
 
 
-def _parked(obj: Object, problem: str) -> str:
+def _unconverted_record(obj: Object, problem: str) -> str:
     """The object travels whole, and `from_object` refuses it."""
     body: Any = _body(obj)
     record = Unconverted(1, obj["apiVersion"], obj["metadata"].get("generation", 1), problem, body)

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trimtab.kube.objects import Object
+from trimtab.operator.api.declaration import Api
 from trimtab.operator.api.resource import schema_of
-from trimtab.operator.serving.declared import Api
 
 _UNITS = (("y", 365 * 86400), ("d", 86400), ("h", 3600), ("m", 60))
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from trimtab.errors import UserError
 from trimtab.kube.client import Client
 from trimtab.kube.errors import Access, ApiError
-from trimtab.operator.serving.deployment import FRONT_PROXY_SETTINGS
+from trimtab.operator.serving.installation import FRONT_PROXY_SETTINGS
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient
 from trimtab.kube.objects import Object, decode
 from trimtab.kube.tls import server_context
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.crd.versions import CONVERSION_PATH
 from trimtab.operator.serving.admission import Admission
 from trimtab.operator.serving.aggregated import Aggregated
@@ -28,25 +28,25 @@ _FINISH_SECONDS = 3
 
 
 class Https:
-    def __init__(self, operator: Operator, client: Client, operator_class: str) -> None:
+    def __init__(self, operator: Declaration, client: ToolkitClient, operator_class: str) -> None:
         self.tokens: Collection[str] | None = ()
         """What a webhook's path must end with. None if somebody else chooses the paths."""
         self.probed: set[str] = set()
         self.on_answer: Callable[[str, int, float], None] | None = None
         """Given the route, the status and the seconds that it took."""
-        self._routes = [*map(hook_path, with_scale_hooks(operator._hooks)), CONVERSION_PATH, "/apis"]
+        self._routes = [*map(hook_path, with_scale_hooks(operator.hooks)), CONVERSION_PATH, "/apis"]
         self._admission = Admission(operator, client, operator_class)
         self._aggregated = Aggregated(operator, client)
         self._identity: tuple[bytes, bytes, str] | None = None
         self._tls: ssl.SSLContext | None = None
-        self._asks_certificate = bool(operator._apis)
+        self._asks_certificate = bool(operator.apis)
         application = web.Application(client_max_size=_LARGEST_BODY, middlewares=[self._measure])
         application.router.add_post("/{stage:default|validate}/{kind}{token:(/[^/]*)?}", self._admit)
-        if operator._converters:
+        if operator.converters:
             application.router.add_post(
                 CONVERSION_PATH, partial(_review, partial(answer_conversion, operator))
             )
-        if operator._apis:
+        if operator.apis:
             application.router.add_route("*", "/{path:.*}", self._aggregated.handle)
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=_FINISH_SECONDS)
 

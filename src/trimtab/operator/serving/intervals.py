@@ -5,7 +5,7 @@ from datetime import timedelta
 
 
 @dataclass(frozen=True)
-class Pace:
+class Intervals:
     poll: float = 5
     """Between looks at the Secret and the registrations."""
     settle: float = 5

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import ApiError
 from trimtab.kube.objects import Object
 from trimtab.operator.api.resource import unconverted
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.crd.versions import storage_version
-from trimtab.operator.serving.intervals import Pace
+from trimtab.operator.serving.intervals import Intervals
 
 LONGEST_PAUSE_SECONDS = 600  # Each try writes to every object.
 
@@ -20,24 +20,24 @@ log = logging.getLogger("trimtab")
 
 
 class Migration:
-    def __init__(self, client: Client, crd: Object, namespace: str, pace: Pace) -> None:
+    def __init__(self, client: Client, crd: Object, namespace: str, intervals: Intervals) -> None:
         self._client = client
         self._name = crd["metadata"]["name"]
         self._version = storage_version(crd)
         self._kind = f"{crd['spec']['group']}/{self._version}/{crd['spec']['names']['kind']}"
         self._api_versions = {f"{crd['spec']['group']}/{each['name']}" for each in crd["spec"]["versions"]}
         self._namespace = namespace if crd["spec"]["scope"] == "Namespaced" else ""
-        self._pace = pace
+        self._intervals = intervals
         self._done: object = None
         self._problems: list[str] | None = None  # Of the objects that were last found unconverted.
 
     async def run(self, leading: Callable[[], bool]) -> None:
-        pause = self._pace.poll
+        pause = self._intervals.poll
         while True:
             try:
                 if leading():
                     await self._migrate()
-                pause = self._pace.poll
+                pause = self._intervals.poll
             except UserError as error:
                 log.warning("Cannot yet migrate %s to %s: %s", self._name, self._version, error)
                 pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
@@ -55,7 +55,9 @@ class Migration:
             if self._problems:  # In a rolling update, the last release may have done the converting.
                 raise UserError(self._problems[0])
             return
-        await asyncio.sleep(self._pace.settle)  # Until then, some API server may still store the old one.
+        await asyncio.sleep(
+            self._intervals.settle
+        )  # Until then, some API server may still store the old one.
         count = await self._rewrite()
         if self._namespace:
             self._done = crd["metadata"]["uid"], stored
@@ -76,14 +78,14 @@ class Migration:
     async def _retry_unconverted(self) -> list[str]:
         """This release's converters may take what an earlier one's failed on. A read does not call them."""
         problems = []
-        async with aclosing(self._client._pages(self._kind, self._namespace, "")) as pages:
+        async with aclosing(rest_of(self._client).pages(self._kind, self._namespace, "")) as pages:
             async for _, items, _ in pages:
                 for obj in items:
                     # Whoever may edit the object can forge the annotation.
-                    if (parked := unconverted(obj)) and parked.api_version in self._api_versions:
-                        await self._write_as(f"{parked.api_version}/{obj['kind']}", obj)
+                    if (record := unconverted(obj)) and record.api_version in self._api_versions:
+                        await self._write_as(f"{record.api_version}/{obj['kind']}", obj)
                         if await self._is_unconverted(obj):
-                            problems.append(f"{_place(obj)}: {parked.problem}")
+                            problems.append(f"{_place(obj)}: {record.problem}")
         return problems
 
     async def _is_unconverted(self, obj: Object) -> bool:
@@ -93,7 +95,7 @@ class Migration:
     async def _rewrite(self) -> int:
         count = 0
         failures: list[str] = []
-        async with aclosing(self._client._pages(self._kind, self._namespace, "")) as pages:
+        async with aclosing(rest_of(self._client).pages(self._kind, self._namespace, "")) as pages:
             async for first, items, _ in pages:
                 if first:
                     count, failures = 0, []
@@ -106,8 +108,8 @@ class Migration:
         return count
 
     async def _touch(self, obj: Object) -> str:
-        parked = unconverted(obj)
-        return parked.problem if parked else await self._write_as(self._kind, obj)
+        record = unconverted(obj)
+        return record.problem if record else await self._write_as(self._kind, obj)
 
     async def _write_as(self, kind: str, obj: Object) -> str:
         """An empty patch cannot undo anybody's write, and the server stores only what would differ."""

@@ -11,18 +11,18 @@ from contextlib import suppress
 from functools import partial
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import ApiError, UnknownKindError
 from trimtab.kube.objects import Object, kind_of
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.crds import converted_crds
+from trimtab.operator.api.declaration import Declaration, Stage
 from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.crd.install import install_crd
-from trimtab.operator.crd.versions import CONVERSION_PATH, converted_crds, pointed
-from trimtab.operator.serving import deployment
+from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
+from trimtab.operator.serving import installation
 from trimtab.operator.serving.address import LOOPBACK, Address
 from trimtab.operator.serving.certificates import bundle, missing
-from trimtab.operator.serving.declared import Stage
 from trimtab.operator.serving.scale import with_scale_hooks
 from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
 
@@ -33,7 +33,12 @@ log = logging.getLogger("trimtab")
 
 class Registrar:
     def __init__(
-        self, operator: Operator, client: Client, address: Address, namespace: str, operator_class: str
+        self,
+        operator: Declaration,
+        client: Client,
+        address: Address,
+        namespace: str,
+        operator_class: str,
     ) -> None:
         self.token = ""
         """The secret end of our webhooks' paths. The first replica makes it up, and the others read it."""
@@ -59,12 +64,12 @@ class Registrar:
         """When it returns, all that points at this copy trusts these authorities."""
         self._authorities, self._leading = authorities, leading
         steps = [partial(self._conversion, crd) for crd in self._crds]
-        steps += [partial(self._api, version) for version in deployment.api_versions(self._operator)]
-        steps += [partial(self._admission, stage) for stage in deployment.stages(self._operator)]
+        steps += [partial(self._api, version) for version in installation.api_versions(self._operator)]
+        steps += [partial(self._admission, stage) for stage in installation.stages(self._operator)]
         notes, failures = [], []
         for step in steps:  # Each of them, or one that is broken would let the others' bundles expire.
             try:
-                notes.append(await _despite_conflicts(step))
+                notes.append(await _retry_on_conflict(step))
             except UserError as error:
                 failures.append(error)
         self.notes = list(filter(None, notes))
@@ -74,9 +79,12 @@ class Registrar:
     async def withdraw(self) -> None:
         """Removes what a local run made. A CRD keeps its webhook: without one, versions would be mixed up."""
         made = [
-            deployment.empty_configuration(stage, self._name) for stage in deployment.stages(self._operator)
+            installation.empty_configuration(stage, self._name)
+            for stage in installation.stages(self._operator)
         ]
-        made += [deployment.api_service(version, {}) for version in deployment.api_versions(self._operator)]
+        made += [
+            installation.api_service(version, {}) for version in installation.api_versions(self._operator)
+        ]
         for obj in made:
             live = await self._get(obj)
             if live and _TEMPORARY in live["metadata"].get("labels", {}):
@@ -87,13 +95,13 @@ class Registrar:
                     await self._client.delete(
                         kind_of(obj), obj["metadata"]["name"], uid=live["metadata"]["uid"]
                     )
-        if self._operator._apis or self._crds:
+        if self._operator.apis or self._crds:
             await self._client.delete(
                 "v1/Service", self._address.service.name, self._address.service.namespace
             )
 
     async def _admission(self, stage: Stage) -> str:
-        empty = deployment.empty_configuration(stage, self._name)
+        empty = installation.empty_configuration(stage, self._name)
         if (live := await self._get(empty) or await self._make_locally(empty)) is None:
             raise missing(f"{empty['kind']} {self._name}")
         entries = live.get("webhooks") or []
@@ -120,7 +128,7 @@ class Registrar:
     async def _webhooks(self, stage: Stage) -> list[Object]:
         local = bool(self._address.local_port)
         entries = {}
-        for hook in with_scale_hooks(self._operator._hooks):
+        for hook in with_scale_hooks(self._operator.hooks):
             if hook.stage == stage:
                 entries[hook_path(hook)] = webhook(
                     self._operator,
@@ -138,9 +146,11 @@ class Registrar:
         ]
 
     async def _plural(self, kind: str) -> str:
-        if kind not in self._operator._resources:
+        if kind not in self._operator.resources:
             with suppress(UnknownKindError):
-                return (self._client._endpoints.get(kind) or await self._client._discover(kind)).plural
+                return (
+                    rest_of(self._client).endpoints.get(kind) or await rest_of(self._client).discover(kind)
+                ).plural
         return offline_endpoint(self._operator, kind).plural
 
     async def _conversion(self, crd: Object) -> str:
@@ -168,7 +178,7 @@ class Registrar:
         return ""
 
     async def _api(self, api_version: str) -> str:
-        wanted = deployment.api_service(api_version, self._address.reference)
+        wanted = installation.api_service(api_version, self._address.reference)
         name = wanted["metadata"]["name"]
         await self._name_loopback()
         if (live := await self._get(wanted) or await self._make_locally(wanted)) is None:
@@ -224,7 +234,7 @@ class Registrar:
         await self._client.patch(kind_of(live), live["metadata"]["name"], {**change, "metadata": guard})
 
 
-async def _despite_conflicts(step: Callable[[], Awaitable[str]]) -> str:
+async def _retry_on_conflict(step: Callable[[], Awaitable[str]]) -> str:
     while True:
         try:
             return await step()

@@ -6,12 +6,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, ToolkitClient
 from trimtab.kube.errors import Access
+from trimtab.operator.api.declaration import Permissions
+from trimtab.operator.logs.redaction import redact
 from trimtab.operator.reconcile.invoke import authors_frames, authors_line
 from trimtab.operator.reconcile.reconciliation import describe_error
-from trimtab.operator.reconcile.redaction import redact
-from trimtab.operator.serving.declared import Permissions
 
 log = logging.getLogger("trimtab")
 
@@ -52,14 +52,16 @@ class Request:
         return self._client
 
 
-def confined(client: Client, permissions: Permissions, namespace: str, *, writes: bool) -> Client:
+def restricted_client(
+    client: ToolkitClient, permissions: Permissions, namespace: str, *, writes: bool
+) -> Client:
     def check(access: Access) -> None:
         if access.verb not in permissions.get(access.target, ()):
             raise UserError(f'Undeclared access. Add "{access.target}": ["{access.verb}"] to `permissions`.')
         if not writes and access.verb not in ("get", "list", "watch"):
             raise UserError(f"This function only reads, so it cannot {access.verb} {access.target}.")
 
-    view = client._guarded(check)
+    view = client.guarded(check)
     view.namespace = namespace or view.namespace
     return view
 

@@ -18,18 +18,18 @@ from trimtab.kube.objects import Object
 _PREFIX = "kept.trimtab.dev/"
 
 
-class _Kept(msgspec.Struct):
+class _SavedField(msgspec.Struct):
     version: Literal[1]
     path: list[str]
     value: Any = UNSET
     instead_of: Any = msgspec.field(name="insteadOf", default=UNSET)  # What the converters make of it.
 
 
-def keep(version: str, original: Object, returned: Object, *, partial: bool) -> dict[str, str]:
+def save(version: str, original: Object, returned: Object, *, partial: bool) -> dict[str, str]:
     """The annotations that turn `returned`, the result of a round trip, into `original`."""
     annotations = {
-        _key(version, kept.path): msgspec.json.encode(kept).decode()
-        for kept in _differences([], original, returned)
+        _key(version, saved.path): msgspec.json.encode(saved).decode()
+        for saved in _differences([], original, returned)
     }
     return annotations | {_key(version, ["exact"]): "true"} if annotations or partial else {}
 
@@ -42,37 +42,39 @@ def is_exact(version: str, annotations: Mapping[str, str]) -> bool:
 def restore(version: str, body: Object, annotations: Mapping[str, str]) -> Object:
     """A field that was changed meanwhile, through the other version, keeps its new value."""
     body = copy.deepcopy(body)
-    for holder, kept in _places(version, body, annotations):
-        if holder.get(kept.path[-1], UNSET) == kept.instead_of:
-            holder[kept.path[-1]] = kept.value
-            if kept.value is UNSET:
-                del holder[kept.path[-1]]
+    for holder, saved in _places(version, body, annotations):
+        if holder.get(saved.path[-1], UNSET) == saved.instead_of:
+            holder[saved.path[-1]] = saved.value
+            if saved.value is UNSET:
+                del holder[saved.path[-1]]
     return body
 
 
 def restore_items(version: str, body: Object, annotations: Mapping[str, str]) -> Object:
     """In each list that was changed meanwhile, gives the items that are still there their fields back."""
     body = copy.deepcopy(body)
-    for holder, kept in _places(version, body, annotations):
-        if isinstance(now := holder.get(kept.path[-1]), list) and now != kept.value:
-            holder[kept.path[-1]] = _merged(kept.value, kept.instead_of, now)
+    for holder, saved in _places(version, body, annotations):
+        if isinstance(now := holder.get(saved.path[-1]), list) and now != saved.value:
+            holder[saved.path[-1]] = _merged(saved.value, saved.instead_of, now)
     return body
 
 
-def _places(version: str, body: Object, annotations: Mapping[str, str]) -> Iterator[tuple[Object, _Kept]]:
+def _places(
+    version: str, body: Object, annotations: Mapping[str, str]
+) -> Iterator[tuple[Object, _SavedField]]:
     """Each kept field, with the map in `body` that holds it."""
     for key, text in annotations.items():
         if not _is_for(version, key):
             continue
         try:
-            kept = msgspec.json.decode(text, type=_Kept)
+            saved = msgspec.json.decode(text, type=_SavedField)
         except msgspec.DecodeError:
             continue
-        holder: Any = body if len(kept.path) > 1 else None
-        for name in kept.path[:-1]:
+        holder: Any = body if len(saved.path) > 1 else None
+        for name in saved.path[:-1]:
             holder = holder.get(name) if isinstance(holder, dict) else None
         if isinstance(holder, dict):
-            yield holder, kept
+            yield holder, saved
 
 
 def _merged(original: Any, returned: Any, now: Any) -> Any:
@@ -136,9 +138,9 @@ def _key(version: str, path: list[str]) -> str:
     return _PREFIX + name
 
 
-def _differences(path: list[str], original: Any, returned: Any) -> Iterator[_Kept]:
+def _differences(path: list[str], original: Any, returned: Any) -> Iterator[_SavedField]:
     if isinstance(original, dict) and isinstance(returned, dict):
         for key in original | returned:
             yield from _differences([*path, key], original.get(key, UNSET), returned.get(key, UNSET))
     elif original != returned:
-        yield _Kept(1, path, original, returned)
+        yield _SavedField(1, path, original, returned)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from trimtab.kube.objects import Object
-from trimtab.operator.serving.declared import Hook
+from trimtab.operator.api.declaration import Hook
 
 _BUILT_IN = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/ReplicaSet", "v1/ReplicationController")
 

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
-from trimtab.operator.api.operator import Operator
-from trimtab.operator.reconcile.ownership import CLASS
-from trimtab.operator.serving.declared import Hook
-from trimtab.operator.serving.deployment import Service
+from trimtab.operator.api.declaration import Declaration, Hook
+from trimtab.operator.objects.ownership import CLASS
+from trimtab.operator.serving.installation import Service
 
 TIMEOUT_SECONDS = 10
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -21,13 +20,13 @@ def hook_path(hook: Hook) -> str:
     return f"/{hook.stage}/{'scale.' if hook.scaled_field else ''}{bare.lower()}.{group or 'core'}"
 
 
-def is_split_by_class(operator: Operator, hook: Hook, operator_class: str) -> bool:
+def is_split_by_class(operator: Declaration, hook: Hook, operator_class: str) -> bool:
     """If the kind is somebody else's, the copy with no class sees it all: a label must not evade a policy."""
-    return bool(operator_class or hook.resource or hook.kind in operator._reconcilers)
+    return bool(operator_class or hook.resource or hook.kind in operator.reconcilers)
 
 
 def webhook(
-    operator: Operator,
+    operator: Declaration,
     hook: Hook,
     plural_of: Callable[[str], str],
     *,

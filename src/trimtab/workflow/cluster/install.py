@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator
 
 from trimtab import ApiError, Client
 from trimtab.errors import UserError
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.install import install_crd
 from trimtab.operator.packaging.install import Install
-from trimtab.operator.packaging.manifests import manifests
+from trimtab.operator.packaging.manifests import all_manifests
 from trimtab.workflow.cluster.client.connection import lacks
 from trimtab.workflow.cluster.controller.manifests import Object
 from trimtab.workflow.cluster.controller.operator import build
@@ -14,13 +15,14 @@ from trimtab.workflow.cluster.controller.operator import build
 _DEPLOYMENT = "apps/v1/Deployment"
 
 
-class _RivalError(UserError):
+class _SecondOperatorError(UserError):
     """Another operator serves some of the same workflows."""
 
 
 def describe(image: str, namespace: str = "", operator_class: str = "", roiergasias: bool = False) -> Install:
     arguments = ["serve", "--runner-image", image, *(["--roiergasias"] if roiergasias else [])]
-    return Install(build(image, roiergasias), "trimtab", image, namespace, operator_class, arguments)
+    operator = declaration_of(build(image, roiergasias))
+    return Install(operator, "trimtab", image, namespace, operator_class, arguments)
 
 
 async def apply(client: Client, install: Install) -> AsyncIterator[Object]:
@@ -28,7 +30,7 @@ async def apply(client: Client, install: Install) -> AsyncIterator[Object]:
     if install.namespace:
         await _require_namespace(client, install.namespace)
     await _refuse_a_second_operator(client, install)
-    for manifest in manifests(install):
+    for manifest in all_manifests(install):
         if manifest["kind"] == "CustomResourceDefinition":
             await _ensure_crd(client, manifest)
         elif manifest["kind"] == "Deployment":
@@ -44,7 +46,7 @@ async def _deploy(client: Client, install: Install, manifest: Object) -> None:
     made = await client.apply(manifest)
     try:
         await _refuse_a_second_operator(client, install)
-    except _RivalError:
+    except _SecondOperatorError:
         if is_new:
             await client.delete(_DEPLOYMENT, install.name, install.home, uid=made["metadata"]["uid"])
         raise
@@ -70,7 +72,7 @@ async def _refuse_a_second_operator(client: Client, install: Install) -> None:
         same = (home, confined) == (install.home, bool(install.namespace))
         if not same and not (confined and install.namespace):
             served = f"namespace {home}" if confined else "all namespaces"
-            raise _RivalError(
+            raise _SecondOperatorError(
                 f"An operator already serves {served}, and two would run the same workflows. To replace it, "
                 f"first run: kubectl delete deployment {deployment['metadata']['name']} -n {home}"
             )

@@ -4,13 +4,13 @@ import graphlib
 from collections.abc import Collection
 
 from trimtab.operator.api.desired import Child, Desired
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.reconcile.children.target import Target
-from trimtab.operator.reconcile.manifest import as_manifest
-from trimtab.operator.reconcile.readiness import gets_status
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.objects.readiness import gets_status
+from trimtab.operator.reconcile.children.manifest import as_manifest
+from trimtab.operator.reconcile.children.target import ChildTarget
 
 
-def hold_back(family: Family, targets: list[Target], desired: Desired) -> None:
+def hold_back(view: ParentView, targets: list[ChildTarget], desired: Desired) -> None:
     needs = {
         index: target.options.after
         for index, target in enumerate(targets)
@@ -25,13 +25,13 @@ def hold_back(family: Family, targets: list[Target], desired: Desired) -> None:
     order = _in_order(graph, targets)
     for index in order:
         target = targets[index]
-        awaited = (_awaited(family, targets[i]) for i in graph.get(index, ()))
+        awaited = (_awaited(view, targets[i]) for i in graph.get(index, ()))
         if target.action and (blocker := next(filter(None, awaited), "")):
             target.action, target.held, target.waiting = None, target.action, f"waits for {blocker}"
-            family.reads.note_children(family.entry.key, family.reference)
+            view.dependencies.note_children(view.entry.key, view.reference)
 
 
-def _in_order(graph: dict[int, list[int]], targets: list[Target]) -> list[int]:
+def _in_order(graph: dict[int, list[int]], targets: list[ChildTarget]) -> list[int]:
     """Children that wait for each other fail, and are taken out of the graph."""
     while True:
         try:
@@ -44,7 +44,7 @@ def _in_order(graph: dict[int, list[int]], targets: list[Target]) -> list[int]:
 
 
 def _indexes(
-    target: Target, names: Collection[str], named: dict[str, list[int]], desired: Desired
+    target: ChildTarget, names: Collection[str], named: dict[str, list[int]], desired: Desired
 ) -> list[int]:
     if isinstance(names, str):
         target.fail("Invalid", f'`after` is a list: ["{names}"].')
@@ -58,12 +58,12 @@ def _indexes(
     return [index for name in names for index in named.get(name, ())]
 
 
-def _awaited(family: Family, target: Target) -> str:
+def _awaited(view: ParentView, target: ChildTarget) -> str:
     """How to name a child that is not ready, or "" if it is ready."""
     live = target.live
     if target.action or target.waiting or target.failure or live is None or live.unready:
         return str(target)
-    endpoint = family.cache.stores[target.kind].endpoint
+    endpoint = view.cache.stores[target.kind].endpoint
     if not live.has_status and endpoint and endpoint.has_status and gets_status(target.kind):
         return f"{target}, which has no status yet"
     return ""

@@ -5,13 +5,13 @@ from typing import Any
 import msgspec
 
 from trimtab.kube.objects import Object
-from trimtab.operator.cache.store import Entry
-from trimtab.operator.reconcile.children.managed_fields import REPLICAS_PATH
-from trimtab.operator.reconcile.children.target import Target
-from trimtab.operator.reconcile.ownership import APPLIED, REPLICAS
+from trimtab.operator.cache.store import CachedObject
+from trimtab.operator.objects.managed_fields import REPLICAS_PATH
+from trimtab.operator.objects.ownership import APPLIED, REPLICAS
+from trimtab.operator.reconcile.children.target import ChildTarget
 
 
-def give_way(target: Target, live: Entry) -> str | None:
+def yield_replicas(target: ChildTarget, live: CachedObject) -> str | None:
     """Takes the stated replicas out of a scaled child, unless the reconcile has changed them.
 
     Returns them as JSON if it did.
@@ -30,7 +30,7 @@ def give_way(target: Target, live: Entry) -> str | None:
     return text
 
 
-def prepare(target: Target, operator: str) -> None:
+def prepare(target: ChildTarget, operator: str) -> None:
     """Before a child is written. The annotation lets a later pass tell new replicas from another change."""
     manifest, live = target.manifest, target.live
     path = live.scaled.path if live and live.scaled else REPLICAS_PATH
@@ -43,13 +43,13 @@ def prepare(target: Target, operator: str) -> None:
         carry_over(manifest, live, live.owned(operator))
 
 
-def carry_over(manifest: Object, live: Entry, owned: Object) -> None:
+def carry_over(manifest: Object, live: CachedObject, owned: Object) -> None:
     """An apply that left out replicas which only we hold would reset them to the default."""
     if _holds(owned) and _get(manifest, REPLICAS_PATH) is None:
         _copy(live, manifest, REPLICAS_PATH)
 
 
-def inherit(manifest: Object, replaced: Entry) -> None:
+def inherit(manifest: Object, replaced: CachedObject) -> None:
     """A child that is deleted and created again starts at the size that it had been scaled to."""
     if replaced.scaled and _get(manifest, replaced.scaled.path) is None:
         _copy(replaced, manifest, replaced.scaled.path)
@@ -59,7 +59,7 @@ def sets_replicas(manifest: Object) -> bool:
     return _get(manifest, REPLICAS_PATH) is not None
 
 
-def undoes_scaling(manifest: Object, live: Entry) -> bool:
+def undoes_scaling(manifest: Object, live: CachedObject) -> bool:
     if live.scaled is None or not live.scaled.certain:
         return False
     return _get(manifest, live.scaled.path) not in (None, _get(live.read(), live.scaled.path))
@@ -75,7 +75,7 @@ def _get(value: Any, path: tuple[str, ...]) -> Any:
     return value
 
 
-def _copy(source: Entry, manifest: Object, path: tuple[str, ...]) -> None:
+def _copy(source: CachedObject, manifest: Object, path: tuple[str, ...]) -> None:
     if (value := _get(source.read(), path)) is not None:
         for name in path[:-1]:
             manifest[name] = manifest.get(name) or {}

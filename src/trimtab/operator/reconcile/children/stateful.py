@@ -3,9 +3,9 @@
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.api.failures import title
-from trimtab.operator.cache.parent_view import Family
-from trimtab.operator.cache.store import Entry
-from trimtab.operator.reconcile.ownership import PRUNABLE
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.cache.store import CachedObject
+from trimtab.operator.objects.ownership import PRUNABLE
 
 _HOLDS_DATA = {
     "v1/PersistentVolumeClaim",
@@ -52,18 +52,18 @@ def is_stateful(kind: str, child: Object) -> bool:
     return kind in _HOLDS_DATA
 
 
-def holds_data(family: Family, child: Entry) -> bool:
+def holds_data(view: ParentView, child: CachedObject) -> bool:
     """For a child that is to be replaced. A Secret is then returned with all its values."""
-    return child.kind != "v1/Secret" and bool(why_stateful(family, child))
+    return child.kind != "v1/Secret" and bool(why_stateful(view, child))
 
 
-def why_stateful(family: Family, child: Entry) -> str:
+def why_stateful(view: ParentView, child: CachedObject) -> str:
     """Words that follow "because", or "" if nothing is lost with it."""
     going, seen = [child], {child.uid}
     for entry in going:
         group, _, bare = split_kind(entry.kind)
-        reconcilers = family.cache.reconcilers_of(entry.kind)
-        name = title(entry.kind, entry.key, family.entry.key[0])
+        reconcilers = view.cache.reconcilers_of(entry.kind)
+        name = title(entry.kind, entry.key, view.entry.key[0])
         subject = "it" if entry is child else f"{name} would go with it, and"
         if is_stateful(entry.kind, entry.read()):
             return f"{subject} cannot be made again"
@@ -71,9 +71,9 @@ def why_stateful(family: Family, child: Entry) -> str:
             return f"{subject} is a custom resource whose operator may delete data with it"
         for reconciler in reconcilers:
             reference = "/".join((reconciler.title, *entry.key))
-            family.reads.note_children(family.entry.key, reference)
+            view.dependencies.note_children(view.entry.key, reference)
             for kind in reconciler.owns:
-                for below in family.cache.stores[kind].children_of(reference):
+                for below in view.cache.stores[kind].children_of(reference):
                     if not below.keep and not below.deleting and below.uid not in seen:
                         seen.add(below.uid)
                         going.append(below)

@@ -5,9 +5,9 @@ from difflib import SequenceMatcher
 
 from trimtab.kube.objects import Object
 from trimtab.operator.api.desired import Child
-from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.cache.store import CachedObject, Key
 from trimtab.operator.reconcile.children.references import named_by, needed_by
-from trimtab.operator.reconcile.children.target import Target
+from trimtab.operator.reconcile.children.target import ChildTarget
 
 _WORKLOADS = {"apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet", "batch/v1/CronJob"}
 # Deleting one of these before its replacement exists is an outage.
@@ -16,7 +16,7 @@ _SERVES = {*_WORKLOADS, "v1/Service", "networking.k8s.io/v1/Ingress"}
 _RUNS_ONCE = {"batch/v1/Job", "v1/Pod"}
 
 
-def in_turn(targets: Sequence[Target]) -> Iterator[Target]:
+def in_turn(targets: Sequence[ChildTarget]) -> Iterator[ChildTarget]:
     """Yields each for writing, but holds back a workload whose pods need a child that could not be made."""
     failed = {(t.kind, t.key): t for t in targets if t.failure and _is_missing(t)}
     for target in targets:
@@ -28,7 +28,7 @@ def in_turn(targets: Sequence[Target]) -> Iterator[Target]:
             failed[target.kind, target.key] = target
 
 
-def unaffected(dropped: Sequence[Entry], targets: Sequence[Target]) -> Sequence[Entry]:
+def unaffected(dropped: Sequence[CachedObject], targets: Sequence[ChildTarget]) -> Sequence[CachedObject]:
     """Leaves out what an unwritten child may be meant to replace, and what is still in use."""
     stuck = [target for target in targets if target.failure or target.waiting] if dropped else []
     if not stuck:
@@ -51,27 +51,27 @@ def unaffected(dropped: Sequence[Entry], targets: Sequence[Target]) -> Sequence[
     return [child for child in dropped if child.uid not in staying]
 
 
-def _is_missing(target: Target) -> bool:
+def _is_missing(target: ChildTarget) -> bool:
     return isinstance(target.options, Child) and not (target.live and target.live.parent)
 
 
-def _needs(target: Target) -> set[tuple[str, Key]]:
+def _needs(target: ChildTarget) -> set[tuple[str, Key]]:
     return {(kind, (target.key[0], name)) for kind, name in needed_by(target.manifest)}
 
 
-def _is_among(child: Entry, names: set[tuple[str, str]]) -> bool:
+def _is_among(child: CachedObject, names: set[tuple[str, str]]) -> bool:
     """A workload often shares its name with a container or a ConfigMap, so its kind must be stated."""
     bare, name = child.kind.rpartition("/")[2], child.key[1]
     return (bare, name) in names or (child.kind not in _WORKLOADS and ("", name) in names)
 
 
-def _awaits_successor(old: Entry, awaited: list[Target], targets: Sequence[Target]) -> bool:
+def _awaits_successor(old: CachedObject, awaited: list[ChildTarget], targets: Sequence[ChildTarget]) -> bool:
     """Not so if a newer child has a closer name: that is its successor, and may need its room."""
 
-    def alike(among: Sequence[Target]) -> list[Target]:
+    def alike(among: Sequence[ChildTarget]) -> list[ChildTarget]:
         return [t for t in among if t.kind == old.kind and t.key[0] == old.key[0]]
 
-    def likeness(target: Target) -> float:
+    def likeness(target: ChildTarget) -> float:
         return SequenceMatcher(None, old.key[1], target.key[1]).ratio()
 
     if not (possible := alike(awaited)):

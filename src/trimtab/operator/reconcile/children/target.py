@@ -7,17 +7,18 @@ from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 from trimtab.operator.api.desired import Child, Edit
 from trimtab.operator.api.failures import Failure
-from trimtab.operator.cache.store import Entry, Key
+from trimtab.operator.cache.store import CachedObject, Key
+from trimtab.operator.logs.redaction import redact
 
 Action = Literal["create", "update", "edit"]
 
 
 @dataclass(slots=True)
-class Target:
+class ChildTarget:
     kind: str
     key: Key
     manifest: Object
-    live: Entry | None
+    live: CachedObject | None
     options: Child | Edit
     action: Action | None = None
     waiting: str = ""  # Why it is not written yet.
@@ -36,4 +37,10 @@ class Target:
         return self.kind == "v1/Secret" and isinstance(self.options, Child) and not self.options.once
 
     def fail(self, reason: str, error: UserError | str) -> None:
-        self.action, self.failure = None, Failure._of(self.kind, self.key, reason, str(error))
+        self.action, self.failure = None, failure_of(self.kind, self.key, reason, str(error))
+
+
+def failure_of(kind: str, key: Key, reason: str, message: str) -> Failure:
+    # Redacted now, since the pass that reads it may not know these Secrets.
+    message = redact(message)
+    return Failure(kind=kind, namespace=key[0], name=key[1], reason=reason or "Unknown", message=message)

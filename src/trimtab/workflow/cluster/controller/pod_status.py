@@ -1,4 +1,4 @@
-"""Reads from a part's pod how it is doing. The Job's own verdict comes a second later, and says less."""
+"""Reads from a part's pod how it is doing. The Job's own status comes a second later, and says less."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _STUCK = (
 )
 
 
-class Verdict(NamedTuple):
+class PartStatus(NamedTuple):
     """With neither an outcome nor a disruption, it goes on."""
 
     outcome: Outcome | None = None
@@ -53,33 +53,33 @@ def is_busy(pod: Object) -> bool:
     return status.get("phase") not in ("Succeeded", "Failed") and not (ended and all(ended))
 
 
-def judge(pod: Object, now: float) -> Verdict:
+def judge(pod: Object, now: float) -> PartStatus:
     status, deadline = pod.get("status", {}), pod["metadata"].get("deletionTimestamp")
     conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
     target = conditions.get("DisruptionTarget", {})
     disruption = (target.get("message") or target.get("reason")) if target.get("status") == "True" else None
     if ended := main_state(pod).get("terminated"):
-        return _judge_end(pod, ended, disruption)
+        return _of_ended(pod, ended, disruption)
     if status.get("phase") == "Failed":
-        return _judge_failed_start(pod, disruption)
+        return _of_failed_start(pod, disruption)
     if deadline:
         lost_at = seconds(deadline) + LOST_AFTER
         if now >= lost_at:
-            return Verdict(disrupted=disruption or "its pod's node stopped answering")
-        return Verdict(stalled="its pod is being deleted", look_again=lost_at)
+            return PartStatus(disrupted=disruption or "its pod's node stopped answering")
+        return PartStatus(stalled="its pod is being deleted", look_again=lost_at)
     if "running" in main_state(pod):
-        return Verdict(running=True)
+        return PartStatus(running=True)
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if (waiting := container.get("state", {}).get("waiting", {})).get("reason") in _STUCK:
             pulling = f"cannot pull {container['image']}: " if "Image" in waiting["reason"] else ""
             cause = pulling + waiting.get("message", waiting["reason"])
             give_up = _ready_to_start(pod) + START_GRACE
             if now >= give_up:
-                return Verdict(Outcome(state="failed", reason=cause[:600]))
-            return Verdict(stalled=cause, look_again=give_up)
+                return PartStatus(Outcome(state="failed", reason=cause[:600]))
+            return PartStatus(stalled=cause, look_again=give_up)
     scheduled = conditions.get("PodScheduled", {})
     # An autoscaler may be at work, so this never fails.
-    return Verdict(stalled=scheduled.get("message") if scheduled.get("status") == "False" else None)
+    return PartStatus(stalled=scheduled.get("message") if scheduled.get("status") == "False" else None)
 
 
 def _ready_to_start(pod: Object) -> float:
@@ -93,37 +93,41 @@ def _ready_to_start(pod: Object) -> float:
     )
 
 
-def _judge_failed_start(pod: Object, disruption: str | None) -> Verdict:
+def _of_failed_start(pod: Object, disruption: str | None) -> PartStatus:
     status = pod["status"]
     if not disruption and "deletionTimestamp" not in pod["metadata"]:
         for init in status.get("initContainerStatuses", ()):
             if code := init.get("state", {}).get("terminated", {}).get("exitCode"):
-                return Verdict(
+                return PartStatus(
                     Outcome(state="failed", reason=f"its init container {init['name']} exited with {code}")
                 )
-    return Verdict(disrupted=disruption or status.get("message") or "its pod was deleted")
+    return PartStatus(disrupted=disruption or status.get("message") or "its pod was deleted")
 
 
-def _judge_end(pod: Object, ended: Object, disruption: str | None) -> Verdict:
+def _of_ended(pod: Object, ended: Object, disruption: str | None) -> PartStatus:
     code, status = ended["exitCode"], pod["status"]
     outcome = _reported(ended)
     if outcome and outcome.state in DONE and not code:
-        return Verdict(outcome)
+        return PartStatus(outcome)
     if status.get("reason") == "Evicted" and not disruption:
         # The kubelet evicts a pod that passes its own disk limit, which a rerun would pass too.
-        return Verdict(Outcome(state="failed", exit_code=code, reason=status.get("message", "evicted")[:600]))
+        return PartStatus(
+            Outcome(state="failed", exit_code=code, reason=status.get("message", "evicted")[:600])
+        )
     if ended.get("reason") == "OOMKilled":
         main = next(container for container in pod["spec"]["containers"] if container["name"] == MAIN)
         limit = main.get("resources", {}).get("limits", {}).get("memory")
         fix = f'the limit is {limit}. Raise "memory"' if limit else 'its node had no more. Set "memory"'
-        return Verdict(Outcome(state="failed", exit_code=code, reason=f'out of memory: {fix} in "resources"'))
+        return PartStatus(
+            Outcome(state="failed", exit_code=code, reason=f'out of memory: {fix} in "resources"')
+        )
     if outcome and outcome.state == "failed":
-        return Verdict(outcome)
+        return PartStatus(outcome)
     vanished = "deletionTimestamp" in pod["metadata"] or ended.get("reason") == "ContainerStatusUnknown"
     if disruption or vanished or (outcome and outcome.state == "cancelled"):
-        return Verdict(disrupted=disruption or "its pod was deleted")
+        return PartStatus(disrupted=disruption or "its pod was deleted")
     detail = f": {ended['message'][:500]}" if ended.get("message") else ""
-    return Verdict(Outcome(state="failed", exit_code=code, reason=f"exit code {code}{detail}"))
+    return PartStatus(Outcome(state="failed", exit_code=code, reason=f"exit code {code}{detail}"))
 
 
 def _reported(ended: Object) -> Outcome | None:

@@ -9,8 +9,8 @@ from trimtab import ApiError, Child, Context, Effect
 from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.controller import pod_status
 from trimtab.workflow.cluster.controller.manifests import Object
-from trimtab.workflow.cluster.controller.pod_status import Verdict
-from trimtab.workflow.cluster.controller.run_cache import Memory
+from trimtab.workflow.cluster.controller.pod_status import PartStatus
+from trimtab.workflow.cluster.controller.run_cache import CachedRun
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.names import CONFIG_MAP, JOB, POD
 from trimtab.workflow.cluster.replay import Launch
@@ -57,19 +57,19 @@ async def _annotate_pod(name: str, annotations: dict[str, str], context: Context
             raise
 
 
-class Step:
+class RunReconciliation:
     """A pass acts only on stored entries, so an outcome is recorded before what needs it starts."""
 
-    def __init__(self, run: Workflow, memory: Memory, context: Context) -> None:
-        self._run, self._memory, self._context, self._now = run, memory, context, context.now.timestamp()
+    def __init__(self, run: Workflow, cached: CachedRun, context: Context) -> None:
+        self._run, self._cached, self._context, self._now = run, cached, context, context.now.timestamp()
         self.entries: list[Entry] = []
         self.children: list[object] = []
         self.effects: list[Effect] = []
-        self.verdicts: dict[str, Verdict] = {}
+        self.statuses: dict[str, PartStatus] = {}
         self.wake: list[float] = []
         self._room = _BYTES_PER_PASS
         # The Jobs that have no pod, or one that does not start, for no reason that is known.
-        self.silent: list[Object] = []
+        self.unexplained: list[Object] = []
         # The Jobs that have ended, though no pod of theirs was seen.
         self.ended_unseen: set[str] = set()
         pods = context.list(POD, labels={names.RUN: run.uid})
@@ -83,15 +83,15 @@ class Step:
         self._refusal = next((c.message for c in run.conditions if c.reason == "ReconcileError"), "")
         self._refusal = self._refusal.partition(" (also failed: ")[0]
         if "exceeded quota" in self._refusal:
-            memory.over_quota = (self._refusal.partition(": ")[2], self._now + _QUOTA_PAUSE)
+            cached.over_quota = (self._refusal.partition(": ")[2], self._now + _QUOTA_PAUSE)
         # Creates pause for a while, so that the room which pruning frees goes to the journal first.
-        quota = memory.over_quota
+        quota = cached.over_quota
         self._pause = (
-            Verdict(stalled=quota[0], look_again=quota[1]) if quota and quota[1] > self._now else None
+            PartStatus(stalled=quota[0], look_again=quota[1]) if quota and quota[1] > self._now else None
         )
 
     def take(self) -> None:
-        replay, memory = self._memory.replay, self._memory
+        replay, cached = self._cached.replay, self._cached
         # Until the cancellation is stored, nothing new should start.
         cancelling = self._run.spec.cancel and not replay.cancelled and replay.planner.state == "running"
         self._provide_needs()
@@ -106,13 +106,13 @@ class Step:
             elif name in approved:
                 self.entries.append(Entry(at=self._now, approved=name))
         # Ended parts must not hold the quota that the next ones wait for.
-        for launch in () if memory.over_quota else replay.recent:
+        for launch in () if cached.over_quota else replay.recent:
             pod = self._pods.get(launch.job)
             if launch.job in self._jobs and not (pod and pod_status.is_busy(pod)):
                 self.children.append(existing(JOB, launch.job))
                 self._keep(launch.job)
         live = {launch.job: launch for launch in replay.launches.values()}
-        memory.seen = {job: had_pod for job, had_pod in memory.seen.items() if job in live}
+        cached.seen = {job: had_pod for job, had_pod in cached.seen.items() if job in live}
         unwanted = (pod for job, pod in self._pods.items() if job not in live or live[job].stopping)
         self.effects += stop_orphans(unwanted, self._context)
         self._write_journal()
@@ -125,8 +125,8 @@ class Step:
         return found
 
     def _provide_needs(self) -> None:
-        manifests = self._memory.manifests
-        tasks = {launch.part.task.name: launch.part.task for launch in self._memory.replay.launches.values()}
+        manifests = self._cached.manifests
+        tasks = {launch.part.task.name: launch.part.task for launch in self._cached.replay.launches.values()}
         manifests.forget_needs(but=set(tasks))
         for task in tasks.values():
             for piece in manifests.needs_of(task)[1]:
@@ -134,7 +134,7 @@ class Step:
                     self.children.append(Child(piece, once=True))
 
     def _write_journal(self) -> None:
-        journal, (*full, name) = self._memory.journal, self._memory.page_names
+        journal, (*full, name) = self._cached.journal, self._cached.page_names
         for page in full:
             self._keep(page)
         stored = self._context.child(CONFIG_MAP, name)
@@ -143,102 +143,104 @@ class Step:
         elif (journal.text or self.entries) and (stored or not self._pause):
             # First, so that the rest is not written if the page has changed, nor takes its room in a quota.
             self.children.insert(
-                0, self._memory.manifests.config_map(name, data=journal.with_more(self.entries))
+                0, self._cached.manifests.config_map(name, data=journal.with_more(self.entries))
             )
             self.wake += [self._now] if self.entries else []
 
     def _follow(self, launch: Launch, may_start: bool) -> None:
-        job, pod, seen = self._jobs.get(launch.job), self._pods.get(launch.job), self._memory.seen
+        job, pod, seen = self._jobs.get(launch.job), self._pods.get(launch.job), self._cached.seen
         if pod:
             found = pod_status.judge(pod, self._now)
         elif launch.stopping:
-            found = Verdict(look_again=self._now + 1) if job else Verdict(disrupted="cancelled")
+            found = PartStatus(look_again=self._now + 1) if job else PartStatus(disrupted="cancelled")
         elif job:
             found = self._without_pod(job)
         elif launch.job in seen:
-            found = Verdict(disrupted="its Job was deleted")
+            found = PartStatus(disrupted="its Job was deleted")
         else:
-            found = self._start(launch) if may_start else Verdict()
+            found = self._start(launch) if may_start else PartStatus()
         if job or pod:
             seen[launch.job] = seen.get(launch.job, False) or pod is not None
             # Pruning its Job is what stops a part.
             if not launch.stopping:
-                self._sustain(launch, job, found)
+                self._keep_objects(launch, job, found)
         if job and not (
             found.outcome or found.disrupted or found.running or found.stalled or launch.stopping
         ):
-            self.silent.append(pod or job)
-            found = found._replace(stalled=self._memory.complaints.get((pod or job)["metadata"]["uid"]))
+            self.unexplained.append(pod or job)
+            found = found._replace(stalled=self._cached.warnings.get((pod or job)["metadata"]["uid"]))
         if self._pause and not (found.running or found.stalled):
             found = found._replace(stalled=self._pause.stalled)
-        self.verdicts[launch.part.name] = found
+        self.statuses[launch.part.name] = found
         self.wake += [found.look_again] if found.look_again else []
         if found.outcome or found.disrupted:
             self._record(launch, found, pod)
-        elif pod and found.running and self._memory.manifests.needs_digest(launch.part.task):
-            self._tell_image(launch, pod)
+        elif pod and found.running and self._cached.manifests.needs_digest(launch.part.task):
+            self._annotate_image(launch, pod)
 
-    def _tell_image(self, launch: Launch, pod: Object) -> None:
+    def _annotate_image(self, launch: Launch, pod: Object) -> None:
         """No API shows a container its own image, and the downward API does show an annotation."""
         about, image = pod["metadata"], pod_status.main_status(pod).get("imageID") or "unknown"
         if names.IMAGE not in about.get("annotations", {}):
             annotate = functools.partial(_annotate_pod, about["name"], {names.IMAGE: image}, self._context)
             self.effects.append(Effect(f"tell the pod {about['name']} which image it runs", annotate))
-        if self._memory.replay.prechecked.is_awaited(launch.part.name):
+        if self._cached.replay.prechecked.is_awaited(launch.part.name):
             self.entries.append(Entry(at=self._now, image=(launch.part.name, digest_in(image))))
 
-    def _sustain(self, launch: Launch, job: Object | None, found: Verdict) -> None:
+    def _keep_objects(self, launch: Launch, job: Object | None, found: PartStatus) -> None:
         if job:
             self.children.append(existing(JOB, launch.job))
         ended = found.outcome or found.disrupted
-        if ended and self._memory.over_quota:
+        if ended and self._cached.over_quota:
             return  # The journal may need its ConfigMap's room.
         # Its pod cannot start without the ConfigMap, so one that is missing is made again.
         if not self._keep(launch.job) and job and not (ended or self._pause):
-            self.children.append(Child(self._memory.manifests.part(launch)[0], once=True))
+            self.children.append(Child(self._cached.manifests.part(launch)[0], once=True))
 
-    def _start(self, launch: Launch) -> Verdict:
+    def _start(self, launch: Launch) -> PartStatus:
         if launch.not_before > self._now:
-            return Verdict(look_again=launch.not_before)
+            return PartStatus(look_again=launch.not_before)
         if self._pause:
             return self._pause
         refusal = self._refusal.removeprefix(f"Job/{launch.job}: ")
         if refusal != self._refusal and ("is invalid" in refusal or "cannot be handled as" in refusal):
             # Its other instances have the same template, and would be refused one slow retry at a time.
-            self._memory.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
+            self._cached.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
         for condition in self._run.conditions:  # Its patches cannot be mended, so waiting would not help.
             if condition.reason == "PatchFailed" and f" Job/{launch.job}:" in condition.message:
-                self._memory.refused[launch.part.task.name] = condition.message[:500]
-        if reason := self._memory.refused.get(launch.part.task.name):
-            return Verdict(Outcome(state="failed", reason=reason))
+                self._cached.refused[launch.part.task.name] = condition.message[:500]
+        if reason := self._cached.refused.get(launch.part.task.name):
+            return PartStatus(Outcome(state="failed", reason=reason))
         if self._room <= 0:
-            return Verdict(look_again=self._now)
+            return PartStatus(look_again=self._now)
         task = launch.part.task
         patches = [task.pod, task.node, task.secrets, task.volumes, self._patches]
         self._room -= _PATCH_WEIGHT * len(msgspec.json.encode(patches))
         try:
-            config_map, job = self._memory.manifests.part(launch)
+            config_map, job = self._cached.manifests.part(launch)
         except BadValue as error:
             self._room -= 2**20  # It may have been refused for its size.
-            return Verdict(Outcome(state="failed", reason=str(error)))
+            return PartStatus(Outcome(state="failed", reason=str(error)))
         self._room -= sum(map(len, config_map["data"].values()))
         self.children += [Child(config_map, once=True), Child(job, once=True)]
-        return Verdict()
+        return PartStatus()
 
     @functools.cached_property
     def _patches(self) -> list[str]:
         return [patch.model_dump_json(exclude_none=True) for patch in self._run.spec.patches]
 
-    def _without_pod(self, job: Object) -> Verdict:
-        if self._memory.seen.get(job["metadata"]["name"]) and not job["spec"].get("suspend"):
-            return Verdict(disrupted="its pod was deleted")
+    def _without_pod(self, job: Object) -> PartStatus:
+        if self._cached.seen.get(job["metadata"]["name"]) and not job["spec"].get("suspend"):
+            return PartStatus(disrupted="its pod was deleted")
         conditions = job.get("status", {}).get("conditions", ())
         if any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in conditions):
             self.ended_unseen.add(job["metadata"]["name"])
-            return Verdict()
-        return Verdict(stalled="its Job is suspended, as by a queue" if job["spec"].get("suspend") else None)
+            return PartStatus()
+        return PartStatus(
+            stalled="its Job is suspended, as by a queue" if job["spec"].get("suspend") else None
+        )
 
-    def _record(self, launch: Launch, found: Verdict, pod: Object | None) -> None:
+    def _record(self, launch: Launch, found: PartStatus, pod: Object | None) -> None:
         outcome = found.outcome
         if launch.stopping and not (outcome and outcome.state != "failed"):
             outcome = Outcome(state="cancelled")

@@ -11,11 +11,11 @@ from trimtab.workflow.cluster.names import CONFIG_MAP
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
 
-# A deleted run says no goodbye, so its memory goes when it has been idle this long.
+# Deletion triggers no reconcile, so a run that has been idle this long is evicted.
 _IDLE_SECONDS = 600
 
 
-class Memory:
+class CachedRun:
     def __init__(self, run: Workflow, runner_image: str) -> None:
         self.replay = Replay(run)
         self.journal = Reader(run.uid)
@@ -24,11 +24,11 @@ class Memory:
         # The Jobs that were seen, to whether they are known to have had a pod.
         self.seen: dict[str, bool] = {}
         # What the cluster's events last said about a Job or pod that does not start.
-        self.complaints: dict[str, str] = {}
+        self.warnings: dict[str, str] = {}
         self.refused: dict[str, str] = {}
         # What a quota on the number of Jobs or ConfigMaps last said, and when to ask it again.
         self.over_quota: tuple[str, float] | None = None
-        self.next_inquiry = 0.0
+        self.next_lookup = 0.0
         self.status_due: float | None = None
         # In a large run one entry can take seconds, as when it opens a matrix. A thread then applies it.
         self.large = False
@@ -69,14 +69,14 @@ class Memory:
             self._applying = None
 
 
-class Memories:
+class RunCache:
     def __init__(self) -> None:
-        self._by_uid: OrderedDict[str, tuple[Memory, float]] = OrderedDict()
+        self._by_uid: OrderedDict[str, tuple[CachedRun, float]] = OrderedDict()
 
-    def take(self, uid: str, now: float) -> Memory | None:
+    def take(self, uid: str, now: float) -> CachedRun | None:
         while self._by_uid and next(iter(self._by_uid.values()))[1] < now - _IDLE_SECONDS:
             self._by_uid.popitem(last=False)
         return self._by_uid.pop(uid, (None,))[0]
 
-    def put(self, uid: str, memory: Memory, now: float) -> None:
-        self._by_uid[uid] = (memory, now)
+    def put(self, uid: str, cached: CachedRun, now: float) -> None:
+        self._by_uid[uid] = (cached, now)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from trimtab import Condition, Desired, Effect, Event
-from trimtab.workflow.cluster.controller.pod_status import Verdict
+from trimtab.workflow.cluster.controller.pod_status import PartStatus
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import ENDED, Phase, TaskStatus, WorkflowStatus
 from trimtab.workflow.core.records import UNFINISHED, Record
@@ -19,7 +19,7 @@ _LONGEST_DELAY = 60.0
 _WRITES_PER_SECOND = 5
 
 
-class Turns:
+class StatusThrottle:
     """Spaces out the reports of all runs' progress, which on a busy cluster would slow the runs."""
 
     def __init__(self) -> None:
@@ -32,17 +32,19 @@ class Turns:
         return self._last
 
 
-def status(replay: Replay, verdicts: Mapping[str, Verdict], recorded: int, now: datetime) -> WorkflowStatus:
+def run_status(
+    replay: Replay, statuses: Mapping[str, PartStatus], recorded: int, now: datetime
+) -> WorkflowStatus:
     counts = Counter(replay.board.counts)
-    idle = sum(not verdict.running for verdict in verdicts.values())
+    idle = sum(not part_status.running for part_status in statuses.values())
     counts.update(running=-idle, pending=idle)
     total = counts.total()
     ended = total - sum(counts[state] for state in UNFINISHED)
 
     def describe(record: Record) -> TaskStatus:
-        verdict, launch = verdicts.get(record.name), replay.launches.get(record.name)
-        state = "pending" if verdict and not verdict.running else record.state
-        reason = verdict.stalled if verdict else record.reason
+        part_status, launch = statuses.get(record.name), replay.launches.get(record.name)
+        state = "pending" if part_status and not part_status.running else record.state
+        reason = part_status.stalled if part_status else record.reason
         return TaskStatus(
             name=record.name[:300],
             state=state,
@@ -52,7 +54,7 @@ def status(replay: Replay, verdicts: Mapping[str, Verdict], recorded: int, now: 
 
     planner = replay.planner
     going = [planner.groups[launch.part.task.name].records[name] for name, launch in replay.launches.items()]
-    stalled = [record for record in going if verdicts[record.name].stalled]
+    stalled = [record for record in going if statuses[record.name].stalled]
     failed = list(itertools.islice(replay.failed.values(), _LISTED))
     notable = {record.name: record for record in (*stalled, *failed, *going)}
     shown = replay.board.records() if total <= _LISTED else itertools.islice(notable.values(), _LISTED)

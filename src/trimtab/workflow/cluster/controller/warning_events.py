@@ -16,7 +16,7 @@ def _steady(message: str) -> str:
     return re.sub(r'^Error creating: pods "[^"]*" is forbidden', "its pod is forbidden", message)
 
 
-class Complaints:
+class WarningEvents:
     """Shared by all runs: on a busy cluster every pod is slow, and an inquiry for each would slow it more."""
 
     def __init__(self) -> None:
@@ -28,7 +28,7 @@ class Complaints:
         good_until, found = self._latest.get(namespace, (0.0, {}))
         if began < good_until:
             return found
-        self._latest = {name: kept for name, kept in self._latest.items() if kept[0] > began}
+        self._latest = {name: answer for name, answer in self._latest.items() if answer[0] > began}
         self._latest[namespace] = (float("inf"), found)  # Others do not wait for the answer.
         try:
             with contextlib.suppress(ApiError):

@@ -18,11 +18,6 @@ WRITTEN_BY = "trimtab.dev/written-by"  # The class of the copy that last wrote i
 CLASS = "trimtab.dev/class"  # A label.
 PAUSED = "trimtab.dev/paused"  # An annotation.
 
-# etcd's first write gets revision 2, and the server ignores the field when an apply creates. So an apply
-# that carries this creates or conflicts, and can never take over what exists. A POST would do that too,
-# but its fields would belong to an Update, and no later apply would remove them.
-ONLY_IF_ABSENT = "1"
-
 _MARKS = (APPLIED, KEEP, PRUNABLE, REPLICAS, WRITTEN_BY)
 
 canonical = msgspec.json.Encoder(order="sorted").encode

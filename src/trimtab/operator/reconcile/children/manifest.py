@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
 from trimtab.operator.api.resource import Resource, to_object
-from trimtab.operator.reconcile.ownership import is_secret
-from trimtab.operator.reconcile.redaction import notice, notice_plain
+from trimtab.operator.logs.redaction import notice, notice_plain
+from trimtab.operator.objects.ownership import is_secret
 
 SET_BY_SERVER = {
     "uid",

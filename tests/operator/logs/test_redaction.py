@@ -50,7 +50,7 @@ def test_a_generated_password_is_in_no_log_line_traceback_condition_or_event(clu
     (tmp_path / "app.py").write_text(APP)
     cluster.run(operator_of()).stop()  # For the CRD.
     flags = ["--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace, "--log-format", log_format]
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     with process(trimtab("operator", "run", tmp_path / "app.py", *flags), tmp_path / "log", env=environment):
         cluster.apply(gadget(value="raise"))
         condition = wait_reason(cluster, "ReconcileError")["message"]

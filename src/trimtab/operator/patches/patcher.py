@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from trimtab.kube.objects import Object, without_nulls
 from trimtab.operator.api.desired import Condition
 from trimtab.operator.api.resource import InvalidSpecError, models_of
-from trimtab.operator.cache.parent_view import Family
+from trimtab.operator.cache.parent_view import ParentView
+from trimtab.operator.logs.redaction import notice
+from trimtab.operator.objects.ownership import is_secret
 from trimtab.operator.patches.guardrails import objection, selected_labels
 from trimtab.operator.patches.merging import merge
 from trimtab.operator.patches.model import Patch, opted_in
-from trimtab.operator.patches.operations import Allowance, PatchError, json_patched
-from trimtab.operator.reconcile.ownership import is_secret
-from trimtab.operator.reconcile.redaction import notice
+from trimtab.operator.patches.operations import PatchBudget, PatchError, json_patched
 
 PATCHED = "Patched"
 _MOST_PATCHES = 100  # Each is matched against every child, and copies those that it fits.
@@ -24,7 +24,7 @@ _NAMED = 5
 
 
 @dataclass
-class Patching:
+class Patcher:
     patches: list[Patch]
     allowed: tuple[str, ...]
     selected: set[str]
@@ -34,11 +34,11 @@ class Patching:
     _made_once: bool = False
 
     @classmethod
-    def of(cls, family: Family, manifests: Sequence[Object]) -> "Patching | None":
-        resource = family.reconciler.resource
-        if resource is None or family.leaving or not (opted := opted_in(models_of(resource)[0])):
+    def of(cls, view: ParentView, manifests: Sequence[Object]) -> "Patcher | None":
+        resource = view.reconciler.resource
+        if resource is None or view.leaving or not (opted := opted_in(models_of(resource)[0])):
             return None
-        if not (given := family.parent.get("spec", {}).get(opted[0])):
+        if not (given := view.parent.get("spec", {}).get(opted[0])):
             return None
         if len(given) > _MOST_PATCHES:
             raise InvalidSpecError(
@@ -72,10 +72,10 @@ class Patching:
             """Against the author's own, so that no run of patches gets further than one could."""
             return objection(original, result, self.allowed, self.selected)
 
-        results, allowance = [original], Allowance()
+        results, budget = [original], PatchBudget()
         for index in indexes:
             try:
-                results.append(_patched(results[-1], self.patches[index], allowance))
+                results.append(_patched(results[-1], self.patches[index], budget))
             except PatchError as error:
                 fail(index, error)
                 return None
@@ -107,14 +107,14 @@ def _matches(patch: Patch, kind: str, name: str) -> bool:
     return patch.kind == kind and fnmatch.fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", patch.name))
 
 
-def _patched(manifest: Object, patch: Patch, allowance: Allowance) -> Object:
+def _patched(manifest: Object, patch: Patch, budget: PatchBudget) -> Object:
     if (patch.merge is None) == (patch.json_patch is None):
         raise PatchError("it needs either merge or jsonPatch")
     if patch.merge is not None:
-        allowance.spend(patch.merge)
+        budget.spend(patch.merge)
         result = merge(manifest, patch.merge)
     else:
-        result = json_patched(manifest, patch.json_patch or [], allowance)
+        result = json_patched(manifest, patch.json_patch or [], budget)
     if not isinstance(result, dict):
         raise PatchError("its result is not an object")
     # The guardrails take a null for no field, and the server may take it for an empty one.

@@ -30,6 +30,7 @@ from kube.serving import as_client
 
 from trimtab import Child, Desired, Model, Resource
 from trimtab.kube import watch
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import role_rules
 
 
@@ -106,7 +107,7 @@ def test_a_throttled_operator_converges_without_reporting_an_error(cluster, prox
 
 def test_a_rotated_token_is_picked_up_under_exactly_the_declared_access(cluster, proxy, tmp_path):
     cluster.run(operator_of()).stop()  # For the CRD.
-    new_token = account(cluster, "robot", role_rules(operator_of()))
+    new_token = account(cluster, "robot", role_rules(declaration_of(operator_of())))
     old, link = new_token(), tmp_path / "token"
     (tmp_path / "old").write_text(old)
     (tmp_path / "new").write_text(new_token())
@@ -176,7 +177,7 @@ def test_objects_nested_as_deeply_as_the_server_allows_stop_nothing(cluster, pro
     async def create(client, depth):
         head = f'"apiVersion": "tests.trimtab.dev/v1", "kind": "Nest", "metadata": {{"name": "n{depth}"}}'
         body = msgspec.Raw(f'{{{head}, "spec": {{"content": {"[" * depth}"]\\""{"]" * depth}}}}}')
-        await client._call("create", "tests.trimtab.dev/v1/Nest", None, None, None, body)
+        await client._rest.call("create", "tests.trimtab.dev/v1/Nest", None, None, None, body)
 
     depths = [5000, *range(sys.getrecursionlimit() - 24, sys.getrecursionlimit() - 8, 3)]
     with run_with(cluster, operator_of(lambda *_: Desired(), kind=Nest), proxy.kubeconfig):

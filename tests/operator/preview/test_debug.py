@@ -20,18 +20,20 @@ from kube.samples import (
 )
 from kube.serving import as_client
 
-from trimtab import Child, Client, Desired, Effect, Event, Model, Resource
+from trimtab import Child, Desired, Effect, Event, Model, Resource
 from trimtab.cli.operator.explain_view import lines
 from trimtab.errors import UserError
-from trimtab.operator.preview.explain import explain
+from trimtab.kube.client import ToolkitClient
+from trimtab.operator.api.operator import declaration_of
+from trimtab.operator.preview.explain import explain_object
 
 PAUSED = "trimtab.dev/paused"
 
 
 def explained(kubeconfig, operator, subject, namespace=""):
     async def work():
-        async with Client(kubeconfig) as client:
-            return await explain(operator, client, subject, namespace)
+        async with ToolkitClient(kubeconfig) as client:
+            return await explain_object(declaration_of(operator), client, subject, namespace)
 
     return asyncio.run(work())
 

@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.api.operator import Operator
+from trimtab.operator.api.crds import converted_crds, crds
+from trimtab.operator.api.declaration import Declaration, Permissions, Stage
 from trimtab.operator.api.rbac import plural_of, rule
-from trimtab.operator.crd import versions
-from trimtab.operator.crd.versions import CONVERSION_PATH, converted_crds
-from trimtab.operator.serving.declared import Permissions, Stage
+from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
 from trimtab.operator.serving.scale import with_scale_hooks
 
 PORT = 9443
@@ -46,17 +45,13 @@ class Service:
         return {"name": self.name, "namespace": self.namespace, "port": self.port}
 
 
-def serves_https(operator: Operator) -> bool:
-    return bool(operator._hooks or operator._converters or operator._apis)
+def stages(operator: Declaration) -> list[Stage]:
+    return [stage for stage in CONFIGURATIONS if any(hook.stage == stage for hook in operator.hooks)]
 
 
-def stages(operator: Operator) -> list[Stage]:
-    return [stage for stage in CONFIGURATIONS if any(hook.stage == stage for hook in operator._hooks)]
-
-
-def api_versions(operator: Operator) -> list[str]:
+def api_versions(operator: Declaration) -> list[str]:
     """Each aggregated `group/version`."""
-    return sorted({kind.rpartition("/")[0] for kind in operator._apis})
+    return sorted({kind.rpartition("/")[0] for kind in operator.apis})
 
 
 def api_service(api_version: str, service: Object) -> Object:
@@ -79,9 +74,9 @@ def empty_configuration(stage: Stage, name: str) -> Object:
     }
 
 
-def objects(operator: Operator, service: Service, pod_labels: Object) -> list[Object]:
+def objects(operator: Declaration, service: Service, pod_labels: Object) -> list[Object]:
     """To install beside a Deployment whose pods are run with `--service NAME`."""
-    if not serves_https(operator):
+    if not operator.serves_https:
         return []
     port = {"name": "https", "port": service.port, "targetPort": PORT}
     return [
@@ -101,34 +96,34 @@ def objects(operator: Operator, service: Service, pod_labels: Object) -> list[Ob
     ]
 
 
-def crds(operator: Operator, service: Service) -> list[Object]:
-    """Unlike `versions.crds`, these can be applied again without taking conversion from the operator."""
+def pointed_crds(operator: Declaration, service: Service) -> list[Object]:
+    """Unlike plain `crds`, these can be applied again without taking conversion from the operator."""
     config = {"service": {**service.reference(), "path": CONVERSION_PATH}}
-    return [versions.pointed(crd, config) for crd in versions.crds(operator)]
+    return [pointed(crd, config) for crd in crds(operator)]
 
 
-def home_rules(operator: Operator, service: Service) -> list[Object]:
+def home_rules(operator: Declaration, service: Service) -> list[Object]:
     """For a Role in the pods' own namespace."""
-    return [rule("", "secrets", ["get", "patch"], [service.secret])] if serves_https(operator) else []
+    return [rule("", "secrets", ["get", "patch"], [service.secret])] if operator.serves_https else []
 
 
-def served_rules(operator: Operator) -> list[Object]:
+def served_rules(operator: Declaration) -> list[Object]:
     """For wherever the reconcilers' rules go: a ClusterRole, or under `--namespace` a Role."""
     migrating = [{crd["metadata"]["name"]: ["list", "patch"]} for crd in converted_crds(operator)]
-    scalable = [hook.kind for hook in with_scale_hooks(operator._hooks) if hook.scaled_field]
+    scalable = [hook.kind for hook in with_scale_hooks(operator.hooks) if hook.scaled_field]
     scaling = [{f"{plural_of(operator, kind)}.{split_kind(kind)[0]}": ["get"]} for kind in scalable]
-    return _declared([*(hook.permissions for hook in operator._hooks), *migrating, *scaling])
+    return _declared([*(hook.permissions for hook in operator.hooks), *migrating, *scaling])
 
 
-def cluster_rules(operator: Operator, service: Service | None) -> list[Object]:
+def cluster_rules(operator: Declaration, service: Service | None) -> list[Object]:
     """For a ClusterRole. With no Service, somebody else registers the operator, as under `--tls-dir`."""
-    rules = _declared(granted for api in operator._apis.values() for granted in api.permissions.values())
-    crds = [crd["metadata"]["name"] for crd in converted_crds(operator)]
-    if crds:
+    rules = _declared(granted for api in operator.apis.values() for granted in api.permissions.values())
+    converted = [crd["metadata"]["name"] for crd in converted_crds(operator)]
+    if converted:
         verbs = ["get", "patch"] if service else ["get"]
-        rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions", verbs, crds))
-        rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions/status", ["patch"], crds))
-    if operator._apis:
+        rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions", verbs, converted))
+        rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions/status", ["patch"], converted))
+    if operator.apis:
         rules.append(rule("", "configmaps", ["get"], [FRONT_PROXY_SETTINGS]))
         rules.append(rule("authorization.k8s.io", "subjectaccessreviews", ["create"]))
     if service is None:
@@ -138,7 +133,7 @@ def cluster_rules(operator: Operator, service: Service | None) -> list[Object]:
         rules.append(rule("admissionregistration.k8s.io", plural, ["get", "patch"], [service.configuration]))
     if names := [api_service(version, {})["metadata"]["name"] for version in api_versions(operator)]:
         rules.append(rule("apiregistration.k8s.io", "apiservices", ["get", "patch"], names))
-    if crds or names:  # To see whether the copy that answers for the whole cluster is still there.
+    if converted or names:  # To see whether the copy that answers for the whole cluster is still there.
         rules.append(rule("discovery.k8s.io", "endpointslices", ["list"]))
     return rules
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 
 from trimtab.kube.objects import Object
-from trimtab.operator.reconcile.ownership import is_secret
+from trimtab.operator.objects.ownership import is_secret
 
 SHORTEST = 4  # Hiding every "1" would ruin a message and protect nothing.
 HIDDEN = "[redacted]"

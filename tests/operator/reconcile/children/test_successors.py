@@ -5,6 +5,7 @@ from kube.samples import CONFIG_MAP, GADGET, config_map, deployment, gadget, job
 from kube.serving import as_client
 
 from trimtab import Child, Desired
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.preview.plan import preview
 
 DEPLOYMENT, JOB = "apps/v1/Deployment", "batch/v1/Job"
@@ -75,6 +76,8 @@ def test_a_plan_shows_what_is_pruned_once_the_held_child_is_written(cluster):
     with cluster.run(by_value(one=FIRST)):
         step(cluster, "one")
     newer = by_value(one=[job("migrate"), Child(deployment("frontend"), after=["Job/migrate"])])
-    report = as_client(cluster.kubeconfig, lambda client: preview(newer, client, [], cluster.namespace, ""))
+    report = as_client(
+        cluster.kubeconfig, lambda client: preview(declaration_of(newer), client, [], cluster.namespace, "")
+    )
     deleted = {change.name for change in report.parents[0].changes if change.action == "delete"}
     assert deleted == {"settings-1", "web"}

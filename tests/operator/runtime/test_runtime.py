@@ -22,6 +22,7 @@ from kube.samples import (
 )
 
 from trimtab import Child, Desired, Effect, Model, Resource
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import role_rules
 from trimtab.operator.runtime import slow_reconciles
 from trimtab.operator.runtime.leader_election import LEASE, LostLeaseError, Timing
@@ -131,7 +132,7 @@ def test_a_lease_expires_by_the_local_clock_and_not_by_its_timestamps(cluster, p
 @pytest.mark.parametrize("verb", ["list", "watch", "create", "patch"])
 def test_a_missing_permission_is_named_fails_readiness_and_recovers(cluster, tmp_path, verb):
     cluster.run(operator_of()).stop()  # For the CRD.
-    rules = role_rules(operator_of())
+    rules = role_rules(declaration_of(operator_of()))
     fewer = [
         {**rule, "verbs": [v for v in rule["verbs"] if v != verb or rule["resources"] != ["configmaps"]]}
         for rule in rules
@@ -142,11 +143,11 @@ def test_a_missing_permission_is_named_fails_readiness_and_recovers(cluster, tmp
     cluster.apply(gadget())
     with run_with(cluster, operator_of(), config, wait=False) as running:
         cluster.eventually(
-            lambda: f"{verb} configmaps in namespace {cluster.namespace}" in str(running._problems())
+            lambda: f"{verb} configmaps in namespace {cluster.namespace}" in str(running.problems())
         )
         account(cluster, "robot", rules)
         cluster.wait(Gadget, "a")
-        cluster.eventually(lambda: not running._problems())
+        cluster.eventually(lambda: not running.problems())
 
 
 def test_a_refusal_by_policy_is_one_objects_trouble_and_not_the_operators(cluster):
@@ -161,7 +162,7 @@ def test_a_refusal_by_policy_is_one_objects_trouble_and_not_the_operators(cluste
     cluster.apply(gadget())
     assert "violates PodSecurity" in wait_reason(cluster, "ReconcileError")["message"]
     cluster.eventually(lambda: not running._runtime._permissions._suspects)
-    assert running._problems() == []
+    assert running.problems() == []
 
 
 def test_reconcilers_share_a_watch_and_one_may_own_what_another_reconciles(cluster, proxy):

@@ -21,7 +21,7 @@ from kube.samples import (
 
 from trimtab import Child, Desired, Edit, Model, Resource
 from trimtab.operator.crd.build import CRD
-from trimtab.operator.reconcile.readiness import unready
+from trimtab.operator.objects.readiness import unready
 
 DEPLOYMENT, JOB = "apps/v1/Deployment", "batch/v1/Job"
 

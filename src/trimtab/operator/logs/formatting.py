@@ -6,8 +6,8 @@ import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
-from trimtab.operator.reconcile import log_buffer
-from trimtab.operator.reconcile.redaction import redact
+from trimtab.operator.logs import buffering
+from trimtab.operator.logs.redaction import redact
 
 # The kind, namespace and name being reconciled. Threads inherit it.
 subject: ContextVar[tuple[str, str, str] | None] = ContextVar("subject", default=None)
@@ -40,7 +40,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure(*, as_json: bool, verbose: bool) -> None:
-    handler = log_buffer.watched(logging.StreamHandler(sys.stderr))
+    handler = buffering.watched(logging.StreamHandler(sys.stderr))
     handler.setFormatter(JsonFormatter() if as_json else ReadableFormatter())
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
     logging.getLogger("trimtab").setLevel(logging.DEBUG if verbose else logging.INFO)

@@ -9,19 +9,19 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TextIO, TypeVar
 
-from trimtab.operator.reconcile import redaction
-from trimtab.operator.reconcile.password_search import search_frames
+from trimtab.operator.logs import redaction
+from trimtab.operator.logs.password_search import search_frames
 
 MOST_HELD = 1000  # Beyond this they are written, so that a loop which logs cannot fill the memory.
 
 T = TypeVar("T", bound=logging.Logger | logging.Handler)
 
-_hold: ContextVar["Hold | None"] = ContextVar("hold", default=None)  # Threads inherit it.
+_buffer: ContextVar["LogBuffer | None"] = ContextVar("hold", default=None)  # Threads inherit it.
 _formatter = logging.Formatter()
 _USUAL_FIELDS = frozenset(vars(logging.makeLogRecord({})))
 
 
-class Hold:
+class LogBuffer:
     """While it is entered, lines wait. Text that is in `public` is never taken for a password."""
 
     def __init__(self, public: bytes) -> None:
@@ -30,12 +30,12 @@ class Hold:
         self._lock = threading.Lock()  # A thread that ran out of time may still log.
 
     def __enter__(self) -> None:
-        self._token = _hold.set(self)
+        self._token = _buffer.set(self)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error:
             search_error(error, self.public)
-        _hold.reset(self._token)
+        _buffer.reset(self._token)
         with self._lock:
             lines, self._lines = self._lines or [], None
         for write in lines:
@@ -59,24 +59,24 @@ def search_error(error: BaseException, public: bytes) -> None:
         cause = cause.__cause__ or cause.__context__
 
 
-class _Filter(logging.Filter):
+class _RedactingFilter(logging.Filter):
     def __init__(self, where: logging.Logger | logging.Handler) -> None:
         super().__init__()
         self._where = where
 
     def filter(self, record: logging.LogRecord) -> bool:
-        hold = _hold.get()
-        if not hold and not redaction.handled.get(None):
+        buffer = _buffer.get()
+        if not buffer and not redaction.handled.get(None):
             return True
         try:
             record.msg, record.args = record.getMessage(), None  # Its arguments may change while it waits.
         except (TypeError, ValueError, KeyError):  # Logging's own report would print the arguments.
             record.msg, record.args = f"{record.msg} (its arguments do not fit)", None
-        if hold:
-            search_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), hold.public)
+        if buffer:
+            search_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), buffer.public)
             if record.exc_info and record.exc_info[1]:
-                search_error(record.exc_info[1], hold.public)
-            if hold.add(partial(self._write, record)):
+                search_error(record.exc_info[1], buffer.public)
+            if buffer.add(partial(self._write, record)):
                 return False
         record.msg = redaction.redact(record.msg)
         for name in vars(record).keys() - _USUAL_FIELDS:  # From `extra=`, which a handler may write.
@@ -92,29 +92,29 @@ class _Filter(logging.Filter):
 
 def watched(where: T) -> T:
     """Lines that pass through this logger or handler are held and redacted."""
-    if not any(isinstance(each, _Filter) for each in where.filters):
-        where.addFilter(_Filter(where))
+    if not any(isinstance(each, _RedactingFilter) for each in where.filters):
+        where.addFilter(_RedactingFilter(where))
     return where
 
 
 def watch_all_loggers() -> None:
     """A logger is watched from its first line in a pass, whichever handlers it has."""
-    if not isinstance(make := logging.getLogRecordFactory(), _Watching):
-        logging.setLogRecordFactory(_Watching(make))
+    if not isinstance(make := logging.getLogRecordFactory(), _RecordFactory):
+        logging.setLogRecordFactory(_RecordFactory(make))
 
 
-class _Watching:
+class _RecordFactory:
     def __init__(self, make: Callable[..., logging.LogRecord]) -> None:
         self._make = make
 
     def __call__(self, *arguments: Any, **named: Any) -> logging.LogRecord:
         record = self._make(*arguments, **named)
-        if _hold.get() or redaction.handled.get(None):
+        if _buffer.get() or redaction.handled.get(None):
             watched(logging.getLogger(record.name))
         return record
 
 
-class WatchedStream:
+class RedactingStream:
     """Stands in for standard output or error, so that what a pass prints is held and redacted too."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -124,11 +124,11 @@ class WatchedStream:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        if hold := _hold.get():
-            search_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), hold.public)
+        if buffer := _buffer.get():
+            search_frames((frame for frame, _ in traceback.walk_stack(sys._getframe())), buffer.public)
             if error := sys.exception():  # As when a traceback is printed.
-                search_error(error, hold.public)
-        if not (hold and hold.add(partial(self._write, text, flush=True))):
+                search_error(error, buffer.public)
+        if not (buffer and buffer.add(partial(self._write, text, flush=True))):
             self._write(text, flush=False)
         return len(text)
 

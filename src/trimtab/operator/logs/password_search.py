@@ -7,13 +7,13 @@ import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from types import FrameType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 from urllib.parse import unquote
 
-import trimtab
 from trimtab.operator.api.desired import Child, Desired, Edit
-from trimtab.operator.reconcile import redaction
+from trimtab.operator.logs import redaction
 
 _DEEPEST = 6
 _WIDEST = 200
@@ -30,7 +30,7 @@ _PART = re.compile(r"[\w+-]{12,}", re.ASCII)
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}=*")
 _IN_URL = re.compile(r"://[^\s:/@]*:([^\s@]+)@")
 _ASSIGNED = re.compile(r"""(?:password|passwd|pwd|secret|token|api_?key)=["']?([^\s"'&;,]+)""", re.I)
-_OURS = os.path.dirname(trimtab.__file__) + os.sep
+_OURS = str(Path(__file__).parents[2]) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 
 

@@ -166,7 +166,7 @@ def test_what_a_model_holds_the_server_takes_and_gives_back(cluster, seed):
     async def store(client, spec):
         obj = to_object(Trip(name="a", spec=shape.draw(Random(0)))) | {"spec": spec}
         query = {"dryRun": "All", "fieldValidation": "Strict"}
-        return await client._call("create", kind_name(Trip), cluster.namespace, None, query, obj)
+        return await client._rest.call("create", kind_name(Trip), cluster.namespace, None, query, obj)
 
     async def travel(client):
         await install_crd(client, Trip.__crd__)

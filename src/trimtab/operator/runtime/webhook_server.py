@@ -7,17 +7,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import ToolkitClient, rest_of
 from trimtab.kube.kubeconfig import in_pod
-from trimtab.operator.api.operator import Operator
-from trimtab.operator.crd.versions import converted_crds
-from trimtab.operator.runtime.settings import Settings
+from trimtab.operator.api.crds import converted_crds
+from trimtab.operator.api.declaration import Declaration
+from trimtab.operator.runtime.settings import OperatorSettings
 from trimtab.operator.serving.address import LOOPBACK, Address, api_server_is_local
-from trimtab.operator.serving.certificates import Certificate, Keyring
+from trimtab.operator.serving.certificates import Certificate, CertificateSet
 from trimtab.operator.serving.checking import check_apis
-from trimtab.operator.serving.deployment import Service
 from trimtab.operator.serving.front_proxy import FrontProxy
 from trimtab.operator.serving.https import Https
+from trimtab.operator.serving.installation import Service
 from trimtab.operator.serving.migration import Migration
 from trimtab.operator.serving.registrar import Registrar
 from trimtab.operator.serving.webhooks import probe_object
@@ -28,9 +28,13 @@ _WITHDRAW_SECONDS = 10
 log = logging.getLogger("trimtab")
 
 
-class Server:
+class WebhookServer:
     def __init__(
-        self, operator: Operator, client: Client, settings: Settings, leading: Callable[[], bool]
+        self,
+        operator: Declaration,
+        client: ToolkitClient,
+        settings: OperatorSettings,
+        leading: Callable[[], bool],
     ) -> None:
         check_apis(operator)
         self.ready = False
@@ -38,7 +42,7 @@ class Server:
         self._operator = operator
         self._client = client
         self._settings = settings
-        self._pace = settings.pace
+        self._intervals = settings.intervals
         self._leading = leading
         self.https = Https(operator, client, settings.operator_class)
         self._local = not (settings.service or settings.tls_dir)
@@ -46,11 +50,11 @@ class Server:
         self._front_proxy: FrontProxy | None = None
         self._presented: Certificate | None = None
         self._registered_at: dict[Certificate, float] = {}
-        self._troubles: list[str] = []
+        self._problems: list[str] = []
         self._failing = False
 
     def problems(self) -> list[str]:
-        return self._troubles or ([] if self.ready else ["The API server cannot call this replica yet."])
+        return self._problems or ([] if self.ready else ["The API server cannot call this replica yet."])
 
     async def start(self) -> bool:
         """False if the API server has no way to call this process."""
@@ -63,7 +67,7 @@ class Server:
             reason = (
                 "The API server is not on this machine, so it cannot call webhooks, converters or APIs here."
             )
-            if not self._operator._reconcilers:
+            if not self._operator.reconcilers:
                 raise UserError(f"{reason} Deploy the operator, or try it on `trimtab cluster up`.")
             log.warning("%s Only reconciling.", reason)
             return False
@@ -74,25 +78,25 @@ class Server:
         if not settings.tls_dir:
             service = Service(settings.service, self._client.namespace, settings.service_port)
             self._address = Address.local(port) if self._local else Address(service)
-            self._keyring = Keyring(self._address.hosts, self._pace.lifetime)
+            self._certificates = CertificateSet(self._address.hosts, self._intervals.lifetime)
             self._registrar = Registrar(
                 self._operator, self._client, self._address, settings.namespace, settings.operator_class
             )
             self.https.tokens = self._registrar.tokens
-        await self._tend()
+        await self._refresh()
         return True
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for crd in converted_crds(self._operator):
-                migration = Migration(self._client, crd, self._settings.namespace, self._pace)
+                migration = Migration(self._client, crd, self._settings.namespace, self._intervals)
                 tasks.create_task(migration.run(self._leading))
             while True:
                 eager = not (self.ready or self._failing)
                 await asyncio.sleep(
-                    min(self._pace.poll, _STARTING_POLL_SECONDS) if eager else self._pace.poll
+                    min(self._intervals.poll, _STARTING_POLL_SECONDS) if eager else self._intervals.poll
                 )
-                await self._tend()
+                await self._refresh()
 
     async def close(self, stopping_for: float) -> None:
         was_ready, self.ready = self.ready, False
@@ -103,15 +107,15 @@ class Server:
                     while self._registrar.held and await self._probe():
                         await asyncio.sleep(0.02)
             elif was_ready:  # Requests keep coming until every node knows that the pod is going.
-                await asyncio.sleep(self._pace.settle - stopping_for)
+                await asyncio.sleep(self._intervals.settle - stopping_for)
         except (UserError, TimeoutError) as error:
             log.warning("Could not remove this run's webhooks and APIs: %s", str(error) or "no answer")
         finally:
             await self.https.close()
 
-    async def _tend(self) -> None:
+    async def _refresh(self) -> None:
         try:
-            if self._operator._apis:
+            if self._operator.apis:
                 self._front_proxy = await FrontProxy.read(self._client)
             if self._registrar:
                 trusted = await self._rotate(self._registrar)
@@ -121,21 +125,21 @@ class Server:
             if trusted and not self.ready and (not self._local or await self._is_called()):
                 self.ready = True
                 log.info("Answering the API server")
-            troubles, self._failing = self._registrar.notes if self._registrar else [], False
+            problems, self._failing = self._registrar.notes if self._registrar else [], False
         except UserError as error:
-            troubles, self._failing = [str(error)], True
-        for trouble in troubles:
-            if trouble not in self._troubles:
-                log.warning("%s", trouble)
-        self._troubles = troubles
+            problems, self._failing = [str(error)], True
+        for problem in problems:
+            if problem not in self._problems:
+                log.warning("%s", problem)
+        self._problems = problems
 
     async def _rotate(self, registrar: Registrar) -> bool:
         """Moves on to a certificate only after it has been in every registration for a while."""
         if self._local:
-            self._keyring.renew()
+            self._certificates.renew()
         else:
-            await self._keyring.share(self._client, self._address.service)
-        certificates = self._keyring.certificates
+            await self._certificates.share(self._client, self._address.service)
+        certificates = self._certificates.certificates
         if self._presented is None:  # The oldest is the surest to be trusted already.
             self._presented = certificates[0]
         self._present(self._presented)
@@ -143,7 +147,7 @@ class Server:
         await registrar.register([each.authority for each in wanted], leading=self._leading())
         now = time.monotonic()
         self._registered_at = {each: self._registered_at.get(each, now) for each in wanted}
-        settled = [each for each in wanted if now - self._registered_at[each] >= self._pace.settle]
+        settled = [each for each in wanted if now - self._registered_at[each] >= self._intervals.settle]
         if settled:
             self._present(settled[-1])
         return self._local or bool(settled)
@@ -165,8 +169,8 @@ class Server:
         if self._registrar and self._registrar.held and not self._registrar.held <= await self._probe():
             return False
         try:
-            for kind in self._operator._apis:
-                await self._client._discover(kind)
+            for kind in self._operator.apis:
+                await rest_of(self._client).discover(kind)
         except UserError as error:
             log.debug("Not yet called for its API: %s", error)
             return False

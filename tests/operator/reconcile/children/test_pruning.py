@@ -28,6 +28,7 @@ from support.rounds import ROUNDS
 from trimtab import Child, Desired, Effect, Immutable, Model, Operator, PermanentError, Resource
 from trimtab.cli.operator import plan_view
 from trimtab.errors import UserError
+from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.preview.plan import preview
 from trimtab.testing import reconcile_once
@@ -311,7 +312,9 @@ def test_a_plan_makes_deletions_stand_out_and_says_what_stays(cluster):
         step(cluster, "one")
     before = alive(cluster)
     newer = by_value(one=Desired(children=[], delete=["PersistentVolumeClaim/data"]))
-    report = as_client(cluster.kubeconfig, lambda client: preview(newer, client, [], cluster.namespace, ""))
+    report = as_client(
+        cluster.kubeconfig, lambda client: preview(declaration_of(newer), client, [], cluster.namespace, "")
+    )
     text = click.unstyle("\n".join(plan_view.diffs(report)))
     assert "  DELETE PersistentVolumeClaim/data (its data is lost)\n" in text
     assert (

@@ -23,7 +23,7 @@ from kube.samples import (
 )
 
 from trimtab import Condition, Desired, Effect, Event, PermanentError
-from trimtab.operator.reconcile.readiness import unready
+from trimtab.operator.objects.readiness import unready
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from kube.samples import CONFIG_MAP, config_map
 
 from trimtab.kube.kinds import Endpoint
-from trimtab.operator.cache.store import Store
+from trimtab.operator.cache.store import KindStore
 from trimtab.operator.runtime.queue import LONGEST_RETRY_SECONDS, backoff
 
 KEY = ("", "a")
@@ -16,7 +16,7 @@ KEY = ("", "a")
     )
 )
 def test_the_store_never_goes_back_and_ends_as_the_server_is(steps):
-    store, live, version, events, answers, newest = Store(CONFIG_MAP, "ours"), None, 10, [], [], 0
+    store, live, version, events, answers, newest = KindStore(CONFIG_MAP, "ours"), None, 10, [], [], 0
     for step in ["relist", *steps, *["answer", "event"] * len(steps)]:
         version += 1
         if step.endswith("write"):
@@ -27,7 +27,7 @@ def test_the_store_never_goes_back_and_ends_as_the_server_is(steps):
             answers += [live] if step == "our write" else []
         elif step.endswith("delete") and live:
             if step == "our delete" and (entry := store.get(KEY)) and entry.uid == live["metadata"]["uid"]:
-                store.bury(entry)
+                store.record_deletion(entry)
                 assert store.get(KEY) is None
                 newest = version
             events.append(
@@ -35,7 +35,7 @@ def test_the_store_never_goes_back_and_ends_as_the_server_is(steps):
             )
             live = None
         elif step == "answer" and answers:
-            store.absorb(answers.pop(0))
+            store.record_write(answers.pop(0))
         elif step == "event" and events:
             deliver, obj = events.pop(0)
             deliver(obj)

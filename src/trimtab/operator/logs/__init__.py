@@ -1,0 +1,1 @@
+"""Formats an operator's logs, and keeps the values of Secrets out of them."""
