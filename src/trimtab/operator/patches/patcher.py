@@ -28,6 +28,7 @@ class Patcher:
     patches: list[Patch]
     allowed: tuple[str, ...]
     selected: set[str]
+    last_failure: str = ""
     _matched: set[int] = field(default_factory=set)
     _failures: dict[int, str] = field(default_factory=dict)
     _children: list[str] = field(default_factory=list)
@@ -66,7 +67,8 @@ class Patcher:
 
     def _run(self, original: Object, indexes: list[int]) -> Object | None:
         def fail(index: int, why: object) -> None:
-            self._failures.setdefault(index, f"patches[{index}] failed on {self._children[-1]}: {why}.")
+            self.last_failure = f"patches[{index}] failed on {self._children[-1]}: {why}."
+            self._failures.setdefault(index, self.last_failure)
 
         def judged(result: Object) -> str:
             """Against the author's own, so that no run of patches gets further than one could."""

@@ -38,6 +38,7 @@ class ContextState:
 
     view: ParentView
     failures: Sequence[Failure] = ()
+    patch_failures: Sequence[Failure] = ()
     saw_failures: bool = False
     acting: bool = False  # True while effects run.
     expired: bool = False  # True once the pass has run out of time, though its thread may go on.
@@ -77,7 +78,7 @@ class Context:
     def failures(self) -> builtins.list[Failure]:
         """The children that the last pass could not write or delete."""
         self._state.saw_failures = True
-        return list(self._state.failures)
+        return [*self._state.failures, *self._state.patch_failures]
 
     @cached_property
     def log(self) -> logging.Logger:

@@ -21,7 +21,7 @@ from trimtab.operator.reconcile.children import scaling
 from trimtab.operator.reconcile.children.manifest import BadValueError, as_manifest, mistyped
 from trimtab.operator.reconcile.children.ordering import hold_back
 from trimtab.operator.reconcile.children.pruning import Pruning, plan_pruning
-from trimtab.operator.reconcile.children.target import ChildTarget
+from trimtab.operator.reconcile.children.target import ChildTarget, failure_of
 from trimtab.operator.reconcile.context import Context
 from trimtab.operator.reconcile.drift import drifted, owns_more
 
@@ -153,6 +153,8 @@ def _patch(patcher: Patcher, target: ChildTarget, options: Child) -> bool:
     patched = patcher.apply(target.manifest, final=options.once and target.live is not None)
     if patched is not None and patched is not target.manifest:
         target.manifest, target.patched = patched, True
+    elif patched is None:
+        target.patch_failure = failure_of(target.kind, target.key, "PatchFailed", patcher.last_failure)
     return patched is not None
 
 

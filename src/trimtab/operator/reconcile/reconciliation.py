@@ -59,6 +59,7 @@ class ParentState:
     edits: frozenset[str] = frozenset()
     passed: bool = False  # Until then, its events may have been recorded before a restart.
     failures: tuple[Failure, ...] = ()
+    patch_failures: tuple[Failure, ...] = ()
     failed_generation: int = 0
     contested: bool = False
 
@@ -79,7 +80,7 @@ class Reconciliation:
         self._view = view
         self._shared = shared
         self._patched: Condition | None = None
-        self.context_state = ContextState(view, state.failures)
+        self.context_state = ContextState(view, state.failures, state.patch_failures)
         self._context = Context(self.context_state, datetime.now(UTC), shared.client)
 
     async def run(self) -> ReconcileResult:
@@ -119,6 +120,9 @@ class Reconciliation:
     async def _carry_out(self, plan: Plan) -> ReconcileResult:
         view, commit, desired = self._view, self.commit, plan.desired
         self._patched = plan.patched
+        if plan.patched or self.state.patch_failures:
+            unpatched = tuple(target.patch_failure for target in plan.targets if target.patch_failure)
+            self.state = replace(self.state, patch_failures=unpatched)
         busy = [target for target in plan.targets if target.action or target.protect or target.scaled_by]
         if _may_cross_another_copy(view, plan, busy):
             await commit.confirm_ours()

@@ -24,6 +24,8 @@ def conditions_after(view: ParentView, plan: Plan, ours: Sequence[Condition]) ->
     """The author's conditions and `ours`, and unless Ready is among them, one that follows the children."""
     conditions = [*plan.desired.conditions, *filter(None, [plan.patched])]
     if ours:
+        if any(condition.type == "Ready" for condition in ours):  # The author's must not hide a failed child.
+            conditions = [condition for condition in conditions if condition.type != "Ready"]
         theirs = {condition.type for condition in conditions}
         conditions += [condition for condition in ours if condition.type not in theirs]
     if any(condition.type == "Ready" for condition in conditions):

@@ -28,6 +28,7 @@ class ChildTarget:
     protect: bool = False  # Whether the marks that say if it may be deleted must change.
     scaled_by: str = ""  # Whose number of replicas stays in place of the stated one.
     failure: Failure | None = None
+    patch_failure: Failure | None = None  # A user's mistake, so the pass is not retried for it.
 
     def __str__(self) -> str:
         return f"{self.manifest['kind']}/{self.key[1]}"

@@ -21,6 +21,7 @@ from trimtab.workflow.spec.values import BadValue
 
 MOST_DISRUPTIONS = 10
 _QUOTA_PAUSE = 2.0
+_LASTING_FAILURES = ("Invalid", "BadRequest", "PatchFailed")
 # One pass builds new parts of about this size in all, so that huge ones cannot block the event loop.
 _BYTES_PER_PASS = 2**24
 # A byte of a patch costs about as much as this many bytes of text, because patches are merged in Python.
@@ -79,11 +80,10 @@ class RunReconciliation:
         )
         self._pods = {pod["metadata"]["labels"].get(names.PART): pod for pod in pods}
         self._jobs = {job["metadata"]["name"]: job for job in context.children(JOB)}
-        # If the cluster refused a child in the last pass: `Kind/name: why`.
-        self._refusal = next((c.message for c in run.conditions if c.reason == "ReconcileError"), "")
-        self._refusal = self._refusal.partition(" (also failed: ")[0]
-        if "exceeded quota" in self._refusal:
-            cached.over_quota = (self._refusal.partition(": ")[2], self._now + _QUOTA_PAUSE)
+        self._failed_jobs = {failure.name: failure for failure in context.failures if failure.kind == JOB}
+        # Kubernetes gives a full quota the same reason as a missing permission.
+        if full := next((f for f in context.failures if "exceeded quota" in f.message), None):
+            cached.over_quota = (full.message, self._now + _QUOTA_PAUSE)
         # Creates pause for a while, so that the room which pruning frees goes to the journal first.
         quota = cached.over_quota
         self._pause = (
@@ -202,13 +202,10 @@ class RunReconciliation:
             return PartStatus(look_again=launch.not_before)
         if self._pause:
             return self._pause
-        refusal = self._refusal.removeprefix(f"Job/{launch.job}: ")
-        if refusal != self._refusal and ("is invalid" in refusal or "cannot be handled as" in refusal):
-            # Its other instances have the same template, and would be refused one slow retry at a time.
-            self._cached.refused[launch.part.task.name] = f"the cluster refused its Job: {refusal[:500]}"
-        for condition in self._run.conditions:  # Its patches cannot be mended, so waiting would not help.
-            if condition.reason == "PatchFailed" and f" Job/{launch.job}:" in condition.message:
-                self._cached.refused[launch.part.task.name] = condition.message[:500]
+        # Waiting would not help, and the task's other instances have the same template and patches.
+        if (failure := self._failed_jobs.get(launch.job)) and failure.reason in _LASTING_FAILURES:
+            cause = "" if failure.reason == "PatchFailed" else "the cluster refused its Job: "
+            self._cached.refused[launch.part.task.name] = cause + failure.message[:500]
         if reason := self._cached.refused.get(launch.part.task.name):
             return PartStatus(Outcome(state="failed", reason=reason))
         if self._room <= 0:
