@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from kube.samples import SECRET, Gadget, gadget, manifest, operator_of, process, trimtab, wait_reason
 
-from trimtab import Child, Desired
+from trimtab import Child, Desired, Effect, Model, Operator, Resource
 
 APP = """
 import logging, pathlib, secrets, sys
@@ -117,3 +117,41 @@ def test_a_secret_that_is_read_through_the_client_is_redacted(cluster, caplog):
     cluster.apply(gadget())
     cluster.wait(Gadget, "a")
     assert "{'b': '[redacted]'} {'a': '[redacted]'}" in caplog.messages
+
+
+class LoginStatus(Model):
+    shown: dict[str, list[str]] = {}  # noqa: RUF012
+    added: str = ""
+
+
+class Login(Resource[Model, LoginStatus], group="redaction.trimtab.dev", version="v1"):
+    pass
+
+
+def test_a_status_shows_a_secret_s_host_and_user_but_not_its_passwords(cluster):
+    generated = "Zm9vYmFy7Qx_81kLp0aZ"
+    public = {
+        "host": "db.example",
+        "username": "admin",
+        "ca.crt": f"-----BEGIN CERTIFICATE-----\n{'aB3d' * 16}",
+    }
+    private = {"password": "test", "tls.key": "two\nlines", "other": generated}
+    values = public | private | {"url": "postgres://admin:hunter2@db.example", "image": "latest"}
+    operator = Operator("logins")
+
+    @operator.reconciler(Login, owns=[SECRET])
+    def reconcile(login, context):
+        return Desired(
+            children=[manifest(SECRET, "login", stringData=values)],
+            status=LoginStatus(shown={key: [value] for key, value in values.items()}),
+            effects=[Effect("log in", lambda: LoginStatus(added=f"with {generated}"))],
+        )
+
+    cluster.run(operator)
+    cluster.apply(Login(name="a", spec=Model()))
+    status = cluster.wait(Login, "a").status
+    expected = (
+        values | dict.fromkeys(private, "[redacted]") | {"url": "postgres://admin:[redacted]@db.example"}
+    )
+    assert status.shown == {key: [value] for key, value in expected.items()}
+    assert status.added == "with [redacted]"

@@ -1,5 +1,6 @@
 """Finds passwords among a function's variables, for a pass that logs one or fails before it returns it."""
 
+import base64
 import os
 import re
 import sys
@@ -7,11 +8,15 @@ import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import FrameType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+
+from trimtab.kube.objects import Object
 from trimtab.operator.api.desired import Child, Desired, Edit
 from trimtab.operator.logs import redaction
 
@@ -21,6 +26,9 @@ _MOST_OBJECTS = 200  # A client or a connection pool can lead to thousands.
 _LONGEST = 20_000  # Of a text, since it is searched again at each log line.
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|pwd?|secret|token|credentials?|(api|private)_?key)$", re.I
+)
+_SECRET_KEY = re.compile(
+    rf"{_SECRET_NAME.pattern}|(pass|auth|(?<!public)(?<!public.)key|dockerconfigjson)$", re.I
 )
 # What `secrets`, `uuid` and base64 give: one long word, in hex, or with digits or many capitals in it.
 _WORD = re.compile(r"[\w+/=-]{12,512}", re.ASCII)
@@ -49,6 +57,30 @@ def search(value: object, public: bytes) -> None:
         for each in found
         if (each.encode(errors="replace") if isinstance(each, str) else each) not in public
     )
+
+
+def without_passwords(status: Object, parent: Object) -> Object:
+    """A Secret also holds hosts, user names and certificates, which a status may show. Those stay."""
+    if not (handled := redaction.handled.get(None)):
+        return status
+    found: set[str] = set()
+    for encoded, keys in handled.items():
+        with suppress(ValueError):
+            text = base64.b64decode(encoded).decode(errors="replace").strip()
+            if any(map(_SECRET_KEY.search, keys)) or (keys and _looks_generated(text)):
+                found |= {text, encoded} if len(text) >= redaction.SHORTEST else set()
+            if keys:
+                found.update(_stated_in(text[:_LONGEST]))
+    public = msgspec.json.encode([parent["metadata"]["name"], parent.get("spec")]).decode()
+    passwords = [each for each in found if len(each) >= redaction.SHORTEST and each not in public]
+    if not passwords:
+        return status
+    # A short one counts only as a whole word, so that the password "test" does not change "latest".
+    forms = (
+        re.escape(each) if len(each) >= 8 else rf"(?<!\w){re.escape(each)}(?!\w)"
+        for each in sorted(passwords, key=len, reverse=True)
+    )
+    return dict(redaction.hidden_in(status, partial(re.compile("|".join(forms)).sub, redaction.HIDDEN)))
 
 
 def _passwords(start: object) -> Iterator[str | bytes]:
@@ -110,11 +142,15 @@ def _attributes(value: object) -> list[tuple[str, object]]:
 
 def _within(text: str) -> Iterator[str]:
     """The passwords in a longer text, such as a URL, a command or a settings file."""
-    for stated in (*_IN_URL.findall(text), *_ASSIGNED.findall(text)):
-        yield from (stated, unquote(stated))
+    yield from _stated_in(text)
     yield from filter(_looks_generated, _PART.findall(text))
     # A path has slashes too, but few capitals.
     yield from (word for word in _BASE64.findall(text) if sum(map(str.isupper, word)) * 5 >= len(word))
+
+
+def _stated_in(text: str) -> Iterator[str]:
+    for stated in (*_IN_URL.findall(text), *_ASSIGNED.findall(text)):
+        yield from (stated, unquote(stated))
 
 
 def _looks_generated(text: str) -> bool:

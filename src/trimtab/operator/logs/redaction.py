@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
 from trimtab.kube.objects import Object
 from trimtab.operator.objects.ownership import is_secret
@@ -10,13 +11,14 @@ from trimtab.operator.objects.ownership import is_secret
 SHORTEST = 4  # Hiding every "1" would ruin a message and protect nothing.
 HIDDEN = "[redacted]"
 
-# The encoded values of the current reconcile. Threads inherit it.
-handled: ContextVar[set[str]] = ContextVar("handled")
+# The encoded values of the current reconcile, each with its keys in Secrets. Threads inherit it.
+handled: ContextVar[dict[str, set[str]]] = ContextVar("handled")
 
 
 def notice(obj: Object) -> Object:
     if is_secret(obj) and (values := handled.get(None)) is not None and isinstance(obj.get("data"), dict):
-        values.update(str(value) for value in obj["data"].values())
+        for key, value in obj["data"].items():
+            values.setdefault(str(value), set()).add(key)
     return obj
 
 
@@ -30,7 +32,8 @@ def notice_answer(kind: str, answer: Object) -> None:
 def notice_plain(values: Iterable[str | bytes]) -> None:
     if (known := handled.get(None)) is not None:
         raw = (value.encode(errors="replace") if isinstance(value, str) else value for value in values)
-        known.update(base64.b64encode(value).decode() for value in raw)
+        for value in raw:
+            known.setdefault(base64.b64encode(value).decode(), set())
 
 
 def redact(text: str) -> str:
@@ -47,6 +50,14 @@ def redactor(values: Iterable[str]) -> Callable[[str], str]:
         return text
 
     return hide
+
+
+def hidden_in(value: Any, hide: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: hidden_in(item, hide) for key, item in value.items()}
+    if isinstance(value, list):
+        return [hidden_in(item, hide) for item in value]
+    return hide(value) if isinstance(value, str) else value
 
 
 def _forms(encoded: str) -> Iterator[str]:

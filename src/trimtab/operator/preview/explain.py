@@ -94,7 +94,7 @@ async def explain_object(
     reads = _RecordedDependencies()
     view = ParentView(reconciler, cache, reads, CachedObject.of(reconciler.kind, parent, operator.name))
     formatting.subject.set((reconciler.kind, place, name))
-    redaction.handled.set(set())
+    redaction.handled.set({})
     tree = await _Tree(cache, client).build(parent)
     waits = [*_blockers(view), *await _next_pass(view, reads, client, tree)]
     waits += [f"{_title(node)} {node.why}" for node in _causes(tree.children)]

@@ -9,7 +9,7 @@ import msgspec
 
 from trimtab.kube.objects import Object
 from trimtab.kube.printing import to_yaml
-from trimtab.operator.logs.redaction import HIDDEN, redactor
+from trimtab.operator.logs.redaction import HIDDEN, hidden_in, redactor
 from trimtab.operator.objects import ownership
 from trimtab.operator.preview.applying import LAST_APPLIED, applied_by
 from trimtab.operator.preview.dry_run import DryRunObject, ObjectRef
@@ -58,9 +58,9 @@ def report_of(simulation: Simulation, operator: str) -> Report:
     for place, found in simulation.findings.items():
         parents[place] = Parent(
             *place,
-            effects=_hidden(list(found.effects), hide),
-            events=_hidden(simulation.dry_run.events.get(place, []), hide),
-            notes=_hidden(found.notes, hide),
+            effects=hidden_in(list(found.effects), hide),
+            events=hidden_in(simulation.dry_run.events.get(place, []), hide),
+            notes=hidden_in(found.notes, hide),
             error=hide(found.error) or None,
         )
     for place, draft in simulation.dry_run.drafts.items():
@@ -198,11 +198,3 @@ def _without_secrets(obj: Object, other: Object | None, side: str, hide: Hide) -
         {key: obj["metadata"][key] for key in ("name", "namespace") if key in obj["metadata"]}
     )
     return shown | {key: obj[key] for key in ("apiVersion", "kind")}
-
-
-def _hidden(value: Any, hide: Hide) -> Any:
-    if isinstance(value, dict):
-        return {key: _hidden(item, hide) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_hidden(item, hide) for item in value]
-    return hide(value) if isinstance(value, str) else value

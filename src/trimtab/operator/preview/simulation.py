@@ -116,7 +116,7 @@ class _DryController(Controller):
         for entry in self.parents():
             view = ParentView(self.reconciler, self._cache, self._dependencies, entry)
             formatting.subject.set((entry.kind, *entry.key))
-            redaction.handled.set(set())
+            redaction.handled.set({})
             if view.served and not view.paused:
                 try:
                     await decide_and_plan(view, Context(ContextState(view), datetime.now(UTC), self._client))
@@ -165,7 +165,7 @@ class Simulation:
         self.cache = cache
         self.dry_run = dry_run
         self.findings: dict[ObjectRef, Findings] = defaultdict(Findings)
-        self.secrets: set[str] = set()  # Every Secret value that a pass handled.
+        self.secrets: dict[str, set[str]] = {}  # Every Secret value that a pass handled.
         self._controllers = [_DryController(reconciler, self) for reconciler in cache.reconcilers.values()]
         self._gone: list[CachedObject] = []
         for store in cache.stores.values():

@@ -11,6 +11,7 @@ from trimtab.operator.api.desired import LEFT_OUT, Child, Condition, condition_f
 from trimtab.operator.api.failures import title
 from trimtab.operator.cache.parent_view import ParentView
 from trimtab.operator.cache.store import owned_in
+from trimtab.operator.logs.password_search import without_passwords
 from trimtab.operator.logs.redaction import redact
 from trimtab.operator.objects.ownership import PAUSED, pause_of
 from trimtab.operator.objects.readiness import Unready
@@ -73,7 +74,8 @@ def next_status(
     written = {c.type: _on_wire(c, before.get(c.type), generation, now) for c in conditions}
     dropped = our_conditions - written.keys()
     unchanged = {key: value for key, value in live.items() if fields is None or key not in our_fields}
-    status = {**unchanged, **(fields or {}), **added, "observedGeneration": generation}
+    returned = without_passwords({**(fields or {}), **added}, view.parent)
+    status = {**unchanged, **returned, "observedGeneration": generation}
     status["conditions"] = [entry for name, entry in (before | written).items() if name not in dropped]
     return None if status == live else status
 

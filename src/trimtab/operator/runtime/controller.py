@@ -89,7 +89,7 @@ class Controller:
         self._dependencies.forget(key)
         depth, looping = self._loops.begin(key)
         formatting.subject.set((self.reconciler.kind, *key))
-        redaction.handled.set(set())
+        redaction.handled.set({})
         try:
             entry = self._parents.get(key) or await self._deselected(key)
         except UserError as error:

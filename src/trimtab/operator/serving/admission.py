@@ -66,7 +66,7 @@ class Admission:
             and restricted_client(self._client, hook.permissions, namespace, writes=False),
         )
         formatting.subject.set((hook.kind, namespace, obj["metadata"].get("name", "")))
-        redaction.handled.set(redaction.handled.get(set()))  # A plan has its own, and prints what follows.
+        redaction.handled.set(redaction.handled.get({}))  # A plan has its own, and prints what follows.
         try:
             answer = await self._call_hook(hook, obj, old if operation == "update" else None, request)
         except PermanentError as error:
