@@ -31,6 +31,10 @@ def split_kind(kind: str) -> tuple[str, str, str]:
     return match[1] or "", match[2], match[3]
 
 
+def is_custom_group(group: str) -> bool:
+    return "." in group and not group.endswith(".k8s.io")
+
+
 def api_path(group: str, version: str) -> str:
     return f"/apis/{group}/{version}" if group else f"/api/{version}"
 

@@ -4,13 +4,14 @@ import sys
 
 import pytest
 from kube.samples import CONFIG_MAP, WIDGET_APP, config_map, deployment, kubectl, manifest
-from kube.serving import as_client, call_directly, refusal_of
+from kube.serving import as_client, call_directly, outcome, refusal_of
 from pydantic import field_validator
 from yarl import URL
 
 from trimtab import Desired, Model, Operator, PermanentError, Request, Resource
 from trimtab.errors import UserError
 from trimtab.operator.api.operator import declaration_of
+from trimtab.operator.crd.build import CRD
 from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.installation import served_rules
 from trimtab.testing import Cluster
@@ -249,6 +250,16 @@ class Size(Model):
     replicas: int = 1
 
 
+class Heads(Model):
+    heads: int = 1
+
+
+class Herd(
+    Resource[Heads, Heads], group="admission.trimtab.dev", version="v1", scale=("spec.heads", "status.heads")
+):
+    pass
+
+
 class Flock(
     Resource[Size, Size],
     group="admission.trimtab.dev",
@@ -271,6 +282,14 @@ def test_a_write_to_scale_is_validated_like_an_update_of_the_object(cluster):
         if not given["spec"]["replicas"]:
             raise PermanentError("It must stay up.")
 
+    @operator.validator(herd := "admission.trimtab.dev/v1/Herd")
+    def stay_small(given, request):
+        if given["spec"]["heads"] > 5:
+            raise PermanentError("Too many heads.")
+
+    cluster.apply(Herd.__crd__)
+    cluster.wait(CRD, "herds.admission.trimtab.dev")
+
     def scale(kind, name, replicas):
         return cluster.patch(kind, name, {"spec": {"replicas": replicas}}, subresource="scale")
 
@@ -284,8 +303,25 @@ def test_a_write_to_scale_is_validated_like_an_update_of_the_object(cluster):
         cluster.apply(deployment("kept") | {"metadata": {"name": "kept", "labels": {"guarded": ""}}})
         scale(workload, "free", 0)
         assert "It must stay up." in str(refusal_of(scale, workload, "kept", 0))
+        cluster.apply(manifest(herd, "a", spec={}))
+        scale(herd, "a", 5)
+        assert "Too many heads." in str(refusal_of(scale, herd, "a", 6))
+        # As if the operator were down: the API server calls a path that it refuses.
+        name = f"flocks.{cluster.namespace}.local.trimtab.dev"
+        down = cluster.get(VALIDATING, name)["webhooks"]
+        for entry in down:
+            entry["clientConfig"]["url"] += "x"
+        cluster.apply(manifest(VALIDATING, f"down.{name}", webhooks=down))
+        try:
+            cluster.eventually(lambda: "failed calling webhook" in str(outcome(scale, workload, "kept", 2)))
+        finally:
+            cluster.delete(VALIDATING, f"down.{name}")
     reads = [
         (*rule["apiGroups"], *rule["resources"], *rule["verbs"])
         for rule in served_rules(declaration_of(operator))
     ]
-    assert reads == [("admission.trimtab.dev", "flocks", "get"), ("apps", "deployments", "get")]
+    assert reads == [
+        ("admission.trimtab.dev", "flocks", "get"),
+        ("admission.trimtab.dev", "herds", "get"),
+        ("apps", "deployments", "get"),
+    ]

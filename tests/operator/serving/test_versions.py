@@ -167,6 +167,18 @@ def test_server_side_apply_works_across_versions(cluster, relays):
         assert apply(relays.v2, host="b", port=2) == NewSpec(host="b", port=2, replicas=7)
 
 
+@pytest.mark.parametrize("stored", ["second", "cautious"])
+def test_replacing_a_whole_object_in_the_old_version_keeps_its_new_fields(cluster, relays, stored):
+    operator = getattr(relays, stored)
+    operator.defaulter(relays.New)(lambda relay, request: relay)
+    with run_locally(cluster, operator):
+        cluster.apply(manifest(relays.v2, "a", spec={"host": "b", "port": 2, "tls": True, "zone": "z"}))
+        cluster.wait(relays.New, "a")
+        replacement = manifest(relays.v1, "a", spec={"address": "c:3"})
+        kubectl(cluster, "replace", "--validate=false", "-f-", input=to_yaml([replacement]))
+        assert cluster.get(relays.New, "a").spec == NewSpec(host="c", port=3, tls=True, zone="z")
+
+
 def test_an_invalid_object_stalls_nothing_loses_nothing_and_holds_back_stored_versions(
     cluster, relays, caplog
 ):

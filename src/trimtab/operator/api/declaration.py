@@ -67,6 +67,7 @@ class Hook:
     permissions: Permissions
     fail_open: bool
     scaled_field: str = ""  # Set on a validator's second hook, for writes to `/scale`.
+    restores: bool = False  # True for the hook that puts back the annotations of `round_trip`.
 
 
 @dataclass(frozen=True)

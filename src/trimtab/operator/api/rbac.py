@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from trimtab.kube.kinds import guess_plural, split_kind
+from trimtab.kube.kinds import guess_plural, is_custom_group, split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.api.declaration import Declaration, Reconciler
 from trimtab.operator.api.static_discovery import cluster_scoped_kinds
@@ -78,7 +78,7 @@ def guessed_plurals(operator: Declaration) -> dict[str, str]:
     return {
         kind: plural_of(operator, kind)
         for kind in sorted(named)
-        if "." in (group := split_kind(kind)[0]) and not group.endswith(".k8s.io") and group not in own
+        if is_custom_group(group := split_kind(kind)[0]) and group not in own
     }
 
 

@@ -16,7 +16,7 @@ from trimtab.operator.packaging.folder import HEADER
 from trimtab.operator.packaging.install import OLDEST_KUBERNETES, Install
 from trimtab.operator.packaging.metadata import ProjectMetadata
 from trimtab.operator.serving import installation
-from trimtab.operator.serving.scale import with_scale_hooks
+from trimtab.operator.serving.implicit_hooks import all_hooks
 from trimtab.operator.serving.webhooks import hook_path, webhook
 
 _CERTIFICATES = "/tmp/k8s-webhook-server/serving-certs"  # Where OLM mounts those that it makes.
@@ -186,7 +186,7 @@ def _webhooks(install: Install) -> list[Object]:
 
     found = [
         definition(f"hook{number}", _HOOK_TYPES[hook.stage], hook_path(hook)) | _matching(install, hook)
-        for number, hook in enumerate(with_scale_hooks(install.operator.hooks), 1)
+        for number, hook in enumerate(all_hooks(install.operator), 1)
     ]
     if converted := [crd["metadata"]["name"] for crd in converted_crds(install.operator)]:
         conversion = definition("convert", "ConversionWebhook", CONVERSION_PATH)

@@ -21,8 +21,9 @@ from trimtab.operator.logs import formatting, redaction
 from trimtab.operator.objects.ownership import class_of
 from trimtab.operator.reconcile.invoke import call
 from trimtab.operator.serving.conversion import convert
+from trimtab.operator.serving.implicit_hooks import all_hooks, replicas_field, scaled
 from trimtab.operator.serving.request import Request, report_failure, restricted_client
-from trimtab.operator.serving.scale import scaled, with_scale_hooks
+from trimtab.operator.serving.round_trip import carried_over
 from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
 
 _BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
@@ -33,7 +34,7 @@ class Admission:
         self._operator = operator
         self._client = client
         self._class = operator_class
-        self._hooks = {hook_path(hook): hook for hook in with_scale_hooks(operator.hooks)}
+        self._hooks = {hook_path(hook): hook for hook in all_hooks(operator)}
 
     async def answer(self, path: str, asked: Object) -> Object:
         if path in ("/default/probe", "/validate/probe"):  # A local run, asking whether it is called yet.
@@ -41,15 +42,18 @@ class Admission:
         if (hook := self._hooks.get(path)) is None:  # In a rolling update, another release registered it.
             return {"allowed": True, "warnings": [f"This replica of {self._operator.name} has no {path}."]}
         obj, old = asked.get("object") or asked["oldObject"], asked.get("oldObject")
+        if hook.restores:
+            return _allowed_as(obj, carried_over(asked["oldObject"], obj))
         if hook.scaled_field and self._client:
             try:
                 old = await self._client.get(hook.kind, asked["name"], asked.get("namespace", ""))
+                field = await replicas_field(self._client, hook, asked["resource"]["resource"])
             except UserError as error:
                 message = report_failure(hook.function, error)
                 return {"allowed": True, "warnings": [message]} if hook.fail_open else _refusal(500, message)
             if old is None or not hook.labels.matches(old["metadata"].get("labels") or {}):
                 return {"allowed": True}
-            obj = scaled(old, hook.scaled_field, obj)
+            obj = scaled(old, field, obj)
         operation = asked["operation"].lower()
         ours = class_of(obj) == self._class or not is_split_by_class(self._operator, hook, self._class)
         # An object from before a rule must still be able to lose a finalizer, or be migrated.
@@ -98,10 +102,7 @@ class Admission:
         after = result if isinstance(result, dict) else _rebased(own, before, to_object(result))
         if kind_of(obj) != kind_of(own):
             after = await convert(self._operator, after, obj["apiVersion"])
-        if not (patch := _patch(obj, after)):
-            return {"allowed": True}
-        encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
-        return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}
+        return _allowed_as(obj, after)
 
     async def _in_version(self, hook: Hook, obj: Object) -> Object:
         """The server converts, but in a rolling update it may have been told another release's version."""
@@ -176,11 +177,15 @@ def _rebased(raw: Any, before: Any, after: Any) -> Any:
     return after
 
 
-def _patch(old: Object, new: Object) -> list[Object]:
-    """Whole top-level fields: the server applies it to exactly the object that it sent."""
+def _allowed_as(old: Object, new: Object) -> Object:
+    """The patch has whole top-level fields: the server applies it to exactly the object that it sent."""
     changes = [("remove", key) for key in old if key not in new]
     changes += [("add", key) for key in new if old.get(key) != new[key]]
-    return [
+    if not changes:
+        return {"allowed": True}
+    patch = [
         {"op": op, "path": "/" + key.replace("~", "~0").replace("/", "~1"), "value": new.get(key)}
         for op, key in changes
     ]
+    encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+    return {"allowed": True, "patchType": "JSONPatch", "patch": encoded}

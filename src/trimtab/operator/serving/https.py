@@ -20,7 +20,7 @@ from trimtab.operator.serving.admission import Admission
 from trimtab.operator.serving.aggregated import Aggregated
 from trimtab.operator.serving.conversion import answer_conversion
 from trimtab.operator.serving.front_proxy import FrontProxy
-from trimtab.operator.serving.scale import with_scale_hooks
+from trimtab.operator.serving.implicit_hooks import all_hooks
 from trimtab.operator.serving.webhooks import hook_path
 
 _LARGEST_BODY = 256 * 2**20  # A whole list is converted in one request.
@@ -34,7 +34,7 @@ class Https:
         self.probed: set[str] = set()
         self.on_answer: Callable[[str, int, float], None] | None = None
         """Given the route, the status and the seconds that it took."""
-        self._routes = [*map(hook_path, with_scale_hooks(operator.hooks)), CONVERSION_PATH, "/apis"]
+        self._routes = [*map(hook_path, all_hooks(operator)), CONVERSION_PATH, "/apis"]
         self._admission = Admission(operator, client, operator_class)
         self._aggregated = Aggregated(operator, client)
         self._identity: tuple[bytes, bytes, str] | None = None

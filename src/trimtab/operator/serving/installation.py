@@ -14,7 +14,7 @@ from trimtab.operator.api.crds import converted_crds, crds
 from trimtab.operator.api.declaration import Declaration, Permissions, Stage
 from trimtab.operator.api.rbac import plural_of, rule
 from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
-from trimtab.operator.serving.scale import with_scale_hooks
+from trimtab.operator.serving.implicit_hooks import IN_CRD, all_hooks
 
 PORT = 9443
 SERVICE_PORT = 443
@@ -46,7 +46,7 @@ class Service:
 
 
 def stages(operator: Declaration) -> list[Stage]:
-    return [stage for stage in CONFIGURATIONS if any(hook.stage == stage for hook in operator.hooks)]
+    return [stage for stage in CONFIGURATIONS if any(hook.stage == stage for hook in all_hooks(operator))]
 
 
 def api_versions(operator: Declaration) -> list[str]:
@@ -110,8 +110,8 @@ def home_rules(operator: Declaration, service: Service) -> list[Object]:
 def served_rules(operator: Declaration) -> list[Object]:
     """For wherever the reconcilers' rules go: a ClusterRole, or under `--namespace` a Role."""
     migrating = [{crd["metadata"]["name"]: ["list", "patch"]} for crd in converted_crds(operator)]
-    scalable = [hook.kind for hook in with_scale_hooks(operator.hooks) if hook.scaled_field]
-    scaling = [{f"{plural_of(operator, kind)}.{split_kind(kind)[0]}": ["get"]} for kind in scalable]
+    scalable = [hook.kind for hook in all_hooks(operator) if hook.scaled_field]
+    scaling = [{_resource(operator, kind): ["get"]} for kind in scalable]
     return _declared([*(hook.permissions for hook in operator.hooks), *migrating, *scaling])
 
 
@@ -123,6 +123,8 @@ def cluster_rules(operator: Declaration, service: Service | None) -> list[Object
         verbs = ["get", "patch"] if service else ["get"]
         rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions", verbs, converted))
         rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions/status", ["patch"], converted))
+    if foreign := [_resource(operator, h.kind) for h in all_hooks(operator) if h.scaled_field == IN_CRD]:
+        rules.append(rule("apiextensions.k8s.io", "customresourcedefinitions", ["get"], foreign))
     if operator.apis:
         rules.append(rule("", "configmaps", ["get"], [FRONT_PROXY_SETTINGS]))
         rules.append(rule("authorization.k8s.io", "subjectaccessreviews", ["create"]))
@@ -136,6 +138,10 @@ def cluster_rules(operator: Declaration, service: Service | None) -> list[Object
     if converted or names:  # To see whether the copy that answers for the whole cluster is still there.
         rules.append(rule("discovery.k8s.io", "endpointslices", ["list"]))
     return rules
+
+
+def _resource(operator: Declaration, kind: str) -> str:
+    return f"{plural_of(operator, kind)}.{split_kind(kind)[0]}"
 
 
 def _declared(declarations: Iterable[Permissions]) -> list[Object]:

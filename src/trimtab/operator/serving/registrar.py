@@ -23,7 +23,7 @@ from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
 from trimtab.operator.serving import installation
 from trimtab.operator.serving.address import LOOPBACK, Address
 from trimtab.operator.serving.certificates import bundle, missing
-from trimtab.operator.serving.scale import with_scale_hooks
+from trimtab.operator.serving.implicit_hooks import all_hooks
 from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
 
 _TEMPORARY = "trimtab.dev/temporary"  # Made by a run on the API server's machine, and removed by it.
@@ -128,7 +128,7 @@ class Registrar:
     async def _webhooks(self, stage: Stage) -> list[Object]:
         local = bool(self._address.local_port)
         entries = {}
-        for hook in with_scale_hooks(self._operator.hooks):
+        for hook in all_hooks(self._operator):
             if hook.stage == stage:
                 entries[hook_path(hook)] = webhook(
                     self._operator,

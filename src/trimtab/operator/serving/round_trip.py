@@ -15,7 +15,7 @@ from msgspec import UNSET
 
 from trimtab.kube.objects import Object
 
-_PREFIX = "kept.trimtab.dev/"
+PREFIX = "kept.trimtab.dev/"
 
 
 class _SavedField(msgspec.Struct):
@@ -123,19 +123,28 @@ def _name(item: Any) -> Any:
     return item.get("name") if isinstance(item, dict) else None
 
 
+def carried_over(old: Object, new: Object) -> Object:
+    """`new` with the annotations of `old`, if it replaces the whole object and has none of its own."""
+    before, after = (each["metadata"].get("annotations") or {} for each in (old, new))
+    saved = {key: text for key, text in before.items() if key.startswith(PREFIX)}
+    if not saved or any(key.startswith(PREFIX) for key in after):
+        return new
+    return {**new, "metadata": {**new["metadata"], "annotations": after | saved}}
+
+
 def without(annotations: Mapping[str, str], *versions: str) -> dict[str, str]:
     return {k: v for k, v in annotations.items() if not any(_is_for(version, k) for version in versions)}
 
 
 def _is_for(version: str, key: str) -> bool:
-    return key.startswith(f"{_PREFIX}{version}.")
+    return key.startswith(f"{PREFIX}{version}.")
 
 
 def _key(version: str, path: list[str]) -> str:
     name = ".".join([version, *path])
     if len(name) > 63 or not all(re.fullmatch("[A-Za-z0-9]+", part) for part in path):
         name = f"{version}.{hashlib.sha256(msgspec.json.encode(path)).hexdigest()[:16]}"
-    return _PREFIX + name
+    return PREFIX + name
 
 
 def _differences(path: list[str], original: Any, returned: Any) -> Iterator[_SavedField]:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable
 
-from trimtab.kube.kinds import split_kind
+from trimtab.kube.kinds import is_custom_group, split_kind
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
 from trimtab.operator.api.declaration import Declaration, Hook
 from trimtab.operator.objects.ownership import CLASS
 from trimtab.operator.serving.installation import Service
+from trimtab.operator.serving.round_trip import PREFIX
 
 TIMEOUT_SECONDS = 10
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -17,7 +18,8 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 def hook_path(hook: Hook) -> str:
     """With no version, so that replicas of two releases understand each other's registrations."""
     group, _, bare = split_kind(hook.kind)
-    return f"/{hook.stage}/{'scale.' if hook.scaled_field else ''}{bare.lower()}.{group or 'core'}"
+    prefix = "scale." if hook.scaled_field else "restore." if hook.restores else ""
+    return f"/{hook.stage}/{prefix}{bare.lower()}.{group or 'core'}"
 
 
 def is_split_by_class(operator: Declaration, hook: Hook, operator_class: str) -> bool:
@@ -57,13 +59,14 @@ def webhook(
         "namespaceSelector": {},
     }
     if hook.scaled_field:
-        # A Scale has no labels, so the operator is asked about all and chooses by itself. While it is down,
-        # a copy that serves only some objects must not stop the others from being scaled.
+        # A Scale has no labels, so the operator is asked about all and chooses by itself.
         rule["resources"], entry["objectSelector"], conditions = [f"{plural_of(hook.kind)}/scale"], {}, []
-        if operator_class or hook.labels.text:
-            entry["failurePolicy"] = "Ignore"
+    elif hook.restores:  # For objects of any class, and in the version that is written.
+        rule["apiVersions"], entry["objectSelector"], entry["matchPolicy"] = ["*"], {}, "Exact"
+        expression = f"{_has_saved_fields('oldObject')} && !{_has_saved_fields('object')}"
+        conditions = [{"name": "drops-saved-fields", "expression": expression}]
     # While the operator is down, its own webhook must not stop the cluster from starting it again.
-    built_in = "." not in group or group.endswith(".k8s.io")
+    built_in = not is_custom_group(group)
     if namespace:
         entry["namespaceSelector"] = Selector.parse(f"{_NAMESPACE_NAME}={namespace}").structured()
         if built_in and service and service.namespace == namespace:
@@ -103,6 +106,11 @@ def _in_class(operator_class: str) -> Object:
     labelled = f'has(object.metadata.labels) && "{CLASS}" in object.metadata.labels'
     its_class = f'({labelled} ? object.metadata.labels["{CLASS}"] : "")'
     return {"name": "class", "expression": f"object == null || {its_class} == {json.dumps(operator_class)}"}
+
+
+def _has_saved_fields(name: str) -> str:
+    annotations = f"{name}.metadata.annotations"
+    return f'(has({annotations}) && {annotations}.exists(key, key.startsWith("{PREFIX}")))'
 
 
 def _not_its_own(*prefixes: str) -> Object:
