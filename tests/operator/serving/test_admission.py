@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from kube.samples import CONFIG_MAP, WIDGET_APP, config_map, deployment, kubectl, manifest
+from kube.samples import CONFIG_MAP, WIDGET_APP, config_map, deployment, kubectl, manifest, process, trimtab
 from kube.serving import as_client, call_directly, outcome, refusal_of
 from pydantic import field_validator
 from yarl import URL
@@ -244,6 +244,27 @@ costly = {{"aiohttp.web", "cryptography", "trimtab.operator.runtime.webhook_serv
 sys.exit(" ".join(sys.modules.keys() & costly) or 0)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_local_run_that_is_killed_leaves_no_webhook_or_api(cluster, tmp_path):
+    (tmp_path / "app.py").write_text(f"""
+from trimtab import *
+class Gauge(Resource[Model, Model], group="{cluster.namespace}.trimtab.dev", version="v1"): pass
+operator = Operator("killed")
+operator.api(Gauge, "list")(lambda request: [])
+@operator.validator("v1/ConfigMap")
+def refuse(obj, request): raise PermanentError("Not now.")
+""")
+    flags = ["--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace]
+    with process(trimtab("operator", "run", tmp_path / "app.py", *flags), tmp_path / "log") as running:
+        cluster.eventually(lambda: "Answering the API server" in (tmp_path / "log").read_text())
+        assert "Not now." in str(refusal_of(cluster.apply, config_map("a")))
+        api = ("apiregistration.k8s.io/v1/APIService", f"v1.{cluster.namespace}.trimtab.dev")
+        alias = cluster.get(*api)["spec"]["service"]
+        running.kill()
+    cluster.wait_gone(*api)
+    cluster.wait_gone("v1/Service", alias["name"], namespace=alias["namespace"])
+    cluster.eventually(lambda: isinstance(outcome(cluster.apply, config_map("a")), dict))
 
 
 class Size(Model):

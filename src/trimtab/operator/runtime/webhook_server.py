@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ from trimtab.operator.serving.installation import Service
 from trimtab.operator.serving.migration import Migration
 from trimtab.operator.serving.registrar import Registrar
 from trimtab.operator.serving.webhooks import probe_object
+from trimtab.operator.serving.withdrawal import start_watchdog, withdraw
 
 _STARTING_POLL_SECONDS = 0.25
 _WITHDRAW_SECONDS = 10
@@ -52,6 +54,7 @@ class WebhookServer:
         self._registered_at: dict[Certificate, float] = {}
         self._problems: list[str] = []
         self._failing = False
+        self._watchdog: subprocess.Popen[bytes] | None = None
 
     def problems(self) -> list[str]:
         return self._problems or ([] if self.ready else ["The API server cannot call this replica yet."])
@@ -83,6 +86,9 @@ class WebhookServer:
                 self._operator, self._client, self._address, settings.namespace, settings.operator_class
             )
             self.https.tokens = self._registrar.tokens
+            if self._local:
+                objects = self._registrar.temporary_objects()
+                self._watchdog = start_watchdog(settings.kubeconfig, settings.context, port, objects)
         await self._refresh()
         return True
 
@@ -103,7 +109,7 @@ class WebhookServer:
         try:
             if self._local and self._registrar:
                 async with asyncio.timeout(_WITHDRAW_SECONDS):
-                    await self._registrar.withdraw()
+                    await withdraw(self._client, self._address, self._registrar.temporary_objects())
                     while self._registrar.held and await self._probe():
                         await asyncio.sleep(0.02)
             elif was_ready:  # Requests keep coming until every node knows that the pod is going.
@@ -111,6 +117,8 @@ class WebhookServer:
         except (UserError, TimeoutError) as error:
             log.warning("Could not remove this run's webhooks and APIs: %s", str(error) or "no answer")
         finally:
+            if self._watchdog:
+                self._watchdog.communicate(b"\n")  # A line tells it to end without withdrawing.
             await self.https.close()
 
     async def _refresh(self) -> None:

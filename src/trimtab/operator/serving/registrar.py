@@ -25,8 +25,7 @@ from trimtab.operator.serving.address import LOOPBACK, Address
 from trimtab.operator.serving.certificates import bundle, missing
 from trimtab.operator.serving.implicit_hooks import all_hooks
 from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
-
-_TEMPORARY = "trimtab.dev/temporary"  # Made by a run on the API server's machine, and removed by it.
+from trimtab.operator.serving.withdrawal import TEMPORARY
 
 log = logging.getLogger("trimtab")
 
@@ -76,29 +75,12 @@ class Registrar:
         if failures:
             raise failures[0]
 
-    async def withdraw(self) -> None:
-        """Removes what a local run made. A CRD keeps its webhook: without one, versions would be mixed up."""
-        made = [
-            installation.empty_configuration(stage, self._name)
-            for stage in installation.stages(self._operator)
-        ]
-        made += [
-            installation.api_service(version, {}) for version in installation.api_versions(self._operator)
-        ]
-        for obj in made:
-            live = await self._get(obj)
-            if live and _TEMPORARY in live["metadata"].get("labels", {}):
-                configs = [entry["clientConfig"] for entry in live.get("webhooks", [])] or [
-                    live.get("spec", {})
-                ]
-                if self._address.is_in(configs[0]):
-                    await self._client.delete(
-                        kind_of(obj), obj["metadata"]["name"], uid=live["metadata"]["uid"]
-                    )
-        if self._operator.apis or self._crds:
-            await self._client.delete(
-                "v1/Service", self._address.service.name, self._address.service.namespace
-            )
+    def temporary_objects(self) -> list[str]:
+        """What a local run may make. A CRD keeps its webhook: without one, versions would be mixed up."""
+        made = [installation.empty_configuration(s, self._name) for s in installation.stages(self._operator)]
+        made += [installation.api_service(each, {}) for each in installation.api_versions(self._operator)]
+        alias = [f"v1/Service/{self._address.service.name}"] if self._operator.apis or self._crds else []
+        return [*(f"{kind_of(obj)}/{obj['metadata']['name']}" for obj in made), *alias]
 
     async def _admission(self, stage: Stage) -> str:
         empty = installation.empty_configuration(stage, self._name)
@@ -224,7 +206,7 @@ class Registrar:
         """In a pod nothing is made: one that is being uninstalled would bring its webhooks back."""
         if not self._address.local_port:
             return None
-        return await self._client.create({**obj, "metadata": {**obj["metadata"], "labels": {_TEMPORARY: ""}}})
+        return await self._client.create({**obj, "metadata": {**obj["metadata"], "labels": {TEMPORARY: ""}}})
 
     async def _get(self, obj: Object) -> Object | None:
         return await self._client.get(kind_of(obj), obj["metadata"]["name"], obj["metadata"].get("namespace"))
