@@ -9,8 +9,7 @@ from kube.samples import CONFIG_MAP, RBAC, config_map, manifest, pod_spec
 
 from trimtab import ApiError
 from trimtab.errors import UserError
-from trimtab.kube import client as client_module
-from trimtab.kube import transport
+from trimtab.kube import rest, transport
 from trimtab.kube.certificates import issue
 from trimtab.kube.client import ToolkitClient
 from trimtab.kube.selectors import Selector
@@ -50,7 +49,7 @@ def test_a_name_cannot_address_anything_else(proxy):
 
 
 def test_a_list_starts_over_when_its_token_expires(cluster, proxy, monkeypatch):
-    monkeypatch.setattr(client_module, "PAGE_SIZE", 2)
+    monkeypatch.setattr(rest, "PAGE_SIZE", 2)
     for name in "abcde":
         cluster.apply(config_map(name, labels={"paged": "yes"}))
     offer = {

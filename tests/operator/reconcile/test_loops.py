@@ -76,6 +76,20 @@ def test_a_reconcile_that_wakes_itself_is_slowed_until_it_is_mended(cluster, dec
     cluster.wait(GADGET, "a", lambda parent: not looping(parent))
 
 
+def test_two_parents_that_derive_config_maps_from_each_other_are_slowed(cluster):
+    def reconcile(parent, context):
+        other = context.get(CONFIG_MAP, parent.spec.value) or config_map("", "0")
+        return Desired(children=[config_map(parent.name, str(int(other["data"]["value"]) + 1))])
+
+    running = cluster.run(operator_of(reconcile, owns=[CONFIG_MAP], reads=[CONFIG_MAP]))
+    cluster.apply(gadget("a", value="b"))
+    cluster.apply(gadget("b", value="a"))
+    for name in "ab":
+        assert f"changes ConfigMap/{name}," in looping(cluster.wait(GADGET, name, looping, timeout=20))
+    wait_idle(cluster, running)
+    assert int(cluster.get(CONFIG_MAP, "a")["data"]["value"]) < 5 * loops.FREE_PASSES
+
+
 @pytest.mark.parametrize("driver", ["wake", "another object"])
 def test_a_reconcile_that_makes_progress_is_not_slowed(cluster, driver):
     steps = loops.FREE_PASSES + 10
