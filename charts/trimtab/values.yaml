@@ -12,6 +12,9 @@ class: ''
 # Let the operator keep its own CRDs up to date. Only with clusterWide.
 upgradeCrds: true
 
+# Refuse to serve what another does. It lists all Deployments.
+checkOtherOperators: true
+
 # Also run Roiergasias manifests. Their CRD is in roiergasias-crd.yaml.
 roiergasias: false
 

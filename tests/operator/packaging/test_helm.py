@@ -1,6 +1,6 @@
 import pytest
 import yaml
-from support.shipping import by_name, container_of, helm, operator_command, refusal
+from support.shipping import by_name, container_of, helm, operator_command, refusal, without_hooks
 
 from trimtab.operator.runtime.loading import load_operator
 from trimtab.operator.runtime.manager import Runtime
@@ -24,10 +24,10 @@ def test_the_chart_makes_what_the_command_prints(project, app, name, namespace, 
     printed = by_name(operator_command("manifests", path, "--image", IMAGE, *flags).stdout)
     home = namespace or next(title for kind, _, title in printed if kind == "Namespace")
     printed.pop(("Namespace", "", home), None)  # Helm makes it with --create-namespace.
-    printed |= by_name(operator_command("manifests", path, "--crds").stdout)  # These cannot name the Service.
-    values = [f"--set=clusterWide={not namespace},upgradeCrds=false", f"--set-string=class={operator_class}"]
+    printed |= by_name(operator_command("manifests", path, "--crds").stdout)
+    values = [f"--set=clusterWide={not namespace}", f"--set-string=class={operator_class}"]
     chart = write_chart(project, path)
-    assert by_name(helm(project, "template", chart, "--include-crds", "-n", home, *values)) == printed
+    assert by_name(without_hooks(helm(project, "template", chart, "-n", home, *values))) == printed
 
 
 def test_text_stays_text_and_values_are_checked(project, app):
@@ -78,14 +78,16 @@ def test_an_upgrade_reaches_the_crds_and_uninstalling_spares_the_objects(
     running.process.terminate()
     running.finish()
 
-    helm(project, "install", "old", older, "--set=class=old,clusterWide=false", "--skip-crds", *where)
+    helm(project, "install", "old", older, "--set=class=old,clusterWide=false", *where)
     assert not kubectl.may(
         home, f"{account}-old", "patch", f"customresourcedefinitions/notae.{name}.example.com"
     )
+    helm(project, "rollback", "main", "1", *where)
     helm(project, "uninstall", "main", *where)
     assert [each["metadata"]["name"] for each in cluster.list(DEPLOYMENT)] == [f"{account}-old"]
     helm(project, "uninstall", "old", *where)
     assert cluster.get(kind, "kept")["status"]["added"] == 1
+    assert "added" in kubectl("get", "crd", f"notae.{name}.example.com", "-o=jsonpath={.spec.versions}")
     cluster.patch(kind, "kept", {"metadata": {"finalizers": None}})
 
 
@@ -140,7 +142,7 @@ def test_writing_again_drops_what_is_outdated_and_keeps_the_user_s_files(project
     write_chart(project, app())
     assert own.exists() and not (chart / "templates/serving.yaml").exists()
     write_chart(project, project.write("app.py", app().read_text().replace("Board", "Wall")))
-    assert sorted(path.name.partition(".")[0] for path in chart.glob("crds/*")) == ["notae", "walls"]
+    assert sorted(path.name.partition(".")[0] for path in chart.glob("definitions/*")) == ["notae", "walls"]
 
     project.write("chart/values.yaml", "mine: true")
     for folder, message in (
