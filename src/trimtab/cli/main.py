@@ -8,7 +8,7 @@ from types import ModuleType
 
 import click
 
-from trimtab.errors import UserError
+from trimtab.errors import UserError, exit_code_of
 
 # Command to the module that defines it. Only the one in use is imported, to keep start-up short.
 COMMANDS = {
@@ -81,7 +81,7 @@ def main() -> None:
         sys.exit(130)
     except UserError as error:
         print(error, file=sys.stderr)
-        sys.exit(error._exit_code)
+        sys.exit(exit_code_of(error))
     except BrokenPipeError:
         # The reader has seen enough, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

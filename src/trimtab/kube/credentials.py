@@ -18,7 +18,7 @@ from urllib.parse import quote
 import msgspec
 
 from trimtab.errors import UserError
-from trimtab.kube.kubeconfig import Connection, Plugin
+from trimtab.kube.kubeconfig import ConnectionSettings, Plugin
 from trimtab.kube.tls import client_context
 
 REREAD_SECONDS = 60.0  # As client-go rereads a token file.
@@ -48,7 +48,7 @@ class Identity:
 
 
 class Credentials:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         self._connection = connection
         self._identity: Identity | None = None
         self._grant: _Grant | None = None
@@ -146,7 +146,7 @@ def _expiry(grant: _Grant) -> float:
     return moment.timestamp() - EXPIRY_MARGIN_SECONDS if moment else float("inf")
 
 
-async def _run_plugin(plugin: Plugin, connection: Connection, authority: bytes) -> _Grant:
+async def _run_plugin(plugin: Plugin, connection: ConnectionSettings, authority: bytes) -> _Grant:
     place = f"{connection.source}: the credential plugin `{plugin.command}`"
     if not plugin.command:
         raise UserError(f"{connection.source}: the user's `exec` has no `command`.")
@@ -192,7 +192,7 @@ async def _run_plugin(plugin: Plugin, connection: Connection, authority: bytes) 
     return grant
 
 
-def _cluster_info(connection: Connection, authority: bytes) -> dict[str, Any]:
+def _cluster_info(connection: ConnectionSettings, authority: bytes) -> dict[str, Any]:
     cluster = connection.cluster
     extensions = {entry.name: entry.extension for entry in cluster.extensions}
     info = {

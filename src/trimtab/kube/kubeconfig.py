@@ -78,7 +78,7 @@ class _Kubeconfig(msgspec.Struct, rename="kebab"):
 
 
 @dataclass(frozen=True, repr=False)  # No repr: it would show credentials.
-class Connection:
+class ConnectionSettings:
     cluster: ClusterEntry
     user: User
     namespace: str
@@ -91,7 +91,7 @@ def in_pod() -> bool:
 
 def find_connection(
     kubeconfig: str | os.PathLike[str] | None = None, context: str | None = None
-) -> Connection:
+) -> ConnectionSettings:
     """Looks where kubectl does: the given file, `KUBECONFIG`, `~/.kube/config`, then the pod."""
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
     entries = listed.split(os.pathsep) if kubeconfig is None else [kubeconfig]
@@ -107,7 +107,7 @@ def find_connection(
     )
 
 
-def _service_account() -> Connection:
+def _service_account() -> ConnectionSettings:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     server = (
         f"https://{f'[{host}]' if ':' in host else host}:{os.environ.get('KUBERNETES_SERVICE_PORT', 443)}"
@@ -116,7 +116,7 @@ def _service_account() -> Connection:
         raise UserError(
             f"{SERVICE_ACCOUNT}: this pod has no token. Set automountServiceAccountToken to true."
         )
-    return Connection(
+    return ConnectionSettings(
         ClusterEntry(server=server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),
         User(token_file=str(SERVICE_ACCOUNT / "token")),
         (SERVICE_ACCOUNT / "namespace").read_text().strip(),
@@ -147,7 +147,7 @@ def _anchor_paths(file: _Kubeconfig, folder: Path) -> None:
             user.exec.command = anchored(user.exec.command)
 
 
-def _choose(files: dict[Path, _Kubeconfig], context: str | None) -> Connection:
+def _choose(files: dict[Path, _Kubeconfig], context: str | None) -> ConnectionSettings:
     source = os.pathsep.join(map(str, files))
 
     def first(section: str, name: str) -> _Named:
@@ -182,7 +182,7 @@ def _choose(files: dict[Path, _Kubeconfig], context: str | None) -> Connection:
         raise UserError(
             f'{source}: user "{chosen.user}" has an `auth-provider`. Use an `exec` plugin instead.'
         )
-    return Connection(cluster, user, chosen.namespace or "default", source)
+    return ConnectionSettings(cluster, user, chosen.namespace or "default", source)
 
 
 def web_url(text: str, default_scheme: str) -> URL | None:

@@ -12,7 +12,7 @@ import msgspec
 from trimtab.errors import UserError
 from trimtab.kube.errors import Access, ApiError, UnknownKindError
 from trimtab.kube.kinds import Endpoint, api_path, split_kind
-from trimtab.kube.kubeconfig import Connection
+from trimtab.kube.kubeconfig import ConnectionSettings
 from trimtab.kube.objects import Object
 from trimtab.kube.transport import NETWORK_ERRORS, TIMEOUT, Transport
 
@@ -21,7 +21,7 @@ _METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "delete": "DELE
 
 
 class Rest:
-    def __init__(self, connection: Connection, field_manager: str) -> None:
+    def __init__(self, connection: ConnectionSettings, field_manager: str) -> None:
         self.field_manager = field_manager
         self.namespace = connection.namespace
         self.transport = Transport(connection)

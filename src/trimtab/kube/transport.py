@@ -15,7 +15,7 @@ from yarl import URL
 
 from trimtab.kube.credentials import Credentials
 from trimtab.kube.errors import ApiError, UnreachableError
-from trimtab.kube.kubeconfig import Connection
+from trimtab.kube.kubeconfig import ConnectionSettings
 from trimtab.kube.objects import Object, decode
 from trimtab.kube.proxies import proxy_for
 
@@ -38,7 +38,7 @@ def streaming(silence: float | None) -> aiohttp.ClientTimeout:
 
 
 class Transport:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         self.server = connection.cluster.server
         base = URL(self.server)
         self._scheme, self._authority, self._prefix = (

@@ -28,7 +28,7 @@ class ProjectMetadata:
     links: dict[str, str] = field(default_factory=dict)
 
 
-class _Project(BaseModel):
+class _ProjectTable(BaseModel):
     version: str = "0.1.0"
     dynamic: list[str] = []
     description: str = ""
@@ -48,7 +48,7 @@ def read_metadata(folder: Path, version: str | None = None) -> ProjectMetadata:
     path = folder / "pyproject.toml"
     try:
         table = tomllib.loads(decode(path.read_bytes())).get("project", {}) if path.is_file() else {}
-        project = _Project.model_validate(table)
+        project = _ProjectTable.model_validate(table)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}:{line}: not UTF-8. Save it as UTF-8.") from None

@@ -185,20 +185,20 @@ class Controller:
             self._synced.set()
 
 
-class _Progress(msgspec.Struct):
+class _StatusAndMetadata(msgspec.Struct):
     """Without the spec, which may be large."""
 
     metadata: CachedMetadata
     status: dict[str, Any] = {}
 
 
-_decode_progress = msgspec.json.Decoder(_Progress).decode
+_decode_status = msgspec.json.Decoder(_StatusAndMetadata).decode
 
 
 def _only_status_differs(old: CachedObject, new: CachedObject) -> bool:
     """And it still describes the current spec. One that was wiped is written again."""
-    progress = _decode_progress(new.content)
+    latest = _decode_status(new.content)
     return (
-        progress.status.get("observedGeneration") == progress.metadata.generation
-        and old.metadata() == progress.metadata
+        latest.status.get("observedGeneration") == latest.metadata.generation
+        and old.metadata() == latest.metadata
     )

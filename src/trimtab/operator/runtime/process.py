@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 
-from trimtab.errors import UserError
+from trimtab.errors import UserError, exit_code_of
 from trimtab.operator.api.operator import Operator
 from trimtab.operator.logs.buffering import RedactingStream
 from trimtab.operator.runtime.manager import Runtime
@@ -40,7 +40,7 @@ def run_process(operator: Operator, settings: OperatorSettings) -> int:
         loop.run_until_complete(runtime.run())
     except UserError as error:
         log.error("%s", error)
-        code = error._exit_code
+        code = exit_code_of(error)
     except Exception:
         log.exception("A background task died")
         code = 1
