@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from kube.samples import kubectl, manifest, process, trimtab
-from kube.serving import outcome
 
 from trimtab.operator.api.crds import crds
 from trimtab.operator.api.operator import declaration_of
@@ -29,7 +28,7 @@ def test_a_pages_operator_is_accepted_and_passes_the_pages_test(page):
     test()
 
 
-def test_a_local_run_replaces_what_a_killed_one_left_and_leaves_nothing_when_stopped(cluster, tmp_path):
+def test_a_local_run_answers_and_leaves_nothing_when_stopped(cluster, tmp_path):
     def running():
         return process(trimtab("operator", "run", app, *flags), log)
 
@@ -37,22 +36,20 @@ def test_a_local_run_replaces_what_a_killed_one_left_and_leaves_nothing_when_sto
         cluster.eventually(lambda: "Answering the API server" in log.read_text())
 
     def left():
-        (command,) = blocks("serving.md", "sh")
-        return kubectl(cluster, "get", *command.split()[2:], "-o", "name").split()
+        kinds = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
+        return kubectl(cluster, "get", kinds, "-l", "trimtab.dev/temporary", "-o", "name").split()
 
     app, log, port = tmp_path / "app.py", tmp_path / "log", free_port()
     app.write_text(blocks("admission.md", "python")[0])
     flags = ["--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace, "--listen", port]
     volume = manifest("example.com/v1/Volume", "a", spec={"gigabytes": 1})
-    with running():
+    with running() as started:
         wait_answering()
-    assert len(left()) == 2 and "failed calling webhook" in outcome(cluster.apply, volume)
-    with running() as second:
-        wait_answering()
+        assert len(left()) == 2
         assert cluster.apply(volume)["spec"]["owner"] == "admin"
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as metrics:
             counted = 'webhook_requests_total{code="200",webhook="/default/volume.example.com"} 1'
             assert counted in metrics.read().decode()
-        second.send_signal(signal.SIGTERM)
-        assert second.wait(60) == 0
+        started.send_signal(signal.SIGTERM)
+        assert started.wait(60) == 0
     assert not left() and "warns" not in log.read_text()

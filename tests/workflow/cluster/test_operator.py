@@ -302,7 +302,7 @@ def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator, 
 
 
 def test_reports_of_progress_take_turns_and_none_waits_over_a_minute():
-    turns = reporting.Turns()
+    turns = reporting.StatusThrottle()
     due = [turns.next(100) for _ in range(1000)]
     assert due[0] == 101 and 10 <= sum(time < 106 for time in due) <= 30 and max(due) == 160
     assert turns.next(200) == 201
