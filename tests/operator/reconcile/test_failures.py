@@ -23,7 +23,7 @@ from kube.samples import (
     wait_value,
 )
 
-from trimtab import Child, Desired, Effect, Failure, Resource
+from trimtab import Child, Condition, Desired, Effect, Failure, Resource
 from trimtab.operator.runtime import queue
 from trimtab.testing import Cluster, reconcile_once
 
@@ -38,7 +38,8 @@ def test_a_foreign_secret_stops_neither_rotation_nor_revocation_in_other_namespa
         data = context.get(SECRET, "source")["data"]
         copies = [manifest(SECRET, "token", {"namespace": name}, data=data) for name in copier.spec.parts]
         seen = ",".join(f"{each.namespace}:{each.reason}" for each in context.failures)
-        return Desired(children=copies, status=GadgetStatus(seen=f"[{seen}]"))
+        ready = Condition("Ready", True, "Copied")  # It must not hide a copy that fails.
+        return Desired(children=copies, status=GadgetStatus(seen=f"[{seen}]"), conditions=[ready])
 
     def copy_to(*namespaces):
         cluster.apply(Copier(name="a", spec=GadgetSpec(parts=list(namespaces))))

@@ -1,11 +1,12 @@
 """The least access that an operator's declarations need."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from trimtab.kube.kinds import guess_plural, is_custom_group, split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.api.declaration import Declaration, Reconciler
+from trimtab.operator.api.declaration import Declaration, Permissions, Reconciler
 from trimtab.operator.api.static_discovery import cluster_scoped_kinds
 
 Grants = dict[tuple[str, str], set[str]]  # Group and resource, to verbs.
@@ -19,7 +20,7 @@ _IRREGULAR = {
 
 
 def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
-    granted: Grants = defaultdict(set)
+    granted = declared_grants(reconciler.permissions)
 
     def allow(kind: str, *verbs: str, subresource: str = "") -> None:
         granted[split_kind(kind)[0], plural_of(kind) + subresource].update(verbs)
@@ -38,23 +39,30 @@ def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
         allow(kind, *_READ, "patch")
     for kind in reconciler.reads:
         allow(kind, *_READ)
-    for target, verbs in reconciler.permissions.items():
-        resource, slash, subresource = target.partition("/")
-        plural, _, group = resource.partition(".")
-        granted[group, plural + slash + subresource].update(verbs)
     granted["events.k8s.io", "events"].add("create")
     return dict(granted)
 
 
 def role_rules(operator: Declaration) -> list[Object]:
     """The rules of a Role or ClusterRole for its reconcilers. Leader election needs its Lease besides."""
+    return merged_rules(grants(each, partial(plural_of, operator)) for each in operator.reconcilers.values())
+
+
+def declared_grants(permissions: Permissions) -> Grants:
+    granted: Grants = defaultdict(set)
+    for target, verbs in permissions.items():
+        resource, slash, subresource = target.partition("/")
+        plural, _, group = resource.partition(".")
+        granted[group, plural + slash + subresource].update(verbs)
+    return granted
+
+
+def merged_rules(all_grants: Iterable[Grants]) -> list[Object]:
     merged: Grants = defaultdict(set)
-    for reconciler in operator.reconcilers.values():
-        for target, verbs in grants(reconciler, lambda kind: plural_of(operator, kind)).items():
+    for granted in all_grants:
+        for target, verbs in granted.items():
             merged[target] |= verbs
-    return [
-        rule(group, resource, sorted(verbs)) for (group, resource), verbs in sorted(merged.items()) if verbs
-    ]
+    return [rule(*target, sorted(verbs)) for target, verbs in sorted(merged.items()) if verbs]
 
 
 def rule(group: str, resource: str, verbs: Sequence[str], names: Sequence[str] = ()) -> Object:

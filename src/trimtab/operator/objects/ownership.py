@@ -64,6 +64,11 @@ def parent_of(obj: Object, operator: str) -> str:
     )
 
 
+def copy_name(name: str, namespace: str, operator_class: str) -> str:
+    """Differs for each copy of an operator. Dots join the parts, since no part can hold one."""
+    return ".".join(filter(None, (name, namespace, operator_class and f"class.{operator_class}")))
+
+
 def class_of(obj: Object) -> str:
     return str((obj["metadata"].get("labels") or {}).get(CLASS, ""))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from trimtab.errors import UserError
 from trimtab.operator.api.declaration import Declaration
+from trimtab.operator.objects.ownership import copy_name
 from trimtab.operator.serving.installation import Service
 
 OLDEST_KUBERNETES = "1.29.0"
@@ -50,11 +51,11 @@ class Install:
     @property
     def cluster_name(self) -> str:
         """Of its objects anywhere else, where those of every copy meet."""
-        return self._qualified(self.title)
+        return copy_name(self.title, self.namespace, self.operator_class)
 
     @property
     def lease(self) -> str:
-        return self._qualified(self.operator.name)
+        return copy_name(self.operator.name, self.namespace, self.operator_class)
 
     @property
     def home(self) -> str:
@@ -68,8 +69,3 @@ class Install:
     @property
     def service(self) -> Service:
         return Service(self.name, self.home)
-
-    def _qualified(self, name: str) -> str:
-        # With dots, which neither part can hold: `a-b` and `c` must differ from `a` and `b-c`.
-        in_class = self.operator_class and f"class.{self.operator_class}"
-        return ".".join(filter(None, (name, self.namespace, in_class)))

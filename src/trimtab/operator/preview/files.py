@@ -12,19 +12,8 @@ from trimtab.kube.objects import Object, kind_of
 from trimtab.operator.reconcile.children.manifest import SET_BY_SERVER, as_manifest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_METADATA = {
-    *(
-        "name",
-        "generateName",
-        "namespace",
-        "labels",
-        "annotations",
-        "finalizers",
-        "ownerReferences",
-        "selfLink",
-    ),
-    *SET_BY_SERVER,
-}
+_SET_BY_USER = {"name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"}
+_METADATA = {*_SET_BY_USER, *SET_BY_SERVER, "selfLink"}
 
 
 class InputObject(NamedTuple):

@@ -18,6 +18,7 @@ from trimtab.operator.api.operator import Operator, declaration_of
 from trimtab.operator.cache.cache import Cache
 from trimtab.operator.cache.store import KindStore
 from trimtab.operator.crd.install import install_crd
+from trimtab.operator.objects.ownership import copy_name
 from trimtab.operator.runtime.controller import Controller
 from trimtab.operator.runtime.leader_election import Election
 from trimtab.operator.runtime.permissions import Permissions
@@ -114,9 +115,7 @@ class Runtime:
         client, namespace = self._connect(), self._settings.namespace
         rest_of(client).on_forbidden = self._permissions.suspect
         # Copies that serve different namespaces or classes are not each other's replicas.
-        name = f"{self._operator.name}.{namespace}" if namespace else self._operator.name
-        if self._settings.operator_class:
-            name += f".class.{self._settings.operator_class}"
+        name = copy_name(self._operator.name, namespace, self._settings.operator_class)
         return Election(client, name, client.namespace, self._settings.lease_timing)
 
     def _new_server(self) -> "WebhookServer":

@@ -13,6 +13,22 @@ from trimtab.operator.runtime.leader_election import Election
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _RESULTS = {"success": "success", "stale": "requeue", "error": "error", "permanent": "error"}
+_PER_CONTROLLER: list[tuple[str, str, Callable[[Controller], float]]] = [
+    ("controller_runtime_active_workers", "Reconciles now running.", lambda c: len(c.queue.active)),
+    ("workqueue_depth", "Objects waiting for a worker.", lambda c: len(c.queue)),
+    ("workqueue_adds_total", "Objects queued.", lambda c: c.queue.adds),
+    ("workqueue_retries_total", "Objects queued after a failure.", lambda c: c.queue.retries),
+    (
+        "workqueue_longest_running_processor_seconds",
+        "Age of the oldest running reconcile.",
+        lambda c: max(c.slow_reconciles.ages(), default=0),
+    ),
+    (
+        "workqueue_unfinished_work_seconds",
+        "Ages of the running reconciles, added up.",
+        lambda c: sum(c.slow_reconciles.ages()),
+    ),
+]
 
 
 class Metrics(Collector):
@@ -58,44 +74,24 @@ class Metrics(Collector):
         return generate_latest(self._registry) + generate_latest(REGISTRY)
 
     def collect(self) -> Iterator[Metric]:
-        active = GaugeMetricFamily(
-            "controller_runtime_active_workers", "Reconciles now running.", labels=["controller"]
-        )
+        for name, meaning, read in _PER_CONTROLLER:
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            labels = ["name", "controller"] if name.startswith("workqueue") else ["controller"]
+            metric = kind(name, meaning, labels=labels)
+            for title, controller in self._controllers.items():
+                metric.add_metric([title] * len(labels), read(controller))
+            yield metric
         most = GaugeMetricFamily(
             "controller_runtime_max_concurrent_reconciles", "Workers.", labels=["controller"]
         )
-        depth = GaugeMetricFamily(
-            "workqueue_depth", "Objects waiting for a worker.", labels=["name", "controller"]
-        )
-        adds = CounterMetricFamily("workqueue_adds", "Objects queued.", labels=["name", "controller"])
-        retries = CounterMetricFamily(
-            "workqueue_retries", "Objects queued after a failure.", labels=["name", "controller"]
-        )
-        longest = GaugeMetricFamily(
-            "workqueue_longest_running_processor_seconds",
-            "Age of the oldest running reconcile.",
-            labels=["name", "controller"],
-        )
-        unfinished = GaugeMetricFamily(
-            "workqueue_unfinished_work_seconds",
-            "Ages of the running reconciles, added up.",
-            labels=["name", "controller"],
-        )
-        for name, controller in self._controllers.items():
-            ages = list(controller.slow_reconciles.ages())
-            longest.add_metric([name, name], max(ages, default=0))
-            unfinished.add_metric([name, name], sum(ages))
-            active.add_metric([name], len(controller.queue.active))
-            most.add_metric([name], self._workers)
-            depth.add_metric([name, name], len(controller.queue))
-            adds.add_metric([name, name], controller.queue.adds)
-            retries.add_metric([name, name], controller.queue.retries)
+        for title in self._controllers:
+            most.add_metric([title], self._workers)
         requests = CounterMetricFamily(
             "rest_client_requests", "API requests.", labels=["method", "code", "host"]
         )
         for (method, code), count in self._transport.answers.items():
             requests.add_metric([method, code, self._transport.server.partition("://")[2]], count)
-        yield from (active, most, depth, adds, retries, longest, unfinished, requests)
+        yield from (most, requests)
         if self._election:
             leading = GaugeMetricFamily("leader_election_master_status", "1 on the leader.", labels=["name"])
             leading.add_metric([self._election.name], self._election.leading)

@@ -23,7 +23,6 @@ from trimtab.operator.reconcile.invoke import call
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.implicit_hooks import all_hooks, replicas_field, scaled
 from trimtab.operator.serving.request import Request, report_failure, restricted_client
-from trimtab.operator.serving.round_trip import carried_over
 from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
 
 _BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
@@ -43,7 +42,7 @@ class Admission:
             return {"allowed": True, "warnings": [f"This replica of {self._operator.name} has no {path}."]}
         obj, old = asked.get("object") or asked["oldObject"], asked.get("oldObject")
         if hook.restores:
-            return _allowed_as(obj, carried_over(asked["oldObject"], obj))
+            return _allowed_as(obj, hook.function(asked["oldObject"], obj))
         if hook.scaled_field and self._client:
             try:
                 old = await self._client.get(hook.kind, asked["name"], asked.get("namespace", ""))

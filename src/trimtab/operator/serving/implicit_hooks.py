@@ -10,6 +10,7 @@ from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
 from trimtab.operator.api.declaration import Declaration, Hook
 from trimtab.operator.crd.build import CRD
+from trimtab.operator.serving.round_trip import carried_over
 
 IN_CRD = "?"  # Stands for the replicas field of another project's kind, which its CRD names.
 _BUILT_IN = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/ReplicaSet", "v1/ReplicationController")
@@ -19,17 +20,13 @@ def all_hooks(operator: Declaration) -> Iterator[Hook]:
     # First, since a defaulter is given a converted object, which must have its saved fields.
     for kind in {split_kind(source)[::2]: source for source, _ in operator.converters}.values():
         yield Hook(
-            "default", kind, None, _unchanged, ["update"], Selector.parse(""), {}, False, restores=True
+            "default", kind, None, carried_over, ["update"], Selector.parse(""), {}, False, restores=True
         )
     for hook in operator.hooks:
         yield hook
         # The API server sends a write to `/scale` only to a webhook that names it, and without the object.
         if hook.stage == "validate" and "update" in hook.operations and (field := _replicas_field(hook)):
             yield replace(hook, operations=("update",), scaled_field=field)
-
-
-def _unchanged(obj: Object, _: object) -> Object:
-    return obj
 
 
 async def replicas_field(client: Client, hook: Hook, plural: str) -> str:

@@ -4,7 +4,6 @@ The manifests make every registration, so uninstalling removes them all. The ope
 those that they name: a webhook configuration is empty, and blocks nothing, until a replica answers.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.api.crds import converted_crds
 from trimtab.operator.api.declaration import Declaration, Permissions, Stage
-from trimtab.operator.api.rbac import plural_of, rule
+from trimtab.operator.api.rbac import declared_grants, merged_rules, plural_of, rule
 from trimtab.operator.serving.implicit_hooks import IN_CRD, all_hooks
 
 PORT = 9443
@@ -138,10 +137,4 @@ def _resource(operator: Declaration, kind: str) -> str:
 
 
 def _declared(declarations: Iterable[Permissions]) -> list[Object]:
-    merged: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for permissions in declarations:
-        for target, verbs in permissions.items():
-            resource, slash, subresource = target.partition("/")
-            plural, _, group = resource.partition(".")
-            merged[group, plural + slash + subresource].update(verbs)
-    return [rule(group, resource, sorted(verbs)) for (group, resource), verbs in sorted(merged.items())]
+    return merged_rules(map(declared_grants, declarations))

@@ -20,6 +20,7 @@ from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.crd.install import install_crd
 from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
+from trimtab.operator.objects.ownership import copy_name
 from trimtab.operator.serving import installation
 from trimtab.operator.serving.address import LOOPBACK, Address
 from trimtab.operator.serving.certificates import bundle, missing
@@ -56,8 +57,7 @@ class Registrar:
         self._leading = False
         self._name = address.service.configuration
         if address.local_port:
-            copy = [operator.name, namespace, operator_class and f"class.{operator_class}"]
-            self._name = ".".join([*filter(None, copy), "local.trimtab.dev"])
+            self._name = f"{copy_name(operator.name, namespace, operator_class)}.local.trimtab.dev"
 
     async def register(self, authorities: Sequence[str], *, leading: bool) -> None:
         """When it returns, all that points at this copy trusts these authorities."""
