@@ -76,7 +76,10 @@ def test_a_reconcile_that_wakes_itself_is_slowed_until_it_is_mended(cluster, dec
     cluster.wait(GADGET, "a", lambda parent: not looping(parent))
 
 
-def test_two_parents_that_derive_config_maps_from_each_other_are_slowed(cluster):
+def test_two_parents_that_derive_config_maps_from_each_other_are_slowed(cluster, monkeypatch):
+    # Short at first, since a parent may get its condition only in the pass after its first pause.
+    monkeypatch.setattr(conflicts, "FIRST_PAUSE_SECONDS", 0.1)
+
     def reconcile(parent, context):
         other = context.get(CONFIG_MAP, parent.spec.value) or config_map("", "0")
         return Desired(children=[config_map(parent.name, str(int(other["data"]["value"]) + 1))])
@@ -85,7 +88,7 @@ def test_two_parents_that_derive_config_maps_from_each_other_are_slowed(cluster)
     cluster.apply(gadget("a", value="b"))
     cluster.apply(gadget("b", value="a"))
     for name in "ab":
-        assert f"changes ConfigMap/{name}," in looping(cluster.wait(GADGET, name, looping, timeout=20))
+        assert f"changes ConfigMap/{name}," in looping(cluster.wait(GADGET, name, looping))
     wait_idle(cluster, running)
     assert int(cluster.get(CONFIG_MAP, "a")["data"]["value"]) < 5 * loops.FREE_PASSES
 
