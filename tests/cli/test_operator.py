@@ -116,7 +116,7 @@ def test_logs_and_events_never_hold_a_secrets_data(cluster, tmp_path, log_format
 
 
 def test_a_dead_background_task_ends_the_process(cluster, tmp_path):
-    sabotage = "from trimtab.operator.store import Store\nStore.listed = lambda *_: 1 / 0\n"
+    sabotage = "from trimtab.operator.cache.store import KindStore\nKindStore.listed = lambda *_: 1 / 0\n"
     (tmp_path / "app.py").write_text(WIDGET_APP.read_text() + sabotage)
     done = subprocess.run(run(cluster, tmp_path / "app.py"), capture_output=True, text=True, timeout=120)
     assert (done.returncode, "A background task died" in done.stderr) == (1, True)

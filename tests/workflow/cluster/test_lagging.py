@@ -72,7 +72,7 @@ def test_an_operator_that_takes_over_with_an_old_cache_goes_on(cluster, proxy):
 
 def test_a_job_whose_pod_is_unseen_runs_again_only_if_the_pod_is_gone(cluster, proxy, monkeypatch):
     monkeypatch.setattr(operator_module, "_FIRST_LOOKUP", 0.2)
-    monkeypatch.setattr(operator_module, "_LONGEST_SILENCE", 0.2)
+    monkeypatch.setattr(operator_module, "_LONGEST_LOOKUP_INTERVAL", 0.2)
     proxy.run(build("trimtab:test"))
     proxy.held.add("pods")
     submit(cluster, "tasks: {a: {run: x}, gone: {run: x}}")

@@ -4,7 +4,7 @@ import argparse
 import signal
 import sys
 
-from trimtab.errors import UserError, exit_code_of
+from trimtab.errors import UserError
 from trimtab.workflow.roiergasias import parser
 from trimtab.workflow.runner import commands
 from trimtab.workflow.runner.context import Listener, Stop
