@@ -23,6 +23,6 @@ chart = Chart(
 )
 usual = crds(describe("").operator)
 optional = [crd for crd in crds(describe("", roiergasias=True).operator) if crd not in usual]
-# Outside definitions/, which the chart installs whatever the values say.
+# Outside crds/, which Helm installs whatever the values say.
 files = chart.files() | {"roiergasias-crd.yaml": HEADER + to_yaml(optional)}
 write_generated(Path(sys.argv[1]) if sys.argv[1:] else HERE / "trimtab", files)

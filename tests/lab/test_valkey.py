@@ -104,7 +104,6 @@ def database(cluster, site, project, tmp_path):
     database = Database(cluster, ControlPlane(tmp_path).program("kubectl"))
     flags = ["--image", site.valkey_operator_image, "-n", cluster.namespace]
     manifests = project.trimtab("operator", "manifests", EXAMPLE / "app.py", *flags).out
-    manifests += project.trimtab("operator", "manifests", EXAMPLE / "app.py", "--crds").out
     database.kubectl("apply", "--server-side", "-f", "-", input=manifests)
     database.kubectl(
         "wait",

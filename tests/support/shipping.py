@@ -32,10 +32,6 @@ def by_name(text):
     return found
 
 
-def without_hooks(text):
-    return text.replace("    helm.sh/hook: pre-install,pre-upgrade\n", "")
-
-
 def container_of(deployment):
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     return container

@@ -3,7 +3,7 @@
 import click
 
 from trimtab.cli.operator.running import check_namespace
-from trimtab.cli.operator.shipping import check_image, class_option, print_manifests
+from trimtab.cli.operator.shipping import check_image, class_option
 
 
 @click.command()
@@ -20,16 +20,9 @@ from trimtab.cli.operator.shipping import check_image, class_option, print_manif
 @class_option
 @click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one.")
 @click.option("--dry-run", is_flag=True, help="Print the manifests, and contact no cluster.")
-@click.option("--crds", "only_crds", is_flag=True, help="Print only the CRDs, and contact no cluster.")
 @click.option("--roiergasias", is_flag=True, help="Also run Roiergasias manifests.")
 def install(
-    image: str,
-    namespace: str,
-    operator_class: str,
-    context: str | None,
-    roiergasias: bool,
-    dry_run: bool,
-    only_crds: bool,
+    image: str, namespace: str, operator_class: str, context: str | None, roiergasias: bool, dry_run: bool
 ) -> None:
     """Install or upgrade the workflow operator.
 
@@ -39,15 +32,12 @@ def install(
 
     from trimtab import Client
     from trimtab.kube.printing import to_yaml
-    from trimtab.operator.api.crds import crds
+    from trimtab.operator.packaging.manifests import all_manifests
     from trimtab.workflow.cluster.install import apply, describe
 
     wanted = describe(image, namespace, operator_class, roiergasias)
-    if only_crds:
-        click.echo(to_yaml(crds(wanted.operator)), nl=False)
-        return
     if dry_run:
-        print_manifests(wanted)
+        click.echo(to_yaml(all_manifests(wanted)), nl=False)
         return
 
     async def connected() -> None:

@@ -1,6 +1,6 @@
 import pytest
 import yaml
-from support.shipping import by_name, container_of, helm, operator_command, refusal, without_hooks
+from support.shipping import by_name, container_of, helm, operator_command, refusal
 
 from trimtab.operator.runtime.loading import load_operator
 from trimtab.operator.runtime.manager import Runtime
@@ -24,10 +24,10 @@ def test_the_chart_makes_what_the_command_prints(project, app, name, namespace, 
     printed = by_name(operator_command("manifests", path, "--image", IMAGE, *flags).stdout)
     home = namespace or next(title for kind, _, title in printed if kind == "Namespace")
     printed.pop(("Namespace", "", home), None)  # Helm makes it with --create-namespace.
-    printed |= by_name(operator_command("manifests", path, "--crds").stdout)
-    values = [f"--set=clusterWide={not namespace}", f"--set-string=class={operator_class}"]
+    printed |= by_name(operator_command("manifests", path, "--crds").stdout)  # These cannot name the Service.
+    values = [f"--set=clusterWide={not namespace},upgradeCrds=false", f"--set-string=class={operator_class}"]
     chart = write_chart(project, path)
-    assert by_name(without_hooks(helm(project, "template", chart, "-n", home, *values))) == printed
+    assert by_name(helm(project, "template", chart, "--include-crds", "-n", home, *values)) == printed
 
 
 def test_text_stays_text_and_values_are_checked(project, app):
@@ -78,17 +78,30 @@ def test_an_upgrade_reaches_the_crds_and_uninstalling_spares_the_objects(
     running.process.terminate()
     running.finish()
 
-    helm(project, "install", "old", older, "--set=class=old,clusterWide=false", *where)
+    helm(project, "install", "old", older, "--set=class=old,clusterWide=false", "--skip-crds", *where)
     assert not kubectl.may(
         home, f"{account}-old", "patch", f"customresourcedefinitions/notae.{name}.example.com"
     )
-    helm(project, "rollback", "main", "1", *where)
     helm(project, "uninstall", "main", *where)
     assert [each["metadata"]["name"] for each in cluster.list(DEPLOYMENT)] == [f"{account}-old"]
     helm(project, "uninstall", "old", *where)
     assert cluster.get(kind, "kept")["status"]["added"] == 1
-    assert "added" in kubectl("get", "crd", f"notae.{name}.example.com", "-o=jsonpath={.spec.versions}")
     cluster.patch(kind, "kept", {"metadata": {"finalizers": None}})
+
+
+def test_an_older_chart_does_not_replace_the_crd_of_an_operator_that_has_run(
+    cluster, project, kubectl, app, name
+):
+    where, path = ["-n", cluster.namespace, f"--kubeconfig={cluster.kubeconfig}"], app()
+    older = write_chart(project, path).rename(project.root.parent / "older")
+    newer = project.write(
+        "app.py", path.read_text().replace("    phase: str", "    added: int = 0\n    phase: str")
+    )
+    helm(project, "install", "main", write_chart(project, newer), *where)
+    cluster.run(load_operator(str(newer))).stop()
+    assert "conflict" in helm(project, "install", "old", older, "--set=class=old", *where, code=1)
+    assert "added" in kubectl("get", "crd", f"notae.{name}.example.com", "-o=jsonpath={.spec.versions}")
+    helm(project, "uninstall", "main", *where)
 
 
 def test_an_operator_that_serves_registers_itself_and_leaves_nothing_behind(
@@ -142,7 +155,7 @@ def test_writing_again_drops_what_is_outdated_and_keeps_the_user_s_files(project
     write_chart(project, app())
     assert own.exists() and not (chart / "templates/serving.yaml").exists()
     write_chart(project, project.write("app.py", app().read_text().replace("Board", "Wall")))
-    assert sorted(path.name.partition(".")[0] for path in chart.glob("definitions/*")) == ["notae", "walls"]
+    assert sorted(path.name.partition(".")[0] for path in chart.glob("crds/*")) == ["notae", "walls"]
 
     project.write("chart/values.yaml", "mine: true")
     for folder, message in (

@@ -7,9 +7,9 @@ from support.shipping import by_name, operator_command, refusal
 from trimtab import Operator
 from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import is_namespaced, plural_of
-from trimtab.operator.crd.build import CRD
 
 IMAGE = "registry.example/notes:1"
+ONLY_THE_OPERATOR = "--selector=app.kubernetes.io/component=operator"
 
 
 def printed(app, *flags):
@@ -44,8 +44,13 @@ def test_the_account_is_enough_and_no_more_and_uninstalling_spares_the_objects(
     account, kind = f"{name}-operator-blue", f"{name}.example.com/v1/Note"
     home = cluster.namespace if confined else f"{account}-system"
     text = printed(app(), "--class", "blue", *(["-n", home] if confined else []))
-    definitions = operator_command("manifests", app(), "--crds").stdout if confined else ""
-    kubectl("apply", "--server-side", "-f", "-", given=definitions + text)
+    kubectl("apply", "--server-side", "-f", "-", given=text)
+    kubectl(
+        "wait",
+        "--for=condition=Established",
+        f"crd/notae.{name}.example.com",
+        f"crd/boards.{name}.example.com",
+    )
     (pod,) = cluster.eventually(lambda: cluster.list("v1/Pod", home))
     assert pod["spec"]["serviceAccountName"] == account
 
@@ -53,8 +58,6 @@ def test_the_account_is_enough_and_no_more_and_uninstalling_spares_the_objects(
     running = project.start(
         "operator", "run", "app.py", *pod["spec"]["containers"][0]["args"], "--leader-elect"
     )
-    for plural in ("notae", "boards"):
-        cluster.wait(CRD, f"{plural}.{name}.example.com")
     for bare, title in (("Note", "kept"), ("Note", "gone"), ("Board", name)):
         metadata = {"name": title, "labels": {"trimtab.dev/class": "blue"}}
         version = f"{name}.example.com/v1"
@@ -81,9 +84,8 @@ def test_the_account_is_enough_and_no_more_and_uninstalling_spares_the_objects(
 
     running.process.terminate()
     running.finish()
-    kubectl("delete", "-f", "-", "--wait=false", given=text)
+    kubectl("delete", "-f", "-", ONLY_THE_OPERATOR, "--wait=false", given=text)
     assert cluster.get("apps/v1/Deployment", account, home) is None
-    assert "deletionTimestamp" not in cluster.get(CRD, f"notae.{name}.example.com")["metadata"]
     assert cluster.get(kind, "kept") and cluster.get("v1/ConfigMap", "renamed")
     cluster.patch(kind, "kept", {"metadata": {"finalizers": None}})
 
@@ -102,7 +104,7 @@ def test_no_two_installs_share_an_object_or_select_each_other_s_pods(app):
     ]
     installs = {scope: by_name(printed(path, *scope.split())) for scope in scopes}
     for (one, ours), (other, theirs) in itertools.combinations(installs.items(), 2):
-        shared = {kind for kind, _, _ in ours.keys() & theirs.keys()}
+        shared = {kind for kind, _, _ in ours.keys() & theirs.keys()} - {"CustomResourceDefinition"}
         # A cluster has one server for an API, which no install with a class claims.
         assert shared == (set() if "--class" in one + other else {"APIService"})
         deployments = [each for each in (*ours.values(), *theirs.values()) if each["kind"] == "Deployment"]

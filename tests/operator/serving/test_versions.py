@@ -17,6 +17,7 @@ from trimtab.operator.api.crds import crds
 from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.logs.formatting import ReadableFormatter
+from trimtab.operator.serving import installation
 from trimtab.operator.serving.conversion import convert
 
 
@@ -252,7 +253,7 @@ def test_pods_convert_before_their_caches_sync_and_one_copy_at_a_time(cluster, r
         Installed(cluster, relays.second, tmp_path, "two") as two,
     ):
         # Its list of v2 needs its own converter, which gets no request until it is ready.
-        cluster.apply(crds(declaration_of(relays.second))[0])
+        cluster.apply(installation.pointed_crds(declaration_of(relays.second), one.service)[0])
         first = one.start(leader_elect=True)
         cluster.wait(relays.New, "a", lambda relay: relay.status.seen_by == "second")
         cluster.eventually(lambda: "Only a run without --namespace" in caplog.text)
@@ -286,9 +287,13 @@ def test_the_manifests_crd_can_follow_a_local_run(cluster, relays):
     with run_locally(cluster, relays.second):
         alias = converter_of(cluster, relays)["service"]
     assert cluster.get("v1/Service", alias["name"], alias["namespace"]) is None
-    printed = to_yaml(crds(declaration_of(relays.second)))
+    printed = to_yaml(
+        installation.pointed_crds(
+            declaration_of(relays.second), installation.Service("app", cluster.namespace)
+        )
+    )
     kubectl(cluster, "apply", "--server-side", "--force-conflicts", "-f-", input=printed)
-    assert converter_of(cluster, relays)["service"]["name"] == "relays"
+    assert converter_of(cluster, relays)["service"]["name"] == "app"
 
 
 OFFLINE = release("offline.trimtab.dev")

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from support.project import REPOSITORY
-from support.shipping import Kubectl, by_name, helm, without_hooks
+from support.shipping import Kubectl, by_name, helm
 
 from trimtab import Client
 from trimtab.errors import UserError
@@ -54,16 +54,16 @@ def test_the_chart_is_up_to_date(tmp_path):
 def test_the_chart_and_the_command_make_the_same_objects(project, namespace, roiergasias):
     flags = ["-n", namespace, "--class", "next"] * bool(namespace) + ["--roiergasias"] * roiergasias
     printed = by_name(project.trimtab("install", "--image", IMAGE, "--dry-run", *flags).out)
-    assert "CustomResourceDefinition" not in {kind for kind, _, _ in printed}
-    printed |= by_name(project.trimtab("install", "--image", IMAGE, "--crds", *flags).out)
     if not namespace:
         del printed["Namespace", "", "trimtab-system"]  # Helm makes it with --create-namespace.
     settings = f"--set=image={IMAGE},roiergasias={roiergasias},"
-    settings += "clusterWide=false,class=next" if namespace else "clusterWide=true"
-    charted = helm(project, "template", CHART, "-n", namespace or "trimtab-system", settings)
+    settings += "clusterWide=false,class=next" if namespace else "upgradeCrds=false"
+    charted = helm(
+        project, "template", CHART, "--include-crds", "-n", namespace or "trimtab-system", settings
+    )
     if roiergasias:
         charted += (CHART / "roiergasias-crd.yaml").read_text()
-    assert by_name(without_hooks(charted)) == printed
+    assert by_name(charted) == printed
 
 
 def test_the_chart_refuses_a_missing_image(project):

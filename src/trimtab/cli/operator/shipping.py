@@ -88,12 +88,13 @@ def manifests(
     olm: Path | None,
     version: str | None,
 ) -> None:
-    """Print APP's RBAC and Deployment, or its CRDs, or write a chart or bundle. It needs no cluster."""
+    """Print APP's CRDs, RBAC and Deployment, or write them as a chart or bundle. It needs no cluster."""
     from trimtab.kube.printing import to_yaml
     from trimtab.operator.api.crds import crds
     from trimtab.operator.api.operator import declaration_of
     from trimtab.operator.api.rbac import guessed_plurals
     from trimtab.operator.packaging.install import Install, title_of
+    from trimtab.operator.packaging.manifests import all_manifests
     from trimtab.operator.runtime.loading import load_operator
 
     flags = {"--image": image, "--namespace": namespace, "--class": operator_class, "--version": version}
@@ -112,23 +113,11 @@ def manifests(
     if helm or olm:
         _package(app, install, version, helm, olm)
     else:
-        print_manifests(install)
+        click.echo(to_yaml(all_manifests(install)), nl=False)
     for kind, plural in guessed_plurals(operator).items():
         click.echo(
             f'RBAC calls {kind} "{plural}". If its CRD has another plural, add that to `permissions`.',
             err=True,
-        )
-
-
-def print_manifests(install: "Install") -> None:
-    from trimtab.kube.printing import to_yaml
-    from trimtab.operator.api.crds import crds
-    from trimtab.operator.packaging.manifests import all_manifests
-
-    click.echo(to_yaml(all_manifests(install)), nl=False)
-    if install.namespace and crds(install.operator):
-        click.echo(
-            "An operator for one namespace may not install CRDs. Apply what --crds prints too.", err=True
         )
 
 

@@ -1,6 +1,7 @@
 """Installs an operator's CRDs where it may, and never an older one over a newer."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Iterator
 
@@ -26,6 +27,7 @@ async def write_crd(client: Client, crd: Object, manager: str) -> bool:
         try:
             live = await client.get(CRD, name)
             if live and live["metadata"].get("annotations", {}).items() >= _marks(crd).items():
+                await _share_ownership(client, live, manager)
                 return True
             if live and (objection := _objection(live, crd)):
                 log.warning("Left the CRD %s as it is: %s", name, objection)
@@ -40,6 +42,16 @@ async def write_crd(client: Client, crd: Object, manager: str) -> bool:
             return False
         log.info("Installed the CRD %s", name)
         return True
+
+
+async def _share_ownership(client: Client, live: Object, manager: str) -> None:
+    """Helm 4 replaces a CRD that it alone owns, even with an older one. With a second owner it stops."""
+    metadata = live["metadata"]
+    if all(record.get("manager") != manager for record in metadata.get("managedFields", ())):
+        same = {"name": metadata["name"], "resourceVersion": metadata["resourceVersion"]}
+        with contextlib.suppress(ApiError):  # Few operators may write their CRD.
+            header = {key: live[key] for key in ("apiVersion", "kind")}
+            await client.apply({**header, "metadata": same, "spec": {"versions": live["spec"]["versions"]}})
 
 
 def _with_others_column(crd: Object, live: Object, manager: str) -> Object:

@@ -1,7 +1,6 @@
 """An operator's Helm chart. It makes the same objects as `manifests`, from the same code."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +8,9 @@ from functools import partial
 from trimtab.kube.objects import Object
 from trimtab.kube.printing import to_yaml
 from trimtab.operator.api.crds import crds
+from trimtab.operator.api.rbac import rule
 from trimtab.operator.packaging import manifests
+from trimtab.operator.packaging.access import Role
 from trimtab.operator.packaging.folder import HEADER, NOTICE
 from trimtab.operator.packaging.install import OLDEST_KUBERNETES, Install
 from trimtab.operator.packaging.metadata import ProjectMetadata
@@ -26,13 +27,7 @@ _NOTES = """\
 """
 _CRD_NOTES = """\
 {{- if not (and .Values.clusterWide .Values.upgradeCrds) }}
-Helm never upgrades CRDs. To do so: kubectl apply --server-side --force-conflicts -f CHART/definitions
-{{- end }}
-"""
-# As a hook it is no part of the release, so neither a rollback nor an uninstall touches it.
-_IF_MISSING = r"""{{- if not (regexMatch PATTERN (join " " .Capabilities.APIVersions)) }}
-{{- $hook := "\n  annotations:\n    helm.sh/hook: pre-install,pre-upgrade\n" }}
-{{ .Files.Get PATH | replace "\n  annotations:\n" $hook }}
+Helm never upgrades CRDs. To do so: kubectl apply --server-side --force-conflicts -f CHART/crds
 {{- end }}
 """
 # Two copies of one class overlap unless each serves only its own namespace.
@@ -102,8 +97,7 @@ class Chart:
         if manifests.registrations(plain):
             templates["serving.yaml"] = self._template(manifests.registrations)
         if definitions:
-            templates["crds.yaml"] = "".join(map(_if_missing, definitions))
-            upgrading = self._template(manifests.crd_access)
+            upgrading = self._template(_crd_access)
             templates["crd-rbac.yaml"] = (
                 f"{{{{- if and .Values.clusterWide .Values.upgradeCrds }}}}\n{upgrading}{{{{- end }}}}\n"
             )
@@ -112,8 +106,8 @@ class Chart:
             "Chart.yaml": HEADER + to_yaml([self._description(plain.title)]).removeprefix("---\n"),
             "values.yaml": HEADER + "".join(_explained(*each) for each in values),
             "values.schema.json": _schema(plain, {name: default for name, default, _ in values}),
-            # Outside templates/, so that their text stays text.
-            **{_crd_path(crd): HEADER + to_yaml([crd]) for crd in definitions},
+            # Helm neither renders nor deletes what is in crds/, so text stays text and objects outlive it.
+            **{f"crds/{crd['metadata']['name']}.yaml": HEADER + to_yaml([crd]) for crd in definitions},
             **{f"templates/{name}": f"{{{{/* {NOTICE} */}}}}\n{text}" for name, text in templates.items()},
         }
 
@@ -189,15 +183,12 @@ def _deployment(install: Install) -> list[Object]:
     return [deployment]
 
 
-def _crd_path(crd: Object) -> str:
-    """Not in crds/, which Helm 4 applies over whatever the cluster has, even a newer CRD."""
-    return f"definitions/{crd['metadata']['name']}.yaml"
-
-
-def _if_missing(crd: Object) -> str:
-    spec = crd["spec"]
-    pattern = f"(^| ){re.escape(spec['group'])}/[^/ ]+/{spec['names']['kind']}( |$)"
-    return _IF_MISSING.replace("PATH", json.dumps(_crd_path(crd))).replace("PATTERN", json.dumps(pattern))
+def _crd_access(install: Install) -> list[Object]:
+    """Helm never upgrades a CRD. The operator does, and knows not to put an older one over a newer."""
+    names = [crd["metadata"]["name"] for crd in crds(install.operator)]
+    # An apply names what it creates, so that too is limited to these.
+    allowed = rule("apiextensions.k8s.io", "customresourcedefinitions", ["create", "get", "patch"], names)
+    return manifests.grant(install, Role(f"{install.cluster_name}:crds", "", [allowed]))
 
 
 def _explained(name: str, default: object, meaning: str) -> str:

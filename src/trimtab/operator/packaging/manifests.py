@@ -2,19 +2,17 @@
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-from trimtab.operator.api.crds import crds
-from trimtab.operator.api.rbac import rule
 from trimtab.operator.packaging.access import RBAC, Role, roles
 from trimtab.operator.packaging.install import Install
 from trimtab.operator.serving import installation
 
 
 def all_manifests(install: Install) -> list[Object]:
-    """In the order to apply them. With a CRD among them, `kubectl delete -f` would delete users' objects."""
+    """In the order to apply them. All but the CRDs carry the install's labels."""
     return [
+        *installation.pointed_crds(install.operator, install.service),
         *([] if install.namespace else [_own_namespace(install)]),
         *account(install),
-        *([] if install.namespace else crd_access(install)),
         *registrations(install),
         deployment(install),
     ]
@@ -23,14 +21,6 @@ def all_manifests(install: Install) -> list[Object]:
 def account(install: Install) -> list[Object]:
     granted = [each for role in roles(install) for each in grant(install, role)]
     return [_object(install, "v1/ServiceAccount", install.name, install.home), *granted]
-
-
-def crd_access(install: Install) -> list[Object]:
-    """Lets the operator install its CRDs. Not for a copy in one namespace, since a CRD concerns them all."""
-    names = [crd["metadata"]["name"] for crd in crds(install.operator)]
-    # An apply names what it creates, so that too is limited to these.
-    allowed = rule("apiextensions.k8s.io", "customresourcedefinitions", ["create", "get", "patch"], names)
-    return grant(install, Role(f"{install.cluster_name}:crds", "", [allowed])) if names else []
 
 
 def grant(install: Install, role: Role) -> list[Object]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
-from trimtab.operator.api.crds import converted_crds
+from trimtab.operator.api.crds import converted_crds, crds
 from trimtab.operator.api.declaration import Declaration, Permissions, Stage
 from trimtab.operator.api.rbac import declared_grants, merged_rules, plural_of, rule
+from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
 from trimtab.operator.serving.implicit_hooks import IN_CRD, all_hooks
 
 PORT = 9443
@@ -92,6 +93,12 @@ def objects(operator: Declaration, service: Service, pod_labels: Object) -> list
         *(empty_configuration(stage, service.configuration) for stage in stages(operator)),
         *(api_service(version, service.reference()) for version in api_versions(operator)),
     ]
+
+
+def pointed_crds(operator: Declaration, service: Service) -> list[Object]:
+    """Unlike plain `crds`, these can be applied again without taking conversion from the operator."""
+    config = {"service": {**service.reference(), "path": CONVERSION_PATH}}
+    return [pointed(crd, config) for crd in crds(operator)]
 
 
 def home_rules(operator: Declaration, service: Service) -> list[Object]:

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 
 from trimtab import ApiError, Client
 from trimtab.errors import UserError
-from trimtab.operator.api.crds import crds
 from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.crd.install import install_crd
 from trimtab.operator.packaging.install import Install
@@ -31,11 +30,10 @@ async def apply(client: Client, install: Install) -> AsyncIterator[Object]:
     if install.namespace:
         await _require_namespace(client, install.namespace)
     await _refuse_a_second_operator(client, install)
-    for crd in crds(install.operator):
-        await _ensure_crd(client, crd)
-        yield crd
     for manifest in all_manifests(install):
-        if manifest["kind"] == "Deployment":
+        if manifest["kind"] == "CustomResourceDefinition":
+            await _ensure_crd(client, manifest)
+        elif manifest["kind"] == "Deployment":
             await _deploy(client, install, manifest)
         else:
             await client.apply(manifest)
@@ -86,5 +84,5 @@ async def _ensure_crd(client: Client, crd: Object) -> None:
     if await lacks(client, f"{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['kind']}"):
         raise UserError(
             f"The cluster lacks the CRD {crd['metadata']['name']}, and you may not install it. "
-            "Ask an administrator to apply what `trimtab install --image IMAGE --crds` prints."
+            "Ask an administrator to apply what `trimtab install --dry-run` prints."
         )

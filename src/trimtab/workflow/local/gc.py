@@ -7,7 +7,10 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
+from msgspec import structs
+
 from trimtab.errors import UserError
+from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
@@ -79,9 +82,11 @@ def _refuse() -> NoReturn:
 def _paths(store: Store, run: RunFolder) -> Iterator[str]:
     for record in run.earlier().values():
         with contextlib.suppress(Damaged):
-            yield from paths_to_reuse(record)
-        for artifact in record.outputs.values():
+            yield from paths_to_reuse(structs.replace(record, outputs={}))
+        # One at a time, so that a damaged digest does not hide the other outputs.
+        for path, artifact in record.outputs.items():
             with contextlib.suppress(Damaged):
+                yield from paths_to_reuse(Outcome(state=record.state, outputs={path: artifact}))
                 yield from blob_paths(store.tree_of(artifact))
 
 
