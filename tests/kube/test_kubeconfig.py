@@ -171,5 +171,5 @@ def test_a_damaged_file_gives_a_client_or_an_error_that_keeps_the_token(tmp_path
     try:
         Client(tmp_path / "config")  # It connects to nothing, and runs no plugin, until it is used.
     except UserError as error:
-        assert "hunter22" not in str(error)
+        assert changes and "hunter22" not in str(error)
         assert str(tmp_path) in str(error) or "proxy-url" in str(error)

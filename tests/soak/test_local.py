@@ -58,7 +58,12 @@ def test_kill_9_at_any_moment_leaves_nothing_corrupt_or_falsely_cached(project, 
             audit.check_run(project.run(*store, *["--resume"] * bool(may_resume)))
     audit.check_run(project.run(*store))
     audit.check_store()
-    assert not soak or audit.counts["cache hits"] > KILLS[kind][0] / 2
+    # The checks above would also pass if nothing were ever cached.
+    assert audit.counts["artifacts"] and audit.counts["cache entries"]
+    audit.check_run(repeated := project.run(*store))
+    assert set(repeated.states.values()) == {"cached"}
+    if soak:
+        assert audit.counts["cache hits"] > KILLS[kind][0] / 2
     report(f"kill -9, {kind} store", audit, began)
 
 

@@ -98,7 +98,7 @@ class Audit:
                 self.counts["artifacts"] += 1
         held = {name[-64:] for name in listed}
         for name, item in listed.items():
-            if re.search(r"/cache/\w{64}\.json$", name) and (name, item["e_tag"]) not in self._entries:
+            if re.search(r"/cache/\w{64}/\w{32}\.json$", name) and (name, item["e_tag"]) not in self._entries:
                 self._check_entry(json.loads(self._read(name)), held, may_lack_files)
                 self._entries.add((name, item["e_tag"]))
                 self.counts["cache entries"] += 1

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from support.caps import capped
 from support.damage import damaged
 
@@ -82,11 +82,12 @@ def job_for(pod):
 
 @capped()
 @given(damaged(POD))
+@example(POD)
 def test_any_pod_patch_is_refused_or_gives_a_job_that_runs_the_task(pod):
     try:
         template = job_for(pod)["spec"]["template"]
     except (UserError, BadValue) as refusal:
-        assert str(refusal).startswith(("spec.workflow:1:", 'its "pod" removes'))
+        assert pod != POD and str(refusal).startswith(("spec.workflow:1:", 'its "pod" removes'))
     else:
         assert template["spec"]["containers"][0]["name"] == "main"
         assert template["metadata"]["labels"]["trimtab.dev/task"] == "t"

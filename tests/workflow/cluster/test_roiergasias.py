@@ -128,11 +128,12 @@ def children_for(text, template):
 
 @capped()
 @given(damaged(TEMPLATE))
+@example(TEMPLATE)
 def test_any_job_template_is_refused_by_name_or_gives_a_job(template):
     try:
         job = children_for("\ufeff" + FILE, template)["Job/cr-1-node1"]
     except PermanentError as refusal:
-        assert str(refusal).startswith("spec.jobTemplate")
+        assert template != TEMPLATE and str(refusal).startswith("spec.jobTemplate")
     else:
         assert job["spec"]["template"]["spec"]["nodeSelector"]["node.roiergasias"] == "node1"
 

@@ -10,17 +10,18 @@ from support.in_process import command
 
 from trimtab.errors import UserError
 
-USES = [
-    "inputs: [], outputs: [$p]",
-    "inputs: [$p]",
-    'inputs: ["*/$p"]',
-    'inputs: [got: "file://$ROOT/$p"]',
-    'outputs: [seen: "file://$ROOT/published/a$p"]',
-    "inputs: [], matrix: {m: $p}, when: $m == 1",
-    "when: $p > 1",
-    "env: {PYTHONPATH: $p, E: $p$p}, inputs: []",
-    "volumes: {v: {local: $p, version: $p}}, inputs: []",
-]
+# Each use of the param, with a value for which the task must succeed.
+USES = {
+    "inputs: [], outputs: [$p]": "seen",
+    "inputs: [$p]": "data/é 1",
+    'inputs: ["*/$p"]': "é 1",
+    'inputs: [got: "file://$ROOT/$p"]': "data/é 1",
+    'outputs: [seen: "file://$ROOT/published/a$p"]': "é 1",
+    "inputs: [], matrix: {m: $p}, when: $m == 1": "[1, 2]",
+    "when: $p > 1": "1.5",
+    "env: {PYTHONPATH: $p, E: $p$p}, inputs: []": "${p} \"'\\*\n",
+    "volumes: {v: {local: $p, version: $p}}, inputs: []": "data",
+}
 PIECES = [
     *"/.*?[]{}$\"'\\=,~%- \n\x1bé1a\udcff",
     "**",
@@ -34,23 +35,34 @@ PIECES = [
 
 
 def test_any_value_gives_a_result_or_a_clear_error(project):
-    # Each thread reserves 72 MB of address space, which counts against the cap.
-    @capped(seconds=60, megabytes=1500)
-    @settings(max_examples=40)
-    @given(st.sampled_from(USES), st.lists(st.sampled_from(PIECES), max_size=4).map("".join))
-    @example("when: $p > 1", "2" + "0" * 100_000)
-    @example('inputs: [got: "file://$ROOT/$p"]', "a" * 300)
-    def check(use, value):
+    def succeeds(use, value):
         shutil.rmtree(project.root)
+        project.write("data/é 1", "")
         use = use.replace("$ROOT", str(project.root))
         project.workflow(f"""params: {{p: null}}\ntasks: {{t: {{run: 'printf %s "$p" > seen', {use}}}}}""")
         for flags in (["--dry-run"], []):
             try:
                 result = command(project, "run", "--json", f"-pp={value}", *flags, code=None)
             except (UserError, click.UsageError):
-                return
+                return False
         assert "has a bug" not in result.out, result.err
-        assert "succeeded" not in result.states.values() or (project / "seen").read_bytes() == value.encode()
+        assert all(task["reason"] for task in result.tasks.values() if task["state"] == "failed")
+        succeeded = "succeeded" in result.states.values()
+        assert not succeeded or (project / "seen").read_bytes() == value.encode()
+        return succeeded
+
+    @settings(max_examples=30)
+    @given(st.sampled_from(list(USES)), st.lists(st.sampled_from(PIECES), max_size=4).map("".join))
+    @example("when: $p > 1", "2" + "0" * 100_000)
+    @example('inputs: [got: "file://$ROOT/$p"]', "a" * 300)
+    def try_odd_values(use, value):
+        succeeds(use, value)
+
+    # Each thread reserves 72 MB of address space, which counts against the cap.
+    @capped(seconds=60, megabytes=1500)
+    def check():
+        assert [use for use, value in USES.items() if not succeeds(use, value)] == []
+        try_odd_values()
 
     check()
 

@@ -163,6 +163,7 @@ def test_any_value_in_the_secret_is_taken_or_refused_by_its_key(tmp_path):
         try:
             assert loaded(tmp_path).keys() == {key}
         except UserError as refusal:
+            assert not rest.isascii() or b"\0" in rest
             assert str(refusal) == f"{key} in the Secret trimtab-store is not UTF-8 text"
 
     check()

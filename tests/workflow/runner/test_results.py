@@ -1,4 +1,3 @@
-import contextlib
 import json
 import os
 
@@ -65,11 +64,36 @@ PIECES = [*'{}[]":,=\\\n\r\0 é1-', '"a"', "NaN", "-Infinity", "1e999", "\\ud800
 NOISE = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 
 
+def load_json(text):
+    """Numbers stay text, since results keep them as they were written."""
+    return json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
+
+
+def expected_results(text):
+    """What the text holds, if it is one sound line or a sound JSON object, and has no secret."""
+    try:
+        one_line = text.startswith("a=") and "\n" not in text
+        found = {"a": text[2:].removesuffix("\r")} if one_line else load_json(text)
+        # A lone surrogate cannot be encoded.
+        spelled = json.dumps(found, ensure_ascii=False).encode()
+    except ValueError:
+        return None
+    return found if isinstance(found, dict) and b"hunter2" not in spelled else None
+
+
 @given(st.sampled_from(["%s", "a=%s", '{"a": %s}', '{"a": ["%s"]}', '{"%s": 1}']), NOISE)
 @example('{"a": ["%s"]}', "\\ud800")
-def test_whatever_a_task_writes_is_refused_or_can_be_stored_and_shown(read, shape, noise):
-    with contextlib.suppress(BadValue):
-        record = Record(name="t", task="t", state="succeeded", results=read((shape % noise).encode()))
-        line = msgspec.json.encode(record)
-        assert b"\n" not in line and msgspec.json.decode(line, type=Record) == record
-        assert not any("hunter2" in text_of(value) for value in record.results.values())
+@example('{"a": "%s"}', "\\u0068unter2")
+@example('{"a": [%s]}', "1e999,\n-Infinity")
+def test_sound_results_are_stored_as_written_and_others_are_refused_or_safe_to_store(read, shape, noise):
+    expected = expected_results(shape % noise)
+    try:
+        found = read((shape % noise).encode())
+    except BadValue:
+        assert expected is None
+        return
+    assert expected in (None, load_json(msgspec.json.encode(found)))
+    record = Record(name="t", task="t", state="succeeded", results=found)
+    line = msgspec.json.encode(record)
+    assert b"\n" not in line and msgspec.json.decode(line, type=Record) == record
+    assert not any("hunter2" in text_of(value) for value in found.values())

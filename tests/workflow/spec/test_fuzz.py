@@ -118,12 +118,13 @@ def run_to_the_end(workflow, chance):
 @pytest.mark.parametrize("make", [noise, mutant, nonsense, plausible])
 @capped(seconds=10 * ROUNDS)
 def test_any_file_is_planned_or_refused_with_a_place(tmp_path, make):
-    file = tmp_path / "w.yaml"
+    file, planned = tmp_path / "w.yaml", 0
     for seed in range(150 * ROUNDS):
         chance = random.Random(seed)
         file.write_bytes(data := make(chance))
         try:
             run_to_the_end(loading.load(file, check_folder=seed % 4 == 0), chance)
+            planned += 1
         except UserError as error:
             for line in str(error).split("\n"):
                 assert re.fullmatch(rf"{re.escape(str(file))}:\d+:\d+: .{{10,2000}}", line), data
@@ -131,6 +132,7 @@ def test_any_file_is_planned_or_refused_with_a_place(tmp_path, make):
         except BaseException as error:
             error.add_note(repr(data))
             raise
+    assert planned or make is not plausible
 
 
 @capped(seconds=10 * ROUNDS)

@@ -24,6 +24,7 @@ from trimtab.workflow.store.workspace import Workspace
 fuzz = settings(max_examples=40, suppress_health_check=list(HealthCheck))
 DIGEST = hashlib.sha256(b"x").hexdigest()
 DEEP = b"[" * 100_000
+MARKER, CLAIM = b'{"format": 1}', b'["blobs/aa"]'
 
 
 def made_of(*pieces):
@@ -48,11 +49,13 @@ rows = st.tuples(
     st.just(DIGEST) | names,
 )
 TOP = ["", "folder", 0o755, 0, ""]
+MANIFEST = json.dumps([TOP, ["a", "file", 420, 1, DIGEST]]).encode()
 manifests = st.lists(rows, max_size=3).map(lambda found: json.dumps([TOP, *found]).encode())
 
 
 @fuzz
-@given(manifests | mutations(json.dumps([TOP, ["a", "file", 420, 1, DIGEST]]).encode()))
+@given(manifests | mutations(MANIFEST))
+@example(MANIFEST)
 @example(DEEP)
 @example(json.dumps([TOP, ["a\0", "folder", 0, 0, ""]]).encode())
 @example(json.dumps([TOP, ["a", "link", 0, 0, "\ud800"]]).encode())
@@ -72,19 +75,25 @@ def test_a_manifest_is_refused_or_is_written_just_as_it_says(tmp_path, manifest)
             return
         assert all(os.path.lexists(root / "out" / path) for path in wanted)
     assert os.listdir(root.parent) == ["folder"] and os.listdir(root) in ([], ["out"])
+    assert manifest != MANIFEST or (root / "out/a").read_bytes() == b"x"
 
 
-ENTRY = {"run": "r", "outputs": {"o": {"digest": DIGEST, "size": 1, "mode": 420}}, "results": {"a": 1}}
+ENTRY = json.dumps(
+    {"run": "r", "outputs": {"o": {"digest": DIGEST, "size": 1, "mode": 420}}, "results": {"a": 1}}
+).encode()
 
 
 @fuzz
-@given(mutations(json.dumps(ENTRY).encode()))
+@given(mutations(ENTRY))
+@example(ENTRY)
 @example(b'{"run": "\xff"}')
 @example(b'{"later": ' + DEEP)
 def test_a_damaged_cache_entry_is_a_miss(tmp_path, data):
     store = Store.at(f"file://{tmp_path}")
     store.backend.write(store.entry_name(DIGEST), len(data), [data])
-    if entry := store.look_up(DIGEST):
+    entry = store.look_up(DIGEST)
+    assert entry or data != ENTRY
+    if entry:
         assert json.loads(data.decode(errors="replace"))["run"] == entry.run
         for artifact in entry.outputs.values():
             with contextlib.suppress(tree.Damaged):
@@ -92,7 +101,9 @@ def test_a_damaged_cache_entry_is_a_miss(tmp_path, data):
 
 
 @fuzz
-@given(mutations(b'{"format": 1}') | mutations(b'["blobs/aa"]'))
+@given(mutations(MARKER) | mutations(CLAIM))
+@example(MARKER)
+@example(CLAIM)
 @example(b'["\xff"]')
 @example(b'{"later": ' + DEEP)
 def test_a_marker_or_a_claim_is_read_or_is_named_in_the_error(tmp_path, data):
@@ -101,11 +112,11 @@ def test_a_marker_or_a_claim_is_read_or_is_named_in_the_error(tmp_path, data):
         formats.check(disk.Disk(), str(tmp_path), "the-store", 1, create=False)
         assert json.loads(data.decode(errors="replace"))["format"] <= 1
     except StoreError as error:
-        assert "the-store" in str(error)
+        assert data != MARKER and "the-store" in str(error)
     try:
         assert claims.read_names(disk.Disk(), str(tmp_path / formats.MARKER)) == json.loads(data)
     except StoreError as error:
-        assert formats.MARKER in str(error)
+        assert data != CLAIM and formats.MARKER in str(error)
 
 
 @fuzz
@@ -114,6 +125,7 @@ def test_a_marker_or_a_claim_is_read_or_is_named_in_the_error(tmp_path, data):
     made_of("/", "a", ".", "@", ":", "?", "#", "%00", "%ff", "[", "]", " ", "\n", "é", "\udcff", "9" * 30),
     st.sampled_from(["", "me:s3cret@", "me:s3cret/x@"]),
 )
+@example("s3", "a/a", "")
 @example("file", "/%00", "")
 @example("http", "a:" + "9" * 30, "")
 @example("http", "a/", "me:s3cret@")
@@ -131,7 +143,7 @@ def test_a_url_is_opened_or_refused_in_one_line_without_its_password(monkeypatch
     try:
         backend, name = http.stat(url) if scheme.startswith("http") else open_url(url)
     except StoreError as error:
-        assert "s3cret" not in str(error) and "\n" not in str(error)
+        assert url != "s3://a/a" and "s3cret" not in str(error) and "\n" not in str(error)
     else:
         assert backend.stat(name[:200]) is None if scheme == "file" else set(backend) <= set("a.9@")
 
@@ -141,12 +153,22 @@ def test_a_url_is_opened_or_refused_in_one_line_without_its_password(monkeypatch
     made_of(b"[default]\n", b"[", b"region", b"endpoint_url", b"ca_bundle", b"=", b" ", b"\n", b"\0", b"\xff")
 )
 @example(b"[default]\n=\n x")
-def test_an_aws_file_is_read_or_refused(tmp_path, monkeypatch, data):
-    (tmp_path / "config").write_bytes(b"[default]\n" + data)
-    files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), str(tmp_path / "config"))
+@example(b"region = eu-west-1\n")
+def test_an_aws_file_is_read_or_the_error_names_the_file_or_the_setting(tmp_path, monkeypatch, data):
+    config, credentials = tmp_path / "config", tmp_path / "credentials"
+    config.write_bytes(b"[default]\n" + data)
+    credentials.write_text("[default]\naws_access_key_id = id\naws_secret_access_key = key\n")
+    files = {"AWS_CONFIG_FILE": str(config), "AWS_SHARED_CREDENTIALS_FILE": str(credentials)}
     monkeypatch.setattr(os, "environ", files)
-    with contextlib.suppress(StoreError):
-        assert all(value.isprintable() for value in aws.settings().config.values())
+    is_sound = data == b"region = eu-west-1\n"
+    try:
+        found = aws.settings().config
+    except StoreError as error:
+        names = (str(config), "region", "endpoint_url", "CA_BUNDLE")
+        assert not is_sound and any(name in str(error) for name in names)
+    else:
+        assert found["aws_access_key_id"] == "id" and all(value.isprintable() for value in found.values())
+        assert not is_sound or found["region"] == "eu-west-1"
 
 
 @fuzz
@@ -154,7 +176,12 @@ def test_an_aws_file_is_read_or_refused(tmp_path, monkeypatch, data):
 @pytest.mark.filterwarnings("ignore:Possible nested set")
 def test_no_line_of_an_ignore_file_undoes_the_next(tmp_path, data):
     (tmp_path / ".gitignore").write_bytes(data)
-    (tmp_path / ".trimtabignore").write_text("secret\n")
+    (tmp_path / ".trimtabignore").write_text("secret\n!code\n")
     (tmp_path / "secret").touch()
-    with contextlib.suppress(UserError):
-        assert "secret" not in snapshot.take(Scanner(str(tmp_path), Ledger()), lambda _: False)
+    (tmp_path / "code").touch()
+    try:
+        taken = snapshot.take(Scanner(str(tmp_path), Ledger()), lambda _: False)
+    except UserError as error:
+        assert not data.isascii() and ".gitignore" in str(error)
+    else:
+        assert "code" in taken and "secret" not in taken

@@ -101,7 +101,7 @@ def test_any_cron_expression_is_refused_with_its_place_or_has_ticks(fields, zone
     try:
         schedule = loading.parse(text, Path("w.yaml")).schedule
     except UserError as refusal:
-        assert str(refusal).startswith("w.yaml:1:")
+        assert fields and str(refusal).startswith("w.yaml:1:")
     else:
         first, second = itertools.islice(ticks.after(schedule, at("2026-03-08")), 2)
         assert at("2026-03-08") < first < second
