@@ -1,5 +1,6 @@
 """The planner against the manual's rules, on random graphs."""
 
+import itertools
 import json
 import random
 from collections import Counter
@@ -220,13 +221,12 @@ def test_a_final_task_that_mentions_a_result_which_only_left_out_fails_and_says_
 
 
 def test_retries_back_off_up_to_a_minute():
-    planner, now, waits = plan(Task(name="t", retries=8)), 0, []
-    while part := planner.take(now):
-        planner.finish(part, Outcome(state="failed"), now)
-        if planner.next_retry:
-            assert planner.take(planner.next_retry - 0.01) is None
-            waits.append(planner.next_retry - now)
-            now = planner.next_retry
+    planner, starts = plan(Task(name="t", retries=8)), []
+    for now in range(300):
+        if part := planner.take(now):
+            starts.append(now)
+            planner.finish(part, Outcome(state="failed"), now)
+    waits = [later - earlier for earlier, later in itertools.pairwise(starts)]
     assert (waits, planner.state) == ([1, 2, 4, 8, 16, 32, 60, 60], "failed")
     assert backoff(5000) == 60
 

@@ -1,4 +1,4 @@
-"""Resolves what a task instance mentions, from the run's values and the tasks that have ended."""
+"""Finds the values that a task instance mentions, such as `$param`, `${task.result}` and `${task.state}`."""
 
 import contextlib
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from trimtab.workflow.spec.values import BadValue
 
 
 class Scope(dict[str, str]):
-    """Starts as the instance's matrix values, and gains each value that is looked up."""
+    """A dict that starts with the instance's matrix values. It finds any other value at its first use."""
 
     def __init__(
         self, matrix: Mapping[str, str], run: Mapping[str, str], groups: Mapping[str, Group]
@@ -36,6 +36,7 @@ class Scope(dict[str, str]):
         return value
 
     def part(self, group: Group, record: Record) -> Part:
+        """The instance's next attempt, with its values and paths filled in."""
         task = group.task
         part = Part(
             run=self._run[values.RUN],
@@ -47,7 +48,7 @@ class Scope(dict[str, str]):
         )
         needs = [self._groups[name] for name in task.needs if name in self._groups]
         if any(need.spilled for need in needs):
-            # Only the runner can read those outcomes, so it resolves the rest.
+            # Some outcomes were too large to report and are in the store. The pod reads them, and does this.
             return part
         part.values = self._mentioned(task)
         part.inputs = tuple(paths.locate_input(file, part.values) for file in task.inputs or ())
@@ -56,15 +57,15 @@ class Scope(dict[str, str]):
         group.upstream = group.upstream or _upstream(needs)
         part.upstream = msgspec.Raw(group.upstream)
         for location in part.inputs:
-            for maker in map(self._groups.get, location.made_by):
-                part.artifacts |= maker.outputs_for(location) if maker else {}
-                part.optional += () if maker and maker.made_everything else (location.path,)
+            for producer in map(self._groups.get, location.made_by):
+                part.artifacts |= producer.outputs_for(location) if producer else {}
+                part.optional += () if producer and producer.all_succeeded else (location.path,)
         return part
 
     def _mentioned(self, task: Task) -> dict[str, str]:
         found = dict(self) | {name: self[name] for name in task.mentions if name not in values.PER_ATTEMPT}
         for name in values.mentions(task.when or ""):
-            # A condition may stop early, before a value that is missing.
+            # `and` and `or` short-circuit, so a condition may be true although a value in it is missing.
             with contextlib.suppress(BadValue, KeyError):
                 found[name] = self[name]
         cached = [name for name, value in found.items() if name.endswith(".state") and value == "cached"]
@@ -72,11 +73,12 @@ class Scope(dict[str, str]):
 
 
 def _as_tasks_see(state: State) -> State:
-    """A task that could tell these apart would do something else whenever the cache is warm."""
+    """Tasks see "cached" as "succeeded", so that a cache hit cannot change what a later task does."""
     return "succeeded" if state == "cached" else state
 
 
 def _upstream(needs: list[Group]) -> bytes:
+    """The content of $TRIMTAB_UPSTREAM."""
     return msgspec.json.encode(
         {
             name: {"task": r.task, "state": _as_tasks_see(r.state), "matrix": r.matrix, "results": r.results}

@@ -1,4 +1,4 @@
-"""The instances of one task, and what they offer to the tasks that need them once all have ended."""
+"""The instances of one task, and their combined state, outputs and results."""
 
 import bisect
 import hashlib
@@ -16,34 +16,36 @@ from trimtab.workflow.spec.values import BadValue
 
 
 class Group:
+    """The combined values are computed once, so read them only after every instance has ended."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
         self.records: dict[str, Record] = {}
         self.dependents: list[Group] = []
-        # Every path that an instance of this run is to write.
+        # The output paths of its instances in this run.
         self.claimed: set[str] = set()
-        self.unmet = 0
-        self.unfinished = 0
-        self.running = 0
+        self.unfinished_needs = 0
+        # Numbers of instances.
+        self.unfinished = self.running = 0
         self.approved = not task.approve
-        # Made when first needed, since an empty deque takes 600 bytes.
+        # The instances that may start. None if there are none, since an empty deque takes 600 bytes.
         self.ready: deque[str] | None = None
+        # The content of $TRIMTAB_UPSTREAM, which its instances share.
         self.upstream: bytes | None = None
-        self._values: dict[str, str] = {}
+        self._results: dict[str, str] = {}
 
     @cached_property
     def state(self) -> State:
         states = {record.state for record in self.records.values()}
-        ranked: tuple[State, ...] = ("cancelled", "failed", "succeeded", "cached", "skipped")
-        return next((state for state in ranked if state in states), "succeeded")
+        by_priority: tuple[State, ...] = ("cancelled", "failed", "succeeded", "cached", "skipped")
+        return next((state for state in by_priority if state in states), "succeeded")
 
     @property
-    def blocks(self) -> bool:
-        """Whether the tasks that need it are skipped."""
+    def skips_dependents(self) -> bool:
         return self.state not in DONE and not (self.state == "failed" and self.task.allow_failure)
 
     @cached_property
-    def made_everything(self) -> bool:
+    def all_succeeded(self) -> bool:
         return bool(self.records) and all(record.state in DONE for record in self.records.values())
 
     @cached_property
@@ -65,18 +67,21 @@ class Group:
         return sorted(self.outputs)
 
     def outputs_for(self, location: Location) -> dict[str, Artifact]:
+        """The outputs that an input reads: the one that contains it, or else all that it matches."""
         if path := paths.holder(location.path, self.outputs):
             return {path: self.outputs[path]}
         prefix, ordered = paths.fixed_prefix(location), self._sorted_outputs
+        # A binary search, so that each instance of a large matrix does not test every output.
         near = ordered[bisect.bisect_left(ordered, prefix) : bisect.bisect(ordered, f"{prefix}\U0010ffff")]
         return {path: self.outputs[path] for path in near if paths.names(location, path, or_below=True)}
 
     def result(self, name: str) -> str:
-        if name not in self._values:
-            self._values[name] = self._gather(name)
-        return self._values[name]
+        if name not in self._results:
+            self._results[name] = self._result_text(name)
+        return self._results[name]
 
-    def _gather(self, name: str) -> str:
+    def _result_text(self, name: str) -> str:
+        """For a matrix this is a JSON list, with null for each instance that reported no such result."""
         task, records = self.task.name, list(self.records.values())
         done = [record for record in records if record.state in DONE]
         if task in self.records and not done:
