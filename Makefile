@@ -8,7 +8,7 @@ INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 # Containers often set it, and each of the many processes that tests start would compile trimtab anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-cluster soak lint format chart surface samples
+.PHONY: demo test test-cluster soak mutate lint format chart surface samples
 .PHONY: benchmark-workflows benchmark-observing benchmark-cluster benchmark-operators benchmark-ui
 
 demo: $(VENV)/.demo
@@ -23,6 +23,13 @@ test-cluster: $(VENV)/.dev
 
 soak: $(VENV)/.dev
 	$(IN_VENV) pytest tests/soak --soak -s $(ARGS)
+
+# It starts afresh, since mutmut would keep its verdicts after a change to the tests.
+mutate: $(VENV)/.dev
+	$(INSTALL) --group mutate
+	rm -rf build/mutants
+	$(IN_VENV) mutmut run --max-children 1 $(ARGS)
+	$(IN_VENV) mutmut results
 
 lint: $(VENV)/.dev
 	$(IN_VENV) ruff check
