@@ -72,6 +72,7 @@ def test_a_matrix_s_results_reach_a_later_task_as_a_list_and_as_upstream():
 def test_a_matrix_is_cached_only_if_no_instance_ran_and_cancelled_if_any_was(states, combined):
     then(planner := plan("a: {run: x, matrix: {n: 2}}"), *map(ended, states.split()))
     assert planner.scope({})["a.state"] == combined
+    assert planner.state == ("cancelled" if combined == "cancelled" else "succeeded")
 
 
 def test_a_need_s_stamp_follows_each_instance_and_is_cached_only_if_all_that_ran_are():
@@ -182,6 +183,17 @@ def test_only_runs_just_the_instances_that_it_names():
     assert [record.name for record in planner.records()] == ["a", "b[n=1]"]
     assert then(planner := plan(tasks, only=["b[n=1]"]), ended(r=1)) is None
     assert 'there is no instance "b[n=1]"' in reasons(planner)["b"]
+
+
+def test_a_condition_may_mention_a_result_twice():
+    assert then(plan("a: {run: x}, b: {run: x, when: '${a.r} > 0 and ${a.r} < 2'}"), ended(r=1)).name == "b"
+
+
+def test_a_task_that_becomes_ready_is_not_reported_again():
+    planner = plan("a: {run: x}, b: {run: x, needs: [a]}")
+    planner.changes()
+    planner.finish(planner.take(0), ended(), 0)
+    assert [record.name for record in planner.changes()] == ["a"]
 
 
 def test_the_task_that_needs_the_most_gpus_starts_first():

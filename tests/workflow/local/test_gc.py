@@ -102,6 +102,22 @@ def test_a_digest_that_is_damaged_in_the_journal_does_not_stop_gc(state, add_run
     assert collect(state, EVERY_RUN, dry_run=False).runs == [] and files(state) == before
 
 
+def test_a_queued_run_stays_and_takes_no_other_run_s_place(state, add_run):
+    add_run("a-queued", age=0, outcome="running")
+    add_run("a-ended", age=10)
+    before = files(state)
+    with RunFolder(state.runs / "a-queued").live(), RunFolder(state.runs / "a-not-saved-yet").live():
+        assert (
+            collect(state, Policy(keep=1), dry_run=False).runs == [] and files(state).keys() > before.keys()
+        )
+
+
+def test_gc_leaves_the_files_that_runs_set_aside_and_says_where(state, add_run):
+    add_run("a-1", age=0)
+    state.replaced.mkdir()
+    assert str(state.replaced) in collect(state, Policy(), dry_run=False).notes[0] and state.replaced.exists()
+
+
 def test_gc_forgets_the_digests_of_files_that_are_gone(state, add_run):
     add_run("a-1", age=0)
     digests = Ledger(state.digests)

@@ -119,6 +119,7 @@ def test_a_file_counts_by_its_content_and_exec_bit_and_not_by_the_rest_of_its_mo
     for change, expected in [
         (lambda: script.write_text("2"), ["in/script"]),
         (lambda: data.write_text("2"), ["data"]),
+        (lambda: script.chmod(0o655), []),
         (lambda: script.chmod(0o744), ["in/script"]),
         (lambda: script.chmod(0o711), []),
         (lambda: script.parent.chmod(0o700), []),

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import time
 
 import pytest
@@ -34,14 +35,16 @@ class Shared:
         store.claim_for(home, run, notify)
         return store
 
-    def add_run(self, run, age=0, succeeded=False, home=claims.LOCAL):
+    def add_run(self, run, age=0, succeeded=False, home=claims.LOCAL, workflow="a"):
         """It stores a cache entry, two logs, a file of its own and one that all runs share."""
+        with self.open().running(home, run, pytest.fail, workflow):
+            pass
         store, root = self.join(run, home), str(self._project.root)
         self._project.write("out/shared", "same")
         self._project.write("out/model", run * 1000)
         store.save(root, "out", Scanner(root, Ledger()).scan("out"), unmetered)
         store.remember(f"{hashlib.sha256(run.encode()).hexdigest()}/{'0' * 32}", {})
-        store.claim([logs_path(run)])
+        store.claim([logs_path(run), "blobs/never-uploaded"])
         for attempt in (1, 2):
             store.put(store.log_name(run, f"{file_stem('t')}.{attempt}.log"), "log")
         if succeeded != "unknown":
@@ -68,6 +71,10 @@ class Watched(Disk):
     def write(self, name, *rest):
         self._before("write", name)
         super().write(name, *rest)
+
+    def list(self, folder):
+        self._before("list", folder)
+        return super().list(folder)
 
     def delete(self, name):
         self._before("delete", name)
@@ -96,22 +103,29 @@ def test_gc_removes_just_what_only_the_removed_runs_need_and_a_dry_run_says_the_
 
 
 def test_gc_goes_by_each_run_s_workflow_age_size_and_outcome(shared):
-    shared.add_run("my-a-partial", age=-100, succeeded=None)
-    shared.add_run("my-a-bad", age=100)
-    shared.add_run("my-a-good", age=200, succeeded=True)
-    shared.add_run("my-b-partial", age=300, succeeded=None)
-    shared.add_run("my-c-crashed", age=400, succeeded="unknown")
+    shared.add_run("a-partial", age=-100, succeeded=None)
+    shared.add_run("a-bad", age=100)
+    shared.add_run("a-good", age=200, succeeded=True)
+    shared.add_run("b-partial", age=300, succeeded=None, workflow="b")
+    shared.add_run("c-crashed", age=400, succeeded="unknown", workflow="c")
     size = sum(shared.files().values())
     for policy, removed in [
-        ({}, ["my-a-bad", "my-a-partial"]),
-        ({"keep": 1}, ["my-a-bad"]),
-        ({"older_than": 0}, ["my-a-bad", "my-a-partial"]),
-        ({"older_than": 0.5}, ["my-a-bad"]),
+        ({}, ["a-bad", "a-partial"]),
+        ({"keep": 1}, ["a-bad"]),
+        ({"older_than": 0}, ["a-bad", "a-partial"]),
+        ({"older_than": 0.5}, ["a-bad"]),
         ({"older_than": 1000}, []),
         ({"max_size": size}, []),
-        ({"max_size": size - 1}, ["my-a-bad"]),
+        ({"max_size": size - 1}, ["a-bad"]),
     ]:
         assert shared.gc(dry_run=True, **policy).runs == removed, policy
+
+
+def test_a_run_belongs_to_the_workflow_that_it_recorded_or_else_to_that_in_its_name(shared):
+    workflows = {"a-bbbbb": "train", "a-ccccc": "test", "b-1": "train", "test-ddddd": None, "c-ddddd": None}
+    for age, (run, workflow) in enumerate(workflows.items(), 1):
+        shared.add_run(run, age, succeeded="unknown", workflow=workflow)
+    assert shared.gc().runs == ["b-1", "test-ddddd"]
 
 
 def test_a_resumed_run_has_the_age_and_the_outcome_of_its_last_end(shared):
@@ -185,6 +199,7 @@ def test_a_shipped_folder_is_kept_by_a_claim_that_is_not_reported_as_a_run(share
         collector = collect.Collector(shared.open())
         collector.take_stock(Policy())
         collector.adopt(record, [manifest], dry_run)
+        assert collector.sizes("printed/unknown") == {}
         return collector.sweep([record], dry_run).runs
 
     before = shared.files()
@@ -211,7 +226,7 @@ def test_a_run_that_is_resumed_while_gc_works_keeps_its_claims(shared, monkeypat
     before, resumed = shared.files(), []
 
     def resume(action, name):
-        is_time = moment.startswith("before") or (
+        is_time = (action == "write" and moment.startswith("before")) or (
             action == "delete" and not any(shared.top.glob("blobs/*/*"))
         )
         if is_time and not resumed:
@@ -228,8 +243,8 @@ def test_a_run_that_comes_while_gc_works_keeps_its_files_from_every_later_sweep(
     shared.add_run("a-1")
     blobs = {str(path.relative_to(shared.top)) for path in shared.top.glob("blobs/*/*")}
 
-    def claim(_, name):
-        if "/cache/" in name:
+    def claim(action, name):
+        if action == "delete" and "/cache/" in name:
             shared.join("b-1").claim(blobs)
 
     cleaned = shared.gc(backend=Watched(claim))
@@ -294,6 +309,26 @@ def test_a_run_waits_for_a_sweep_that_lists_what_it_claims_and_for_no_other(shar
     store.claim(["blobs/listed"], meter)
     assert polls == [("waiting for gc", 0, ())] * 3 and len(notices) == 1
     assert notices[0].startswith("Waiting for trimtab gc")
+
+
+def test_a_run_whose_claim_has_just_been_removed_still_waits_for_the_sweep(shared, monkeypatch):
+    monkeypatch.setattr(claims, "POLL", 0.001)
+    claims.write_names(Disk(), str(sweep := shared.top / "gc.sweeps/1-0.json"), ["blobs/listed"])
+
+    def remove_claims(action, _):
+        if action == "list":
+            shutil.rmtree(shared.top / "gc.claims")
+
+    shared.join("a-1", notify=lambda _: sweep.unlink(), backend=Watched(remove_claims)).claim(
+        ["blobs/listed"]
+    )
+    assert not sweep.exists()
+
+
+def test_a_long_claim_is_read_whole(shared):
+    names = [f"blobs/{number:064}" for number in range(2000)]
+    claims.write_names(Disk(), claim := f"{shared.top}/claim", names)
+    assert claims.read_names(Disk(), claim) == names
 
 
 def test_a_run_writes_each_name_in_one_claim_only(shared):

@@ -206,8 +206,8 @@ class Planner:
         try:
             if not when_uses_matrix and not self._when_is_true(group, {}):
                 return self._end_idle(group, "skipped", f'"when" is false: {task.when}')
-            if task.matrix and task.name in group.records and not self._expand(group):
-                return None
+            if task.matrix and task.name in group.records:
+                self._expand(group)
         except BadValue as error:
             return self._end_idle(group, "failed", str(error))
         for record in list(group.records.values()):
@@ -218,8 +218,8 @@ class Planner:
         when = group.task.when
         return when is None or condition.holds(condition.parse(when), self.scope(matrix_values))
 
-    def _expand(self, group: Group) -> bool:
-        """Replaces a matrix's placeholder with its instances. Returns whether there are any."""
+    def _expand(self, group: Group) -> None:
+        """Replaces a matrix's placeholder with its instances."""
         scope = self.scope({})
         axes = {
             name: matrix.axis_from(scope[axis], f"${{{axis}}}") if isinstance(axis, str) else axis
@@ -230,12 +230,11 @@ class Planner:
         if not matrix.size(axes):
             self._end_idle(group, "succeeded", "its matrix is empty")
             group.records.clear()
-            return False
+            return
         self._instance_count -= 1
         group.records.clear()
         self._changes.pop(group.task.name, None)
         self._create_records(group, axes)
-        return True
 
     def _prepare_instance(self, group: Group, record: Record, check_condition: bool) -> None:
         try:
