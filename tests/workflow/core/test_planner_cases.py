@@ -70,18 +70,19 @@ def test_a_matrix_s_results_reach_a_later_task_as_a_list_and_as_upstream():
     [("succeeded cached", "succeeded"), ("cached cached", "cached"), ("failed cancelled", "cancelled")],
 )
 def test_a_matrix_is_cached_only_if_no_instance_ran_and_cancelled_if_any_was(states, combined):
-    then(planner := plan("a: {run: x, matrix: {n: 2}}"), *map(ended, states.split()))
+    then(planner := plan("a: {run: x, matrix: {n: 3}, when: $n < 2}"), *map(ended, states.split()))
     assert planner.scope({})["a.state"] == combined
     assert planner.state == ("cancelled" if combined == "cancelled" else "succeeded")
 
 
 def test_a_need_s_stamp_follows_each_instance_and_is_cached_only_if_all_that_ran_are():
     def stamp(*outcomes):
-        tasks = "a: {run: x, matrix: {n: 3}, when: $n < 2}, b: {run: x, needs: [a]}"
+        tasks = "a: {run: x, matrix: {n: 3}, when: $n < 2, allow_failure: true}, b: {run: x, needs: [a]}"
         return then(plan(tasks), *outcomes).needs["a"]
 
     one, two = ended(stamp="1", key="k"), ended(stamp="2", key="k")
     assert stamp(one, one) == stamp(one, ended("cached", stamp="1", key="k")) != stamp(one, two)
+    assert stamp(one, ended("failed")) != stamp(one, ended())
     assert stamp(one, two).cached and not stamp(one, ended(stamp="2")).cached
 
 
@@ -91,9 +92,9 @@ def test_a_need_s_stamp_follows_each_instance_and_is_cached_only_if_all_that_ran
 )
 def test_a_task_gets_just_the_outputs_that_its_input_reads(path, read):
     planner = plan(
-        f"a: {{run: x, matrix: {{n: [0, 1, 10]}}, outputs: [m/$n]}}, b: {{run: x, inputs: ['{path}']}}"
+        f"a: {{run: x, matrix: {{n: [10, 1, 0]}}, outputs: [m/$n]}}, b: {{run: x, inputs: ['{path}']}}"
     )
-    part = then(planner, *(ended(outputs=[f"m/{n}"]) for n in (0, 1, 10)))
+    part = then(planner, *(ended(outputs=[f"m/{n}"]) for n in (10, 1, 0)))
     assert part.artifacts == {f"m/{n}": Artifact(f"m/{n}", 1) for n in read.split()} and not part.optional
 
 
