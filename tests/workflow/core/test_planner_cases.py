@@ -88,7 +88,7 @@ def test_a_need_s_stamp_follows_each_instance_and_is_cached_only_if_all_that_ran
 
 @pytest.mark.parametrize(
     ("path", "read"),
-    [("m/1", "1"), ("m/1/file", "1"), ("m", "0 1 10"), ("m/1*/file", "1 10"), ("*/0", "0")],
+    [("m/1", "1"), ("m/1/file", "1"), ("m", "0 1 10"), ("m/0*", "0"), ("m/1*/file", "1 10"), ("*/0", "0")],
 )
 def test_a_task_gets_just_the_outputs_that_its_input_reads(path, read):
     planner = plan(

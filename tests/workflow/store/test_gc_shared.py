@@ -1,6 +1,7 @@
 """gc in a shared store, which here is a folder: what it removes and reports, and how runs wait for it."""
 
 import hashlib
+import itertools
 import os
 import shutil
 import time
@@ -27,7 +28,7 @@ class Shared:
         self.open().check(create=True)
 
     def open(self, backend=None):
-        return Store(backend or Disk(), str(self.top), "the-store")
+        return Store(backend or Watched(lambda *_: None), str(self.top), "the-store")
 
     def join(self, run, home=claims.LOCAL, notify=pytest.fail, backend=None):
         """The store as a run uses it."""
@@ -44,7 +45,8 @@ class Shared:
         self._project.write("out/model", run * 1000)
         store.save(root, "out", Scanner(root, Ledger()).scan("out"), unmetered)
         store.remember(f"{hashlib.sha256(run.encode()).hexdigest()}/{'0' * 32}", {})
-        store.claim([logs_path(run), "blobs/never-uploaded"])
+        # The manifest stands for one that is claimed and not uploaded yet.
+        store.claim([logs_path(run), f"manifests/00/{'0' * 64}"])
         for attempt in (1, 2):
             store.put(store.log_name(run, f"{file_stem('t')}.{attempt}.log"), "log")
         if succeeded != "unknown":
@@ -68,9 +70,15 @@ class Watched(Disk):
     def __init__(self, before):
         self._before = before
 
-    def write(self, name, *rest):
+    def write(self, name, size, chunks):
         self._before("write", name)
-        super().write(name, *rest)
+        data = b"".join(chunks)
+        assert len(data) == size, "a bucket relies on the size"
+        super().write(name, size, [data])
+
+    def stat(self, name):
+        self._before("stat", name)
+        return super().stat(name)
 
     def list(self, folder):
         self._before("list", folder)
@@ -122,7 +130,7 @@ def test_gc_goes_by_each_run_s_workflow_age_size_and_outcome(shared):
 
 
 def test_a_run_belongs_to_the_workflow_that_it_recorded_or_else_to_that_in_its_name(shared):
-    workflows = {"a-bbbbb": "train", "a-ccccc": "test", "b-1": "train", "test-ddddd": None, "c-ddddd": None}
+    workflows = {"a-bbbbb": "\udcff", "a-ccccc": "test", "b-1": "\udcff", "test-ddddd": None, "c-ddddd": None}
     for age, (run, workflow) in enumerate(workflows.items(), 1):
         shared.add_run(run, age, succeeded="unknown", workflow=workflow)
     assert shared.gc().runs == ["b-1", "test-ddddd"]
@@ -266,6 +274,34 @@ def test_a_deletion_that_fails_leaves_its_sweep_unless_gc_may_not_delete_at_all(
         shared.gc(backend=Watched(fail))
     (sweep,) = shared.sweeps()
     assert sweep.read_text().startswith(announced)
+
+
+def test_gc_deletes_no_file_until_its_manifest_is_gone(shared):
+    shared.add_run("a-1")
+    blobs = set(shared.top.glob("blobs/*/*"))
+
+    def fail(action, name):
+        if action == "delete" and "/manifests/" in name:
+            # This gives any deletion that has wrongly begun the time to happen.
+            time.sleep(0.02)
+            raise StoreError("no answer")
+
+    with pytest.raises(StoreError, match="no answer"):
+        shared.gc(backend=Watched(fail))
+    assert blobs < shared.files().keys()
+
+
+def test_a_gc_that_claims_a_folder_waits_for_another_gc_s_sweep(shared, monkeypatch):
+    monkeypatch.setattr(claims, "POLL", 0.001)
+    claims.write_names(Disk(), str(sweep := shared.top / "gc.sweeps/1-0.json"), ["blobs/listed"])
+    looks = itertools.count()
+
+    def withdraw(action, name):
+        if (action, name) == ("stat", str(sweep)) and next(looks) == 3:
+            sweep.unlink()
+
+    collect.Collector(shared.open(Watched(withdraw))).adopt("printed/folder__", ["blobs/listed"], False)
+    assert not sweep.exists()
 
 
 def test_a_slow_gc_renews_its_sweep_even_after_a_renewal_fails(shared, monkeypatch):
