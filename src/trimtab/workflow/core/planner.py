@@ -55,7 +55,7 @@ class Planner:
         self._unblocked: deque[Group] = deque()
         self._instance_count = 0
         self._cancelled = self._failed = self._in_finally = False
-        # True after a cancel, until the `finally` tasks begin.
+        # Set by a cancel, and cleared when the `finally` tasks begin.
         self._stopping = False
         # The `finally` tasks are counted only once they begin.
         self._unfinished = sum(not group.task.final for group in self.groups.values())
