@@ -120,9 +120,8 @@ def test_gc_leaves_the_files_that_runs_set_aside_and_says_where(state, add_run):
 
 def test_gc_forgets_the_digests_of_files_that_are_gone(state, add_run):
     add_run("a-1", age=0)
-    digests = Ledger(state.digests)
-    digests.items = {"out/model": "known", "gone": "known"}
-    digests.rewrite()
+    for path in ("out/model", "gone"):
+        Ledger(state.digests).set(path, "known")
     collect(state, EVERY_RUN, dry_run=False)
     assert Ledger(state.digests).items == {"out/model": "known"}
 

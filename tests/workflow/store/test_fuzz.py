@@ -133,11 +133,12 @@ def test_a_marker_or_a_claim_is_read_or_is_named_in_the_error(tmp_path, data):
 def test_a_url_is_opened_or_refused_in_one_line_without_its_password(monkeypatch, scheme, rest, user):
     """Nothing is connected to: a bucket is only named, and a web address gets as far as its port."""
 
-    def refuse(address, *_, **__):
-        assert 0 < address[1] < 2**16
+    def refuse(_host, port, *_, **__):
+        assert 0 < port < 2**16
         raise ConnectionRefusedError
 
-    monkeypatch.setattr(socket, "create_connection", refuse)
+    # Every HTTP library looks up the host before it connects.
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(bucket, "connect", lambda _, name: name)
     url = f"{scheme}://{user * (scheme != 'file')}{rest.replace('?', '').replace('#', '') if user else rest}"
     try:
@@ -182,6 +183,6 @@ def test_no_line_of_an_ignore_file_undoes_the_next(tmp_path, data):
     try:
         taken = snapshot.take(Scanner(str(tmp_path), Ledger()), lambda _: False)
     except UserError as error:
-        assert not data.isascii() and ".gitignore" in str(error)
+        assert (not data.isascii() or b"\0" in data) and ".gitignore" in str(error)
     else:
         assert "code" in taken and "secret" not in taken

@@ -13,7 +13,7 @@ from trimtab.workflow.store.backends.backend import CHUNK, Item, StoreError, wit
 @contextlib.contextmanager
 def _get(url: str) -> Iterator[requests.Response]:
     def failure(cause: object) -> StoreError:
-        return StoreError(f"cannot fetch {without_secrets(url)}: {cause}.")
+        return StoreError(" ".join(f"cannot fetch {without_secrets(url)}: {cause}.".split()))
 
     if re.match(r"\w+://[^/?#]*@", url):
         raise failure("a URL cannot hold a user or a password. Fetch it in a task, with a secret")
