@@ -118,6 +118,12 @@ def test_gc_leaves_the_files_that_runs_set_aside_and_says_where(state, add_run):
     assert str(state.replaced) in collect(state, Policy(), dry_run=False).notes[0] and state.replaced.exists()
 
 
+def test_a_damaged_digest_in_the_journal_costs_the_run_nothing_else(state, add_run):
+    add_run("a-1", age=0, more_outputs={"damaged": Artifact("not a digest", 1)})
+    before = files(state)
+    assert collect(state, EVERY_RUN, dry_run=False).runs == [] and files(state) == before
+
+
 def test_gc_forgets_the_digests_of_files_that_are_gone(state, add_run):
     add_run("a-1", age=0)
     for path in ("out/model", "gone"):
