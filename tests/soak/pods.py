@@ -14,7 +14,7 @@ from trimtab.kube.watch import Watch
 from trimtab.operator.cache.store import KindStore
 from trimtab.testing.background import Background
 from trimtab.workflow.cluster import names
-from trimtab.workflow.pod.task_spec import ORDER_FILE
+from trimtab.workflow.pod.task_spec import SPEC_FILE
 
 POD = "v1/Pod"
 
@@ -63,7 +63,7 @@ class Pods:
             if not await _persist(lambda: self._client.get(POD, pod["metadata"]["name"])):
                 return
             await asyncio.sleep(1)
-        attempt = json.loads(order["data"][ORDER_FILE])["record"].get("attempts", 0) + 1
+        attempt = json.loads(order["data"][SPEC_FILE])["record"].get("attempts", 0) + 1
         if dice.random() < self._evicted_share:
             await _persist(lambda: self._evict(pod["metadata"]["name"]))
             self.evicted.add(job)

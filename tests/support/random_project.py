@@ -20,8 +20,12 @@ def module(name):
 
 
 class RandomProject:
-    def __init__(self, project, seed, *, tasks=3, only_the_folder=False):
-        """With `only_the_folder`, nothing is used that does not travel to a pod."""
+    def __init__(self, project, seed, *, tasks=3, only_the_folder=False, unordered_reads=False):
+        """With `only_the_folder`, nothing is used that does not travel to a pod.
+
+        With `unordered_reads`, tasks also read the outputs of tasks that they do not wait for.
+        """
+        self._unordered_reads = unordered_reads
         self._project, self._random = project, random.Random(seed)
         self._files = FILES if only_the_folder else [*FILES, "../outside/w"]
         self._variables = [] if only_the_folder else VARIABLES
@@ -55,6 +59,9 @@ class RandomProject:
         if code:
             self._project.write(f"{name}.py", _PRELUDE + f"print({', '.join(code)})")
             lines.append(f"python {name}.py")
+        if self._unordered_reads:
+            # For t0 that is a later task, and for t2 an earlier one that it may not wait for.
+            lines.append(f"cksum {'notes.txt' if name == 't1' else 'out/t1'} 2> /dev/null || echo none")
         task = {"cache": True, "outputs": [f"out/{name}"]}
         if earlier and (before := choose([None, *earlier])):
             lines.append(f"cat out/{before}")

@@ -119,8 +119,9 @@ def test_a_killed_pod_loses_neither_its_log_nor_its_last_whole_save(project, clu
     script = f"""
         if [ -e out ]; then echo found=$(ls out/save-* "$TRIMTAB_CHECKPOINT") > "$TRIMTAB_RESULTS"; exit; fi
         mkdir out; exec 4> out/train.log; echo first words
-        touch "$TRIMTAB_CHECKPOINT/step"; echo whole > out/save-1
-        until ls {tmp_path}/store/*/checkpoints/*/*.json > /dev/null 2>&1; do echo step >&4; sleep 0.1; done
+        until ls {tmp_path}/store/*/checkpoints/*/*.json > /dev/null 2>&1; do
+          touch "$TRIMTAB_CHECKPOINT/step" out/save-1; echo step >&4; sleep 1
+        done
         exec 3> out/save-2; echo half >&3; touch {tmp_path}/ready; sleep 300
     """
     project.workflow(json.dumps({"tasks": {"t": {"run": script, "outputs": ["out"], "checkpoint": ["out"]}}}))

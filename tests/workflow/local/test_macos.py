@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from trimtab.workflow.runner.process_tree import Family
+from trimtab.workflow.runner.process_tree import ProcessTree
 from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
@@ -60,4 +60,4 @@ def test_a_process_whose_environment_cannot_be_read_is_passed_over(monkeypatch):
         raise SystemError("proc_environ returned a result with an exception set")
 
     monkeypatch.setattr(psutil.Process, "environ", refuse)
-    assert os.getppid() in Family([os.getsid(os.getppid())], "MARK", "x").members()
+    assert os.getppid() in ProcessTree([os.getsid(os.getppid())], "MARK", "x").members()

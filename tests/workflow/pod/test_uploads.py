@@ -1,5 +1,6 @@
 """A checkpoint goes to the store while its task runs, and never in the middle of a save."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from support.project import eventually
 
+from trimtab.workflow.pod import saves as detection
 from trimtab.workflow.pod import uploads
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pods are Linux")
@@ -15,8 +17,9 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pods are Linux"
 @pytest.fixture
 def pod(tmp_path, monkeypatch):
     """Starts a script in a checkpoint's folder. `saves` gets each upload's files, `rounds` each look."""
-    for name, seconds in (("INTERVAL", 0.02), ("QUIET", 0.02), ("_POLL", 0.005)):
+    for name, seconds in (("INTERVAL", 0.02), ("_FIRST_LOG_SECONDS", 0.02), ("_POLL", 0.005)):
         monkeypatch.setattr(uploads, name, seconds)
+    monkeypatch.setattr(detection, "LONGEST_PAUSE", 0.02)
     (folder := tmp_path / "checkpoints/key").mkdir(parents=True)
     saves, rounds = [], []
 
@@ -34,7 +37,7 @@ def pod(tmp_path, monkeypatch):
         task.stdout.readline()
         yield watcher, task, saves, rounds
         task.kill()
-    watcher.stop(killed=False)
+    watcher.stop(143)
 
 
 def test_a_file_that_is_open_for_writing_holds_the_upload_up_and_a_log_does_not(pod):
@@ -56,5 +59,38 @@ def test_a_task_that_a_signal_ends_in_the_middle_of_a_save_keeps_its_last_upload
         eventually(lambda: any("weights" in save for save in saves))
     watcher.signalling()
     task.terminate()
-    watcher.stop(killed=False)
+    watcher.stop(143)
     assert watcher.was_cut_short != finishes
+
+
+@pytest.mark.parametrize(
+    ("before", "after_term", "exit_code", "is_kept"),
+    [
+        ("model", None, 137, False),
+        ("model", None, 1, False),
+        ("model", "", 143, False),
+        ("model optimizer", None, 1, True),
+        ("model", "optimizer", 1, True),
+        ("", "model optimizer", 143, True),
+        ("", "model", 137, False),
+    ],
+)
+def test_a_task_that_ends_between_two_files_keeps_its_last_upload(
+    tmp_path, before, after_term, exit_code, is_kept
+):
+    def write(names, text):
+        for name in names.split():
+            (folder / name).write_text(text)
+            # So that no file looks as if it was open when the task ended.
+            os.utime(folder / name, (0, 0))
+
+    (folder := tmp_path / "key").mkdir()
+    write("model optimizer", "restored")
+    watcher = uploads.Uploads(str(tmp_path), str(tmp_path), lambda *_: None, lambda: None)
+    watcher.start(f"{folder}.json", {str(folder): str(folder)})
+    write(before, "new")
+    if after_term is not None:
+        watcher.signalling()
+        write(after_term, "new")
+    watcher.stop(exit_code)
+    assert watcher.was_cut_short != is_kept

@@ -6,7 +6,7 @@ import pytest
 from support.in_process import command
 from support.project import eventually, is_alive
 
-from trimtab.workflow.runner.process_tree import Family
+from trimtab.workflow.runner.process_tree import ProcessTree
 
 # A child, one that ignores TERM, and one that leaves the process group and its parent.
 # That one is Python, since macOS hides the environment of its own programs.
@@ -111,7 +111,7 @@ def test_a_process_may_end_while_its_family_is_listed(monkeypatch):
 
     child = subprocess.Popen(["sleep", "99"], start_new_session=True)
     monkeypatch.setattr(psutil, "pids", list_and_end)
-    assert Family([child.pid], "MARK", "x").members() == [child.pid]
+    assert ProcessTree([child.pid], "MARK", "x").members() == [child.pid]
 
 
 def test_a_task_cannot_wait_on_stdin(project):

@@ -50,6 +50,29 @@ def test_without_seccomp_a_file_that_changes_meanwhile_leaves_it_uncached(projec
     assert "conf changed while it ran" in project.run(prefix=NO_SECCOMP).tasks["t"]["not_cached"]
 
 
+def test_without_seccomp_the_output_of_a_task_that_it_does_not_wait_for_counts(project):
+    tasks = {
+        "write": {"run": "echo $word > a", "outputs": ["a"]},
+        "read": {"run": "cat a > b", "cache": True, "outputs": ["b"]},
+    }
+    project.workflow(json.dumps({"params": {"word": None}, "tasks": tasks}))
+    for word, miss in (("x", "no earlier result"), ("y", "other tasks' outputs in the folder changed")):
+        ran = project.run("--jobs=1", f"-pword={word}", prefix=NO_SECCOMP)
+        assert (ran.tasks["read"]["not_cached"], project.read("b")) == (miss, f"{word}\n")
+
+
+def test_without_seccomp_a_chain_and_tasks_that_overlap_become_hits(project):
+    overlap = "sleep 0.$n; mkdir out/$n; cp a out/$n"
+    tasks = {
+        "first": {"run": "echo > a", "cache": True, "outputs": ["a"]},
+        "both": {"run": overlap, "matrix": {"n": [1, 2]}, "inputs": ["a"], "outputs": ["out/$n"]},
+        "last": {"run": "ls out > b", "inputs": ["out"], "outputs": ["b"]},
+    }
+    project.workflow(json.dumps({"tasks": tasks}))
+    runs = (set(project.run("--jobs=2", prefix=NO_SECCOMP).states.values()) for _ in range(8))
+    assert {"cached"} in runs
+
+
 def test_a_run_inside_a_task_says_that_it_cannot_observe(project):
     project.write("inner/workflow.yaml", "tasks: {t: {run: cat word > out, cache: true, outputs: [out]}}")
     outer = {"run": " ".join([*TRIMTAB, "run", "inner"]), "cache": True, "outputs": ["inner/out"]}

@@ -15,13 +15,12 @@ from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.request import Request
 from trimtab.workflow.local.stale_outputs import Leftovers
 from trimtab.workflow.local.writers import Writers
-from trimtab.workflow.runner import inputs
-from trimtab.workflow.runner.cache import lookup
-from trimtab.workflow.runner.cache.expected import Expected, Layer
+from trimtab.workflow.runner.cache import inputs, lookup
+from trimtab.workflow.runner.cache.expected import ExpectedFolder, Layer
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import Key, listed, why_uncached
-from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.failures import describe_failure, printable
-from trimtab.workflow.runner.inputs import Unread
 from trimtab.workflow.spec import condition, paths
 from trimtab.workflow.spec.model import Task, Workflow
 from trimtab.workflow.spec.paths import Location
@@ -95,13 +94,13 @@ class Forecast:
             self._unread[task.name] = Unread(claimed, task.volumes, task.name, self._writers)
         return lookup.look_up(*self.key_and_state(part, self._unread[task.name]), use_cache=use_cache)
 
-    def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, State]:
+    def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, CurrentState]:
         """As they will be once the earlier tasks' outputs are restored, and leftovers cleared."""
-        expected = Expected([self._restored], self._replaced) if self._replaced else None
+        expected = ExpectedFolder([self._restored], self._replaced) if self._replaced else None
         key = Key(
             part, self.site.platform, self.scanner, unread, functools.partial(self.list_input, part, unread)
         )
-        return key, State(part, self.site, self.scanner, unread, expected)
+        return key, CurrentState(part, self.site, self.scanner, unread, expected)
 
     def list_input(self, part: Part, unread: Unread, location: Location) -> Tree:
         restored = {path: made for path, made in part.artifacts.items() if path in self._replaced}

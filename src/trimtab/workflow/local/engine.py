@@ -24,7 +24,7 @@ from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Worker
 from trimtab.workflow.local.writers import Writers
-from trimtab.workflow.runner.context import Site
+from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import unmetered
 from trimtab.workflow.store.gc import claims, retention
@@ -174,7 +174,7 @@ def _remove_quietly(path: Path) -> None:
         disk.remove(path)
 
 
-def _snapshot(site: Site, leave_out: Callable[[str], bool]) -> Tree:
+def _snapshot(site: RunContext, leave_out: Callable[[str], bool]) -> Tree:
     from trimtab.workflow.store import snapshot
 
     tree = snapshot.take(Scanner(site.root, site.digests), leave_out)

@@ -19,10 +19,10 @@ from trimtab.workflow.local.stale_outputs import Leftovers
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
 from trimtab.workflow.local.writers import Writers
-from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.attempt import AttemptRunner
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import listed
 from trimtab.workflow.runner.context import Stop
-from trimtab.workflow.runner.inputs import Unread
 
 _TICK = 0.1
 
@@ -127,7 +127,7 @@ class Executor(Struct, kw_only=True):
             self._unread[task.name] = Unread(
                 self.planner.groups[task.name].claimed, task.volumes, task.name, self.writers
             )
-        attempt = Attempt(
+        attempt = AttemptRunner(
             part=part,
             listener=reporter,
             stop=self._running.setdefault(part.name, Stop()),

@@ -15,7 +15,7 @@ from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.runner.cache.machine import Machine, this_platform
 from trimtab.workflow.runner.cache.side_files import SideFiles
-from trimtab.workflow.runner.context import Site
+from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, Workflow
@@ -79,14 +79,14 @@ class Request:
         note = RunFolder(self.state.runs / run).checkpoints / f"{checkpoint}.json"
         return self.resume_command(run) if note.exists() else None
 
-    def site(self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool) -> Site:
+    def site(self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool) -> RunContext:
         state = self.state
         hidden = {name for task in self.workflow.tasks.values() for name in task.secrets}
         hidden |= {name for name in os.environ if name.startswith("TRIMTAB_")} - {"TRIMTAB_STORE"}
         digests = Ledger(state.digests, writable=writable)
         # By the disk's own clock. A run has just made the scratch folder.
         began = state.scratch.stat().st_ctime_ns if writable else 2**63
-        return Site(
+        return RunContext(
             root=str(state.root),
             store=store,
             home=str(state.root),

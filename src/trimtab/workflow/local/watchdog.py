@@ -8,7 +8,7 @@ import threading
 import time
 from pathlib import Path
 
-from trimtab.workflow.runner.process_tree import Family
+from trimtab.workflow.runner.process_tree import ProcessTree
 from trimtab.workflow.spec import values
 
 # Short, because a resume waits for it.
@@ -63,7 +63,7 @@ def clean_up(told: bytes, root: str, scratch: str, links: str) -> None:
             sessions.add(session)
         else:
             sessions.discard(-session)
-    family = Family(sessions, values.RESULTS, f"{scratch}/")
+    family = ProcessTree(sessions, values.RESULTS, f"{scratch}/")
     family.terminate()
     end = time.monotonic() + _GRACE
     while family.members() and time.monotonic() < end:

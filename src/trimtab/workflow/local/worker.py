@@ -14,9 +14,10 @@ from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.watchdog import Watchdog
-from trimtab.workflow.runner import inputs, sandbox
-from trimtab.workflow.runner.attempt import Attempt
-from trimtab.workflow.runner.context import Site
+from trimtab.workflow.runner import sandbox
+from trimtab.workflow.runner.attempt import AttemptRunner
+from trimtab.workflow.runner.cache import inputs
+from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.backends import disk
@@ -80,7 +81,7 @@ class Reporter:
 
 
 class Worker(Struct, kw_only=True):
-    home: Site
+    home: RunContext
     volumes: Mapping[str, str]
     # Set for --isolate, with the test for a path that a task of this workflow writes.
     snapshot: Tree | None
@@ -88,7 +89,7 @@ class Worker(Struct, kw_only=True):
     shares_logs: bool
     clearing: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, attempt: Attempt, reporter: Reporter, leftovers: Collection[str]) -> Outcome:
+    def run(self, attempt: AttemptRunner, reporter: Reporter, leftovers: Collection[str]) -> Outcome:
         try:
             with self.clearing if leftovers else contextlib.nullcontext():
                 for path in leftovers:
@@ -100,7 +101,7 @@ class Worker(Struct, kw_only=True):
             if (log := reporter.close()) and self.shares_logs:
                 self._share(attempt, log)
 
-    def _isolated(self, attempt: Attempt) -> Outcome:
+    def _isolated(self, attempt: AttemptRunner) -> Outcome:
         part, home = attempt.part, attempt.workspace(self.home)
         brought: Tree = {}
         for location in part.inputs:
@@ -118,7 +119,7 @@ class Worker(Struct, kw_only=True):
         finally:
             disk.remove(root)
 
-    def _share(self, attempt: Attempt, log: Path) -> None:
+    def _share(self, attempt: AttemptRunner, log: Path) -> None:
         store = self.home.store
         try:
             name = store.log_name(attempt.part.run, log.name)

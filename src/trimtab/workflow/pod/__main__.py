@@ -9,7 +9,7 @@ _STOP = (signal.SIGTERM, signal.SIGINT)
 
 
 def main(base: str, message_file: str) -> int:
-    # Held until the runner can answer with an outcome.
+    # Block these signals until the runner can answer them with an outcome.
     signal.pthread_sigmask(signal.SIG_BLOCK, _STOP)
     runner = os.fork()
     if not runner:

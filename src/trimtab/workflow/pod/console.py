@@ -1,8 +1,7 @@
-"""Hears a pod's attempt: passes its output to the container's log, and its checkpoint on for uploading."""
+"""The listener in a pod. It writes the task's output to the container's log, and drives the uploads."""
 
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,11 +27,11 @@ class Console:
         self.output(os.fsencode(f"trimtab: {text}\n"))
 
     def launching(self, miss: str | None) -> None:
-        """The outcome carries the reason."""
+        """Nothing to do, since the outcome holds the reason."""
 
-    def saving_to(self, note: str, places: Mapping[str, str]) -> None:
+    def saving_to(self, metadata: str, places: Mapping[str, str]) -> None:
         if self.uploads:
-            self.uploads.start(note, places)
+            self.uploads.start(metadata, places)
 
     def signalling(self) -> None:
         if self.uploads:
@@ -40,10 +39,10 @@ class Console:
 
     def ended(self, exit_code: int | None) -> None:
         if self.uploads:
-            self.uploads.stop(killed=exit_code == 128 + signal.SIGKILL)
+            self.uploads.stop(exit_code)
 
     def spawned(self, process: int, command: str) -> None:
-        """The container's end takes every process with it."""
+        """Nothing to do, since all processes end with the container."""
 
     def transferred(self, label: str, done: int, total: int) -> None:
-        """A log has no place for progress bars."""
+        """Nothing to do, since a log shows no progress bars."""

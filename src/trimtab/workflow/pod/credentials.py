@@ -37,7 +37,7 @@ def load(base: str) -> None:
             in_memory[value] = _memory_file(contents[value])
         os.environ[key.name] = in_memory.get(value, value)
     aws.freeze()
-    # No link can lead to a file that is closed.
+    # Close the files that are no longer needed, so that the task cannot link to them.
     needed = {value for name, value in os.environ.items() if name not in _READ_ONCE}
     for path in set(in_memory.values()) - needed:
         os.close(int(os.path.basename(path)))
@@ -59,10 +59,10 @@ def _erase(file: Path) -> None:
 
 
 def _value_of(key: Path, contents: dict[str, bytes]) -> str:
-    """A variable that wants a path gets that of the key which it names, or else its own."""
+    """The variable's value. One that needs a path gets that of the key which it names, or its own."""
     data = contents[str(key)].removeprefix(b"\xef\xbb\xbf").strip()
     if key.name.endswith(("_FILE", "_CREDENTIALS", "_BUNDLE")) and not data.startswith(b"/"):
-        # Content that was taken for a path would be quoted in an error.
+        # Never return the content as a path, because an error would then quote it.
         named = f"{key.parent}/{os.fsdecode(data)}"
         return named if named in contents else str(key)
     if b"\0" in data or data.decode(errors="replace").encode() != data:

@@ -8,10 +8,10 @@ from trimtab.workflow.pod import task_spec
 from trimtab.workflow.runner.context import Stop, Stopped
 
 # The kubelet reports the digest within seconds, and passes the annotation on within its sync period.
-_PATIENCE = 90.0
+_WAIT_SECONDS = 90.0
 
 
-class Digest:
+class ImageDigestFile:
     """Only the kubelet knows what a tag led to. The operator copies that into an annotation on the pod."""
 
     def __init__(self, base: str, stop: Stop) -> None:
@@ -21,7 +21,7 @@ class Digest:
     def __call__(self, *, wait: bool) -> str | None:
         try:
             while not (text := self._file.read_text()) and wait:
-                self._deadline = self._deadline or time.monotonic() + _PATIENCE
+                self._deadline = self._deadline or time.monotonic() + _WAIT_SECONDS
                 if self._stop.asked:
                     raise Stopped
                 if time.monotonic() > self._deadline:

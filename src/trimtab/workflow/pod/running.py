@@ -1,4 +1,4 @@
-"""Reads the order, lays out a fresh folder, runs the attempt, and reports it in the termination message."""
+"""Reads the task's spec, makes its folder, runs the attempt, and reports it in the termination message."""
 
 import base64
 import contextlib
@@ -16,12 +16,13 @@ from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.pod import credentials, environment, image, task_spec, termination_message
 from trimtab.workflow.pod.console import Console
 from trimtab.workflow.pod.uploads import Uploads
-from trimtab.workflow.runner import commands, inputs, sandbox
-from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner import commands, sandbox
+from trimtab.workflow.runner.attempt import AttemptRunner
+from trimtab.workflow.runner.cache import inputs
 from trimtab.workflow.runner.cache.machine import Machine
 from trimtab.workflow.runner.cache.side_files import SideFiles
-from trimtab.workflow.runner.checkpoint import pointer_of
-from trimtab.workflow.runner.context import Site, Stop
+from trimtab.workflow.runner.checkpoint import ledger_name
+from trimtab.workflow.runner.context import RunContext, Stop
 from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.spec import values
@@ -38,7 +39,7 @@ from trimtab.workflow.store.tree import Damaged, Tree, join
 from trimtab.workflow.store.urls import Urls
 
 _OWN_FOLDERS = (task_spec.WORK, task_spec.PART, task_spec.RUNTIME, task_spec.CREDENTIALS, task_spec.IMAGE)
-# Beside the parts of an instance's last key: the run, the name and the store's path of its last checkpoint.
+# A field beside the parts of an instance's last key. It holds its last checkpoint's run, name and path.
 _CHECKPOINT = "its checkpoint"
 
 
@@ -59,14 +60,14 @@ def run(base: str, message_file: str) -> int:
 class _Pod:
     def __init__(self, base: str, stop: Stop) -> None:
         self._base, self._stop, self._work = base, stop, f"{base}/{task_spec.WORK}"
-        self._order = given = task_spec.read(Path(base, task_spec.PART))
+        self._spec = given = task_spec.read(Path(base, task_spec.PART))
         inherited = environment.for_task(base)
         credentials.load(base)
         commands.SPARE_BASH.append(f"{base}/{task_spec.RUNTIME}/bin/bash")
         self._store = Store.at(given.store or f"file://{self._work}/store")
         self._console = Console(Path(self._work, "log") if given.store else None)
         os.makedirs(f"{self._work}/scratch", exist_ok=True)
-        self._site = Site(
+        self._context = RunContext(
             root=self._work,
             store=self._store,
             home=f"{self._work}/folder",
@@ -76,7 +77,7 @@ class _Pod:
             tracers=Tracers(f"{self._work}/scratch", fork=True),
             provenance=Provenance(),
             side_files=SideFiles(Ledger()),
-            image=image.Digest(base, stop),
+            image=image.ImageDigestFile(base, stop),
             how_to_resume=lambda run, _: f"trimtab run --cluster --resume {run}",
             urls=Urls(Ledger()),
             digests=Ledger(),
@@ -89,42 +90,42 @@ class _Pod:
             environment=inherited,
         )
         stem = file_stem(given.record.name)
-        self._traces = (
+        self._store_paths = (
             f"checkpoints/{given.uid}/{stem}.json",
             f"keys/{file_stem(given.workflow)}/{stem}.json",
         )
-        self._checkpoint, self._last_key = (join(self._store.top, path) for path in self._traces)
+        self._checkpoint, self._last_key = (join(self._store.top, path) for path in self._store_paths)
         self._log = self._store.log_name(given.values[values.RUN], f"{stem}.{given.launch}.log")
         self._log_size = 0
         self._has_checkpoint = given.launch > 1
         if given.store:
             self._console.uploads = Uploads(
-                self._site.checkpoints, self._site.scratch, self._save_checkpoint, self._save_log
+                self._context.checkpoints, self._context.scratch, self._save_checkpoint, self._save_log
             )
 
     def run(self) -> tuple[Outcome, bytes]:
-        given = self._order
+        given = self._spec
         try:
             outcome = self._attempt()
             store = self._store if given.store else None
             report = termination_message.encode(outcome, given.message_bytes, given.task.steering, store)
         except FAILURES as error:
-            outcome = failure(error, self._site)
+            outcome = failure(error, self._context)
             report = termination_message.encode(outcome, given.message_bytes, (), None)
         finally:
             self._console.ended(None)
-            self._site.tracers.close()
+            self._context.tracers.close()
         if given.store:
             try:
-                self._leave_traces(outcome)
+                self._upload_at_end(outcome)
             except (UserError, OSError) as error:
                 self._console.notice(f"warning: its checkpoint or log is not in the store: {error}")
         return outcome, report
 
     def _attempt(self) -> Outcome:
-        given, store = self._order, self._store
-        # Now, while this process is small and has one thread.
-        self._site.tracers.prepare()
+        given, store = self._spec, self._store
+        # Fork the tracer now, while this process is small and has one thread.
+        self._context.tracers.prepare()
         store.check(create=True)
         if given.store:
             store.claim_for(given.home or claims.SOME_CLUSTER, given.values[values.RUN], self._console.notice)
@@ -132,38 +133,41 @@ class _Pod:
             self._unpack(given.folder.blobs)
         part = self._part()
         unread = inputs.Unread({output.path for output in part.outputs}, part.task.volumes)
-        attempt = Attempt(
+        attempt = AttemptRunner(
             part=part, listener=self._console, stop=self._stop, unread=unread, use_cache=given.use_cache
         )
         shipped = map(manifest_path, filter(None, (given.folder.snapshot, given.folder.inputs)))
         store.claim(
-            [logs_path(part.run), *self._traces, *shipped], attempt.workspace(self._site).scanner.meter
+            [logs_path(part.run), *self._store_paths, *shipped],
+            attempt.workspace(self._context).scanner.meter,
         )
         brought: Tree = {}
         for location in part.inputs if given.folder.inputs else ():
             if not location.url:
                 brought |= inputs.in_store(store, location, {"": Artifact(given.folder.inputs or "", 0)})
         snapshot = store.tree_of(Artifact(given.folder.snapshot, 0)) if given.folder.snapshot else {}
-        site = sandbox.lay_out(attempt, self._site, self._site.home, snapshot, brought)
-        os.chdir(site.root)
+        context = sandbox.lay_out(attempt, self._context, self._context.home, snapshot, brought)
+        os.chdir(context.root)
         mounts = {path: f"{self._base}/{task_spec.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
-        sandbox.link_volumes(site.root, mounts)
+        sandbox.link_volumes(context.root, mounts)
         if given.launch > 1 and (saved := store.get(self._checkpoint, Artifact)):
             try:
-                attempt.workspace(self._site).reuse(Outcome(state="running", outputs={"checkpoints": saved}))
+                attempt.workspace(self._context).reuse(
+                    Outcome(state="running", outputs={"checkpoints": saved})
+                )
             except Damaged as error:
-                disk.remove(self._site.checkpoints)
+                disk.remove(self._context.checkpoints)
                 self._console.notice(f"warning: it starts afresh: {error}")
         if given.store:
             self._load_last_key()
-        return attempt.run(site, site)
+        return attempt.run(context, context)
 
     def _load_last_key(self) -> None:
-        name, last = self._order.record.name, self._store.get(self._last_key, dict[str, str]) or {}
+        name, last = self._spec.record.name, self._store.get(self._last_key, dict[str, str]) or {}
         match last.pop(_CHECKPOINT, "").split(" "):
             case [run, checkpoint, path] if self._store.backend.stat(join(self._store.top, path)):
-                self._site.keys.set(pointer_of(name), [run, checkpoint])
-        self._site.keys.set(name, last or None)
+                self._context.keys.set(ledger_name(name), [run, checkpoint])
+        self._context.keys.set(name, last or None)
 
     def _unpack(self, blobs: str) -> None:
         import zipfile
@@ -174,12 +178,12 @@ class _Pod:
         except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError):
             raise UserError("spec.folder.blobs is damaged. Leave it to `trimtab run --cluster`") from None
         for digest, content in contents.items():
-            is_manifest = digest in (self._order.folder.snapshot, self._order.folder.inputs)
+            is_manifest = digest in (self._spec.folder.snapshot, self._spec.folder.inputs)
             name = (self._store.manifest_name if is_manifest else self._store.blob_name)(digest)
             disk.write_whole(name, [content])
 
     def _part(self) -> Part:
-        given, groups = self._order, {}
+        given, groups = self._spec, {}
         for need in given.needs:
             group = groups[need.task] = Group(Task(name=need.task, matrix={"": ()} if need.is_matrix else {}))
             group.records = {record.name: record for record in self._store.all_whole(need.records)}
@@ -188,9 +192,9 @@ class _Pod:
         try:
             return Scope(given.record.matrix, given.values, groups).part(own, given.record)
         except LookupError as missing:
-            raise task_spec.Damaged(f"it lacks a value that its task mentions: {missing}") from None
+            raise task_spec.DamagedSpecError(f"it lacks a value that its task mentions: {missing}") from None
 
-    def _leave_traces(self, outcome: Outcome) -> None:
+    def _upload_at_end(self, outcome: Outcome) -> None:
         uploads = self._console.uploads
         if outcome.state in DONE and self._has_checkpoint:
             self._store.backend.delete(self._checkpoint)
@@ -198,7 +202,7 @@ class _Pod:
             self._console.notice(
                 "it ended in the middle of a save, so its last whole checkpoint is the one kept"
             )
-        elif outcome.state not in DONE and disk.has_content(folder := self._site.checkpoints):
+        elif outcome.state not in DONE and disk.has_content(folder := self._context.checkpoints):
             self._save_checkpoint(Scanner(folder, Ledger()).scan(""), folder)
         self._save_log()
         if outcome.key:
@@ -207,12 +211,12 @@ class _Pod:
     def _save_checkpoint(self, tree: Tree, folder: str) -> None:
         self._has_checkpoint = True
         self._store.put(self._checkpoint, self._store.save(folder, "", tree, unmetered))
-        if pointer := self._site.keys.items.get(pointer_of(self._order.record.name)):
-            self._save_last_key({_CHECKPOINT: " ".join([*pointer, self._traces[0]])})
+        if pointer := self._context.keys.items.get(ledger_name(self._spec.record.name)):
+            self._save_last_key({_CHECKPOINT: " ".join([*pointer, self._store_paths[0]])})
 
     def _save_last_key(self, more: dict[str, str]) -> None:
         with contextlib.suppress(UnicodeError):
-            self._store.put(self._last_key, self._site.keys.items.get(self._order.record.name, {}) | more)
+            self._store.put(self._last_key, self._context.keys.items.get(self._spec.record.name, {}) | more)
 
     def _save_log(self) -> None:
         if (log := self._console.log) and log.exists() and (size := log.stat().st_size) > self._log_size:

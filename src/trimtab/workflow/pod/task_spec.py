@@ -18,10 +18,10 @@ FORMAT = 1
 BASE = "/trimtab"
 # Below BASE.
 RUNTIME, PART, CREDENTIALS, WORK, VOLUMES = "runtime", "part", "credentials", "work", "volumes"
-ORDER_FILE = "part.json"
+SPEC_FILE = "part.json"
 # A folder below BASE, and its file that comes to hold the digest of the image.
 IMAGE, IMAGE_FILE = "image", "digest"
-# Of the namespace, and copied to CREDENTIALS by the init container.
+# A Secret in the namespace, which the init container copies to CREDENTIALS.
 STORE_SECRET = "trimtab-store"
 
 
@@ -43,7 +43,7 @@ class Folder(Struct, omit_defaults=True):
     blobs: str | None = None
 
 
-class Order(Struct, kw_only=True, omit_defaults=True):
+class TaskSpec(Struct, kw_only=True, omit_defaults=True):
     format: int
     workflow: str
     # Tells this run from an earlier one of the same name.
@@ -63,13 +63,13 @@ class Order(Struct, kw_only=True, omit_defaults=True):
     home: str = ""
     folder: Folder
     use_cache: bool = True
-    # The room in the termination message.
+    # The size limit of the termination message.
     message_bytes: int = 4096
 
 
-class Damaged(UserError):
+class DamagedSpecError(UserError):
     def __init__(self, how: object) -> None:
-        super().__init__(f"{ORDER_FILE} in its ConfigMap is damaged: {how}")
+        super().__init__(f"{SPEC_FILE} in its ConfigMap is damaged: {how}")
 
 
 def digest_in(image: str) -> str | None:
@@ -78,13 +78,13 @@ def digest_in(image: str) -> str | None:
     return found[0] if found else None
 
 
-def read(folder: Path) -> Order:
-    """With its needs in place, wherever they were kept."""
-    data = (folder / ORDER_FILE).read_bytes()
+def read(folder: Path) -> TaskSpec:
+    """Also reads `needs`, if that is in separate files."""
+    data = (folder / SPEC_FILE).read_bytes()
     try:
         if (found := msgspec.json.decode(data, type=Marker).format) > FORMAT:
             raise UserError(f"its part has format {found}, which the runner's image is too old to read")
-        given = msgspec.json.decode(data, type=Order)
+        given = msgspec.json.decode(data, type=TaskSpec)
         if missing := {values.RUN, values.SCHEDULED_TIME} - given.values.keys():
             raise ValueError(f"`values` has no {min(missing)}")
         if missing := {*given.task.renamed.values()} - {*given.task.mentions}:
@@ -96,5 +96,5 @@ def read(folder: Path) -> Order:
             packed = b"".join((folder / name).read_bytes() for name in given.needs_files)
             given.needs = msgspec.json.decode(zlib.decompress(packed), type=list[Need])
     except (msgspec.DecodeError, ValueError, RecursionError, zlib.error) as error:
-        raise Damaged(error) from None
+        raise DamagedSpecError(error) from None
     return given

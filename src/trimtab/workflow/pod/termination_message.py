@@ -10,7 +10,7 @@ from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import Store
 
 _LONGEST_NOTE = 600
-# Containers that a webhook adds, as a mesh's does, shrink the room unseen. This is what a pod of six has.
+# Containers that a webhook adds, as a mesh's does, shrink the limit. This much is left with six.
 SURE_ROOM = 2048
 
 
@@ -28,7 +28,7 @@ def encode(outcome: Outcome, room: int, steering: Collection[str], store: Store 
     used = len(msgspec.json.encode(small)) + len('"results":{},')
     if used > room:
         raise BadValue(f"its pod has so many containers that it may report only {room:,} bytes")
-    # Those that steer come first. Short ones may name an output's path, which the operator checks.
+    # Results that decide what runs next come first. Then short ones, which may name an output's path.
     for name in sorted(outcome.results, key=lambda name: (name not in steering, len(outcome.results[name]))):
         used += len(msgspec.json.encode(name)) + len(outcome.results[name]) + 2
         if used <= (room if name in steering else sure):
@@ -39,7 +39,7 @@ def encode(outcome: Outcome, room: int, steering: Collection[str], store: Store 
 
 
 def _clip(note: str | None, most: int) -> str | None:
-    """To so many bytes of JSON, in which one character can take six."""
+    """Cuts the text to `most` bytes of JSON, in which one character can take six bytes."""
     note = note and note.encode(errors="backslashreplace")[:most].decode(errors="ignore")
     while note and (over := len(msgspec.json.encode(note)) - most) > 0:
         note = note[: -max(1, over // 6)]

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import shutil
+import signal
 import stat
 import threading
 import time
 from collections.abc import Callable, Mapping
 
 from trimtab.errors import UserError
+from trimtab.workflow.pod.saves import SaveDetector, Version
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import unmetered
@@ -18,12 +20,15 @@ from trimtab.workflow.store.tree import FOLDER, Tree, TreeEntry
 
 # The least time between two uploads of the checkpoint, and of the log.
 INTERVAL = 30.0
-# A save of several files has ended once none of them has changed for this long.
-QUIET = 5.0
+_FIRST_LOG_SECONDS = 5.0
 _POLL = 0.25
-# A trainer keeps these open and appends to them all the time, so they cannot hold an upload up.
+# A trainer keeps these open and appends to them all the time, so an upload does not wait for them.
 _LOG_SUFFIXES = (".log", ".out", ".err", ".txt", ".csv", ".tsv", ".jsonl", ".wandb")
-# By its path below the folder of checkpoints, each file's real path and status.
+# If the task is killed this soon after it wrote to a file, that file may have been open.
+_KILLED_SECONDS = 5.0
+# A file that is still written this long after a signal was finished by the task's handler.
+_HANDLER_NANOSECONDS = 10**8
+# Each file's real path and status, by its path below the folder of checkpoints.
 Files = dict[str, tuple[str, os.stat_result]]
 
 
@@ -36,109 +41,129 @@ class Uploads:
         self._saved, self._log = saved, log
         self._places: Mapping[str, str] = {}
         self._ended = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._digests: dict[tuple[int, int, int], str] = {}
+        self._threads = [threading.Thread(target=job, daemon=True) for job in (self._watch, self._upload_all)]
+        self._digests: dict[Version, str] = {}
         self._logs: set[str] = set()
-        # When the task was last signalled, and the files that it was writing then.
-        self._interrupted: tuple[int, set[str]] = (0, set())
-        # Whether the task died in the middle of a save, so that the last upload is the better one.
+        # The files at the last look, if they were a whole save.
+        self._whole: Files | None = None
+        # When the task was last signalled, its files then, and those of them that were open for writing.
+        self._at_signal: tuple[int, dict[str, Version], set[str]] | None = None
+        # Whether the task ended in the middle of a save, so that the last upload must be kept.
         self.was_cut_short = False
 
-    def start(self, note: str, places: Mapping[str, str]) -> None:
-        self._note, self._places = note, places
-        self._thread.start()
+    def start(self, metadata: str, places: Mapping[str, str]) -> None:
+        self._metadata, self._places = metadata, places
+        self._uploaded = self._versions(self._files())
+        self._saves = SaveDetector(time.monotonic(), self._uploaded)
+        for thread in self._threads:
+            thread.start()
 
-    def stop(self, *, killed: bool) -> None:
-        """Comes when the task has ended, and before its files are moved."""
-        self.was_cut_short |= not self._ended.is_set() and self._is_half_written(killed)
+    def stop(self, exit_code: int | None) -> None:
+        """Call this when the task has ended, and before its files are moved."""
+        if self._ended.is_set() or not self._places:
+            return
         self._ended.set()
-        if self._thread.is_alive():
-            self._thread.join()
+        now = time.monotonic()
+        for thread in self._threads:
+            thread.join()
+        self.was_cut_short = not self._ended_whole(now, exit_code or 0)
 
     def signalling(self) -> None:
-        if writing := self._being_written(self._files()):
-            self._interrupted = (time.time_ns(), writing)
+        writing = self._being_written(self._files())
+        self._at_signal = (time.time_ns(), self._versions(self._files()), writing)
 
-    def _is_half_written(self, killed: bool) -> bool:
-        signalled, writing = self._interrupted
-        files = [(path, status) for path, status in self._files().values() if path not in self._logs]
-        if killed and any(time.time() - status.st_mtime < QUIET for _, status in files):
-            return True
-        # One that it went on writing well after the signal was finished by its handler.
-        return any(path in writing and status.st_mtime_ns < signalled + 10**8 for path, status in files)
+    def _ended_whole(self, now: float, exit_code: int) -> bool:
+        self._saves.update(now, versions := self._versions(self._files()), ())
+        # Shells report death by a signal as 128 plus its number. A handler may end by the TERM that it got.
+        killed = exit_code > 128 and not (self._at_signal and exit_code == 128 + signal.SIGTERM)
+        if self._at_signal:
+            signalled, before, writing = self._at_signal
+            if any(
+                versions[name][1] < signalled + _HANDLER_NANOSECONDS for name in writing & versions.keys()
+            ):
+                return False
+            # The task handled the signal with a save of its own, and then it exited.
+            if not killed and any(before.get(name) != versions[name] for name in versions.keys() - writing):
+                return True
+        if killed and any(time.time() - mtime / 1e9 < _KILLED_SECONDS for _, mtime, _ in versions.values()):
+            return False
+        return self._saves.is_whole(now) if killed or self._at_signal else not self._saves.lacks_a_file(now)
 
     def _files(self) -> Files:
         return {
-            os.path.join(os.path.relpath(kept, self._folder), below).rstrip("/"): (
+            os.path.join(os.path.relpath(stored, self._folder), below).rstrip("/"): (
                 os.path.join(live, below).rstrip("/"),
                 status,
             )
-            for kept, live in self._places.items()
+            for stored, live in self._places.items()
             for below, status in disk.files_in(live)
         }
 
     def _being_written(self, files: Files) -> set[str]:
-        """The files that a process has open for writing, apart from the logs, which this also finds."""
+        """The names of the files that are open for writing. Those that are logs go to `_logs` instead."""
         import psutil
 
-        real = {os.path.realpath(path): path for path, _ in files.values()}
+        names = {os.path.realpath(path): name for name, (path, _) in files.items()}
         writing: set[str] = set()
-        for process in psutil.Process(os.getppid() or os.getpid()).children(recursive=True) if real else ():
+        for process in psutil.Process(os.getppid() or os.getpid()).children(recursive=True) if names else ():
             with contextlib.suppress(psutil.Error):
                 for file in process.open_files():
-                    if file.path in real and file.mode != "r":
+                    if file.path in names and file.mode != "r":
                         is_log = file.path.endswith(_LOG_SUFFIXES) or "tfevents" in file.path
-                        (self._logs if is_log else writing).add(real[file.path])
+                        (self._logs if is_log else writing).add(names[file.path])
         return writing
 
-    def _outline(self, files: Files) -> dict[str, tuple[int, int, int]]:
-        return {name: _identity(status) for name, (path, status) in files.items() if path not in self._logs}
+    def _versions(self, files: Files) -> dict[str, Version]:
+        return {name: _version(status) for name, (_, status) in files.items() if name not in self._logs}
 
     def _watch(self) -> None:
-        uploaded = seen = self._outline(self._files())
-        changed = waiting_since = time.monotonic()
-        next_upload, next_log, pause, longest_gap = 0.0, changed + QUIET, _POLL, 0.0
+        """This has a thread of its own, because it must see each save, also during a long upload."""
+        seen, writing, pause = self._uploaded, set[str](), _POLL
         while not self._ended.wait(pause):
-            now = time.monotonic()
-            outline = self._outline(files := self._files())
-            pause = max(_POLL, 20 * (time.monotonic() - now))
-            if outline != seen:
-                if seen == uploaded:
-                    waiting_since, longest_gap = now, 0.0
-                else:
-                    longest_gap = max(longest_gap, now - changed)
-                self._being_written(files)
-                seen, changed = outline, now
-            # A task that saves every second or two is never quiet for long, so its longest pause has to do.
-            quiet = min(QUIET, longest_gap / 2) if now - waiting_since > INTERVAL else QUIET
-            with contextlib.suppress(UserError, OSError):
-                if seen != uploaded and now >= max(next_upload, changed + quiet) and self._upload(files):
-                    uploaded, next_upload = seen, now + INTERVAL
+            with contextlib.suppress(OSError):
+                now = time.monotonic()
+                versions = self._versions(files := self._files())
+                pause = max(_POLL, 20 * (time.monotonic() - now))
+                if versions != seen or writing:
+                    writing = self._being_written(files)
+                    # A file that changed meanwhile was open too.
+                    seen = self._versions(files := self._files())
+                    writing |= {name for name in seen if seen[name] != versions.get(name)}
+                self._saves.update(now, seen, writing)
+                self._whole = files if self._saves.is_whole(now) else None
+
+    def _upload_all(self) -> None:
+        next_upload, next_log = 0.0, time.monotonic() + _FIRST_LOG_SECONDS
+        while not self._ended.wait(_POLL):
+            now, files = time.monotonic(), self._whole
+            if files and now >= next_upload and self._versions(files) != self._uploaded:
+                with contextlib.suppress(UserError, OSError):
+                    if self._upload(files):
+                        self._uploaded, next_upload = self._versions(files), now + INTERVAL
             if now >= next_log:
                 began = time.monotonic()
                 with contextlib.suppress(UserError, OSError):
                     self._log()
-                # The whole log goes each time, so a large one goes less often.
+                # The whole log is sent each time, so a large one is sent less often.
                 next_log = began + max(INTERVAL, 20 * (time.monotonic() - began))
 
     def _upload(self, files: Files) -> bool:
-        """From hard links, which keep a file that the task replaces or deletes meanwhile."""
+        """Uploads from hard links, which keep a file that the task replaces or deletes meanwhile."""
         if self._being_written(files):
             return False
         try:
             for name, (path, _) in files.items():
                 os.makedirs(os.path.dirname(staged := f"{self._stage}/{name}"), exist_ok=True)
-                shutil.copy2(path, staged) if path in self._logs else os.link(
-                    path, staged, follow_symlinks=False
-                )
-            if os.path.exists(self._note):
-                shutil.copy2(self._note, self._stage)
-            outline = self._outline(files)
-            if self._outline(self._files()) != outline:
+                copy = shutil.copy2 if name in self._logs else os.link
+                copy(path, staged, follow_symlinks=False)
+            if os.path.exists(self._metadata):
+                shutil.copy2(self._metadata, self._stage)
+            versions = self._versions(files)
+            if self._versions(self._files()) != versions:
                 return False
             tree = self._scan_stage()
             # The store refuses a file whose bytes are no longer those that were hashed.
-            if any(_identity(os.lstat(f"{self._stage}/{name}")) != known for name, known in outline.items()):
+            if any(_version(os.lstat(f"{self._stage}/{name}")) != known for name, known in versions.items()):
                 return False
             self._saved(tree, self._stage)
             return True
@@ -151,15 +176,13 @@ class Uploads:
         for name, status in disk.files_in(self._stage):
             tree |= dict.fromkeys(paths.with_parents(name.rpartition("/")[0]), FOLDER)
             if stat.S_ISREG(status.st_mode):
-                if (identity := _identity(status)) not in self._digests:
-                    self._digests[identity] = scanner.digest(name, status)
-                tree[name] = TreeEntry(
-                    "file", status.st_mode & 0o777, status.st_size, self._digests[identity]
-                )
+                if (version := _version(status)) not in self._digests:
+                    self._digests[version] = scanner.digest(name, status)
+                tree[name] = TreeEntry("file", status.st_mode & 0o777, status.st_size, self._digests[version])
             elif stat.S_ISLNK(status.st_mode):
                 tree[name] = TreeEntry("link", content=os.readlink(f"{self._stage}/{name}"))
         return tree
 
 
-def _identity(status: os.stat_result) -> tuple[int, int, int]:
+def _version(status: os.stat_result) -> Version:
     return status.st_size, status.st_mtime_ns, status.st_ino

@@ -1,1 +1,1 @@
-"""Runs one part: fetch, look in the cache, run, store."""
+"""Runs one attempt of a task: fetches its inputs, looks in the cache, runs it, and stores its outputs."""

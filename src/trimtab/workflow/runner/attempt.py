@@ -1,4 +1,4 @@
-"""Takes one part from its inputs to its outcome."""
+"""Takes one attempt from its inputs to its outcome, which may come from the cache."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,18 +8,18 @@ from msgspec import Struct
 from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.runner.cache import lookup
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import Key
-from trimtab.workflow.runner.cache.state import State
-from trimtab.workflow.runner.context import Listener, Site, Stop, Stopped
+from trimtab.workflow.runner.cache.state import CurrentState
+from trimtab.workflow.runner.context import Listener, RunContext, Stop, Stopped
 from trimtab.workflow.runner.failures import FAILURES, after_success, printable
-from trimtab.workflow.runner.inputs import Unread
 from trimtab.workflow.store.backends.backend import CHUNK
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import Damaged
 from trimtab.workflow.store.workspace import Workspace
 
 
-class Attempt(Struct, kw_only=True):
+class AttemptRunner(Struct, kw_only=True):
     part: Part
     listener: Listener
     stop: Stop
@@ -28,10 +28,15 @@ class Attempt(Struct, kw_only=True):
     # Variables that only the caller can know, such as which GPUs are the task's.
     granted: Mapping[str, str] = {}
 
-    def workspace(self, site: Site) -> Workspace:
-        scanner = Scanner(site.root, site.digests, self._meter)
+    def workspace(self, context: RunContext) -> Workspace:
+        scanner = Scanner(context.root, context.digests, self._meter)
         return Workspace(
-            scanner, site.store, site.scratch, site.replaced, self.listener.notice, site.provenance
+            scanner,
+            context.store,
+            context.scratch,
+            context.replaced,
+            self.listener.notice,
+            context.provenance,
         )
 
     def _meter(self, label: str, size: int, chunks: Iterable[bytes]) -> Iterable[bytes]:
@@ -48,19 +53,19 @@ class Attempt(Struct, kw_only=True):
             done += len(chunk)
             self.listener.transferred(label, done, size)
 
-    def run(self, site: Site, home: Site) -> Outcome:
-        """Runs in `site`. The outputs end up in `home`, which may be the same."""
-        part, work = self.part, self.workspace(site)
-        kept = work if home is site else self.workspace(home)
+    def run(self, context: RunContext, home: RunContext) -> Outcome:
+        """Runs in the folder of `context`. The outputs end up in that of `home`, which may be the same."""
+        part, workspace = self.part, self.workspace(context)
+        home_workspace = workspace if home is context else self.workspace(home)
         for location in part.inputs:
             if location.url:
-                site.urls.fetch(work, location.path, location.url)
-        key = Key(part, site.platform, work.scanner, self.unread)
-        state = State(part, site, work.scanner, self.unread)
+                context.urls.fetch(workspace, location.path, location.url)
+        key = Key(part, context.platform, workspace.scanner, self.unread)
+        state = CurrentState(part, context, workspace.scanner, self.unread)
         found = lookup.look_up(key, state, use_cache=self.use_cache)
         if part.earlier and found is part.earlier:
             with contextlib.suppress(Damaged):
-                kept.reuse(part.earlier, part.run)
+                home_workspace.reuse(part.earlier, part.run)
                 return part.earlier
             part.earlier = None
             found = lookup.look_up(key, state, use_cache=self.use_cache)
@@ -68,35 +73,37 @@ class Attempt(Struct, kw_only=True):
             return Outcome(state="waiting")
         if isinstance(found, Outcome):
             try:
-                kept.reuse(found, part.run)
+                home_workspace.reuse(found, part.run)
             except Damaged as error:
                 found = str(error).rstrip(".")
             else:
-                self._publish(home, kept)
+                self._publish(home, home_workspace)
                 lookup.remember(key, state, found.key or "")
                 return found
         if not part.task.steps:
-            site.tracers.prepare()
-        # A run that finds everything cached never loads this.
-        from trimtab.workflow.runner.launch import Launch
+            context.tracers.prepare()
+        # Imported late, so that a fully cached run does not load it.
+        from trimtab.workflow.runner.launch import Launcher
 
         self.listener.launching(found)
-        outcome = Launch(key, state, work, self.listener, self.stop).run(self.granted)
+        outcome = Launcher(key, state, context, workspace, self.listener, self.stop).run(self.granted)
         outcome.miss = printable(outcome.miss or found)
         if outcome.state == "succeeded":
-            return self._deliver(outcome, site, home, kept)
+            return self._copy_and_publish(outcome, context, home, home_workspace)
         return outcome
 
-    def _deliver(self, outcome: Outcome, site: Site, home: Site, kept: Workspace) -> Outcome:
+    def _copy_and_publish(
+        self, outcome: Outcome, context: RunContext, home: RunContext, home_workspace: Workspace
+    ) -> Outcome:
         try:
-            for path, artifact in () if home is site else outcome.outputs.items():
-                kept.restore(path, artifact, self.part.run)
-            self._publish(home, kept)
+            for path, artifact in () if home is context else outcome.outputs.items():
+                home_workspace.restore(path, artifact, self.part.run)
+            self._publish(home, home_workspace)
         except FAILURES as error:
-            return after_success(outcome, error, site)
+            return after_success(outcome, error, context)
         return outcome
 
-    def _publish(self, home: Site, kept: Workspace) -> None:
+    def _publish(self, home: RunContext, home_workspace: Workspace) -> None:
         for output in self.part.outputs:
             if output.url:
-                home.urls.publish(kept.scanner, output.path, output.url)
+                home.urls.publish(home_workspace.scanner, output.path, output.url)

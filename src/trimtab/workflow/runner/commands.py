@@ -1,4 +1,4 @@
-"""Turns a part's scripts, or its Roiergasias steps, into commands and their environment."""
+"""Turns a task's scripts, or its Roiergasias steps, into commands and their environment."""
 
 import shlex
 import shutil
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.roiergasias.steps import command_lines
-from trimtab.workflow.runner.context import Listener, Site
+from trimtab.workflow.runner.context import Listener, RunContext
 from trimtab.workflow.spec import limits, shell, values
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.model import Task
@@ -21,27 +21,13 @@ SPARE_BASH = ["/bin/bash"]
 class Command(NamedTuple):
     words: list[str]
     environment: Mapping[str, str]
-    # None is the caller's own.
+    # None means the runner's working folder.
     folder: str | None
     shown: str
     last: bool = False
 
 
-def variables(part: Part, per_attempt: Mapping[str, str]) -> dict[str, str]:
-    """What the task is given on top of the environment that it inherits, its secrets apart."""
-    known = {
-        values.RUN: part.run,
-        values.SCHEDULED_TIME: part.scheduled_time,
-        values.ATTEMPT: str(part.attempt),
-        **per_attempt,
-        **part.values,
-    }
-    given = {name: value for name, value in known.items() if "." not in name}
-    given |= {variable: known[name] for variable, name in part.task.renamed.items()}
-    return given | {name: values.fill(text, known) for name, text in part.task.env.items()}
-
-
-def environment(part: Part, site: Site, given: Mapping[str, str]) -> dict[str, str]:
+def environment(part: Part, context: RunContext, given: Mapping[str, str]) -> dict[str, str]:
     for name, value in given.items():
         shown = part.task.renamed.get(name, name)
         if "\0" in value:
@@ -50,7 +36,7 @@ def environment(part: Part, site: Site, given: Mapping[str, str]) -> dict[str, s
             raise BadValue(
                 f"{shown} is too large for a variable (128 KiB). Read results from ${values.UPSTREAM}"
             )
-    return {**site.environment, **{name: site.secrets[name] for name in part.task.secrets}, **given}
+    return {**context.environment, **{name: context.secrets[name] for name in part.task.secrets}, **given}
 
 
 def scripts(part: Part, root: str, environment: dict[str, str], script_file: str) -> Iterator[Command]:

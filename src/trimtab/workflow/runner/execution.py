@@ -1,4 +1,4 @@
-"""Runs a part's commands in turn, and says how they ended."""
+"""Runs an attempt's commands in turn, and says how they ended."""
 
 import errno
 import signal
@@ -8,7 +8,7 @@ from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.context import Listener, Stop, Stopped
 from trimtab.workflow.runner.masking import Masker
-from trimtab.workflow.runner.observe.watch import TracerDied
+from trimtab.workflow.runner.observe.session import TracerDied
 from trimtab.workflow.runner.processes import Observed, Processes, TimedOut
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.diagnostics import quote

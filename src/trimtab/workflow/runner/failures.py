@@ -4,24 +4,24 @@ import os
 
 from trimtab.errors import UserError
 from trimtab.workflow.core.records import Outcome
-from trimtab.workflow.runner.context import Site, Stopped
+from trimtab.workflow.runner.context import RunContext, Stopped
 from trimtab.workflow.runner.masking import Masker
 from trimtab.workflow.spec.values import BadValue
 
 FAILURES = (Stopped, BadValue, UserError, OSError)
 
 
-def failure(error: Exception, site: Site) -> Outcome:
+def failure(error: Exception, context: RunContext) -> Outcome:
     """The outcome of an attempt that raised one of FAILURES."""
     if isinstance(error, Stopped):
         return Outcome(state="cancelled")
-    reason = Masker(site.secrets.values()).hide(describe_failure(error, site.root))
+    reason = Masker(context.secrets.values()).hide(describe_failure(error, context.root))
     return Outcome(state="failed", reason=printable(reason))
 
 
-def after_success(scripts: Outcome, error: Exception, site: Site) -> Outcome:
+def after_success(scripts: Outcome, error: Exception, context: RunContext) -> Outcome:
     """For an error that came after the task's scripts had exited with 0."""
-    ended = failure(error, site)
+    ended = failure(error, context)
     return Outcome(
         state=ended.state, reason=ended.reason, exit_code=0, seconds=scripts.seconds, miss=scripts.miss
     )

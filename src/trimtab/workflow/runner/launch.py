@@ -1,4 +1,4 @@
-"""Runs a part that was not in the cache: clears its outputs, runs its scripts, and stores what they made."""
+"""Runs an attempt that missed the cache: clears its outputs, runs its scripts, and stores what they made."""
 
 import contextlib
 import hashlib
@@ -9,20 +9,22 @@ from collections.abc import Mapping
 
 from trimtab.workflow.core.records import Outcome
 from trimtab.workflow.runner import commands, observation, results
-from trimtab.workflow.runner.cache import facts, lookup, resuming
-from trimtab.workflow.runner.cache.facts import Fact
+from trimtab.workflow.runner.cache import dependencies, lookup, ordering, resuming, side_files, variables
+from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
-from trimtab.workflow.runner.cache.record import Reads
-from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.cache.record import UsageRecord
+from trimtab.workflow.runner.cache.state import CurrentState
+from trimtab.workflow.runner.cache.steering import check_steering
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.checkpoint import Checkpoint
-from trimtab.workflow.runner.context import Listener, Stop, Stopped
+from trimtab.workflow.runner.context import Listener, RunContext, Stop, Stopped
 from trimtab.workflow.runner.execution import execute
 from trimtab.workflow.runner.failures import FAILURES, after_success
 from trimtab.workflow.runner.masking import Masker
 from trimtab.workflow.runner.observation import Observation
 from trimtab.workflow.runner.observe import events
-from trimtab.workflow.runner.observe.watch import NeedsSetuid, Unobservable
+from trimtab.workflow.runner.observe.session import NeedsSetuid, Unobservable
+from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.runner.outputs import Outputs
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.diagnostics import quote
@@ -41,13 +43,27 @@ _UNHOOKED = (
 )
 
 
-class Launch:
-    def __init__(self, key: Key, state: State, work: Workspace, listener: Listener, stop: Stop) -> None:
-        self._key, self._state, self._work, self._listener, self._stop = key, state, work, listener, stop
-        self._part, self._site = state.part, state.site
-        self._checkpoint = Checkpoint(key, state, work, listener.notice)
-        self._results = f"{self._site.scratch}/{os.urandom(8).hex()}.results"
-        self._outputs = Outputs(state, work, self._checkpoint)
+class Launcher:
+    def __init__(
+        self,
+        key: Key,
+        state: CurrentState,
+        context: RunContext,
+        workspace: Workspace,
+        listener: Listener,
+        stop: Stop,
+    ) -> None:
+        self._key, self._state, self._workspace, self._listener, self._stop = (
+            key,
+            state,
+            workspace,
+            listener,
+            stop,
+        )
+        self._part, self._context = state.part, context
+        self._checkpoint = Checkpoint(key, state, context, workspace, listener.notice)
+        self._results = f"{self._context.scratch}/{os.urandom(8).hex()}.results"
+        self._outputs = Outputs(state, workspace, self._checkpoint)
 
     def run(self, granted: Mapping[str, str]) -> Outcome:
         files = {
@@ -55,28 +71,34 @@ class Launch:
             values.CHECKPOINT: self._checkpoint.folder,
             values.UPSTREAM: self._upstream(),
         }
-        given = {**granted, **commands.variables(self._part, files)}
-        environment = commands.environment(self._part, self._site, given)
-        self._checkpoint.begin()
-        self._listener.saving_to(self._checkpoint.note, self._checkpoint.places())
+        given = {**granted, **variables.given_to(self._part, files)}
+        environment = commands.environment(self._part, self._context, given)
+        outputs = [self._state.full(path) for path in self._outputs.places]
+        self._context.outputs_in_progress.update(outputs)
         try:
+            self._checkpoint.begin()
+            self._listener.saving_to(self._checkpoint.metadata_file, self._checkpoint.places())
             outcome, observed = self._execute(environment)
             self._listener.ended(outcome.exit_code)
             if outcome.state == "succeeded":
                 try:
                     self._collect(outcome, observed)
                 except FAILURES as error:
-                    outcome = after_success(outcome, error, self._site)
-            self._checkpoint.remove() if outcome.state == "succeeded" else self._leave(outcome, observed)
+                    outcome = after_success(outcome, error, self._context)
+            if outcome.state == "succeeded":
+                self._checkpoint.remove(is_unused=observed.left_alone(self._checkpoint.folder))
+            else:
+                self._keep_unfinished(outcome, observed)
             return outcome
         finally:
-            # It may hold a secret.
+            self._context.outputs_in_progress.difference_update(outputs)
+            # The file may hold a secret.
             disk.remove(self._results)
 
     def _upstream(self) -> str:
-        """One file serves all that need the same tasks, since it may be large."""
+        """Writes the $TRIMTAB_UPSTREAM file. It may be large, so tasks with the same needs share it."""
         needs = hashlib.sha256(" ".join(self._part.needs).encode()).hexdigest()
-        path = f"{self._site.scratch}/upstream-{needs[:32]}.json"
+        path = f"{self._context.scratch}/upstream-{needs[:32]}.json"
         with _upstream_lock:
             if not os.path.exists(path):
                 disk.write_whole(path, [bytes(self._part.upstream)], 0o444)
@@ -84,11 +106,13 @@ class Launch:
 
     def _execute(self, environment: dict[str, str]) -> tuple[Outcome, Observation]:
         part, key, state = self._part, self._key, self._state
-        why = "it is a Roiergasias task" if part.task.steps else observation.why_unobserved(key, state)
-        own = [*self._outputs.spellings(), self._checkpoint.folder]
+        tracers = self._context.tracers
+        why = "it is a Roiergasias task" if part.task.steps else None
+        why = why or tracers.why_unavailable or observation.why_unobserved(key, state)
+        own = [*self._outputs.full_paths(), self._checkpoint.folder]
         while True:
             self._outputs.clear()
-            observed = Observation(key, state, self._checkpoint, own, why)
+            observed = Observation(key, state, self._checkpoint, own, why or tracers)
             try:
                 return self._run_scripts(observed, environment), observed
             except Unobservable as error:
@@ -100,58 +124,62 @@ class Launch:
                     disk.remove(self._results)
 
     def _run_scripts(self, observed: Observation, environment: dict[str, str]) -> Outcome:
-        part, site = self._part, self._site
+        part, context = self._part, self._context
         if part.task.steps:
             planned = commands.steps(part.task, environment, self._listener)
         else:
             planned = commands.scripts(
-                part, site.root, observed.environment(environment), f"{self._results}.script"
+                part, context.root, observed.environment(environment), f"{self._results}.script"
             )
-        masker, began = Masker(site.secrets.values()), time.monotonic()
+        masker, began = Masker(context.secrets.values()), time.monotonic()
         try:
             outcome = execute(part.task, planned, self._results, masker, self._listener, self._stop, observed)
             outcome.seconds = round(time.monotonic() - began, 3)
             return outcome
         finally:
-            if observed.watch:
-                observed.watch.finish()
-            site.machine.forget()
+            if observed.session:
+                observed.session.finish()
+            context.machine.clear_memos()
             self._outputs.note_links(observed.trace)
 
     def _collect(self, outcome: Outcome, observed: Observation) -> None:
-        part, key, site, places = self._part, self._key, self._site, self._outputs.places
+        part, key, context, places = self._part, self._key, self._context, self._outputs.places
         self._outputs.restore_links()
         if missing := [quote(path) for path, place in places.items() if not os.path.lexists(place)]:
             raise BadValue(f'it did not write its output {listed(missing)}. Write it, or mend "outputs"')
-        outcome.results = results.read(self._results, site.secrets)
-        results.check_steering(outcome.results, part.task.steering)
+        outcome.results = results.read(self._results, context.secrets)
+        check_steering(outcome.results, part.task.steering)
         outcome.fingerprint, outcome.stamp = key.fingerprint, os.urandom(16).hex()
         is_seen = observed.saw_all_writes(places.values())
-        strangers = self._outputs.strangers(observed.trace) if is_seen else {}
-        reads, outcome.miss = self._judge(observed, strangers) if not part.task.steps else (None, None)
-        outcome.image = site.image(wait=False)
-        if reads is None or key.uncached or outcome.miss or not site.is_shared:
-            outcome.outputs = self._work.save(places, run=part.run)
-            for path, files in strangers.items():
-                # If the task wrote none of it, it had another program do so, and the output is its own.
+        foreign_files = self._outputs.foreign_files(observed.trace) if is_seen else {}
+        reads, outcome.miss = (
+            self._make_record(observed, foreign_files) if not part.task.steps else (None, None)
+        )
+        outcome.image = context.image(wait=False)
+        if reads is None or key.uncached or outcome.miss or not context.is_shared:
+            outcome.outputs = self._workspace.save(places, run=part.run)
+            for path, files in foreign_files.items():
+                # If the task wrote no file of an output, a program that it called did, so none is foreign.
                 if len(files) < sum(1 for _ in disk.files_in(places[path])):
-                    self._work.provenance.note(path, Stored(part.run, outcome.outputs[path], files))
-            outcome.reads = resuming.keep(reads, site) if reads else None
+                    self._workspace.provenance.note(path, Stored(part.run, outcome.outputs[path], files))
+            outcome.reads = resuming.store_record(reads, context) if reads else None
             return
         name = lookup.entry_name(key, reads, outcome.image)
-        outcome.outputs = self._work.save(places, [entry_path(name)], part.run)
-        # Before publishing, so that a refused upload does not cost the work.
+        outcome.outputs = self._workspace.save(places, [entry_path(name)], part.run)
+        # Cache the result before publishing it, so that a refused upload does not lose the work.
         entry = CacheEntry(part.run, outcome.outputs, outcome.results, reads.encode(), outcome.image)
-        site.store.remember(name, entry)
+        context.store.remember(name, entry)
         lookup.remember(key, self._state, name)
         outcome.key, outcome.stamp = name, name[-32:]
 
-    def _judge(self, observed: Observation, strangers: dict[str, list[str]]) -> tuple[Reads, str | None]:
-        """What it used, and why a task that may be cached is not cached this time."""
-        key, site, checkpoint = self._key, self._site, self._checkpoint
+    def _make_record(
+        self, observed: Observation, foreign_files: dict[str, list[str]]
+    ) -> tuple[UsageRecord, str | None]:
+        """Returns what the task used, and why its result is not cached this time, if so."""
+        key, context, checkpoint = self._key, self._context, self._checkpoint
         usage = observed.usage(exact=not key.uncached and not checkpoint.mixed)
         checkpoint.complete(usage)
-        side_files = self._note_side_files(usage)
+        written = self._note_side_files(usage, observed.reads)
         why = None
         if key.uncached:
             self._warn_of_order(observed)
@@ -159,32 +187,33 @@ class Launch:
             why = f"it went on from a checkpoint, and {checkpoint.mixed}"
         else:
             usage.edited += key.changed_since()
-            foreign = [join(path, below) for path, files in strangers.items() for below in files]
-            why = usage.obstacle() or (
+            foreign = [join(path, below) for path, files in foreign_files.items() for below in files]
+            why = usage.why_uncached() or (
                 f"something other than the task wrote {listed(foreign)}" if foreign else None
             )
-            if not why and site.machine.is_pod and site.is_shared and not site.image(wait=True):
+            if not why and context.machine.is_pod and context.is_shared and not context.image(wait=True):
                 why = "its pod did not learn which image it runs"
             self._explain(observed, why)
-        reads = Reads.of(usage.values, self._state, key.secret, observed.unobserved)
-        reads.side_files = [] if key.uncached else side_files
+        reads = UsageRecord.of(usage.values, self._state, key.secret, observed.unobserved)
+        reads.side_files = [] if key.uncached else written
         return reads, why
 
-    def _note_side_files(self, usage: Usage) -> list[str]:
-        known, task, written = self._site.side_files, self._part.task.name, usage.side_files()
-        for path, writer in list(known.note_reads(task, usage.opened()))[:1]:
+    def _note_side_files(self, usage: Usage, trace: Trace) -> list[str]:
+        known, task, inside = self._context.side_files, self._part.task.name, self._state.full("")
+        written = side_files.written_by(trace, inside, usage.name_of)
+        for path, writer in list(known.note_reads(task, trace, inside))[:1]:
             fix = f'Add it to the "outputs" of {writer}'
             self._listener.notice(
                 f"warning: it read {listed([path])}, which a hit of {writer} does not restore. {fix}"
             )
         if not self._key.uncached:
             known.note_writes(task, written)
-            for fact in (Fact(facts.FILE, path) for path in written if known.is_shared(path)):
-                usage.values[fact.label] = self._state.value(fact)
+            for dep in (Dependency(dependencies.FILE, path) for path in written if known.is_shared(path)):
+                usage.values[dep.label] = self._state.value(dep)
         return written
 
     def _warn_of_order(self, observed: Observation) -> None:
-        if advice := observed.advice_on_order():
+        if advice := ordering.warning(observed.trace, self._state):
             self._listener.notice(f"warning: {advice}")
 
     def _explain(self, observed: Observation, why: str | None) -> None:
@@ -193,25 +222,25 @@ class Launch:
             self._listener.notice(f"its result is not cached: {mode}{why}")
             return
         text = f"{observed.unobserved}. {_WHOLE_FOLDER}" if observed.unobserved else None
-        text = text or (_UNHOOKED if observed.trace.told[events.UNHOOKED] else None)
-        if text and text not in self._site.machine.said:
-            self._site.machine.said.add(text)
+        text = text or (_UNHOOKED if observed.trace.reported[events.UNHOOKED] else None)
+        if text and text not in self._context.machine.notices_given:
+            self._context.machine.notices_given.add(text)
             self._listener.notice(text)
 
-    def _leave(self, outcome: Outcome, observed: Observation) -> None:
+    def _keep_unfinished(self, outcome: Outcome, observed: Observation) -> None:
         """Keeps what an attempt that did not succeed has made."""
         checkpoint = self._checkpoint
         with contextlib.suppress(OSError, Stopped):
             self._outputs.restore_links()
             if checkpoint.exists():
-                observed.note_checkpoint()
+                observed.write_checkpoint_metadata()
             if outcome.state == "failed":
                 self._warn_of_order(observed)
         disk.remove_if_empty([checkpoint.folder])
-        if not self._site.is_fresh:
-            # What a script wrote before it exited with 0 may be whole, so it is kept as the user's own.
+        if not self._context.is_sandbox:
+            # After exit code 0 the outputs may be complete, so they are protected like the user's files.
             self._outputs.mark_unfinished(observed.trace, only_checkpoints=outcome.exit_code == 0)
             return
         checkpoint.keep_outputs()
-        for path, kept in () if self._site.machine.is_pod else self._outputs.rescue():
-            self._listener.notice(f"what it wrote to {path} is kept in {os.path.relpath(kept)}")
+        for path, target in () if self._context.machine.is_pod else self._outputs.set_aside():
+            self._listener.notice(f"what it wrote to {path} is kept in {os.path.relpath(target)}")

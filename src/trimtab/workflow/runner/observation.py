@@ -1,196 +1,154 @@
 """Decides how an attempt is observed, and gathers what it used, with a tracer or without one."""
 
+import contextlib
 import os
 import re
 import time
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from trimtab.workflow.runner.cache import facts
-from trimtab.workflow.runner.cache.facts import Fact
+from trimtab.workflow.runner.cache import data_sets, dependencies, libraries, traced
 from trimtab.workflow.runner.cache.key import Key
-from trimtab.workflow.runner.cache.ordering import advice_on_order
-from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.context import Stopped
 from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe.session import NeedsSetuid, TraceSession
 from trimtab.workflow.runner.observe.trace import Trace
-from trimtab.workflow.runner.observe.watch import NeedsSetuid, Watch
+from trimtab.workflow.runner.observe.tracers import Tracers
 
-# A larger file would hold up the task's output.
-_HASHED_EARLY = 2**16
+if TYPE_CHECKING:
+    from trimtab.workflow.runner.cache.unobserved import FolderScan
+
 # A word that could name a program: a name with no dot, or a full path.
 _PROGRAM = r"(?:^|[\s;&|(`])(/[\w./-]+|[a-z][\w-]*(?![\w./-]))"
-# With no tracer to tell of a save, the checkpoint is looked at this often, and its note renewed this often.
+# Without a tracer: how often to look for a first save, and then how often to rewrite its metadata.
 _LOOK_SECONDS, _RENEW_SECONDS = 0.05, 30.0
 
 
 class Observation:
     def __init__(
-        self, key: Key, state: State, checkpoint: Checkpoint, own: list[str], why: str | None
+        self, key: Key, state: CurrentState, checkpoint: Checkpoint, own: list[str], tracers: Tracers | str
     ) -> None:
-        """`why` is the reason to do without a tracer."""
+        """In place of `tracers` it may get the reason to do without a tracer."""
         self._key, self._state, self._checkpoint, self._own = key, state, checkpoint, own
-        self.unobserved = why
-        self.watch: Watch | None = None
+        self.unobserved = tracers if isinstance(tracers, str) else None
+        self.session: TraceSession | None = None
         self._next_look = 0.0
-        self._before = None
-        if why is None:
+        self._before: FolderScan | None = None
+        if isinstance(tracers, Tracers):
             places = checkpoint.places().values()
             saves = {
                 *places,
                 *map(os.path.realpath, places),
                 *(state.full(path) for path in checkpoint.outputs),
             }
-            self.watch = Watch(
-                state.site.tracers,
-                _ignored(state),
-                state.machine.libraries(state.site.root),
+            self.session = TraceSession(
+                tracers,
+                state.versioned_volumes,
+                state.machine.libraries(state.context.root),
                 saves,
-                self.note_checkpoint,
-                self._hash_early,
+                self.write_checkpoint_metadata,
+                self._prepare_record,
             )
         elif not key.uncached:
-            from trimtab.workflow.runner.cache.unobserved import Reach
-
-            self._before = Reach(state)
-        self.trace = self.watch.trace if self.watch else Trace()
+            self._before = self._scan()
+        # `reads` is the trace that the last usage came from. Without a tracer it holds a scan of the folder.
+        self.trace = self.reads = self.session.trace if self.session else Trace()
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
-        """With the hook first on Python's path, unless the script would take that for the user's setting."""
-        if not self.watch or any(
+        """Adds the hook to PYTHONPATH, unless that would override a default that the script gives it."""
+        if not self.session or any(
             re.search(r"\$\{PYTHONPATH:?[-=][^}]", s) for s in self._state.part.task.scripts
         ):
             return given
-        hook = self._state.site.tracers.hook_folder()
+        hook = self.session.tracers.hook_folder()
         return given | {"PYTHONPATH": ":".join(filter(None, (hook, given.get("PYTHONPATH"))))}
 
-    def _hash_early(self, reported: list[events.Event]) -> None:
-        """On another core, this costs the run no time."""
-        if self._key.uncached:
-            return
-        state, inside, hashed = self._state, self._state.full(""), self.trace.hashed
-        for how, subject, first in reported:
-            if how == events.READ and isinstance(first, tuple) and first[1] < _HASHED_EARLY:
-                name = (path := os.fsdecode(subject)).removeprefix(inside)
-                try:
-                    now = os.stat(subject)
-                    if now.st_ctime_ns == first[3] and (name != path or not state.machine.is_platform(path)):
-                        hashed[path] = state.of_status(facts.FILE, name, now)
-                except (OSError, Stopped):
-                    continue
+    def _prepare_record(self, read: list[str]) -> None:
+        libraries.load_early(self.trace, self._state)
+        if not self._key.uncached:
+            with contextlib.suppress(Stopped):
+                data_sets.hash_early(self._state, self.trace, read)
 
     def tick(self) -> None:
-        if not self.watch and time.monotonic() >= self._next_look:
+        if not self.session and time.monotonic() >= self._next_look:
             if exists := self._checkpoint.exists():
-                self.note_checkpoint()
+                self.write_checkpoint_metadata()
             self._next_look = time.monotonic() + (_RENEW_SECONDS if exists else _LOOK_SECONDS)
 
-    def note_checkpoint(self) -> None:
-        """A failure here must not end the task. With no note, its result is only not cached."""
+    def write_checkpoint_metadata(self) -> None:
+        """A failure here must not end the task. Without metadata, a resumed result is just not cached."""
         try:
             usage = self.usage(exact=False)
-            if self.watch:
+            if self.session:
                 _drop_late_probes(usage, self.trace, self._checkpoint)
-            self._checkpoint.write_note(usage, self.unobserved)
+            self._checkpoint.write_metadata(usage, self.unobserved)
         except (OSError, Stopped):
             pass
 
-    def saw_all_writes(self, places: Iterable[str]) -> bool:
-        hidden = tuple(f"{folder}/" for folder in _ignored(self._state))
-        is_hidden = hidden and any(f"{os.path.realpath(place)}/".startswith(hidden) for place in places)
-        return bool(self.watch) and not (self.trace.told[events.UNSEEN] or is_hidden)
-
-    def advice_on_order(self) -> str | None:
-        """For a task that failed or is never cached. Only an output that it opened is worth a warning."""
-        inside, writer_of = f"{self._state.site.root}/", self._state.unread.unordered_writer
-        opened = (
-            path for path, how in self.trace.uses.items() if how & events.READ and not how & events.CHANGES
+    def left_alone(self, folder: str) -> bool:
+        """Whether it is certain that the task neither used the folder nor passed it to a daemon."""
+        reported = self.trace.reported
+        return bool(self.session) and not (
+            folder in self.trace.uses or reported[events.DAEMON] or reported[events.UNSEEN]
         )
-        found = (writer_of(path.removeprefix(inside)) for path in opened if path.startswith(inside))
-        task, later = self._state.part.task.name, self._state.unread.comes_later
-        unordered = {
-            path: writer for path, writer in filter(None, found) if writer != task and not later(path)
-        }
-        return advice_on_order(unordered, self._state)
+
+    def saw_all_writes(self, places: Iterable[str]) -> bool:
+        hidden = tuple(f"{folder}/" for folder in self._state.versioned_volumes)
+        is_hidden = hidden and any(f"{os.path.realpath(place)}/".startswith(hidden) for place in places)
+        return bool(self.session) and not (self.trace.reported[events.UNSEEN] or is_hidden)
 
     def usage(self, *, exact: bool) -> Usage:
-        """Unless it is `exact`, it serves a resume and not the cache."""
-        trace = self.trace
-        unseen = min(trace.told[events.UNSEEN], default=None)
-        if self.watch and not (unseen and exact):
-            usage = Usage(trace, self._state, self._key, self._own, exact=exact)
+        usage = Usage(self._state, self._own, exact=exact)
+        unseen = min(self.trace.reported[events.UNSEEN], default=None)
+        if self.session and not (unseen and exact):
+            traced.add_dependencies(usage, self.trace, self._key.declared)
             usage.unseen = usage.unseen or unseen
-            return usage
-        from trimtab.workflow.runner.cache.unobserved import Reach
-
-        self.unobserved = self.unobserved or f"{unseen}, which hides what it reads"
-        reach = self._before if exact and self._before else Reach(self._state)
-        changed = [] if reach is self._before else reach.changed_since(trace)
-        reach.add_to(whole := trace if self.watch else Trace())
-        usage = Usage(whole, self._state, self._key, self._own, exact=exact)
-        for fact in reach.facts():
-            usage.add(fact)
-        usage.edited += changed
-        if not exact:
-            # Most likely these are its own logs, which may grow further before a crash.
-            folders = {os.path.dirname(name) for name in changed}
-            gone = {*((kind, name) for name in changed for kind in (facts.FILE, facts.STAMP))}
-            gone |= {(facts.LIST, folder) for folder in folders}
-            usage.values = {
-                label: v for label, v in usage.values.items() if Fact.parse(label)[:2] not in gone
-            }
-        elif self._state.machine.is_pod and (mounts := self._foreign_mounts()):
-            usage.unseen = f"{self.unobserved}, and it may have read {mounts[0]}"
+        else:
+            self.unobserved = self.unobserved or f"{unseen}, which hides what it reads"
+            self._add_unobserved(usage)
         return usage
 
-    def _foreign_mounts(self) -> list[str]:
-        """Those that the task's `pod` or a webhook has added."""
-        site = self._state.site
-        known = tuple(f"{path}/" for path in (*site.internal, *_ignored(self._state)))
-        return [
-            mount for mount in site.machine.mounts if os.path.isdir(mount) and not mount.startswith(known)
-        ]
+    def _add_unobserved(self, usage: Usage) -> None:
+        # Without a tracer each call needs an empty trace, since the scan is added to it.
+        trace = self.trace if self.session else Trace(self.trace.began)
+        self.reads = trace
+        if usage.exact and self._before:
+            self._before.add_dependencies(usage, trace, self._key.declared)
+        else:
+            self._scan().add_dependencies_afterwards(usage, trace, self._key.declared)
+
+    def _scan(self) -> "FolderScan":
+        from trimtab.workflow.runner.cache.unobserved import FolderScan
+
+        return FolderScan(self._state)
 
 
-def why_unobserved(key: Key, state: State) -> str | None:
-    task, site = state.part.task, state.site
-    if site.tracers.obstacle:
-        return site.tracers.obstacle
-    match site.keys.items.get(_setuid_name(state)):
+def why_unobserved(key: Key, state: CurrentState) -> str | None:
+    task, context = state.part.task, state.context
+    match context.keys.items.get(_setuid_name(state)):
         case [str(scripts), str(why)] if scripts == key.summary()["its script"]:
             return why
-    # To find it out by trying would repeat what the script had done before that line.
+    # Look for a setuid program now, because a restart would repeat the script's earlier lines.
     words = {word for script in task.scripts for word in re.findall(_PROGRAM, script)}
     program = next(
-        filter(None, (site.machine.setuid_program(word, state.search_path) for word in words)), None
+        filter(None, (context.machine.setuid_program(word, state.search_path) for word in words)), None
     )
-    return str(NeedsSetuid(program)) if program and not site.machine.is_pod else None
+    return str(NeedsSetuid(program)) if program and not context.machine.is_pod else None
 
 
-def remember_setuid(key: Key, state: State, why: str) -> None:
-    state.site.keys.set(_setuid_name(state), [key.summary()["its script"], why])
+def remember_setuid(key: Key, state: CurrentState, why: str) -> None:
+    state.context.keys.set(_setuid_name(state), [key.summary()["its script"], why])
 
 
-def _setuid_name(state: State) -> str:
+def _setuid_name(state: CurrentState) -> str:
     return f"{state.part.task.name} setuid"
 
 
-def _ignored(state: State) -> list[str]:
-    """A volume's version stands for all that is in it."""
-    links = [
-        state.full(path) for path, volume in state.part.task.volumes.items() if volume.version is not None
-    ]
-    targets = [
-        real
-        for link in links
-        if not f"{state.site.root}/".startswith(f"{(real := os.path.realpath(link)).rstrip('/')}/")
-    ]
-    return [*links, *targets]
-
-
 def _drop_late_probes(usage: Usage, trace: Trace, checkpoint: Checkpoint) -> None:
-    """A file that it first missed after its last save, and perhaps failed for, has no part in that save."""
+    """Drops missing files that the task first looked for after its last save. That save did not need them."""
     saves = tuple(f"{place}/" for place in checkpoint.places().values())
     late = []
     for path in reversed(trace.uses):
@@ -200,4 +158,4 @@ def _drop_late_probes(usage: Usage, trace: Trace, checkpoint: Checkpoint) -> Non
     else:
         return
     for path in late:
-        usage.values.pop(f"{facts.EXISTS} {usage.name_of(path)}", None)
+        usage.values.pop(f"{dependencies.EXISTS} {usage.name_of(path)}", None)

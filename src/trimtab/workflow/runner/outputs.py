@@ -1,36 +1,36 @@
-"""A part's outputs while its scripts run: where each one lies, and which of its files the task wrote."""
+"""A task's outputs while its scripts run: where each one lies, and which of its files the task wrote."""
 
 import os
 import stat
 from collections.abc import Iterator
 
-from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.store.backends import disk
-from trimtab.workflow.store.output_cleaner import UNFINISHED, free_name
+from trimtab.workflow.store.output_cleaner import free_name
 from trimtab.workflow.store.provenance import Unfinished
 from trimtab.workflow.store.tree import join
 from trimtab.workflow.store.workspace import Workspace
 
 
 class Outputs:
-    def __init__(self, state: State, work: Workspace, checkpoint: Checkpoint) -> None:
-        self._state, self._work, self._checkpoint = state, work, checkpoint
+    def __init__(self, state: CurrentState, workspace: Workspace, checkpoint: Checkpoint) -> None:
+        self._state, self._workspace, self._checkpoint = state, workspace, checkpoint
         # Each output's full path, which is elsewhere if the output is the user's link.
-        self.places = {o.path: os.path.abspath(work.full_path(o.path)) for o in state.part.outputs}
+        self.places = {o.path: os.path.abspath(workspace.full_path(o.path)) for o in state.part.outputs}
         self._links = {p: os.readlink(state.full(p)) for p, at in self.places.items() if at != state.full(p)}
 
-    def spellings(self) -> list[str]:
-        """The full paths by which the task may reach them."""
+    def full_paths(self) -> list[str]:
+        """Every full path by which the task may reach its outputs."""
         logical = [self._state.full(path) for path in self.places]
         return [*logical, *self.places.values(), *map(os.path.realpath, logical)]
 
     def clear(self) -> None:
         for path, place in self.places.items():
             if path not in self._checkpoint.outputs:
-                self._work.clear(path)
+                self._workspace.clear(path)
             os.makedirs(os.path.dirname(place), exist_ok=True)
 
     def note_links(self, trace: Trace) -> None:
@@ -40,7 +40,7 @@ class Outputs:
         ]
         for full in filter(os.path.islink, {*made, *(inside + path for path in self.places)}):
             if self._links.get(path := full.removeprefix(inside)) != os.readlink(full):
-                self._work.provenance.note_link(path, os.readlink(full))
+                self._workspace.provenance.note_link(path, os.readlink(full))
 
     def restore_links(self) -> None:
         """A script that starts with `rm -rf models` removes the user's link, and writes a real folder."""
@@ -49,10 +49,10 @@ class Outputs:
                 if os.path.lexists(full):
                     disk.merge(full, self.places[path])
                 os.symlink(target, full)
-                self._work.provenance.trust_link(path, full)
+                self._workspace.provenance.trust_link(path, full)
 
     def _files(self, path: str, trace: Trace) -> Iterator[tuple[str, os.stat_result, bool]]:
-        """Each with whether the task wrote it, in this attempt or in one whose checkpoint it got back."""
+        """Yields the output's files, each with whether this attempt or one that it resumed wrote it."""
         place, users = self.places[path], self._checkpoint.users_files.get(path, ())
         for below, status in disk.files_in(place):
             if path in self._checkpoint.outputs and status.st_ctime_ns <= trace.began:
@@ -61,7 +61,7 @@ class Outputs:
                 is_plain = trace.wrote(join(self._state.full(path), below))
                 yield below, status, is_plain or trace.wrote_by_any_name(join(place, below))
 
-    def strangers(self, trace: Trace) -> dict[str, list[str]]:
+    def foreign_files(self, trace: Trace) -> dict[str, list[str]]:
         """By output, the files that something other than the task put there."""
         found = {
             path: [
@@ -76,19 +76,19 @@ class Outputs:
     def mark_unfinished(self, trace: Trace, only_checkpoints: bool = False) -> None:
         """Notes which files the task wrote. Any other file in its outputs is the user's."""
         for path in self.places:
-            waiting = self._checkpoint.waiting if path in self._checkpoint.outputs else None
-            if waiting or not only_checkpoints:
+            held_outputs = self._checkpoint.held_outputs if path in self._checkpoint.outputs else None
+            if held_outputs or not only_checkpoints:
                 files = {
                     below: disk.signature(status) for below, status, own in self._files(path, trace) if own
                 }
-                self._work.provenance.note(
-                    path, Unfinished(self._state.part.run, files if trace.uses else None, waiting)
+                self._workspace.provenance.note(
+                    path, Unfinished(self._state.part.run, files if trace.uses else None, held_outputs)
                 )
 
-    def rescue(self) -> Iterator[tuple[str, str]]:
-        """Moves them out of a folder that is about to go, and yields where each one went."""
+    def set_aside(self) -> Iterator[tuple[str, str]]:
+        """Moves the outputs out of a folder that is about to be deleted, and yields where each one went."""
         for path, place in self.places.items():
             if disk.has_content(place):
-                kept = free_name(f"{os.path.dirname(self._state.site.checkpoints)}/{UNFINISHED}", path)
-                disk.move(place, kept)
-                yield path, kept
+                target = free_name(self._checkpoint.unfinished, path)
+                disk.move(place, target)
+                yield path, target

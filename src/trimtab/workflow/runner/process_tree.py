@@ -3,18 +3,18 @@
 import contextlib
 import os
 import signal
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import psutil
 
 
-class Family:
+class ProcessTree:
     def __init__(self, sessions: Collection[int], variable: str, prefix: str) -> None:
         """A member is in one of `sessions`, descends from a member, or has `prefix` in `variable`."""
         self._sessions, self._variable, self._prefix = sessions, variable, prefix
-        # Two are equal only if they began at the same time, so a number that was given anew does not pass.
+        # psutil also compares start times, so a reused process id does not match.
         self._known: set[psutil.Process] = set()
 
     def members(self) -> list[int]:
@@ -43,21 +43,23 @@ class Family:
         self._known |= found
         return [process.pid for process in found]
 
-    def terminate(self) -> None:
+    def terminate(self, announce: Callable[[], None] = lambda: None) -> None:
         """Sends each member one TERM. A second could interrupt the handler that is saving a checkpoint."""
-        strays = []
+        outside_group = []
         for pid in self.members():
             with contextlib.suppress(OSError):
-                strays += [] if os.getpgid(pid) in self._sessions else [pid]
-        for target in (*(-session for session in self._sessions), *strays):
+                outside_group += [] if os.getpgid(pid) in self._sessions else [pid]
+        announce()
+        for target in (*(-session for session in self._sessions), *outside_group):
             _send(target, signal.SIGTERM)
             _send(target, signal.SIGCONT)
 
-    def kill(self) -> None:
+    def kill(self, announce: Callable[[], None] = lambda: None) -> None:
         # A member may fork between being listed and being killed.
         for _ in range(10):
             if not (members := self.members()):
                 break
+            announce()
             for target in (*(-session for session in self._sessions), *members):
                 _send(target, signal.SIGKILL)
 

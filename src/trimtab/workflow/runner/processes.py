@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, Self
 
 from trimtab.workflow.runner.context import Stop, Stopped
-from trimtab.workflow.runner.observe.watch import Watch
-from trimtab.workflow.runner.process_tree import Family, has_members
+from trimtab.workflow.runner.observe.session import TraceSession
+from trimtab.workflow.runner.process_tree import ProcessTree, has_members
 from trimtab.workflow.spec import values
 
 _TICK = 0.05
-# A child such as `tee` may still be writing when its shell ends. One that lingers longer was left behind.
-_LINGER = 0.5
+# A child such as `tee` may still be writing when its shell ends. After this time it is killed.
+_EXIT_WAIT = 0.5
 _LEFTOVER_GRACE = 2.0
 
 
@@ -23,7 +23,7 @@ class TimedOut(Exception):
 
 
 class Observed(Protocol):
-    watch: Watch | None
+    session: TraceSession | None
 
     def tick(self) -> None: ...
 
@@ -41,19 +41,19 @@ class Processes:
         signalling: Callable[[], None],
         observed: Observed | None,
     ) -> None:
-        """`marker` is the attempt's $TRIMTAB_RESULTS, by which a process that left its session is known."""
+        """`marker` is the attempt's $TRIMTAB_RESULTS, which identifies a process that left its session."""
         self._grace, self._stop, self._output = grace, stop, output
         self._deadline = time.monotonic() + (timeout or float("inf"))
         self._sessions: list[int] = []
-        self._family = Family(self._sessions, values.RESULTS, marker)
-        self._signalling, self._observed, self._watch = signalling, observed, observed and observed.watch
-        self._leader: subprocess.Popen[bytes] | Watch | None = None
+        self._tree = ProcessTree(self._sessions, values.RESULTS, marker)
+        self._signalling, self._observed, self._session = signalling, observed, observed and observed.session
+        self._leader: subprocess.Popen[bytes] | TraceSession | None = None
         self._reader, writer = os.pipe()
         self._writer: int | None = writer
         self._poll = select.poll()
         self._poll.register(self._reader, select.POLLIN)
-        if self._watch:
-            self._poll.register(self._watch.fileno(), select.POLLIN)
+        if self._session:
+            self._poll.register(self._session.fileno(), select.POLLIN)
         self._open = True
 
     def __enter__(self) -> Self:
@@ -64,7 +64,7 @@ class Processes:
             self._close_writer()
             if error and self._sessions:
                 self._end_all(self._grace)
-            elif not self._wait(self._all_ended, _LINGER):
+            elif not self._wait(self._all_ended, _EXIT_WAIT):
                 self._end_all(min(self._grace, _LEFTOVER_GRACE))
         finally:
             os.close(self._reader)
@@ -78,12 +78,12 @@ class Processes:
         self, command: Sequence[str], folder: str | None, environment: Mapping[str, str], last: bool
     ) -> int:
         self._interrupt()
-        # A number that no process holds any more may be given to a stranger.
+        # Forget empty sessions, because the system may reuse their ids for other processes.
         self._sessions[:] = filter(has_members, self._sessions)
         assert self._writer
-        if self._watch:
-            self._watch.start(command, folder or os.getcwd(), environment, self._writer)
-        self._leader = self._watch or subprocess.Popen(
+        if self._session:
+            self._session.start(command, folder or os.getcwd(), environment, self._writer)
+        self._leader = self._session or subprocess.Popen(
             command,
             cwd=folder,
             env=environment,
@@ -102,8 +102,8 @@ class Processes:
         while not self._wait(self._leader_ended, _TICK):
             self._interrupt()
         self._drain()
-        if self._watch:
-            self._watch.check()
+        if self._session:
+            self._session.check()
         return self._leader.returncode or 0
 
     def _interrupt(self) -> None:
@@ -111,8 +111,8 @@ class Processes:
             raise Stopped
         if time.monotonic() > self._deadline:
             raise TimedOut
-        if self._watch:
-            self._watch.check()
+        if self._session:
+            self._session.check()
         if self._observed and self._leader:
             self._observed.tick()
 
@@ -125,7 +125,7 @@ class Processes:
         return (
             self._leader is None
             or self._leader.poll() is not None
-            or bool(self._watch and self._watch.tracer_died)
+            or bool(self._session and self._session.tracer_died)
         )
 
     def _all_ended(self) -> bool:
@@ -138,10 +138,12 @@ class Processes:
             left = end - time.monotonic()
             if left <= 0:
                 return False
-            # A tracer says when the command ends, and so does the last one's pipe by closing.
-            is_told = (self._open and self._writer is None) or (self._watch and not self._leader_ended())
-            if is_told or self._open:
-                self._read(min(left, _TICK if is_told else pause))
+            # No polling is needed if a tracer, or the closing of the pipe, will report the command's end.
+            is_notified = (self._open and self._writer is None) or (
+                self._session and not self._leader_ended()
+            )
+            if is_notified or self._open:
+                self._read(min(left, _TICK if is_notified else pause))
             else:
                 # Unlike poll, this can wait for less than a millisecond.
                 time.sleep(min(pause, left))
@@ -151,10 +153,10 @@ class Processes:
 
     def _read(self, seconds: float) -> bool:
         ready = dict(self._poll.poll(seconds * 1000))
-        if self._watch and self._watch.fileno() in ready:
-            self._watch.poll()
-            if self._watch.tracer_died:
-                self._poll.unregister(self._watch.fileno())
+        if self._session and self._session.fileno() in ready:
+            self._session.poll()
+            if self._session.tracer_died:
+                self._poll.unregister(self._session.fileno())
         if self._reader not in ready:
             return False
         if data := os.read(self._reader, 2**16):
@@ -171,14 +173,12 @@ class Processes:
                 break
 
     def _end_all(self, grace: float) -> None:
-        self._signalling()
-        self._family.terminate()
+        self._tree.terminate(self._signalling)
         end = time.monotonic() + grace
         while time.monotonic() < end and not self._stop.forced:
-            if self._leader_ended() and not self._family.members():
+            if self._leader_ended() and not self._tree.members():
                 break
             self._wait(lambda: False, _TICK)
-        self._signalling()
-        self._family.kill()
+        self._tree.kill(self._signalling)
         self._wait(self._leader_ended, 5)
         self._drain()

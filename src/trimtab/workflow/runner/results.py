@@ -4,7 +4,7 @@ import io
 import itertools
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -14,11 +14,11 @@ from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.matrix import text_of
 from trimtab.workflow.spec.values import RESULTS, BadValue
 
-# It may be left open, or else each quote in it would start a search to the end of the text.
+# The closing quote is optional. Otherwise an unclosed string would take quadratic time.
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 # Python writes these for a model that diverged, and JSON has no spelling for them.
 _NOT_FINITE = rf"({_STRING})|(NaN|-?Infinity)"
-# Each takes some hundred bytes of memory, however short it is.
+# Each result takes some hundred bytes of memory, however short it is.
 _MOST_RESULTS = 100_000
 
 
@@ -28,7 +28,7 @@ def read(path: str, secrets: Mapping[str, str]) -> Results:
     if not os.path.isfile(path):
         raise BadValue(f"${RESULTS} must be a plain file")
     with open(path, "rb") as file:
-        # Asked of what was opened, since a link can change. A pod keeps keys in files that have no name.
+        # Refuse a link to the unnamed files that hold a pod's keys. Check the open file, as links can change.
         if not os.fstat(file.fileno()).st_nlink:
             raise BadValue(f"${RESULTS} must be a plain file")
         data = file.read(limits.RESULT_BYTES + 1)
@@ -40,7 +40,7 @@ def read(path: str, secrets: Mapping[str, str]) -> Results:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise BadValue(f"${RESULTS} is not UTF-8 text at byte {error.start}") from None
-    # Before anything is parsed, since an error would quote the line.
+    # Check before parsing, because a parse error would quote the line.
     _refuse_secrets(text, secrets)
     if not text.lstrip().startswith("{"):
         return _parse_lines(text)
@@ -75,7 +75,7 @@ def _parse_json(text: str) -> Results:
 
 
 def _depth(text: str) -> int:
-    """Records and reports wrap a result, so one that Python can only just read would break those."""
+    """How deeply the JSON nests. Records wrap a result, so it must stay well below Python's limit."""
     brackets = re.sub(r"[^][{}]+", "", re.sub(_STRING, "", text))
     return max(itertools.accumulate(1 if bracket in "[{" else -1 for bracket in brackets), default=0)
 
@@ -99,13 +99,3 @@ def _parse_lines(text: str) -> Results:
 def _check_count(results: Results) -> None:
     if len(results) > _MOST_RESULTS:
         raise BadValue(f"it has more results than the limit of {_MOST_RESULTS:,}. Write an output instead")
-
-
-def check_steering(results: Results, steering: Collection[str]) -> None:
-    used = {name: results[name] for name in steering if name in results}
-    if (size := len(msgspec.json.encode(used))) > limits.STEERING_RESULT_BYTES:
-        raise BadValue(
-            f'its results that feed "when", "matrix" or "image" ({", ".join(used)}) take {size:,} '
-            f"bytes, and the limit is 3 KB ({limits.STEERING_RESULT_BYTES:,}). "
-            "Report a count, and put the list in an output"
-        )

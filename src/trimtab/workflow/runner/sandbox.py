@@ -1,4 +1,4 @@
-"""Lays out a fresh folder for one part: the snapshot, its inputs, and nothing else."""
+"""Makes a new folder for one attempt: the snapshot, its inputs, and nothing else."""
 
 import os
 from collections.abc import Mapping
@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from trimtab.workflow.runner import inputs
-from trimtab.workflow.runner.attempt import Attempt
+from trimtab.workflow.runner.attempt import AttemptRunner
+from trimtab.workflow.runner.cache import inputs
 from trimtab.workflow.runner.cache.side_files import SideFiles
-from trimtab.workflow.runner.context import Site
+from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
@@ -17,9 +17,9 @@ from trimtab.workflow.store.tree import FOLDER, Tree
 from trimtab.workflow.store.urls import Urls
 
 
-def lay_out(attempt: Attempt, base: Site, root: str, snapshot: Tree, brought: Tree) -> Site:
+def lay_out(attempt: AttemptRunner, base: RunContext, root: str, snapshot: Tree, brought: Tree) -> RunContext:
     """`brought` holds the inputs that no task makes. Every file of both trees is in the store."""
-    site = structs.replace(
+    context = structs.replace(
         base,
         root=root,
         provenance=Provenance(),
@@ -29,10 +29,10 @@ def lay_out(attempt: Attempt, base: Site, root: str, snapshot: Tree, brought: Tr
     )
     wanted = dict(brought)
     for location in attempt.part.inputs:
-        wanted |= inputs.in_store(site.store, location, attempt.part.artifacts)
+        wanted |= inputs.in_store(context.store, location, attempt.part.artifacts)
     # An input's folder is real here, even where the snapshot has a link.
     parents = {parent: FOLDER for path in wanted for parent in paths.with_parents(path.rpartition("/")[0])}
-    # So is an output's. The user's link to a bigger disk leads nowhere from here.
+    # An output's folder is real too, because the user's link to a bigger disk is broken here.
     above = (
         parent
         for output in attempt.part.outputs
@@ -45,8 +45,8 @@ def lay_out(attempt: Attempt, base: Site, root: str, snapshot: Tree, brought: Tr
         | wanted
     )
     writable = {p: e._replace(mode=e.mode | 0o700) for p, e in tree.items() if e.kind == "folder"}
-    attempt.workspace(site).write("", tree | writable | {"": FOLDER}, {})
-    return site
+    attempt.workspace(context).write("", tree | writable | {"": FOLDER}, {})
+    return context
 
 
 def link_volumes(root: str | Path, volumes: Mapping[str, str]) -> None:

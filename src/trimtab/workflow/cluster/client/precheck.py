@@ -14,12 +14,12 @@ from trimtab.workflow.core.records import DONE, Artifact, Outcome, Record
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.dry_run import Forecast
 from trimtab.workflow.local.request import Request
-from trimtab.workflow.runner.cache.expected import Expected, Layer
+from trimtab.workflow.runner.cache.context import ANY_IMAGE
+from trimtab.workflow.runner.cache.expected import ExpectedFolder, Layer
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import Key
 from trimtab.workflow.runner.cache.side_files import SideFiles
-from trimtab.workflow.runner.cache.state import State
-from trimtab.workflow.runner.context import ANY_IMAGE
-from trimtab.workflow.runner.inputs import Unread
+from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.store.gc.inventory import at_once
@@ -55,7 +55,7 @@ class _HeadStart(Forecast):
         super().__init__(request, store, origin.run, origin.scheduled_time, earlier)
         self._shipped, self._gone, self._snapshot = shipped, gone, Layer(shipped["snapshot"])
 
-    def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, State]:
+    def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, CurrentState]:
         """As its pod would have them, in a folder of the snapshot and its own inputs."""
         matrix = self.planner.groups[part.task.name].records[part.name].matrix
         image = values.fill(part.task.image or DEFAULT_IMAGE, self.planner.scope(matrix))
@@ -71,7 +71,7 @@ class _HeadStart(Forecast):
 
         key = Key(part, image, self.scanner, arriving, list_input)
         in_pod = Unread({output.path for output in part.outputs}, part.task.volumes)
-        state = State(part, site, self.scanner, in_pod, Expected([own, self._snapshot], None))
+        state = CurrentState(part, site, self.scanner, in_pod, ExpectedFolder([own, self._snapshot], None))
         state.is_remote = True
         return key, state
 

@@ -21,7 +21,7 @@ from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.local.request import Request
 from trimtab.workflow.local.stale_outputs import Leftovers
-from trimtab.workflow.runner import inputs
+from trimtab.workflow.runner.cache import inputs
 from trimtab.workflow.spec import loading, matrix, paths, values
 from trimtab.workflow.spec.model import File, Task
 from trimtab.workflow.spec.paths import Location

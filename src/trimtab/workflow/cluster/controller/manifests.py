@@ -16,7 +16,7 @@ from trimtab.workflow.cluster.replay import Launch, Replay
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.pod import task_spec
-from trimtab.workflow.pod.task_spec import BASE, Folder, Need, Order
+from trimtab.workflow.pod.task_spec import BASE, Folder, Need, TaskSpec
 from trimtab.workflow.spec import values
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.values import BadValue
@@ -110,7 +110,7 @@ class Manifests:
         metadata = {"name": launch.job, "labels": labels, "annotations": annotations}
         return [
             self.config_map(
-                launch.job, metadata=metadata, data={task_spec.ORDER_FILE: text.decode()}, immutable=True
+                launch.job, metadata=metadata, data={task_spec.SPEC_FILE: text.decode()}, immutable=True
             ),
             {
                 "apiVersion": "batch/v1",
@@ -122,12 +122,12 @@ class Manifests:
             },
         ]
 
-    def _order(self, launch: Launch, record: Record, image: str, template: Object) -> Order:
+    def _order(self, launch: Launch, record: Record, image: str, template: Object) -> TaskSpec:
         spec, task = self._run.spec, launch.part.task
         mentioned = {values.RUN, values.SCHEDULED_TIME, *task.mentions, *values.mentions(task.when or "")}
         needs, pieces = self.needs_of(task)
         containers = sum(len(template["spec"][kind]) for kind in _RUNNER)
-        return Order(
+        return TaskSpec(
             format=task_spec.FORMAT,
             workflow=self._replay.workflow.name,
             uid=self._replay.origin.uid,

@@ -5,9 +5,9 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
-from trimtab.workflow.runner.cache import facts, variables
-from trimtab.workflow.runner.cache.facts import Fact
-from trimtab.workflow.runner.cache.state import State
+from trimtab.workflow.runner.cache import dependencies, variables
+from trimtab.workflow.runner.cache.dependencies import Dependency
+from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
 
@@ -17,12 +17,12 @@ _LONGEST_SCRIPT = 2**20
 _KNOWN_PROGRAMS = re.compile(r".*/(python[\d.t]*|uvx?|pixi|(ba|da)?sh|env)")
 
 
-def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fact]:
+def used(trace: Trace, state: CurrentState, programs: Mapping[str, int]) -> Iterator[Dependency]:
     """`programs` holds the scripts and programs that are not the system's, with how each was used."""
-    task, read = state.part.task, set(trace.told[events.VARIABLE])
+    task, read = state.part.task, set(trace.reported[events.VARIABLE])
     reads_any = "" in read or any(map(variables.reads_any, task.scripts))
-    read.update(*map(variables.named_in_other, trace.told[events.SCRIPT]))
-    for path in filter(os.path.isfile, trace.told[events.SOURCED]):
+    read.update(*map(variables.named_in_other, trace.reported[events.SCRIPT]))
+    for path in filter(os.path.isfile, trace.reported[events.SOURCED]):
         is_own = path.startswith(state.full(""))
         if is_own or not state.machine.is_platform(path):
             with contextlib.suppress(OSError), open(path, errors="replace") as script:
@@ -37,10 +37,12 @@ def used(trace: Trace, state: State, programs: Mapping[str, int]) -> Iterator[Fa
     names |= {name for name in read if name and "/" not in name and variables.counts(name)}
     which = variables.ALL if reads_any else variables.NATIVE
     always = state.variables_among(which)
-    yield from (Fact(facts.VARIABLE, name) for name in sorted((names & state.inherited.keys()) | always))
-    yield Fact.about(facts.OTHER_VARIABLES, which, always)
-    if unset := names.difference(state.inherited, state.given, task.secrets, state.site.environment):
-        yield Fact.about(facts.UNSET, "", unset)
+    yield from (
+        Dependency(dependencies.VARIABLE, name) for name in sorted((names & state.inherited.keys()) | always)
+    )
+    yield Dependency.about(dependencies.OTHER_VARIABLES, which, always)
+    if unset := names.difference(state.inherited, state.given, task.secrets, state.context.environment):
+        yield Dependency.about(dependencies.UNSET, "", unset)
 
 
 def _hides_its_reads(path: str, how: int) -> bool:

@@ -1,4 +1,4 @@
-"""The workflow's folder as a task will find it, for those who ask before it is laid out."""
+"""The workflow's folder as a task will find it, for a dry run and the check before a submit."""
 
 import posixpath
 from collections.abc import Iterable
@@ -26,11 +26,11 @@ class Layer:
                 names.add(name)
 
 
-class Expected:
+class ExpectedFolder:
     def __init__(self, layers: Iterable[Layer], replaced: set[str] | None) -> None:
         """The first layer that has a path wins.
 
-        At and below the paths in `replaced`, the layers stand in for the disk. With None, they do everywhere.
+        At and below the paths in `replaced`, the layers replace the disk. None means everywhere.
         """
         self._layers, self._replaced = list(layers), replaced
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Callable, Collection, Mapping
 
 from trimtab.workflow.core.task_attempt import Part
-from trimtab.workflow.runner import inputs
-from trimtab.workflow.runner.cache.facts import CODE_SUFFIXES
-from trimtab.workflow.runner.inputs import Unread
+from trimtab.workflow.runner.cache import inputs
+from trimtab.workflow.runner.cache.dependencies import CODE_SUFFIXES
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.spec import paths, values
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.paths import Location
@@ -54,7 +54,7 @@ class Key:
         self._parts = {label: _digest(value) for label, value in parts.items()}
         whole = _encode([self._parts, self._files]).encode()
         self.fingerprint = self.digest = hashlib.sha256(b"key " + whole).hexdigest()
-        # Keys the digests in a record. Only those who have the workflow and its inputs can work it out.
+        # The key for a record's digests. It can be computed only from the workflow and its inputs.
         self.secret = hashlib.sha256(b"secret " + whole).digest()
         if values.ATTEMPT in task.mentions:
             self._parts[f"${values.ATTEMPT}"] = _digest(part.attempt)
@@ -88,7 +88,7 @@ class Key:
         return _differences(self._files, self._read_inputs(strict=False)[0])
 
     def summary(self) -> dict[str, str]:
-        """Enough of each part to tell later whether it changed."""
+        """A short digest of each part of the key, to tell later which part changed."""
         files = {path: content[-12:] for path, content in self._files.items()}
         return files | {label: digest[:12] for label, digest in self._parts.items()}
 

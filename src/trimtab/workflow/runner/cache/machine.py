@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from trimtab.workflow.runner.cache.packages import Packages
-from trimtab.workflow.runner.observe import rights
+from trimtab.workflow.runner.observe import setuid
 from trimtab.workflow.store.ledger import Ledger
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ SHELL_TOOLS = frozenset(
     xargs find grep sed""".split()  # noqa: SIM905
 )
 # An answer about the machine is reused for this long, unless a task ends meanwhile.
-_FRESH_SECONDS = 1.0
+_MEMO_SECONDS = 1.0
 
 
 def this_platform() -> str:
@@ -70,19 +70,19 @@ class Machine:
         self._packages: dict[str, tuple[int, Packages]] = {}
         self._setuid: dict[tuple[str, tuple[str, ...]], str | None] = {}
         self._search_paths: dict[str, list[str]] = {}
-        # The notices that one run gives once.
-        self.said: set[str] = set()
+        # The notices that this run has given, and does not repeat.
+        self.notices_given: set[str] = set()
 
     @cached_property
     def private_key(self) -> bytes:
         return self._private_key()
 
     def is_platform(self, path: str) -> bool:
-        """Whether the key's platform or image stands for the path."""
+        """Whether the path belongs to the base system or the image, which the key covers as a whole."""
         if not self.is_pod:
             return f"{path}/".startswith(_SYSTEM) and not f"{path}/".startswith(_NOT_SYSTEM)
         folder, _, name = path.rpartition("/")
-        real = self.recall(("real", folder), lambda: os.path.realpath(folder or "/")).rstrip("/")
+        real = self.memoized(("real", folder), lambda: os.path.realpath(folder or "/")).rstrip("/")
         return not (f"{path}/".startswith(self.mounts) or f"{real}/{name}/".startswith(self.mounts))
 
     def libraries(self, root: str) -> list[str]:
@@ -96,16 +96,16 @@ class Machine:
         ]
         return [f for f in folders if not any(path.startswith(f"{f}/") for path in (root, *self.mounts))]
 
-    def recall(self, question: object, answer: Callable[[], T]) -> T:
-        """Many tasks in a row ask the same, and most often all of them are cached."""
+    def memoized(self, question: object, answer: Callable[[], T]) -> T:
+        """Reuses a recent answer, because cached tasks in a row ask the same questions."""
         now = time.monotonic()
         known = self._answers.get(question)
-        if known is None or now - known[0] > _FRESH_SECONDS:
+        if known is None or now - known[0] > _MEMO_SECONDS:
             known = self._answers[question] = (now, answer())
         found: T = known[1]
         return found
 
-    def forget(self) -> None:
+    def clear_memos(self) -> None:
         self._answers = {}
 
     def packages(self, folder: str) -> Packages:
@@ -128,15 +128,16 @@ class Machine:
         """The program that a word of a script names, if observing would keep it from gaining its rights."""
         if (word, folders) not in self._setuid:
             path = word if word.startswith("/") else None if "/" in word else self.which(word, folders)
-            self._setuid[word, folders] = path if path and rights.would_be_lost(path) else None
+            self._setuid[word, folders] = path if path and setuid.would_lose_privileges(path) else None
         return self._setuid[word, folders]
 
     def which(self, name: str, folders: tuple[str, ...]) -> str | None:
         def search() -> str | None:
-            found = [path for folder in folders if os.path.isfile(path := f"{folder}/{name}")]
-            return next((path for path in found if os.access(path, os.X_OK)), found[0] if found else None)
+            paths = [f"{folder}/{name}" for folder in folders]
+            programs = (path for path in paths if os.access(path, os.X_OK) and os.path.isfile(path))
+            return next(programs, None) or next(filter(os.path.isfile, paths), None)
 
-        return self.recall((name, folders), search)
+        return self.memoized((name, folders), search)
 
 
 def installation_of(program: str) -> str | None:

@@ -1,57 +1,60 @@
-"""What one execution used, with a keyed digest of each value, and the check of whether that still holds."""
+"""The stored record of what one execution used, and the check for what has changed since."""
 
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 
-from trimtab.workflow.runner.cache import facts
-from trimtab.workflow.runner.cache.facts import MISSING, Fact
+from trimtab.workflow.runner.cache import dependencies
+from trimtab.workflow.runner.cache.dependencies import MISSING, Dependency
 from trimtab.workflow.runner.cache.machine import installation_of
-from trimtab.workflow.runner.cache.state import CannotTell, State
+from trimtab.workflow.runner.cache.state import CannotTell, CurrentState
 
-# Between the values of a fact that may have either.
+# Separates the two values of a dependency that may have either one.
 EITHER = "\0|"
-_FILE = f"{facts.FILE} "
+_FILE, _PROGRAM = f"{dependencies.FILE} ", f"{dependencies.PROGRAM} "
 
 
-class Change(NamedTuple):
-    fact: Fact
+class ChangedDependency(NamedTuple):
+    dep: Dependency
     # None if only the task's pod can tell.
     now: str | None
 
     def describe(self) -> list[str]:
-        return self.fact.describe(self.now or "")
+        return self.dep.describe(self.now or "")
 
 
-class Reads(msgspec.Struct, omit_defaults=True):
-    # By each fact's label.
+class UsageRecord(msgspec.Struct, omit_defaults=True):
+    # By each dependency's label.
     digests: dict[str, str]
     # Where the folder, the user's home and each program's installation were.
     root: str = ""
     home: str = ""
     installations: dict[str, str] = {}
-    # Why the facts are those of the whole folder, the installed packages and the environment.
+    # Why reads were not observed. The record then covers the whole folder, packages and environment.
     unobserved: str = ""
     # The files that it left in the folder, outside its outputs.
     side_files: list[str] = []
 
     @classmethod
-    def of(cls, values: Mapping[str, str], state: State, secret: bytes, unobserved: str | None) -> "Reads":
+    def of(
+        cls, values: Mapping[str, str], state: CurrentState, secret: bytes, unobserved: str | None
+    ) -> "UsageRecord":
         """`secret` is not stored, so a reader of the store cannot try values against the digests."""
+        digest = _keyed_digest(secret)
         digests = {
-            label: " ".join(_seal(each, secret) for each in value.split(EITHER))
-            if EITHER in value
-            else _seal(value, secret)
-            for label, value in sorted(values.items())
+            label: " ".join(map(digest, value.split(EITHER)))
+            if EITHER in (value := values[label])
+            else digest(value)
+            for label in sorted(values)
         }
-        programs = (Fact.parse(label).subject for label in values if label.startswith(f"{facts.PROGRAM} "))
+        programs = (Dependency.parse(label).subject for label in values if label.startswith(_PROGRAM))
         installations = {name: prefix for name in programs if (prefix := _installation(name, state))}
-        home = state.site.environment.get("HOME", "")
-        return cls(digests, state.site.home, home, installations, unobserved or "")
+        home = state.context.environment.get("HOME", "")
+        return cls(digests, state.context.home, home, installations, unobserved or "")
 
     def encode(self) -> str:
         # The standard library's JSON, unlike msgspec, keeps names that are not UTF-8.
@@ -59,7 +62,7 @@ class Reads(msgspec.Struct, omit_defaults=True):
         return json.dumps({"digests": {}} | fields, separators=(",", ":"))
 
     @classmethod
-    def decode(cls, text: str | bytes) -> "Reads | None":
+    def decode(cls, text: str | bytes) -> "UsageRecord | None":
         try:
             return msgspec.convert(json.loads(text), cls)
         except (ValueError, RecursionError, msgspec.ValidationError):
@@ -70,79 +73,92 @@ class Reads(msgspec.Struct, omit_defaults=True):
             " ".join(map("".join, self.digests.items())).encode(errors="backslashreplace")
         ).hexdigest()
 
-    def changes(self, state: State, secret: bytes, known: dict[Fact, str] | None = None) -> Iterator[Change]:
+    def changes(
+        self, state: CurrentState, secret: bytes, known: dict[Dependency, str] | None = None
+    ) -> Iterator[ChangedDependency]:
         """`known` carries values from the check of one record to the next."""
-        known = {} if known is None else known
-        moves = None if state.is_remote else _Moves.between(self, state)
+        known, digest = {} if known is None else known, _keyed_digest(secret)
+        relocation = None if state.is_remote else _Relocation.between(self, state)
         for label, allowed in self.digests.items():
-            # Nearly all of a large record takes this short way.
-            if label.startswith(_FILE) and (moves is None or moves.leaves(label[len(_FILE) :])):
+            # A fast path for files, which make up nearly all of a large record.
+            if label.startswith(_FILE) and (relocation is None or relocation.is_unmoved(label[len(_FILE) :])):
                 try:
-                    if _seal(state.content(label[len(_FILE) :]), secret) == allowed:
+                    if digest(state.content(label[len(_FILE) :])) == allowed:
                         continue
                 except (CannotTell, ValueError, LookupError):
                     pass
-            fact = Fact.parse(label)
+            dep = Dependency.parse(label)
             try:
-                needed, *others = moves.places(fact) if moves and fact.kind in facts.PATHS else (fact,)
+                needed, *others = (
+                    relocation.places(dep) if relocation and dep.kind in dependencies.PATHS else (dep,)
+                )
                 found = [
                     (place, known.get(place) or known.setdefault(place, state.value(place)))
                     for place in filter(None, (needed, *others))
                 ]
             except CannotTell:
-                yield Change(fact, None)
+                yield ChangedDependency(dep, None)
                 continue
             except (ValueError, LookupError):
                 # A damaged record holds a label that no task gave.
-                yield Change(fact, MISSING)
+                yield ChangedDependency(dep, MISSING)
                 continue
-            # Of the places that a path may mean, one that does not exist is not the one that is meant.
+            # If a path has several possible locations, only those that exist are compared.
             meant = [(place, now) for place, now in found if place is needed or now != MISSING] or found[:1]
-            yield from [Change(place, now) for place, now in meant if _seal(now, secret) not in allowed][:1]
+            yield from [ChangedDependency(place, now) for place, now in meant if digest(now) not in allowed][
+                :1
+            ]
 
 
-class _Moves:
-    """A record from another checkout or environment names paths that have counterparts here.
+class _Relocation:
+    """Maps the paths in a record from another checkout or environment to the paths here.
 
     Nothing shows whether the task reached "/a/lib" by that name or as "../lib", so both are checked.
     """
 
-    def __init__(self, reads: Reads, state: State, installations: dict[str, str]) -> None:
-        self._reads, self._root, self._installations = reads, state.site.home, installations
-        self._home = state.site.environment.get("HOME", "")
+    def __init__(self, record: UsageRecord, state: CurrentState, installations: dict[str, str]) -> None:
+        self._record, self._root, self._installations = record, state.context.home, installations
+        self._home = state.context.environment.get("HOME", "")
         self._prefixes = tuple(installations)
 
     @classmethod
-    def between(cls, reads: Reads, state: State) -> "_Moves | None":
-        now = {old: _installation(name, state) or "/usr" for name, old in reads.installations.items()}
+    def between(cls, record: UsageRecord, state: CurrentState) -> "_Relocation | None":
+        now = {old: _installation(name, state) or "/usr" for name, old in record.installations.items()}
         moved = {old: new for old, new in now.items() if old != new}
-        same = (reads.root, reads.home) == (state.site.home, state.site.environment.get("HOME", ""))
-        return None if same and not moved else cls(reads, state, moved)
+        same = (record.root, record.home) == (state.context.home, state.context.environment.get("HOME", ""))
+        return None if same and not moved else cls(record, state, moved)
 
-    def leaves(self, path: str) -> bool:
-        """Whether the path can mean only itself."""
-        return not path.startswith("/") and not f"{self._reads.root}/{path}".startswith(self._prefixes)
+    def is_unmoved(self, path: str) -> bool:
+        """Whether the path has no other possible location."""
+        return not path.startswith("/") and not f"{self._record.root}/{path}".startswith(self._prefixes)
 
-    def places(self, fact: Fact) -> tuple[Fact | None, ...]:
-        """The fact that must hold, if any, and then those that must hold if their paths exist."""
-        path, old = fact.subject, self._reads
+    def places(self, dep: Dependency) -> tuple[Dependency | None, ...]:
+        """The dependency that must hold, if any, and then those that must hold if their paths exist."""
+        path, old = dep.subject, self._record
         was = os.path.join(old.root, path)
         for prefix in sorted(self._installations, key=len, reverse=True):
             if f"{was}/".startswith(f"{prefix}/"):
-                return fact._replace(subject=self._installations[prefix] + was[len(prefix) :]), fact
+                return dep._replace(subject=self._installations[prefix] + was[len(prefix) :]), dep
         if not path.startswith("/"):
-            return (fact,)
+            return (dep,)
         others = {os.path.normpath(os.path.join(self._root, os.path.relpath(path, old.root or "/")))}
         if old.home and self._home and path.startswith(f"{old.home}/"):
             others.add(self._home + path[len(old.home) :])
-        return None, fact, *(fact._replace(subject=other) for other in others - {path})
+        return None, dep, *(dep._replace(subject=other) for other in others - {path})
 
 
-def _installation(program: str, state: State) -> str | None:
-    """Not the workflow's folder or one above it, as for a program in ~/bin."""
+def _installation(program: str, state: CurrentState) -> str | None:
+    """The folder that the program is installed in, unless it holds the workflow, as for ~/bin."""
     prefix = installation_of(state.machine.which(program, state.search_path) or "")
-    return None if f"{state.site.home}/".startswith(f"{prefix}/") else prefix
+    return None if f"{state.context.home}/".startswith(f"{prefix}/") else prefix
 
 
-def _seal(value: str, secret: bytes) -> str:
-    return hashlib.blake2s(value.encode(errors="surrogatepass"), key=secret, digest_size=12).hexdigest()
+def _keyed_digest(secret: bytes) -> Callable[[str], str]:
+    # A copy is quicker than a new hash with the same key.
+    copy = hashlib.blake2s(key=secret, digest_size=12).copy
+
+    def digest(value: str) -> str:
+        (hasher := copy()).update(value.encode("utf-8", "surrogatepass"))
+        return hasher.hexdigest()
+
+    return digest

@@ -1,38 +1,44 @@
-"""Keeps the reads of a result that is not cached, by which a resumed run tells whether it still stands."""
+"""Stores what an uncached task read, so that a resumed run can tell whether its result is still valid."""
 
 from msgspec import structs
 
-from trimtab.workflow.runner.cache import facts
-from trimtab.workflow.runner.cache.facts import Fact
-from trimtab.workflow.runner.cache.record import Reads
-from trimtab.workflow.runner.context import Site
+from trimtab.workflow.runner.cache import dependencies
+from trimtab.workflow.runner.cache.context import CacheContext
+from trimtab.workflow.runner.cache.dependencies import Dependency
+from trimtab.workflow.runner.cache.record import UsageRecord
 
 # A record up to this size travels in the outcome, which a pod reports in about 2 KB.
 _INLINE = 700
 
 
-def keep(reads: Reads, site: Site) -> str:
+def store_record(reads: UsageRecord, context: CacheContext) -> str:
     """For `Outcome.reads`: the record itself, or the digest of it in the store."""
-    kept = {
-        label: digest for label, digest in reads.digests.items() if _counts(Fact.parse(label), reads, site)
+    counted = {
+        label: digest
+        for label, digest in reads.digests.items()
+        if _counts(Dependency.parse(label), reads, context)
     }
-    text = (Reads(kept) if site.machine.is_pod else structs.replace(reads, digests=kept)).encode()
-    if len(text) <= _INLINE or (site.machine.is_pod and not site.is_shared and len(text) <= 2 * _INLINE):
+    text = (
+        UsageRecord(counted) if context.machine.is_pod else structs.replace(reads, digests=counted)
+    ).encode()
+    if len(text) <= _INLINE or (
+        context.machine.is_pod and not context.is_shared and len(text) <= 2 * _INLINE
+    ):
         return text
-    # With no store to outlast its pod, the digest leads nowhere, and a resume runs the task again.
-    return site.store.save_bytes(text.encode())
+    # If the store does not outlast the pod, the record is lost, and a resume runs the task again.
+    return context.store.save_bytes(text.encode())
 
 
-def _counts(fact: Fact, reads: Reads, site: Site) -> bool:
+def _counts(dep: Dependency, reads: UsageRecord, context: CacheContext) -> bool:
     # A resume often comes from another shell, which is no reason to do finished work again.
-    if fact.kind in (facts.OTHER_VARIABLES, facts.UNSET) or (
-        fact.kind == facts.VARIABLE and reads.unobserved
+    if dep.kind in (dependencies.OTHER_VARIABLES, dependencies.UNSET) or (
+        dep.kind == dependencies.VARIABLE and reads.unobserved
     ):
         return False
-    if site.machine.is_pod:
+    if context.machine.is_pod:
         # Whoever resumes the run sees only the folder.
-        is_short = site.is_shared or fact.kind == facts.FILE
-        if not is_short or fact.kind not in facts.PATHS or fact.subject.startswith("/"):
+        is_short = context.is_shared or dep.kind == dependencies.FILE
+        if not is_short or dep.kind not in dependencies.PATHS or dep.subject.startswith("/"):
             return False
-    # The whole folder includes the logs of the very task that failed.
-    return not (reads.unobserved and fact.is_data)
+    # The whole folder includes the logs of the task that failed, and what later tasks have written since.
+    return not (reads.unobserved and (dep.is_data or dep.kind == dependencies.OUTPUTS))

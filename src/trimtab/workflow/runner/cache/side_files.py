@@ -4,12 +4,24 @@ A hit restores only outputs. So such a file has to count for its writer too, or 
 outputs of one execution with the side file of another.
 """
 
-from collections.abc import Iterable, Iterator
+import heapq
+import os
+from collections.abc import Callable, Iterable, Iterator
 
+from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.store.ledger import Ledger
 
-# Of one execution, those nearest the top. A task that unpacks an archive may write millions.
-MOST = 100
+# Only this many are kept for one execution, since a task that unpacks an archive may write millions.
+_MOST = 100
+
+
+def written_by(trace: Trace, inside: str, name_of: Callable[[str], str | None]) -> list[str]:
+    """The files that the task left in the folder, outside its outputs. Those nearest the top come first."""
+    written = (path for path, how in trace.uses.items() if how & events.CHANGES and path.startswith(inside))
+    names = [name for path in written if (name := name_of(path)) and "__pycache__" not in name]
+    nearest = heapq.nsmallest(_MOST, names, key=lambda name: name.count("/"))
+    return [name for name in nearest if os.path.isfile(inside + name)]
 
 
 class SideFiles:
@@ -24,9 +36,11 @@ class SideFiles:
         for path in paths:
             self._ledger.set(path, [task, self.is_shared(path)])
 
-    def note_reads(self, task: str, paths: Iterable[str]) -> Iterator[tuple[str, str]]:
-        """Yields each of them that another task wrote, with that task."""
-        for path in [path for path in paths if path in self._ledger.items] if self._ledger.items else ():
+    def note_reads(self, task: str, trace: Trace, inside: str) -> Iterator[tuple[str, str]]:
+        """Yields each file that the task opened and another task wrote, with that task."""
+        for path in [
+            path for path in list(self._ledger.items) if trace.uses.get(inside + path, 0) & events.OPENED
+        ]:
             if (writer := self._entry(path)[0]) not in (task, ""):
                 self._ledger.set(path, [writer, True])
                 yield path, writer

@@ -1,4 +1,4 @@
-"""Gives the value that each fact has now, for one task instance."""
+"""Gives the value that each dependency has now, for one task instance."""
 
 import contextlib
 import hashlib
@@ -9,97 +9,110 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from trimtab.workflow.core.task_attempt import Part
-from trimtab.workflow.runner import commands
-from trimtab.workflow.runner.cache import facts, variables
-from trimtab.workflow.runner.cache.expected import Expected
-from trimtab.workflow.runner.cache.facts import MISSING, Fact
+from trimtab.workflow.runner.cache import dependencies, variables
+from trimtab.workflow.runner.cache.context import CacheContext
+from trimtab.workflow.runner.cache.dependencies import MISSING, Dependency
+from trimtab.workflow.runner.cache.expected import ExpectedFolder
+from trimtab.workflow.runner.cache.inputs import NEVER_READ, Unread
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS, installation_of
 from trimtab.workflow.runner.cache.packages import METADATA
-from trimtab.workflow.runner.context import Site
-from trimtab.workflow.runner.inputs import NEVER_READ, Unread
-from trimtab.workflow.spec import values
+from trimtab.workflow.spec import paths, values
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.tree import FOLDER, TreeEntry, join
+from trimtab.workflow.store.tree import FOLDER, Damaged, TreeEntry, join
 
 _BUILT_IN = (values.RUN, values.SCHEDULED_TIME, values.ATTEMPT)
 _MODULE_FILE = re.compile(r"[^.]+(\.py|\.pyc|(\..+)?\.so)?")
 
 
 class CannotTell(Exception):
-    """Only the task's pod can see it."""
+    """Only the task's pod can find this value."""
 
 
-class State:
+class CurrentState:
     def __init__(
-        self, part: Part, site: Site, scanner: Scanner, unread: Unread, expected: Expected | None = None
+        self,
+        part: Part,
+        context: CacheContext,
+        scanner: Scanner,
+        unread: Unread,
+        expected: ExpectedFolder | None = None,
     ) -> None:
-        self.part, self.site, self.machine, self.unread = part, site, site.machine, unread
+        self.part, self.context, self.machine, self.unread = part, context, context.machine, unread
         self._scanner, self._expected = scanner, expected
-        self._outside = Scanner("", site.machine.digests, scanner.meter)
-        self._inside = f"{site.root}/"
+        self._outside = Scanner("", context.machine.digests, scanner.meter)
+        self._inside = f"{context.root}/"
         # Set when this process asks on behalf of a pod.
         self.is_remote = False
 
     @cached_property
     def given(self) -> dict[str, str]:
-        return commands.variables(self.part, dict.fromkeys(values.PER_ATTEMPT[1:], ""))
+        return variables.given_to(self.part, dict.fromkeys(values.PER_ATTEMPT[1:], ""))
 
     @cached_property
     def inherited(self) -> dict[str, str]:
         """The variables that the task gets, and that the declared key does not cover."""
         hidden = {*self.given, *self.part.task.secrets}
         hidden |= {"CUDA_VISIBLE_DEVICES"} if self.part.task.gpus else set()
-        own = {name: value for name, value in self.site.environment.items() if name not in hidden}
+        own = {name: value for name, value in self.context.environment.items() if name not in hidden}
         return own | {name: self.given[name] for name in _BUILT_IN}
 
     @cached_property
     def search_path(self) -> tuple[str, ...]:
-        text = self.given.get("PATH", self.site.environment.get("PATH", os.defpath))
-        return self.machine.recall(
+        text = self.given.get("PATH", self.context.environment.get("PATH", os.defpath))
+        return self.machine.memoized(
             text,
             lambda: tuple(os.path.normpath(folder) for folder in text.split(":") if folder.startswith("/")),
         )
 
-    def full(self, path: str) -> str:
-        return path if path.startswith("/") else f"{self.site.root}/{path}"
+    @cached_property
+    def versioned_volumes(self) -> list[str]:
+        """Their links and the links' targets. A volume's version stands for all that is in it."""
+        links = [self.full(path) for path, v in self.part.task.volumes.items() if v.version is not None]
+        targets = map(os.path.realpath, links)
+        return [*links, *(real for real in targets if not self._inside.startswith(f"{real.rstrip('/')}/"))]
 
-    def value(self, fact: Fact) -> str:
-        kind, subject, names = fact
-        if self.is_remote and (kind == facts.PROGRAM or kind in facts.VARIABLES):
+    def full(self, path: str) -> str:
+        return path if path.startswith("/") else f"{self.context.root}/{path}"
+
+    def value(self, dep: Dependency) -> str:
+        kind, subject, names = dep
+        if self.is_remote and (kind == dependencies.PROGRAM or kind in dependencies.VARIABLES):
             raise CannotTell(kind)
-        if kind in (facts.FILE, facts.EXISTS, facts.STAMP):
+        if kind in (dependencies.FILE, dependencies.EXISTS, dependencies.STAMP):
             return self._file(kind, subject)
-        if kind in (facts.LIST, facts.MODULES, facts.NO_MODULES):
+        if kind in (dependencies.LIST, dependencies.MODULES, dependencies.NO_MODULES):
             found = self.names(subject)
             if found is None:
-                return "" if kind == facts.NO_MODULES else MISSING
-            if kind == facts.LIST:
+                return "" if kind == dependencies.NO_MODULES else MISSING
+            if kind == dependencies.LIST:
                 return self.listing(subject, set(found).difference(names))
             return "/".join(self.modules(subject, found, names))
-        if kind == facts.LINK:
+        if kind == dependencies.OUTPUTS:
+            return outputs_value(self.unordered_outputs(subject))
+        if kind == dependencies.LINK:
             return self._link(subject)
-        if kind in facts.PATHS:
-            return self._installed(fact)
-        if kind == facts.PROGRAM:
-            return self.machine.recall((fact, self.search_path), lambda: self._program(subject))
-        if kind == facts.UPSTREAM:
+        if kind in dependencies.PATHS:
+            return self._installed(dep)
+        if kind == dependencies.PROGRAM:
+            return self.machine.memoized((dep, self.search_path), lambda: self._program(subject))
+        if kind == dependencies.UPSTREAM:
             return hashlib.sha256(self.part.upstream).hexdigest()
-        return self._variables(fact)
+        return self._variables(dep)
 
     def content(self, path: str) -> str:
-        """The value of a FILE fact, by the shortest way for an ordinary file."""
+        """The value of a FILE dependency, with a fast path for an ordinary file."""
         if self._expected is None:
             try:
                 return self.of_status(
-                    facts.FILE, path, os.stat(path if path[0] == "/" else self._inside + path)
+                    dependencies.FILE, path, os.stat(path if path[0] == "/" else self._inside + path)
                 )
             except OSError:
                 pass
-        return self._file(facts.FILE, path)
+        return self._file(dependencies.FILE, path)
 
-    def _place(self, path: str) -> tuple[str, Expected | None]:
-        """Where to look for the path: in what is expected, or else on the disk."""
+    def _place(self, path: str) -> tuple[str, ExpectedFolder | None]:
+        """The resolved path, with the expected folder if that covers it, or None for the disk."""
         if self._expected and not path.startswith("/"):
             path = self._expected.follow(path)
             if not path.startswith(("/", "../")) and self._expected.covers(path):
@@ -123,17 +136,19 @@ class State:
     def of_status(self, kind: str, path: str, status: os.stat_result) -> str:
         if not stat.S_ISREG(status.st_mode):
             return "folder" if stat.S_ISDIR(status.st_mode) else "special"
-        if kind == facts.STAMP:
+        if kind == dependencies.STAMP:
             return f"{status.st_size} {status.st_mtime_ns}"
-        if kind != facts.FILE:
+        if kind != dependencies.FILE:
             return _of_entry(kind, TreeEntry("file", status.st_mode, status.st_size))
         if path.endswith("pyvenv.cfg"):
             return _settings_of_environment(self.full(path))
         scanner = self._outside if path.startswith("/") else self._scanner
         return scanner.digest(path, status) + ("x" if status.st_mode & 0o100 else "")
 
-    def is_hashed(self, path: str, status: os.stat_result) -> bool:
-        return self._scanner.known_digest(path, disk.signature(status)) is not None
+    def known_digest(self, path: str, status: os.stat_result) -> str | None:
+        """The file's digest, if it was hashed before with this status."""
+        scanner = self._outside if path[0] == "/" else self._scanner
+        return scanner.known_digest(path, disk.signature(status))
 
     def names(self, folder: str) -> Iterable[str] | None:
         folder, expected = self._place(folder)
@@ -142,7 +157,7 @@ class State:
         try:
             found = os.listdir(self.full(folder))
         except OSError:
-            if self._file(facts.EXISTS, folder) != "folder":
+            if self._file(dependencies.EXISTS, folder) != "folder":
                 return None
             found = []
         if not self._expected or folder.startswith("/"):
@@ -151,8 +166,8 @@ class State:
             n for n in found if not self._expected.covers(join(folder, n))
         )
 
-    def _shown(self, folder: str, names: Iterable[str]) -> list[str]:
-        """What the task writes, and what later tasks do, may or may not be there when it starts."""
+    def _stable_names(self, folder: str, names: Iterable[str]) -> list[str]:
+        """Leaves out the outputs of this task and of later ones, which may or may not exist yet."""
         found, unread = set(names) - NEVER_READ, self.unread
         if not folder.startswith("/"):
             prefix = f"{folder}/" if folder else ""
@@ -162,33 +177,73 @@ class State:
         return sorted(found)
 
     def listing(self, folder: str, names: Iterable[str]) -> str:
-        return "/" + "/".join(self._shown(folder, names))
+        return "/" + "/".join(self._stable_names(folder, names))
 
     def modules(self, folder: str, found: Iterable[str], wanted: Iterable[str]) -> list[str]:
         stems = set(wanted)
-        return self._shown(
+        return self._stable_names(
             folder, (n for n in found if n.partition(".")[0] in stems and _MODULE_FILE.fullmatch(n))
         )
+
+    def unordered_outputs(self, folder: str) -> dict[str, dict[str, str]]:
+        """The outputs in the folder that the task does not wait for, each with its files' values.
+
+        A running task has cleared its outputs. Until it writes one again, that one counts as it was last
+        stored, or else two tasks that run at the same time could never be cached.
+        """
+        inside, own = self._inside, {output.path for output in self.part.outputs}
+        running = (path for path in self.context.outputs_in_progress.copy() if path.startswith(inside))
+        cleared = {name for path in running if (name := path[len(inside) :]).rpartition("/")[0] == folder}
+        there = {join(folder, name) for name in self.names(folder) or ()}
+        found = {}
+        for path in self.unread.outputs_among(there | cleared) - own:
+            if self.unread.is_output(path) or self.unread.unordered_writer(path):
+                found[path] = self._contents(path)
+                if path in cleared and set(found[path].values()) <= {MISSING, "folder"}:
+                    found[path] = self._last_stored(path)
+        return found
+
+    def _contents(self, top: str) -> dict[str, str]:
+        found, pending = {}, [top]
+        while pending:
+            path = pending.pop()
+            found[path] = self._file(dependencies.FILE, path)
+            if found[path] == "folder" and os.path.realpath(self.full(path)) not in self._above(path):
+                pending += (join(path, name) for name in self.names(path) or () if name not in NEVER_READ)
+        return found
+
+    def _above(self, path: str) -> set[str]:
+        """The real paths of its parents. A link to one of them would be followed without end."""
+        return {
+            os.path.realpath(self.full(parent))
+            for parent in ("", *paths.with_parents(path.rpartition("/")[0]))
+        }
+
+    def _last_stored(self, top: str) -> dict[str, str]:
+        with contextlib.suppress(Damaged, StopIteration):
+            tree = self.context.store.tree_of(next(self.context.provenance.stored(top)).artifact)
+            return {join(top, below): _of_entry(dependencies.FILE, entry) for below, entry in tree.items()}
+        return {top: MISSING}
 
     def _link(self, path: str) -> str:
         path, expected = self._place(path)
         if expected:
             return path if expected.entry(path) else MISSING
         real = os.path.realpath(self.full(path))
-        return real.removeprefix(f"{self.site.root}/") if os.path.exists(real) else MISSING
+        return real.removeprefix(f"{self.context.root}/") if os.path.exists(real) else MISSING
 
-    def _installed(self, fact: Fact) -> str:
+    def _installed(self, dep: Dependency) -> str:
         if self.is_remote:
             # Python searches the script's own folder too, which nearly always holds no distribution.
-            if any(name.endswith((*METADATA, ".pth")) for name in self.names(fact.subject) or ()):
-                raise CannotTell(fact.subject)
-            return "" if fact.kind == facts.PACKAGES else MISSING
-        packages = self.machine.packages(self.full(fact.subject))
-        if fact.kind == facts.PACKAGE:
-            return self._portable(packages.version(fact.names[0])) or MISSING
-        if fact.kind == facts.PACKAGES:
-            return "/".join(sorted(packages.installed.keys() - fact.names))
-        return (packages.plugins if fact.kind == facts.PLUGINS else packages.startup_files()) or MISSING
+            if any(name.endswith((*METADATA, ".pth")) for name in self.names(dep.subject) or ()):
+                raise CannotTell(dep.subject)
+            return "" if dep.kind == dependencies.PACKAGES else MISSING
+        packages = self.machine.packages(self.full(dep.subject))
+        if dep.kind == dependencies.PACKAGE:
+            return self._portable(packages.version(dep.names[0])) or MISSING
+        if dep.kind == dependencies.PACKAGES:
+            return "/".join(sorted(packages.installed.keys() - dep.names))
+        return (packages.plugins if dep.kind == dependencies.PLUGINS else packages.startup_files()) or MISSING
 
     def _program(self, name: str) -> str:
         if not (path := self.machine.which(name, self.search_path)):
@@ -200,42 +255,51 @@ class State:
                 if file.read(2) == b"#!":
                     # Installers write the environment's own path into its scripts.
                     return hashlib.sha256(file.read().replace(os.fsencode(prefix), b"")).hexdigest()
-        return self._file(facts.FILE, path) + _settings_of_environment(
+        return self._file(dependencies.FILE, path) + _settings_of_environment(
             f"{prefix}/pyvenv.cfg" if prefix else ""
         )
 
-    def _variables(self, fact: Fact) -> str:
-        if fact.kind == facts.UNSET:
-            return "/".join(name for name in fact.names if name in self.inherited)
-        if fact.kind == facts.OTHER_VARIABLES:
-            return "/".join(sorted(self.variables_among(fact.subject).difference(fact.names)))
-        if (value := self.inherited.get(fact.subject)) is None:
+    def _variables(self, dep: Dependency) -> str:
+        if dep.kind == dependencies.UNSET:
+            return "/".join(name for name in dep.names if name in self.inherited)
+        if dep.kind == dependencies.OTHER_VARIABLES:
+            return "/".join(sorted(self.variables_among(dep.subject).difference(dep.names)))
+        if (value := self.inherited.get(dep.subject)) is None:
             return MISSING
-        if variables.may_hold_password(fact.subject, value):
+        if variables.may_hold_password(dep.subject, value):
             # Those who share the store could otherwise try passwords against the record.
             return hashlib.blake2b(os.fsencode(value), key=self.machine.private_key).hexdigest()
         return f"={self._portable(value)}"
 
     def variables_among(self, which: str) -> set[str]:
-        return self.inherited.keys() & variables.among(tuple(self.site.environment), which)
+        return self.inherited.keys() & variables.among(tuple(self.context.environment), which)
 
     def _portable(self, text: str) -> str:
         return (
-            re.sub(rf"{re.escape(self.site.home)}(?=$|[/: ])", "\0", text) if self.site.home in text else text
+            re.sub(rf"{re.escape(self.context.home)}(?=$|[/: ])", "\0", text)
+            if self.context.home in text
+            else text
         )
+
+
+def outputs_value(outputs: dict[str, dict[str, str]]) -> str:
+    """The value of an OUTPUTS dependency."""
+    return ascii(
+        sorted(item for contents in outputs.values() for item in contents.items() if item[1] != MISSING)
+    )
 
 
 def _of_entry(kind: str, entry: TreeEntry | None) -> str:
     if entry is None or entry.kind != "file":
         return "folder" if entry and entry.kind == "folder" else MISSING
-    if kind == facts.STAMP:
+    if kind == dependencies.STAMP:
         raise CannotTell(kind)
-    content = entry.content if kind == facts.FILE else "file"
+    content = entry.content if kind == dependencies.FILE else "file"
     return content + ("x" if entry.mode & 0o100 else "")
 
 
 def _settings_of_environment(file: str) -> str:
-    """The rest of a pyvenv.cfg says where it is and how it was made."""
+    """The lines of a pyvenv.cfg that matter. The others say only where and how it was made."""
     try:
         with open(file, errors="replace") as settings:
             return ascii(

@@ -1,4 +1,4 @@
-"""Stands in for a trace where reads cannot be observed: the task may have read anything within its reach."""
+"""Where reads cannot be observed, lists everything that the task may have read."""
 
 import contextlib
 import glob
@@ -9,10 +9,11 @@ import stat
 import subprocess
 from collections.abc import Iterator
 
-from trimtab.workflow.runner.cache import facts, packages
-from trimtab.workflow.runner.cache.facts import Fact
-from trimtab.workflow.runner.cache.state import State
-from trimtab.workflow.runner.inputs import NEVER_READ
+from trimtab.workflow.runner.cache import dependencies, packages, traced
+from trimtab.workflow.runner.cache.dependencies import Dependency
+from trimtab.workflow.runner.cache.inputs import NEVER_READ
+from trimtab.workflow.runner.cache.state import CurrentState, outputs_value
+from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.recorder import source_of, status_of
 from trimtab.workflow.runner.observe.trace import Trace
@@ -20,50 +21,80 @@ from trimtab.workflow.runner.observe.trace import Trace
 _ASK_PYTHON = "import json, sys; print(json.dumps(sys.path[1:]))"
 
 
-class Reach:
+class FolderScan:
     """The folder, each Python's packages with the source of editable ones, programs, and all variables."""
 
-    def __init__(self, state: State) -> None:
-        self._state, self._root = state, state.site.root
+    def __init__(self, state: CurrentState) -> None:
+        self._state, self._root = state, state.context.root
         self._sites: set[str] = set()
         self._visited: set[int] = set()
         self._events: list[events.Event] = [(events.VARIABLE, b"", None)]
+        # By folder, the outputs in it that the task does not wait for.
+        self._outputs: dict[str, dict[str, dict[str, str]]] = {}
         words = {word for script in state.part.task.scripts for word in re.findall(r"[\w./~+-]+", script)}
         self._programs = sorted({"python", "python3", *(word for word in words if "/" not in word)})
         self._walk(self._root)
-        # Which commit is checked out, without the whole history.
+        # Count which commit is checked out, but not the whole history.
         for path in ("HEAD", "refs/heads"):
             self._walk(f"{self._root}/.git/{path}")
         if not state.machine.is_pod:
             self._add_pythons(word for word in words if re.search(r"/bin/[\w.-]+$", word))
 
-    def add_to(self, trace: Trace) -> None:
+    def add_dependencies(self, usage: Usage, trace: Trace, declared: set[str]) -> None:
+        """`trace` holds what is known of the task's own reads and writes, if anything."""
         trace.add(self._events)
+        unlisted = {folder: list(map(os.path.basename, found)) for folder, found in self._outputs.items()}
+        traced.add_dependencies(usage, trace, declared, unlisted)
+        for dep in self._installed():
+            usage.add(dep)
+        for folder, before in self._outputs.items():
+            usage.values[Dependency(dependencies.OUTPUTS, folder).label] = outputs_value(before)
+            now = self._state.unordered_outputs(folder) if usage.exact else before
+            usage.edited += [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]
+        machine = self._state.machine
+        known = tuple(f"{path}/" for path in (*self._state.context.internal, *self._state.versioned_volumes))
+        # The task's `pod` or a webhook has added such a mount, and the scan did not enter it.
+        if mounts := [
+            m for m in machine.mounts if usage.exact and os.path.isdir(m) and not m.startswith(known)
+        ]:
+            usage.unseen = f"it may have read {mounts[0]}"
 
-    def changed_since(self, trace: Trace) -> list[str]:
-        """For a reach that was taken after the task ran."""
-        files = ((os.fsdecode(path), found) for how, path, found in self._events if how == events.READ)
+    def add_dependencies_afterwards(self, usage: Usage, trace: Trace, declared: set[str]) -> None:
+        """For a scan that was made after the task began. Files that have changed since count as edited."""
+        files = [(os.fsdecode(path), found) for how, path, found in self._events if how == events.READ]
+        outputs = (contents for found in self._outputs.values() for contents in found.values())
+        others = [self._state.full(path) for each in outputs for path in each if each[path] != "folder"]
+        files += [(path, status_of(os.fsencode(path))) for path in others]
         newer = (path for path, found in files if isinstance(found, tuple) and found[3] > trace.began)
-        return [path.removeprefix(f"{self._root}/") for path in newer if not trace.wrote(path)]
+        changed = [path.removeprefix(f"{self._root}/") for path in newer if not trace.wrote(path)]
+        self.add_dependencies(usage, trace, declared)
+        usage.edited += changed
+        if not usage.exact:
+            # These are most likely the task's own logs, which may grow further before a crash.
+            gone = {(kind, name) for name in changed for kind in (dependencies.FILE, dependencies.STAMP)}
+            gone |= {(dependencies.LIST, os.path.dirname(name)) for name in changed}
+            usage.values = {
+                label: v for label, v in usage.values.items() if Dependency.parse(label)[:2] not in gone
+            }
 
-    def facts(self) -> Iterator[Fact]:
+    def _installed(self) -> Iterator[Dependency]:
         state = self._state
         for name in () if state.machine.is_pod else self._programs:
             if state.machine.which(name, state.search_path):
-                yield Fact(facts.PROGRAM, name)
+                yield Dependency(dependencies.PROGRAM, name)
         for site in sorted(self._sites):
             name, installed = site.removeprefix(f"{self._root}/"), state.machine.packages(site).installed
-            yield from (Fact(facts.PACKAGE, name, (distribution,)) for distribution in installed)
-            yield Fact.about(facts.PACKAGES, name, installed)
+            yield from (Dependency(dependencies.PACKAGE, name, (distribution,)) for distribution in installed)
+            yield Dependency.about(dependencies.PACKAGES, name, installed)
         if state.part.needs:
-            yield Fact(facts.UPSTREAM)
+            yield Dependency(dependencies.UPSTREAM)
 
     def _walk(self, top: str) -> None:
         pending = [top]
         while pending:
             path = pending.pop()
             name = path.removeprefix(f"{self._root}/")
-            if name != path and (self._is_left_out(name)):
+            if name != path and self._counts_elsewhere(name):
                 continue
             if not (found := status_of(encoded := os.fsencode(path))):
                 continue
@@ -73,8 +104,8 @@ class Reach:
                 self._visited.add(found[4])
                 pending += self._enter(path)
 
-    def _is_left_out(self, name: str) -> bool:
-        """Outputs that it does not wait for change while it runs, so with them it could never be cached."""
+    def _counts_elsewhere(self, name: str) -> bool:
+        """A volume counts by its version, and another task's output in its folder's OUTPUTS dependency."""
         state = self._state
         return (
             name in state.part.task.volumes
@@ -91,6 +122,9 @@ class Reach:
             return [f"{folder}/pyvenv.cfg", *self._add_environment(folder)]
         if "__pycache__" in names:
             _drop_stale_bytecode(folder)
+        if self._state.unread.shares_folder and (inside := f"{folder}/").startswith(f"{self._root}/"):
+            name = inside[len(self._root) + 1 : -1]
+            self._outputs[name] = self._state.unordered_outputs(name)
         self._events.append((events.LIST, os.fsencode(folder), [os.fsencode(name) for name in names]))
         return [f"{folder}/{name}" for name in names if name not in NEVER_READ]
 
@@ -114,7 +148,7 @@ class Reach:
 
     def _add_pythons(self, named: Iterator[str]) -> None:
         state = self._state
-        environment = state.site.environment | state.given
+        environment = state.context.environment | state.given
         programs = [state.machine.which(name, state.search_path) or "" for name in self._programs]
         prefixes = [
             os.path.join(self._root, os.path.expanduser(path)).rpartition("/bin/")[0] for path in named
@@ -126,7 +160,7 @@ class Reach:
         folders += [
             os.path.join(self._root, folder) for folder in environment.get("PYTHONPATH", "").split(":")
         ]
-        # A shim, as pyenv's, tells only when it is run.
+        # A shim such as pyenv's must be run to learn its search path.
         for python in {program for program in programs if re.search(r"/python[\d.]*$", program)}:
             for folder in state.machine.search_path_of(python, lambda p: _ask(p, self._root, environment)):
                 folders += self._add_site(folder) if folder.endswith(packages.SITE_NAMES) else []

@@ -1,11 +1,13 @@
-"""Which inherited variables count for a task."""
+"""Says which variables a task is given, and which of the inherited ones count for its key."""
 
 import functools
 import re
+from collections.abc import Mapping
 
-from trimtab.workflow.spec import shell
+from trimtab.workflow.core.task_attempt import Part
+from trimtab.workflow.spec import shell, values
 
-# These say where things are. What the task finds there is recorded instead, so that checkouts share a cache.
+# These variables hold paths. The files found there count instead, so that checkouts share a cache.
 _PLACES = re.compile(
     r"PATH|HOME|PWD|OLDPWD|TMP|TMPDIR|TEMP|SHLVL|_|VIRTUAL_ENV\w*|CONDA_(PREFIX|DEFAULT_ENV|SHLVL|PROMPT)\w*"
     r"|PYENV_DIR|XDG_\w+|TRIMTAB_(?!RUN$|ATTEMPT$|SCHEDULED_TIME$)\w+"
@@ -19,7 +21,7 @@ _SESSION = re.compile(
     r"|INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|KUBERNETES_\w+|(?i:(https?|all|no)_proxy)"
     r"|PYTHONUNBUFFERED|PYTHONDONTWRITEBYTECODE"
 )
-# Compiled code reads these with no call that shows, so they always count.
+# Compiled code reads these without a system call, so they always count.
 _NATIVE = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|BLIS|VECLIB|NPY|RAYON|POLARS|ARROW|HDF5|CUDA|CUBLAS|CUDNN|NVIDIA_TF32|NCCL|HIP"
     r"|ROCR|TF|XLA|JAX|TORCH|PYTORCH|ATEN|ONEDNN|DNNL|UV|R|JULIA|JAVA)_\w+|LD_LIBRARY_PATH|LD_PRELOAD|BASH_ENV"
@@ -33,6 +35,20 @@ _PASSWORD_INSIDE = re.compile(r"(?i)://[^/\s]*:[^/\s]*@|(password|pwd)=")
 # Nobody can guess a longer value from its digest.
 _GUESSABLE = 32
 ALL, NATIVE = "all", "native"
+
+
+def given_to(part: Part, per_attempt: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the task gets besides its secrets and those that it inherits."""
+    known = {
+        values.RUN: part.run,
+        values.SCHEDULED_TIME: part.scheduled_time,
+        values.ATTEMPT: str(part.attempt),
+        **per_attempt,
+        **part.values,
+    }
+    given = {name: value for name, value in known.items() if "." not in name}
+    given |= {variable: known[name] for variable, name in part.task.renamed.items()}
+    return given | {name: values.fill(text, known) for name, text in part.task.env.items()}
 
 
 def is_place(name: str) -> bool:
@@ -57,7 +73,7 @@ def may_hold_password(name: str, value: str) -> bool:
 
 
 def named_in(script: str) -> set[str]:
-    """For a shell script, with the forms that programs such as awk and jq have inside one."""
+    """The variables that a shell script names, also in the syntax of programs such as awk and jq."""
     expanded = {variable.name for variable in shell.variables(script) if "." not in variable.name}
     return expanded.union(
         re.findall(r"""(?:\b(?:get|print)?(?i:env|environ)[ .[{("']{1,3}|\[ +-v +)(\w+)""", script)

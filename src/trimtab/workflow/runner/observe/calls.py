@@ -5,9 +5,9 @@ import os
 import stat
 import sys
 
-from trimtab.workflow.runner.observe import events, rights
+from trimtab.workflow.runner.observe import events, setuid
 from trimtab.workflow.runner.observe.recorder import Recorder, status_of
-from trimtab.workflow.runner.observe.seccomp import Memory
+from trimtab.workflow.runner.observe.seccomp import ProcessMemory
 
 TYPE_CHECKING = False  # Type checkers read it as true, and these are slow to import.
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _CURRENT_FOLDER = 2**32 - 100
 _O_PATH, _O_TMPFILE, _AF_UNIX, _NO_REPLACE = 0o10000000, 0o20000000, 1, 1
-_WRITING_OR_LISTING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_DIRECTORY
+_MORE_THAN_READING = os.O_ACCMODE | os.O_CREAT | os.O_EXCL | os.O_TRUNC | os.O_DIRECTORY | _O_PATH
 _SHELLS = (b"/sh", b"/bash", b"/dash", b"/zsh", b"/ksh")
 _UNSEEN = {
     "io_uring_setup": b"it uses io_uring",
@@ -31,12 +31,12 @@ _SYSTEM_SOCKETS = (
 )
 
 
-class NeedsSetuid(Exception):
+class SetuidProgramError(Exception):
     pass
 
 
-class Calls:
-    def __init__(self, recorder: Recorder, memory: Memory, setuid_is_off: bool) -> None:
+class CallDecoder:
+    def __init__(self, recorder: Recorder, memory: ProcessMemory, setuid_is_off: bool) -> None:
         self._recorder, self._memory = recorder, memory
         self._bound: set[bytes] = set()
         # The threads that have just opened a folder only to look for modules in it.
@@ -46,7 +46,7 @@ class Calls:
         self._folders: dict[int, bytes] = {}
         self._moving: set[int] = set()
         self._setuid_is_off = setuid_is_off
-        # Its paths then mean something else here, and a look at its own FUSE mount would never return.
+        # Set once the task has its own mounts. Its paths then differ from ours, and a stat could block.
         self.has_own_view = False
 
     def decoders(self) -> "dict[str, Decoder]":
@@ -57,10 +57,10 @@ class Calls:
             return lambda thread, folder, path, *_: use(thread, find(thread, folder, path), how)
 
         def unseen(why: bytes) -> "Decoder":
-            return lambda *_: self._recorder.tell(events.UNSEEN, why)
+            return lambda *_: self._recorder.add_event(events.UNSEEN, why)
 
         def change_view(*_: int) -> None:
-            self._recorder.tell(events.UNSEEN, b"it changes its view of the file system")
+            self._recorder.add_event(events.UNSEEN, b"it changes its view of the file system")
             self.has_own_view = True
 
         use, find, here = self._recorder.use, self._find, _CURRENT_FOLDER
@@ -109,7 +109,7 @@ class Calls:
         path = self._memory.text(thread, address)
         if self._moving:
             self._moving.discard(thread)
-        if path.startswith(b"/"):
+        if path[:1] == b"/":
             return path
         if not path:
             raise FileNotFoundError
@@ -128,16 +128,20 @@ class Calls:
             self._forget_folders(thread)
 
     def _forget_folders(self, thread: int) -> None:
-        """Threads may share their folder, so none is remembered until this one has made another call."""
+        """Threads may share a working folder, so none is cached until this thread makes its next call."""
         self._folders.clear()
         self._moving.add(thread)
 
     def _open(self, thread: int, folder: int, address: int, flags: int, *_: int) -> None:
         path = self._find(thread, folder, address)
         self._importing.discard(thread)
-        if not flags & _WRITING_OR_LISTING and self._recorder.is_plain(path):
-            return
-        if flags & (os.O_DIRECTORY | _O_PATH):
+        if not flags & _MORE_THAN_READING:
+            if self._shells.get(thread) is False:
+                return self._recorder.use(thread, path, events.READ)
+            if self._recorder.is_irrelevant(path):
+                return None
+            how = events.READ
+        elif flags & (os.O_DIRECTORY | _O_PATH):
             if path.endswith(events.FOR_IMPORTS):
                 self._importing.add(thread)
             how = events.ACCESS if flags & _O_TMPFILE else events.RESOLVE
@@ -148,10 +152,11 @@ class Calls:
         elif flags & os.O_WRONLY:
             how = events.WRITE
         else:
-            how = events.READ | events.WRITE if flags & (os.O_RDWR | os.O_CREAT) else events.READ
+            how = events.READ | events.WRITE
         self._recorder.use(thread, path, how)
-        if how == events.READ and self._shells.get(thread) is not False and self._is_shell(thread):
-            self._recorder.tell(events.SOURCED, path)
+        if how == events.READ and self._is_shell(thread):
+            self._recorder.add_event(events.SOURCED, path)
+        return None
 
     def _is_shell(self, thread: int) -> bool:
         if thread not in self._shells:
@@ -179,18 +184,18 @@ class Calls:
         """For the programs whose arguments say which variables they read."""
         is_inline = any(word.startswith(b"-") and word[1:].isalpha() and b"c" in word for word in given)
         for word in given if is_inline or program.endswith(b"/printenv") else ():
-            self._recorder.tell(events.SCRIPT, word if is_inline else b"$" + word)
+            self._recorder.add_event(events.SCRIPT, word if is_inline else b"$" + word)
         # Its script comes through a pipe or is cut short here, or it prints the whole environment.
         named = [word for word in given if not word.startswith(b"-") and word != b"pipefail"]
         if not named or program.endswith(b"/envsubst") or any(len(word) >= 4096 for word in given):
-            self._recorder.tell(events.VARIABLE, b"")
+            self._recorder.add_event(events.VARIABLE, b"")
 
     def run(self, thread: int, path: bytes, depth: int = 0) -> None:
         self._recorder.use(thread, path, events.RUN)
         if not (found := status_of(path)) or not stat.S_ISREG(found[0]):
             return
-        if self._setuid_is_off and rights.are_gained_by(path):
-            raise NeedsSetuid(path)
+        if self._setuid_is_off and setuid.gains_privileges(path):
+            raise SetuidProgramError(path)
         self._shells.pop(thread, None)
         # A thread's number may be given out again.
         self._folders.clear()
@@ -243,11 +248,11 @@ class Calls:
         if not name or name in self._bound or any(part in name for part in _SYSTEM_SOCKETS):
             return
         if os.path.exists(name) or (name.startswith(b"@") and _is_listening(name)):
-            self._recorder.tell(events.DAEMON, name)
+            self._recorder.add_event(events.DAEMON, name)
 
 
 def _unless_there(path: bytes, how: int) -> int:
-    """For a call that fails if the path exists."""
+    """For a call that fails if the path exists, and is then only a look at the path."""
     return events.ACCESS if os.path.lexists(path) else how
 
 

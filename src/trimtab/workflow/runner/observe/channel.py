@@ -36,7 +36,7 @@ class Channel:
             self._socket.sendall(data[sent:])
 
     def receive(self) -> "tuple[Any, ...]":
-        """A descriptor that came with the message ends it. It is empty once the other end has closed."""
+        """The next message, with any passed descriptor as its last item. Empty once the peer has closed."""
         try:
             room = _socket.CMSG_SPACE(_DESCRIPTOR.size)
             head, rights, _, _ = self._socket.recvmsg(_SIZE.size, room, _socket.MSG_CMSG_CLOEXEC)

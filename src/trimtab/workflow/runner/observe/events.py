@@ -13,6 +13,8 @@ MOVE_IN = 256  # All below the path is the task's own from now on.
 MAKE_LINK = 512
 CHANGE_MODE = 1024  # The ctime moves, and the content does not.
 CHANGES = WRITE | REPLACE | MAKE_FOLDER | MOVE_IN | MAKE_LINK
+LOOKS = READ | STAT | ACCESS | RESOLVE
+OPENED = READ | RUN
 
 # Events that are not about one path's state.
 LIBRARY = -1  # A path in Python's standard library or among its installed packages.

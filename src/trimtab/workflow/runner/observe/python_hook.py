@@ -50,7 +50,7 @@ def watch_environment() -> None:
     taking_all: set[tuple[int, object, int]] = set()
 
     def watched_getitem(self: "Any", name: "Any") -> "Any":
-        # A loop over items() comes here for each name, as a copy does, and was judged as a whole.
+        # A copy or a loop over items() gets each name here. watched_iterate has already handled it.
         caller = sys._getframe(1)
         is_part = (
             caller.f_code.co_name == "__iter__" or (id(caller), caller.f_code, caller.f_lasti) in taking_all
@@ -91,7 +91,7 @@ def list_for_imports(folder: str) -> "list[str]":
 
 
 def stat_for_imports(path: str) -> "os.stat_result":
-    """Most calls of an import are these. For a library, the opening of its module tells the same."""
+    """Hides an import's many stat calls in libraries from the tracer, which sees the module opened."""
     if isinstance(path, str) and "/lib/python3" in path and path.startswith("/"):
         return stat(path, dir_fd=UNWATCHED)
     return stat(path)
@@ -136,7 +136,7 @@ def watch_once_loaded(loader: "Any") -> None:
 
 
 def watch_metadata(module: "Any") -> None:
-    """It lists each folder on sys.path, and looks only at the names of distributions."""
+    """importlib.metadata lists each folder on sys.path, but only the names of distributions matter."""
     path = getattr(module, "FastPath", None)
     if path is None:
         return
@@ -178,7 +178,7 @@ def restart_interrupted_calls() -> None:
 
 
 def load_the_real_one() -> None:
-    """The import that is under way gives whatever `sys.modules` then holds."""
+    """Imports the user's own sitecustomize, if there is one, in place of this module."""
     own = sys.modules.pop(__name__)
     try:
         __import__(__name__)

@@ -1,12 +1,15 @@
 """Keeps the first use of each path by a task, with the path's state at that moment."""
 
 import os
+import re
 import stat
 
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.events import Event, Status
 
 _KERNEL = (b"/proc/", b"/sys/", b"/dev/")
+_UNNORMAL = re.compile(rb"/(?:\.?(?:/|\Z)|\.\.)").search
+_LIB = (b"/lib", b"/lib64")
 _REPORTED = {
     b"search": events.SEARCH,
     b"module": events.MODULE,
@@ -30,13 +33,15 @@ class Recorder:
     ) -> None:
         """Each prefix ends with a slash. Below those of `system`, only programs and Python's files count."""
         self._ignored, self._system, self._checkpoints = ignored, system, checkpoints
-        # Those that the runner has not been given yet.
+        # The events that the runner has not been sent yet.
         self.events: list[Event] = []
         self._uses: dict[bytes, int] = {}
-        self._told: set[tuple[int, bytes]] = set()
-        # As the task spelt them, so that a repeat costs one look-up.
+        self._reported: set[tuple[int, bytes]] = set()
+        # The library paths seen so far, as the task wrote them, so that a repeat costs one look-up.
         self._libraries: set[bytes] = set()
         self._links: set[bytes] = set()
+        # The folders to whose files none of the special cases in `use` applies.
+        self._ordinary: set[bytes] = set()
         # A Python lists folders for imports before our hook loads, so those listings wait here, by process.
         self._starting: dict[int, dict[bytes, Event]] = {}
         self._unhooked: set[int] = set()
@@ -44,28 +49,37 @@ class Recorder:
         # Whether it has written to its checkpoint, and has read something, since the last report.
         self.saved = self.has_news = False
 
-    def is_plain(self, path: bytes) -> bool:
-        """Whether a look at it tells nothing new. Most of a short task's calls are such."""
+    def is_irrelevant(self, path: bytes) -> bool:
+        """Whether a look at the path tells nothing new. That holds for most calls of a short task."""
+        # On bytes, `find` is several times as fast as `in`.
         return path in self._libraries or (
-            path.startswith(self._system) and b"python" not in path and b".." not in path
+            path.startswith(self._system) and path.find(b"python") < 0 and path.find(b"..") < 0
         )
 
     def use(self, thread: int, path: bytes, how: int) -> None:
-        if how <= events.RESOLVE and self.is_plain(path):
-            return None
+        if how <= events.RESOLVE:
+            folder, _, name = path.rpartition(b"/")
+            if folder in self._ordinary and name.strip(b".") and not name.endswith(b".pyc"):
+                if not (known := self._uses.get(path, 0)) & how:
+                    self._uses[path], self.has_news = known | how, True
+                    self.events.append((how, path, status_of(path)))
+                return None
+            if self.is_irrelevant(path):
+                return None
         given = path
         if path.startswith(events.REPORTS):
-            return self._hear(thread, path[len(events.REPORTS) :])
-        if b"/./" in path or b"//" in path or b"/.." in path or path.endswith((b"/", b"/.")):
+            return self._parse_report(thread, path[len(events.REPORTS) :])
+        if _UNNORMAL(path):
             path = self._normalize(thread, path)
         if self._links and not how & events.REPLACE:
             path = self._through_own_links(path)
-        if b"/python3" in path and not how & events.CHANGES and _is_library(path):
-            if b"/encodings/__" not in path:
+        is_pythons = path.find(b"/python3") >= 0
+        if is_pythons and not how & events.CHANGES and _is_library(path):
+            if path.find(b"/encodings/__") < 0:
                 self._libraries.add(given)
             elif thread in self._starting:
                 self._unhooked.add(thread)
-            return self.tell(events.LIBRARY, path)
+            return self.add_event(events.LIBRARY, path)
         if path.startswith(_KERNEL) and not path.startswith(b"/dev/shm/"):
             return self._use_kernel_path(thread, path, how)
         saves = (path + b"/").startswith(self._checkpoints)
@@ -77,10 +91,14 @@ class Recorder:
         self._uses[path] = known | how
         if how & events.MAKE_LINK:
             self._links.add(path)
+            self._ordinary.clear()
         if how == events.READ and path.endswith(b".pyc") and (source := source_of(path)):
             return self.use(thread, source, how)
         if not (saves or how & events.CHANGES):
             self.has_news = True
+            folder = path.rpartition(b"/")[0]
+            if not (is_pythons or self._links or path.startswith(self._system) or folder.endswith(_LIB)):
+                self._ordinary.add(folder)
         return self.events.append((how, path, status_of(path)))
 
     def _normalize(self, thread: int, path: bytes) -> bytes:
@@ -95,7 +113,7 @@ class Recorder:
         return b"/" + os.path.normpath(path).lstrip(b"/")
 
     def _through_own_links(self, path: bytes) -> bytes:
-        """What it reads by a link of its own making is not its own."""
+        """Resolves links that the task made, because the files behind them are not the task's own."""
         above = path
         while above and above not in self._links:
             above = above.rpartition(b"/")[0]
@@ -109,23 +127,23 @@ class Recorder:
             start = os.readlink(b"/".join([b"/proc/%d" % thread, *parts[1:depth]]))
             self.use(thread, b"/".join([start, *parts[depth:]]), how)
 
-    def _hear(self, thread: int, report: bytes) -> None:
+    def _parse_report(self, thread: int, report: bytes) -> None:
         kind, _, subject = report.partition(b"/")
         if kind == b"hooked":
             self._unhooked.discard(thread)
             self._starting.pop(thread, None)
         elif kind in _REPORTED:
-            self.tell(_REPORTED[kind], subject)
+            self.add_event(_REPORTED[kind], subject)
 
-    def tell(self, kind: int, subject: bytes) -> None:
-        if (kind, subject) not in self._told:
-            self._told.add((kind, subject))
+    def add_event(self, kind: int, subject: bytes) -> None:
+        if (kind, subject) not in self._reported:
+            self._reported.add((kind, subject))
             self.events.append((kind, subject, None))
             self.has_news = True
 
     def list_folder(self, thread: int, folder: bytes) -> None:
         skipped = (folder + b"/").startswith((*_KERNEL, *self._ignored))
-        if skipped or (events.LIST, folder) in self._told or folder in self._starting.get(thread, ()):
+        if skipped or (events.LIST, folder) in self._reported or folder in self._starting.get(thread, ()):
             return
         # A package's version stands for its folders, but any number of packages may add to a namespace.
         if _is_library(folder) and (b"-packages" not in folder or status_of(folder + b"/__init__.py")):
@@ -137,28 +155,28 @@ class Recorder:
             self._add_listing(event)
 
     def _add_listing(self, event: Event) -> None:
-        if event[:2] not in self._told:
-            self._told.add((event[0], event[1]))
+        if event[:2] not in self._reported:
+            self._reported.add((event[0], event[1]))
             self.events.append(event)
             self.has_news = True
 
     def replace_program(self, thread: int) -> None:
         """The process is about to run another program."""
-        self._settle(thread)
+        self._flush_listings(thread)
         self._starting[thread] = {}
         self._ran.add(thread)
 
     def has_run(self, thread: int) -> bool:
         return thread in self._ran
 
-    def _settle(self, thread: int) -> None:
+    def _flush_listings(self, thread: int) -> None:
         for event in self._starting.pop(thread, {}).values():
             self._add_listing(event)
         if thread in self._unhooked:
             # Nothing tells which variables such a Python reads.
             self._unhooked.remove(thread)
-            self.tell(events.VARIABLE, b"")
-            self.tell(events.UNHOOKED, b"")
+            self.add_event(events.VARIABLE, b"")
+            self.add_event(events.UNHOOKED, b"")
 
     def take(self) -> list[Event]:
         found, self.events = self.events, []
@@ -167,7 +185,7 @@ class Recorder:
     def report(self, *, last: bool) -> list[Event]:
         """The events since the last report."""
         for thread in list(self._starting) if last else ():
-            self._settle(thread)
+            self._flush_listings(thread)
         # A process that is still starting may yet turn out to have listed these for imports only.
         waiting = [event for listed in self._starting.values() for event in listed.values()]
         self.saved = self.has_news = False
@@ -177,11 +195,11 @@ class Recorder:
 def _is_library(path: bytes) -> bool:
     before, found, rest = path.rpartition(b"/python3")
     version = rest.partition(b"/")[0].strip(b".t0123456789")
-    return bool(found) and not version and before.endswith((b"/lib", b"/lib64"))
+    return bool(found) and not version and before.endswith(_LIB)
 
 
 def source_of(compiled: bytes) -> bytes | None:
-    """Python trusts a module's size and mtime, so it would run old code after an edit that keeps both."""
+    """The source of a .pyc file. Also invalidates a stale .pyc, as Python checks only size and mtime."""
     folder, found, name = compiled.rpartition(b"/__pycache__/")
     source = folder + b"/" + name.partition(b".")[0] + b".py"
     if not found or not (edited := status_of(source)) or not stat.S_ISREG(edited[0]):

@@ -73,11 +73,11 @@ _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE = 4, 8, 32
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class Filter:
+class SeccompFilter:
     def __init__(self) -> None:
         column, self.architecture, self._call = MACHINES[os.uname().machine]
         self.names = {n: name for name, numbers in _NUMBERS.items() if (n := numbers[column]) is not None}
-        # A call of another architecture has other numbers, so the tracer hears of all of them.
+        # A call of another architecture has other numbers, so all of those go to the tracer.
         program = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, self.architecture), (_RETURN, 0, 0, _NOTIFY)]
         program.append((_LOAD, 0, 0, 0))
         for number, name in self.names.items():
@@ -112,11 +112,11 @@ class Filter:
 
 
 def adopt_orphans() -> None:
-    """Many systems let a process read the memory of its descendants only."""
+    """Keeps orphans as descendants, since many systems let a process read only its descendants' memory."""
     _libc.prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-class Memory:
+class ProcessMemory:
     """Reads from other processes."""
 
     def __init__(self) -> None:

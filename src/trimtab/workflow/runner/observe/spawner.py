@@ -1,4 +1,4 @@
-"""The tracer's child that lives under the filter, starts each command, and reaps what the command leaves.
+"""The tracer's child that runs under the seccomp filter, starts each command, and reaps its processes.
 
 To install a filter for each command would cost as much as a short task does.
 """
@@ -12,7 +12,7 @@ from trimtab.workflow.runner.observe import seccomp
 from trimtab.workflow.runner.observe.channel import Channel
 
 
-def serve(tracer: Channel, watched: seccomp.Filter) -> None:
+def serve(tracer: Channel, watched: seccomp.SeccompFilter) -> None:
     seccomp.adopt_orphans()
     woken = wake_on_children()
     try:

@@ -1,4 +1,4 @@
-"""All that the tracer has reported of one attempt."""
+"""Collects what the tracer has reported about one attempt."""
 
 import functools
 import os
@@ -9,38 +9,38 @@ from collections.abc import Iterable
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.events import Status
 
-_LOOKS = events.READ | events.STAT | events.ACCESS | events.RESOLVE
 _OWN = events.REPLACE | events.MOVE_IN
 
 
 class Trace:
     """Every path is absolute."""
 
-    def __init__(self) -> None:
-        self.began = time.time_ns()
-        # What it did with each path, less the reads of what it had written there itself.
+    def __init__(self, began: int | None = None) -> None:
+        self.began = began or time.time_ns()
+        # What the task did with each path, apart from reading its own writes.
         self.uses: dict[str, int] = {}
         # Each path's state when it was first used.
         self.first: dict[str, Status | None] = {}
-        # Small files that were hashed while the task ran. A digest holds if its file is as at first.
+        # Small files that were hashed while the task ran. A digest is valid if its file has not changed.
         self.hashed: dict[str, str] = {}
         self.listings: dict[str, list[str]] = {}
-        self.told: dict[int, set[str]] = {kind: set() for kind in range(events.SOURCED, 0)}
-        # The folders of its own making that it listed, and the files that it read in those which it had
-        # first looked for.
+        self.reported: dict[int, set[str]] = {kind: set() for kind in range(events.SOURCED, 0)}
+        # The folders that the task made and listed, and the files that it read in a folder which it
+        # made after finding it missing. A later run may find and reuse both.
         self.own_listings: set[str] = set()
         self.reusable: set[str] = set()
         self._made_on_demand: set[str] = set()
         self._real_writes: tuple[set[str], set[str]] | None = None
-        # The folders that it would have made, had they not been there.
+        # The folders that the task tried to make, and that already existed.
         self.ensured: set[str] = set()
         # The folders that it made or moved into place.
         self._own_folders: set[str] = set()
         self._moved_in: set[str] = set()
         self._is_own: dict[str, bool] = {}
 
-    def add(self, reported: Iterable[events.Event]) -> None:
-        self._real_writes = None
+    def add(self, reported: Iterable[events.Event]) -> list[str]:
+        """Returns the paths whose first use was a read."""
+        self._real_writes, read = None, []
         uses, first, encoding = self.uses, self.first, sys.getfilesystemencoding()
         for how, subject, state in reported:
             path = subject.decode(encoding, "surrogateescape")
@@ -50,11 +50,13 @@ class Trace:
                 else:
                     self.listings.setdefault(path, [os.fsdecode(name) for name in state])
             elif how < 0:
-                self.told[how].add(path)
+                self.reported[how].add(path)
             elif how == events.READ and path not in uses and not (self._own_folders and self.is_own(path)):
                 uses[path], first[path] = how, state
+                read.append(path)
             else:
                 self._add_use(path, how, state)
+        return read
 
     def _add_use(self, path: str, how: int, state: Status | None) -> None:
         known = self.uses.get(path, 0)
@@ -71,7 +73,7 @@ class Trace:
             self.uses[path] = known | how
             self.first.setdefault(path, state)
         if how & (events.MAKE_FOLDER | events.MOVE_IN):
-            self._made_on_demand.update([path] if known & _LOOKS and not self.first[path] else [])
+            self._made_on_demand.update([path] if known & events.LOOKS and not self.first[path] else [])
             self._own_folders.add(path)
             self._is_own = {}
         if how & events.MOVE_IN:

@@ -1,4 +1,4 @@
-"""The process that answers the system calls of a task's commands, and has its spawner start them.
+"""The tracer: the process that records a task's system calls and lets each one continue.
 
 It is a process of its own so that a busy or paused runner does not hold the task up, and so that a task can
 still save its checkpoint after the runner is killed. It serves one attempt after another.
@@ -14,24 +14,25 @@ import signal
 import time
 
 from trimtab.workflow.runner.observe import events, seccomp, spawner
-from trimtab.workflow.runner.observe.calls import Calls, NeedsSetuid
+from trimtab.workflow.runner.observe.calls import CallDecoder, SetuidProgramError
 from trimtab.workflow.runner.observe.channel import Channel
 from trimtab.workflow.runner.observe.recorder import Recorder
 
 # The runner gets events in batches, so that it can hash what the task reads while the task goes on.
 _BATCH = 500
-# A task that starts to save its checkpoint waits this long at most for the runner to note what it has read.
-_NOTE_SECONDS = 2.0
-# The pause between two such notes is this many times what the last one took, which bounds their cost.
-_NOTE_SPACING = 50
+# A task that starts to save its checkpoint waits this long at most for the runner to record its reads.
+_SAVE_WAIT_SECONDS = 2.0
+# The pause between two such waits is this many times the last wait, which bounds their cost.
+_SAVE_SPACING = 50
 _EMPTY = bytes(seccomp.NOTIFICATION.size)
+_unpack, _pack = seccomp.NOTIFICATION.unpack, seccomp.RESPONSE.pack
 _Prefixes = tuple[bytes, ...]
 
 
 class Tracer:
     def __init__(self, runner: Channel) -> None:
         self._runner: Channel | None = runner
-        self._filter, self._memory = seccomp.Filter(), seccomp.Memory()
+        self._filter, self._memory = seccomp.SeccompFilter(), seccomp.ProcessMemory()
         self._poll = select.poll()
         self._spawner, theirs = Channel.pair()
         self._spawner_id = os.fork()
@@ -51,10 +52,10 @@ class Tracer:
 
     def _begin(self, ignored: _Prefixes, system: _Prefixes, checkpoints: _Prefixes) -> None:
         self._recorder = Recorder(ignored, system, checkpoints)
-        self._calls = Calls(self._recorder, self._memory, self._setuid_is_off)
+        self._calls = CallDecoder(self._recorder, self._memory, self._setuid_is_off)
         decoders = self._calls.decoders()
         self._decoders = {n: decoders[name] for n, name in self._filter.names.items()}
-        self._next_note = 0.0
+        self._next_save = 0.0
 
     def serve(self) -> None:
         assert self._runner
@@ -75,7 +76,7 @@ class Tracer:
         poll = self._poll.poll
         while True:
             due = self._recorder.saved and self._recorder.has_news
-            descriptor, happened = (poll(100 if due else None) or [(-1, 0)])[0]
+            descriptor, happened = (poll(100) or [(-1, 0)] if due else poll())[0]
             if descriptor == listener and happened & select.POLLIN:
                 self._answer(listener)
             elif descriptor == listener:
@@ -84,58 +85,58 @@ class Tracer:
                 os.read(woken, 4096)
                 _reap_orphans()
             elif self._runner and descriptor == self._runner.fileno():
-                self._hear_runner()
+                self._receive_from_runner()
             elif self._runner and descriptor == self._spawner.fileno():
-                self._hear_spawner()
+                self._receive_from_spawner()
             elif due:
-                self._note_checkpoint()
+                self._announce_save()
 
     def _refuse(self, refusal: tuple[object, ...]) -> None:
         assert self._runner
         while message := self._runner.receive():
             if message[0] == "start":
                 os.close(message[-1])
-                self._tell(*refusal or ("refused", errno.ECHILD))
+                self._send(*refusal or ("refused", errno.ECHILD))
             elif message[0] == "end":
-                self._tell("ended", [], True)
+                self._send("ended", [], False)
 
     def _answer(self, listener: int) -> None:
         try:
             notification = fcntl.ioctl(listener, seccomp.RECEIVE, _EMPTY)
         except OSError:
             return  # A signal came first.
-        token, thread, number, architecture, a, b, c, d, e = seccomp.NOTIFICATION.unpack(notification)
+        token, thread, number, architecture, a, b, c, d, e = _unpack(notification)
         recorder = self._recorder
         try:
             if architecture != self._filter.architecture:
-                recorder.tell(events.UNSEEN, b"it runs a program for another architecture")
+                recorder.add_event(events.UNSEEN, b"it runs a program for another architecture")
             elif self._program and self._is_spawners_child(thread):
-                # In a pod its memory is closed until the exec, as the runner's is.
+                # In a pod the child's memory cannot be read before the exec, so use the known program.
                 program, self._program = self._program, None
                 self._calls.run(thread, program)
             elif thread != self._spawner_id and not self._calls.has_own_view:
                 self._decoders[number](thread, a, b, c, d, e)
-        except NeedsSetuid as needs:
-            # At once, so that the script does not go on to its next line.
-            self._tell("setuid", needs.args[0])
+        except SetuidProgramError as needs:
+            # Kill the task at once, so that the script does not run its next line.
+            self._send("setuid", needs.args[0])
             with contextlib.suppress(OSError):
                 os.killpg(os.getpgid(thread), signal.SIGKILL)
             return
         except OSError as error:
             # Other errors mean that the call itself is about to fail, or that its process has gone.
             if error.errno in (errno.EPERM, errno.ENOSYS) or _is_closed_process(error):
-                recorder.tell(events.UNSEEN, b"one of its processes may not be inspected")
+                recorder.add_event(events.UNSEEN, b"one of its processes may not be inspected")
         except Exception as error:
-            # The task must not depend on our having foreseen every call.
-            recorder.tell(events.UNSEEN, f"trimtab failed to read one of its calls ({error!a})".encode())
+            # A bug in a decoder must not break the task.
+            recorder.add_event(events.UNSEEN, f"trimtab failed to read one of its calls ({error!a})".encode())
         if recorder.saved and recorder.has_news:
-            self._note_checkpoint()
+            self._announce_save()
         try:  # noqa: SIM105
-            fcntl.ioctl(listener, seccomp.SEND, seccomp.RESPONSE.pack(token, 0, 0, seccomp.CONTINUE))
+            fcntl.ioctl(listener, seccomp.SEND, _pack(token, 0, 0, seccomp.CONTINUE))
         except OSError:
             pass  # Its process was killed.
         if len(recorder.events) >= _BATCH:
-            self._tell("used", recorder.take())
+            self._send("used", recorder.take())
         return
 
     def _is_spawners_child(self, thread: int) -> bool:
@@ -146,52 +147,50 @@ class Tracer:
             parent, _, session = map(int, file.read().rpartition(b")")[2].split()[1:4])
         return (parent, session) == (self._spawner_id, thread) and not self._recorder.has_run(thread)
 
-    def _note_checkpoint(self) -> None:
+    def _announce_save(self) -> None:
         began = time.monotonic()
-        if began >= self._next_note:
-            self._tell("saving", self._recorder.report(last=False))
-            if self._runner and select.select([self._runner], [], [], _NOTE_SECONDS)[0]:
-                self._hear_runner()
-            self._next_note = began + _NOTE_SPACING * (time.monotonic() - began)
+        if began >= self._next_save:
+            self._send("saving", self._recorder.report(last=False))
+            if self._runner and select.select([self._runner], [], [], _SAVE_WAIT_SECONDS)[0]:
+                self._receive_from_runner()
+            self._next_save = began + _SAVE_SPACING * (time.monotonic() - began)
 
-    def _tell(self, *message: object) -> None:
+    def _send(self, *message: object) -> None:
         if self._runner:
             with contextlib.suppress(ConnectionError):
                 self._runner.send(*message)
 
-    def _hear_runner(self) -> None:
+    def _receive_from_runner(self) -> None:
         assert self._runner
         match self._runner.receive():
-            case ("begin", ignored, system, checkpoints):
-                self._begin(ignored, system, checkpoints)
-            case ("start", command, environment, output):
-                self._program, self._was_idle, self._is_idle = (
-                    os.path.join(*command[:2]),
-                    self._is_idle,
-                    False,
-                )
+            case ("start", prefixes, command, environment, output):
                 with contextlib.suppress(ConnectionError):
                     self._spawner.send(command, environment, descriptor=output)
                 os.close(output)
+                if prefixes:
+                    self._begin(*prefixes)
+                self._program = os.path.join(*command[:2])
+                self._was_idle, self._is_idle = self._is_idle, False
             case ("end",):
-                self._tell("ended", self._recorder.report(last=True), not self._is_idle)
+                self._send("ended", self._recorder.report(last=True), self._is_idle)
             case ():
-                self._retire()
+                self._stop_recording()
 
-    def _hear_spawner(self) -> None:
+    def _receive_from_spawner(self) -> None:
         match self._spawner.receive():
             case ("reaped", code, is_idle):
                 self._is_idle = is_idle
                 if code is not None:
-                    self._tell("exited", code)
+                    # If no process is left, the report goes now, which saves the runner a request for it.
+                    self._send("exited", code, self._recorder.report(last=True) if is_idle else [], is_idle)
             case ():
-                self._retire()
+                self._stop_recording()
             case started_or_failed:
                 self._program = None
-                self._tell(*started_or_failed)
+                self._send(*started_or_failed)
 
-    def _retire(self) -> None:
-        """From now on it only lets calls through, for as long as any process of the task is left."""
+    def _stop_recording(self) -> None:
+        """From now on the tracer only lets calls continue, until the task's last process has ended."""
         assert self._runner
         for channel in (self._runner, self._spawner):
             self._poll.unregister(channel.fileno())
@@ -212,6 +211,6 @@ def _is_closed_process(error: OSError) -> bool:
 
 
 def main(descriptor: int) -> None:
-    # Its millions of tuples form no cycles, and walking them would hold the task up.
+    # The tracer's millions of tuples form no cycles, and collecting them often would delay the task.
     gc.set_threshold(200_000)
     Tracer(Channel.inherited(descriptor)).serve()

@@ -30,7 +30,7 @@ class Tracers:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
         # Why no task can be observed here.
-        self.obstacle = _obstacle()
+        self.why_unavailable = _why_unavailable()
 
     def take(self) -> Channel:
         with self._lock:
@@ -43,7 +43,7 @@ class Tracers:
 
     def prepare(self) -> None:
         """Starts one if none is idle, so that it loads while the caller does other work."""
-        if not self.obstacle:
+        if not self.why_unavailable:
             self.give_back(self.take())
 
     def _spawn_tracer(self, descriptor: int) -> None:
@@ -75,11 +75,11 @@ class Tracers:
         while self._idle:
             self._idle.pop().close()
         for process in self._processes:
-            # One that serves a process which escaped its task stays for as long as that does.
+            # Do not block: a tracer stays for as long as any process that escaped its task.
             threading.Thread(target=process.wait, daemon=True).start()
 
 
-def _obstacle() -> str | None:
+def _why_unavailable() -> str | None:
     system = os.uname()
     if sys.platform != "linux" or system.machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
         return f"reads cannot be observed on {system.sysname} {system.machine}"

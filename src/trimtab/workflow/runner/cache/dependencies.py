@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from trimtab.workflow.spec import values
+
 MISSING = "missing"
 
 # The subject of these is a path: relative if it is in the workflow's folder, and else absolute.
@@ -12,13 +14,16 @@ EXISTS = "exists"  # Whether it is a file, a folder or missing.
 STAMP = "stamp"  # Its size and mtime, for data that it did not open or whose task is never cached.
 LINK = "link"  # Where it leads.
 LIST = "list"  # The names in it, apart from `names`.
+OUTPUTS = "outputs"  # The content of the outputs in it that the task does not wait for.
 MODULES = "modules"  # Which of the modules in `names` it holds.
 NO_MODULES = "no-modules"  # The same, for those that it did not hold.
 PACKAGE = "package"  # The version of the one distribution in `names` that is installed there.
 PACKAGES = "packages"  # Which distributions other than `names` are installed there.
 PLUGINS = "plugins"  # The entry points that are installed there, and its .pth files.
 STARTUP = "startup"  # Its .pth files.
-PATHS = frozenset((FILE, EXISTS, STAMP, LINK, LIST, MODULES, NO_MODULES, PACKAGE, PACKAGES, PLUGINS, STARTUP))
+PATHS = frozenset(
+    (FILE, EXISTS, STAMP, LINK, LIST, OUTPUTS, MODULES, NO_MODULES, PACKAGE, PACKAGES, PLUGINS, STARTUP)
+)
 
 PROGRAM = "program"  # What PATH leads to by that name.
 VARIABLE = "variable"
@@ -27,7 +32,7 @@ OTHER_VARIABLES = "other-variables"  # Which are set besides `names`: of "all", 
 UPSTREAM = "upstream"
 VARIABLES = frozenset((VARIABLE, UNSET, OTHER_VARIABLES))
 
-# The value of these is empty when it is recorded. Otherwise it names what has appeared, between slashes.
+# These record an absence, so their value is empty. Later it lists what has appeared, joined by slashes.
 _ABSENCES = {NO_MODULES: "{}", PACKAGES: "package {}", UNSET: "${}", OTHER_VARIABLES: "${}"}
 CODE_SUFFIXES = (".py", ".sh", ".bash", ".ipynb", ".R", ".r", ".jl", ".js", ".sql")
 _MORE_CODE = (
@@ -36,17 +41,17 @@ _MORE_CODE = (
 )
 
 
-class Fact(NamedTuple):
+class Dependency(NamedTuple):
     kind: str
     subject: str = ""
     names: tuple[str, ...] = ()
 
     @classmethod
-    def about(cls, kind: str, subject: str, names: Iterable[str]) -> "Fact":
+    def about(cls, kind: str, subject: str, names: Iterable[str]) -> "Dependency":
         return cls(kind, subject, tuple(sorted(names)))
 
     @classmethod
-    def parse(cls, label: str) -> "Fact":
+    def parse(cls, label: str) -> "Dependency":
         kind, _, rest = label.partition(" ")
         subject, _, names = rest.partition("\0")
         return cls(kind, subject, tuple(names.split("/")) if names else ())
@@ -56,13 +61,14 @@ class Fact(NamedTuple):
         return f"{self.kind} {self.subject}" + (f"\0{'/'.join(self.names)}" if self.names else "")
 
     def describe(self, now: str) -> list[str]:
-        """What has changed, for people, given the value that the fact has now."""
+        """Names what has changed, for a message. `now` is the current value."""
         if form := _ABSENCES.get(self.kind):
             folder = self.subject if self.kind == NO_MODULES else ""
             return [form.format(posixpath.join(folder, name)) for name in now.split("/")]
         place = self.subject or "the folder"
         forms = {
             LIST: f"the list of files in {place}",
+            OUTPUTS: f"other tasks' outputs in {place}",
             MODULES: f"the modules in {place}",
             PACKAGE: f"package {''.join(self.names)}",
             PLUGINS: "the installed plugins",
@@ -79,6 +85,10 @@ class Fact(NamedTuple):
         if self.kind in (FILE, EXISTS, STAMP, LINK):
             return not is_code(self.subject)
         return self.kind in (LIST, UPSTREAM)
+
+
+# It differs between the attempts that one result comes from, so a resume ignores it.
+ATTEMPT = Dependency(VARIABLE, values.ATTEMPT)
 
 
 def is_code(path: str) -> bool:

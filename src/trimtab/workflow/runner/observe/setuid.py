@@ -1,4 +1,4 @@
-"""Tells the programs that gain rights when they start. Under a seccomp filter they mostly do not."""
+"""Detects setuid and similar programs. Under a seccomp filter they usually gain no privileges."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ import stat
 _CAP_SYS_ADMIN = 1 << 21
 
 
-def are_gained_by(program: bytes | str) -> bool:
+def gains_privileges(program: bytes | str) -> bool:
     found = os.stat(program)
     return stat.S_ISREG(found.st_mode) and bool(
         (found.st_mode & stat.S_ISUID and found.st_uid != os.geteuid())
@@ -15,10 +15,10 @@ def are_gained_by(program: bytes | str) -> bool:
     )
 
 
-def would_be_lost(program: str) -> bool:
-    """An administrator's filter leaves setuid working. With no_new_privs set, it does not work anyway."""
+def would_lose_privileges(program: str) -> bool:
+    """False if we have CAP_SYS_ADMIN, which keeps setuid working, or if no_new_privs is already set."""
     try:
-        if not are_gained_by(program):
+        if not gains_privileges(program):
             return False
         with open("/proc/self/status") as file:
             status = dict(line.split(":", 1) for line in file)

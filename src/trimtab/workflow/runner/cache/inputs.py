@@ -1,4 +1,4 @@
-"""Lists the files that a part's inputs name, in a folder or among stored outputs."""
+"""Lists the files that a task's inputs name, in a folder or among stored outputs."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
@@ -15,7 +15,7 @@ from trimtab.workflow.store.tree import FOLDER, Tree, join
 NEVER_READ = frozenset((paths.STATE_FOLDER, ".git", "__pycache__", ".DS_Store"))
 
 
-class Writers(Protocol):
+class WriterLookup(Protocol):
     def writer_of(self, path: str) -> tuple[str, str] | None:
         """The output that is or holds the path, and the task that writes it."""
 
@@ -32,7 +32,7 @@ class Unread:
         outputs: Collection[str],
         volumes: Collection[str],
         task: str = "",
-        writers: Writers | None = None,
+        writers: WriterLookup | None = None,
     ) -> None:
         """`outputs` are those of all of its instances. `writers` is given where tasks share a folder."""
         self._outputs, self._roots, self._task, self._writers = outputs, {*outputs, *volumes}, task, writers
@@ -44,7 +44,7 @@ class Unread:
         return paths.holder(path, self._outputs) is not None
 
     def outputs_among(self, found: set[str]) -> set[str]:
-        """Those that are an output, a volume or a folder above its own. It spares asking about each one."""
+        """Picks out the outputs, the volumes and the parents of its own outputs, in one quick pass."""
         others = self._writers.outputs_among(found) if self._writers else set()
         return others | (found & self._roots) | (found & self.parents)
 
@@ -52,6 +52,11 @@ class Unread:
         """The output that holds the path, and its task, if the task does not wait for that one."""
         found = self._writers and self._writers.writer_of(path)
         return found if self._writers and found and not self._writers.precedes(found[1], self._task) else None
+
+    @property
+    def shares_folder(self) -> bool:
+        """Whether other tasks write their outputs into the same folder."""
+        return self._writers is not None
 
     def comes_later(self, path: str) -> bool:
         found = self._writers and self._writers.writer_of(path)
@@ -66,7 +71,7 @@ def in_folder(scanner: Scanner, location: Location, skip: Callable[[str], bool])
     tree: Tree = {}
     for path in folder.find(Path(scanner.root), location):
         top = "" if path == "." else path
-        # A file that is named outright counts even in .git, as .git/HEAD may.
+        # A file that is named without a glob counts even inside .git, as for .git/HEAD.
         if top not in tree and not (location.glob and skip(top)):
             found = scanner.scan(top, follow=True, skip=None if skip(top) else skip)
             tree |= {join(top, below): entry for below, entry in found.items()}

@@ -1,4 +1,4 @@
-"""The runner's side of observing: starts an attempt's commands through a tracer, and hears from it."""
+"""The runner's side of observing: starts an attempt's commands through a tracer, and reads its reports."""
 
 import contextlib
 import errno
@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from trimtab.errors import UserError
-from trimtab.workflow.runner.observe.events import Event
 from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.runner.observe.tracers import Tracers
 
@@ -28,8 +27,8 @@ class NeedsSetuid(Unobservable):
         super().__init__(f"it runs {program}, which needs setuid")
 
 
-class Watch:
-    """One attempt's use of a tracer. It also stands for the last command that it started, as Popen does."""
+class TraceSession:
+    """One attempt's use of a tracer. Like Popen, it has the `pid` and `returncode` of its last command."""
 
     def __init__(
         self,
@@ -38,10 +37,10 @@ class Watch:
         system: Iterable[str],
         checkpoints: Iterable[str],
         on_saving: Callable[[], None],
-        on_used: Callable[[list[Event]], None],
+        on_used: Callable[[list[str]], None],
     ) -> None:
-        """`on_saving` hears that the task is about to write below one of `checkpoints`."""
-        self._tracers, self._on_saving, self._channel = tracers, on_saving, tracers.take()
+        """`on_saving` is called before the task writes below one of `checkpoints`."""
+        self.tracers, self._on_saving, self._channel = tracers, on_saving, tracers.take()
         self._on_used = on_used
         self.fileno = self._channel.fileno
         self.trace = Trace()
@@ -51,7 +50,10 @@ class Watch:
         self._ready = select.poll()
         self._ready.register(self.fileno(), select.POLLIN)
         self.tracer_died = False
-        self._send("begin", _prefixes(ignored), _prefixes(system), _prefixes(checkpoints))
+        # This goes with the first command, because each message costs the time to wake the tracer.
+        self._prefixes: tuple[object, ...] = tuple(map(_prefixes, (ignored, system, checkpoints)))
+        # Whether the trace is complete, and no process of the task is left.
+        self._is_idle = True
 
     def start(self, words: Sequence[str], folder: str, environment: Mapping[str, str], output: int) -> None:
         program = words[0] if "/" in words[0] else shutil.which(words[0], path=environment.get("PATH"))
@@ -61,7 +63,8 @@ class Watch:
         # As bytes, since the tracer may assume another encoding.
         encoded = dict(map(_encode, environment.items()))
         command = [os.fsencode(word) for word in (folder, program, *words)]
-        self._send("start", command, encoded, descriptor=output)
+        self._send("start", self._prefixes, command, encoded, descriptor=output)
+        self._prefixes, self._is_idle = (), False
         match self._await("started", "failed", "refused"):
             case ("started", int(pid)):
                 self.pid = pid
@@ -72,8 +75,8 @@ class Watch:
                 self.returncode = 127
                 watched = code == errno.EBUSY
                 cause = "another program watches this one" if watched else "seccomp is not available"
-                self._tracers.obstacle = f"reads cannot be observed, since {cause}"
-                raise Unobservable(self._tracers.obstacle)
+                self.tracers.why_unavailable = f"reads cannot be observed, since {cause}"
+                raise Unobservable(self.tracers.why_unavailable)
             case _:
                 raise TracerDied
 
@@ -92,10 +95,11 @@ class Watch:
 
     def finish(self) -> None:
         """Completes the trace."""
-        self._send("end")
-        ended = self._await("ended")
-        if ended and not ended[2]:
-            self._tracers.give_back(self._channel)
+        if not self._is_idle:
+            self._send("end")
+            self._await("ended")
+        if self._is_idle and not self.tracer_died:
+            self.tracers.give_back(self._channel)
         else:
             self._channel.close()
 
@@ -110,20 +114,21 @@ class Watch:
 
     def _receive(self) -> tuple[object, ...]:
         match message := self._channel.receive():
-            case ("exited", code):
-                self.returncode = code
+            case ("exited", code, reported, is_idle):
+                self.returncode, self._is_idle = code, is_idle
+                self.trace.add(reported)
             case ("setuid", program):
                 self.needs_setuid = NeedsSetuid(os.fsdecode(program))
             case ("used", reported):
-                self.trace.add(reported)
-                self._on_used(reported)
+                self._on_used(self.trace.add(reported))
             case ("saving", reported):
                 self.trace.add(reported)
                 try:
                     self._on_saving()
                 finally:
                     self._send("noted")
-            case ("ended", reported, _):
+            case ("ended", reported, is_idle):
+                self._is_idle = is_idle
                 self.trace.add(reported)
             case ():
                 self.tracer_died = True

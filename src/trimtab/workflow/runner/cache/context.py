@@ -1,0 +1,48 @@
+"""What the cache needs to know of the folder and the machine in which a task runs."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from trimtab.workflow.runner.cache.machine import Machine
+from trimtab.workflow.runner.cache.side_files import SideFiles
+from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.provenance import Provenance
+from trimtab.workflow.store.store import Store
+
+# Stands for the image's digest before there is a pod. It matches every digest.
+ANY_IMAGE = "any"
+
+
+class ImageDigest(Protocol):
+    def __call__(self, *, wait: bool) -> str | None:
+        """The digest of the image that the task runs in, if it has one and that is known."""
+
+
+class CacheContext(Struct, kw_only=True):
+    """Every path here is absolute."""
+
+    # The folder in which the task runs.
+    root: str
+    # The workflow's own folder, which `root` may be a copy of.
+    home: str
+    # trimtab's own folders, whose files are no task's inputs.
+    internal: tuple[str, ...]
+    scratch: str
+    store: Store
+    # Whether the store outlasts a pod.
+    is_shared: bool = True
+    machine: Machine
+    provenance: Provenance
+    side_files: SideFiles
+    # The parts of each instance's last key, which explain a miss.
+    keys: Ledger
+    # What every task inherits. It holds no secret.
+    environment: dict[str, str]
+    secrets: dict[str, str]
+    image: ImageDigest = lambda *, wait: None
+    # The full paths of the outputs whose tasks are running now.
+    outputs_in_progress: set[str] = set()
+
+    def image_matches(self, digest: str | None) -> bool:
+        return (known := self.image(wait=True)) == digest or (known == ANY_IMAGE and digest is not None)
