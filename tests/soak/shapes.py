@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import Outcome
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.records import TaskOutcome
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.spec import loading
 
 # More parts than keep their Jobs, with results that fill a journal page and a ConfigMap of needs.
@@ -58,23 +58,23 @@ def outcome_of(run, instance, attempt):
     """The same however often it is asked. A run's name holds the seed."""
     dice = random.Random(f"{run} {instance} {attempt}")
     if dice.random() < 0.2:
-        return Outcome(state="failed", exit_code=1, reason="exit code 1")
+        return TaskOutcome(state="failed", exit_code=1, reason="exit code 1")
     results = {"count": dice.randint(0, 3)}
     if instance.startswith("wide"):
         results["bulk"] = dice.randbytes(1400).hex()
     encoded = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in results.items()}
-    return Outcome(state="succeeded", exit_code=0, results=encoded)
+    return TaskOutcome(state="succeeded", exit_code=0, results=encoded)
 
 
 def predict(run, text):
     planner, attempts = Planner(loading.parse(text, Path(run)), run, ""), set()
-    board = Board()  # Unlike the planner, it keeps a record for a matrix that turned out empty.
-    board.update(planner.changes())
+    task_states = TaskStates()  # Unlike the planner, it keeps a record for a matrix that turned out empty.
+    task_states.update(planner.changes())
     while part := planner.take(float("inf")):
         attempts.add((part.name, part.attempt))
         planner.finish(part, outcome_of(run, part.name, part.attempt), 0)
-        board.update(planner.changes())
-    return Prediction(planner.state, digest(board.records()), attempts)
+        task_states.update(planner.changes())
+    return Prediction(planner.state, digest(task_states.records()), attempts)
 
 
 def digest(records):

@@ -8,7 +8,7 @@ import click
 from trimtab.cli import options
 from trimtab.cli.views import text
 from trimtab.workflow.spec import loading
-from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.spec.model import Task, WorkflowFile
 
 
 @click.command()
@@ -47,7 +47,7 @@ def _label(task: Task) -> str:
     return f"{task.name}[{','.join(task.matrix)}]" if task.matrix else task.name
 
 
-def _as_text(workflow: Workflow) -> str:
+def _as_text(workflow: WorkflowFile) -> str:
     lines = []
     for task in workflow.tasks.values():
         notes = [
@@ -60,7 +60,7 @@ def _as_text(workflow: Workflow) -> str:
     return "\n".join(map(text.safe, lines))
 
 
-def _as_mermaid(workflow: Workflow) -> str:
+def _as_mermaid(workflow: WorkflowFile) -> str:
     # Numbered, since a task may be named "end", which Mermaid keeps for itself.
     ids = {name: f"t{number}" for number, name in enumerate(workflow.tasks)}
     tasks = workflow.tasks.values()

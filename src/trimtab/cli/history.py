@@ -55,13 +55,13 @@ def status(run: str | None, folder: Path, as_json: bool, target: Target | None) 
     """Show a run's tasks. RUN is the latest by default."""
     engine = options.engine(folder, target)
     found = engine.read(run or engine.default_run("read"))
-    summary, board = found.summary, found.board
+    summary, states = found.summary, found.states
     for notice in found.notices:
         NoticeView().notice(notice)
     if as_json:
-        report.print_json(report.document(summary.run, summary.state, board))
+        report.print_json(report.document(summary.run, summary.state, states))
     else:
-        click.echo(f"{report.headline(summary, board)}\n\n{report.table(board, fold=False)}".rstrip())
+        click.echo(f"{report.headline(summary, states)}\n\n{report.table(states, fold=False)}".rstrip())
 
 
 @click.command()
@@ -120,7 +120,7 @@ def outputs(
     engine = options.engine(folder, target)
     run, task = engine.find(run, task)
     found = engine.read(run)
-    records = found.board.named(task)
+    records = found.states.named(task)
     if to:
         engine.copy_outputs(found, task, to, NoticeView())
     made = [(record.name, path, artifact) for record in records for path, artifact in record.outputs.items()]

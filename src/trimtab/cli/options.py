@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 from trimtab.errors import UserError
-from trimtab.workflow.spec.model import Workflow
+from trimtab.workflow.spec.model import WorkflowFile
 
 if TYPE_CHECKING:
     from trimtab.workflow.api import Engine
@@ -40,7 +40,7 @@ def _completing(
     return complete
 
 
-def _workflow(given: dict[str, Any]) -> Workflow:
+def _workflow(given: dict[str, Any]) -> WorkflowFile:
     from trimtab.workflow.spec import loading
 
     return loading.load(loading.locate(_path(given, "file")), to_run=False, check_folder=False)
@@ -56,7 +56,7 @@ def _runs(given: dict[str, Any]) -> list[str]:
 
 def _tasks_of_run(given: dict[str, Any]) -> list[str]:
     runs = engine(_path(given, "folder"), None)
-    return list(runs.read(given.get("run") or runs.default_run("read")).board.tasks)
+    return list(runs.read(given.get("run") or runs.default_run("read")).states.tasks)
 
 
 complete_task = _completing(lambda given: list(_workflow(given).tasks))

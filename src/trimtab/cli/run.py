@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from trimtab.cli import options
-from trimtab.cli.interrupts import Interrupts
 from trimtab.cli.views import report, text
+from trimtab.cli.views.interrupts import Interrupts
 from trimtab.cli.views.plain import STDERR, STDOUT, NoticeView, PlainView
 from trimtab.errors import UserError
-from trimtab.workflow.api import LATEST, Engine, Options, Request
+from trimtab.workflow.api import LATEST, Engine, Options, RunRequest
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 
@@ -87,30 +87,30 @@ def run(
         raise
 
 
-def _preview(engine: Engine, request: Request, as_json: bool) -> int:
-    board, moved, manifest = engine.preview(request, NoticeView())
+def _preview(engine: Engine, request: RunRequest, as_json: bool) -> int:
+    states, moved, manifest = engine.preview(request, NoticeView())
     if as_json:
-        report.print_json(manifest or report.document(None, "pending", board) | {"would_move": moved})
+        report.print_json(manifest or report.document(None, "pending", states) | {"would_move": moved})
     elif manifest:
         from trimtab.kube.printing import to_yaml
 
         click.echo(to_yaml([manifest], blocks=True), nl=False)
     else:
-        click.echo(report.dry_run(board, moved))
+        click.echo(report.dry_run(states, moved))
     return 0
 
 
-def _detach(engine: Engine, request: Request, as_json: bool) -> int:
+def _detach(engine: Engine, request: RunRequest, as_json: bool) -> int:
     name = engine.submit(request, NoticeView())
     if as_json:
         started = engine.read(name)
-        report.print_json(report.document(name, started.summary.state, started.board))
+        report.print_json(report.document(name, started.summary.state, started.states))
     else:
         click.echo(name)
     return 0
 
 
-def _view_for(request: Request) -> type[PlainView]:
+def _view_for(request: RunRequest) -> type[PlainView]:
     if not os.isatty(STDERR) or os.environ.get("TERM") == "dumb" or request.workflow.roiergasias:
         return PlainView
     from trimtab.cli.views.live import LiveView
@@ -119,7 +119,7 @@ def _view_for(request: Request) -> type[PlainView]:
 
 
 def _follow(
-    engine: Engine, request: Request, target: options.Target | None, as_json: bool, debug: bool
+    engine: Engine, request: RunRequest, target: options.Target | None, as_json: bool, debug: bool
 ) -> int:
     folder_flag = "" if engine.folder == Path() else f"-C {shlex.quote(str(engine.folder))} "
     interrupts = Interrupts(on_cluster=engine.on_cluster)
@@ -131,15 +131,15 @@ def _follow(
         folder_flag=f"{target.flags} " if target else folder_flag,
     )
     try:
-        summary, board = engine.run(request, view)
+        summary, states = engine.run(request, view)
     finally:
         interrupts.release()
         view.close()
     on_terminal, tasks = not view.is_only_record, request.workflow.tasks
-    blocks = [report.table(board, fold=True)] if on_terminal and board.tasks else []
-    if failed := [r for r in board.records() if r.state == "failed" and not tasks[r.task].allow_failure]:
+    blocks = [report.table(states, fold=True)] if on_terminal and states.tasks else []
+    if failed := [r for r in states.records() if r.state == "failed" and not tasks[r.task].allow_failure]:
         blocks.append(report.failures(failed, view.last_output))
-    lines = [*(f"\n{block}" for block in blocks), *[""] * bool(blocks), report.headline(summary, board)]
+    lines = [*(f"\n{block}" for block in blocks), *[""] * bool(blocks), report.headline(summary, states)]
     flags = target.flags if target else ""
     if summary.state == "running":
         lines.append(f"It goes on. Follow it with: trimtab logs -f {flags} {summary.run}")
@@ -150,5 +150,5 @@ def _follow(
     with contextlib.suppress(OSError):
         click.echo(os.fsencode(closing if coloured else click.unstyle(closing)), err=True)
     if as_json:
-        report.print_json(report.document(summary.run, summary.state, board))
+        report.print_json(report.document(summary.run, summary.state, states))
     return EXIT_CODES[summary.state]

@@ -14,8 +14,8 @@ from support.runs import CHAIN, JOB, reach, running, submit
 from support.stand_in import end
 
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import checking
-from trimtab.workflow.cluster.controller import check_queue, reconcile
+from trimtab.workflow.cluster import check_queue, checking
+from trimtab.workflow.cluster.controller import reconcile
 from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec

@@ -5,7 +5,7 @@ import msgspec
 from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 
 GATE = "tasks: {ship: {approve: true, run: 'true'}}"
 
@@ -77,7 +77,7 @@ def test_a_mistyped_namespace_or_store_is_named_as_it_was_typed(project, operato
 def test_a_run_is_not_shown_with_the_journal_of_a_deleted_namesake(cluster, operator, on_cluster):
     operator.stop()
     create(cluster, "again", "tasks: {t: {run: x}}")
-    entry = Entry(at=0, instance="t", outcome=Outcome(state="succeeded"))
+    entry = Entry(at=0, instance="t", outcome=TaskOutcome(state="succeeded"))
     metadata = {"name": names.journal("again", 0), "labels": {names.RUN: "another-uid"}}
     data = {"format": "1", "entries": msgspec.json.encode(entry).decode() + "\n"}
     cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})

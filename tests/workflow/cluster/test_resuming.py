@@ -3,7 +3,7 @@ from trimtab.workflow.cluster.client.reader import ClusterRun
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 
 FILE = """
 tasks:
@@ -22,7 +22,7 @@ def finish(replay, failing=None):
     while replay.launches:
         name, launch = next(iter(replay.launches.items()))
         attempts[name] = launch.part.attempt
-        outcome = Outcome(state="failed" if name == failing else "succeeded")
+        outcome = TaskOutcome(state="failed" if name == failing else "succeeded")
         replay.apply(Entry(at=0, instance=name, outcome=outcome))
     return attempts
 

@@ -12,7 +12,7 @@ from trimtab.workflow.cluster.controller.manifests import Manifests
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.pod import task_spec
 
 
@@ -22,7 +22,7 @@ def test_5000_results_of_1_kb_reach_the_gathering_task_and_stay_out_of_the_workf
     replay, noise = Replay(run), random.Random(0)
     while (name := next(iter(replay.launches))) != "gather":
         results = {"r": msgspec.Raw(f'"{noise.randbytes(512).hex()}"')}
-        replay.apply(Entry(at=0, instance=name, outcome=Outcome(state="succeeded", results=results)))
+        replay.apply(Entry(at=0, instance=name, outcome=TaskOutcome(state="succeeded", results=results)))
 
     manifests, launch = Manifests(run, replay, "trimtab"), replay.launches["gather"]
     for config_map in (manifests.part(launch)[0], *manifests.needs_of(launch.part.task)[1]):
@@ -34,6 +34,6 @@ def test_5000_results_of_1_kb_reach_the_gathering_task_and_stay_out_of_the_workf
     (need,) = task_spec.read(tmp_path).needs
     assert len(need.records) == 5000 and need.records[-1].results == results
 
-    replay.apply(Entry(at=0, instance="gather", outcome=Outcome(state="succeeded")))
+    replay.apply(Entry(at=0, instance="gather", outcome=TaskOutcome(state="succeeded")))
     status = reporting.status(replay, {}, 5001, datetime.now(UTC))
     assert status.phase == "Succeeded" and len(json.dumps(status.model_dump(mode="json"))) < 256_000

@@ -11,16 +11,16 @@ import pytest
 from support.rounds import ROUNDS
 
 from trimtab.workflow.core.planner import Planner, backoff
-from trimtab.workflow.core.records import UNFINISHED, Outcome
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.records import UNFINISHED, TaskOutcome
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.spec import loading
-from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.spec.model import Task, WorkflowFile
 
 SEEDS = range(250 * ROUNDS)
 
 
 def plan(*tasks):
-    return Planner(Workflow(name="w", tasks={task.name: task for task in tasks}), "run", "time")
+    return Planner(WorkflowFile(name="w", tasks={task.name: task for task in tasks}), "run", "time")
 
 
 class Drawn:
@@ -110,13 +110,13 @@ class Run:
 
     def __init__(self, tasks, workflow, chance):
         self.tasks, self.chance, self.planner = tasks, chance, Planner(workflow, "run", "time")
-        self.running, self.started, self._board = [], [], Board()
+        self.running, self.started, self._task_states = [], [], TaskStates()
         self.now, self._not_before, self._approved = 0, {}, set()
 
     @property
-    def board(self):
-        self._board.update(self.planner.changes())
-        return self._board
+    def task_states(self):
+        self._task_states.update(self.planner.changes())
+        return self._task_states
 
     def go(self, steps=10_000, stopping=()):
         for _ in range(steps):
@@ -136,15 +136,15 @@ class Run:
 
     def ending(self):
         assert self.planner.state != "running" and not self.running, "the run is stuck"
-        assert +self.board.counts == Counter(record.state for record in self.board.records())
-        return {record.name: (record.state, record.attempts) for record in self.board.records()}
+        assert +self.states.counts == Counter(record.state for record in self.states.records())
+        return {record.name: (record.state, record.attempts) for record in self.states.records()}
 
     def _start(self, part):
         task = self.tasks[part.task.name]
         before = {
             other.name for other in self.tasks.values() if other in task.before or other.final < task.final
         }
-        assert not [r for r in self.board.records() if r.task in before and r.state in UNFINISHED]
+        assert not [r for r in self.states.records() if r.task in before and r.state in UNFINISHED]
         assert part.attempt == 1 + sum(other.name == part.name for other in self.started)
         assert self.now >= self._not_before.get(part.name, 0)
         assert task.answer is None or task.name in self._approved
@@ -155,12 +155,12 @@ class Run:
     def _finish(self, part, stopping):
         task = self.tasks[part.task.name]
         if part in stopping and self.chance.random() < 0.5:
-            outcome = Outcome(state="cancelled")
+            outcome = TaskOutcome(state="cancelled")
         elif part.attempt <= task.failures[int(part.values.get("i", 0))]:
-            outcome = Outcome(state="failed")
+            outcome = TaskOutcome(state="failed")
             self._not_before[part.name] = self.now + 2 ** (part.attempt - 1)
         else:
-            outcome = Outcome(state="succeeded", results={"n": msgspec.Raw(b"%d" % task.n)})
+            outcome = TaskOutcome(state="succeeded", results={"n": msgspec.Raw(b"%d" % task.n)})
         self.planner.finish(part, outcome, self.now)
 
 
@@ -196,16 +196,16 @@ def test_after_a_cancel_only_finally_starts_and_a_cancel_during_that_ends_it():
         tasks, workflow = draw(chance := random.Random(seed))
         run = Run(tasks, workflow, chance).go(chance.randrange(20))
         state, count = run.planner.state, len(run.started)
-        ended = {r.name: (r.state, r.attempts) for r in run.board.records() if r.state not in UNFINISHED}
-        before_finally = any(r.state in UNFINISHED and not tasks[r.task].final for r in run.board.records())
+        ended = {r.name: (r.state, r.attempts) for r in run.states.records() if r.state not in UNFINISHED}
+        before_finally = any(r.state in UNFINISHED and not tasks[r.task].final for r in run.states.records())
         run.planner.cancel()
         ending = run.go(stopping=run.running[:]).ending()
         assert run.planner.state == ("cancelled" if state == "running" else state), seed
-        assert ended.items() <= ending.items() and not any(map(run.board.counts.get, UNFINISHED)), seed
+        assert ended.items() <= ending.items() and not any(map(run.states.counts.get, UNFINISHED)), seed
         for part in run.started[count:]:
             assert before_finally and part.values["TRIMTAB_OUTCOME"] == "cancelled", seed
         if before_finally:
-            assert not [r for r in run.board.records() if tasks[r.task].final and r.state == "cancelled"], (
+            assert not [r for r in run.states.records() if tasks[r.task].final and r.state == "cancelled"], (
                 seed
             )
 
@@ -216,7 +216,7 @@ def test_a_final_task_that_mentions_a_result_which_only_left_out_fails_and_says_
         finally: {f: {run: 'echo ${a.n}', when: '${a.state} != failed'}}
     """
     planner = Planner(loading.parse(text, Path("w.yaml")), "run", "time", only=["b"])
-    planner.finish(planner.take(0), Outcome(state="succeeded"), 0)
+    planner.finish(planner.take(0), TaskOutcome(state="succeeded"), 0)
     assert planner.take(0) is None and "--only left a out" in planner.changes()[-1].reason
 
 
@@ -225,7 +225,7 @@ def test_retries_back_off_up_to_a_minute():
     for now in range(300):
         if part := planner.take(now):
             starts.append(now)
-            planner.finish(part, Outcome(state="failed"), now)
+            planner.finish(part, TaskOutcome(state="failed"), now)
     waits = [later - earlier for earlier, later in itertools.pairwise(starts)]
     assert (waits, planner.state) == ([1, 2, 4, 8, 16, 32, 60, 60], "failed")
     assert backoff(5000) == 60
@@ -242,5 +242,5 @@ def test_a_task_that_waits_for_a_gpu_holds_up_no_other():
 def test_a_long_chain_needs_no_deep_stack(first):
     planner = plan(*(Task(name=f"t{n}", needs=(f"t{n - 1}",) if n else ()) for n in range(2000)))
     while part := planner.take(0):
-        planner.finish(part, Outcome(state=first), 0)
+        planner.finish(part, TaskOutcome(state=first), 0)
     assert planner.state == first

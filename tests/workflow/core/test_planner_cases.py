@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import Artifact, Outcome, Record
+from trimtab.workflow.core.records import Artifact, Record, TaskOutcome
 from trimtab.workflow.spec import limits, loading
 
 
@@ -18,7 +18,7 @@ def plan(tasks, final="", only=(), earlier=()):
 
 
 def ended(state="succeeded", outputs=(), stamp=None, key=None, **results):
-    return Outcome(
+    return TaskOutcome(
         state=state,
         stamp=stamp,
         key=key,
@@ -116,7 +116,7 @@ def test_to_a_final_task_a_task_that_only_left_out_was_skipped():
 
 
 def test_an_outcome_that_is_in_the_store_is_left_for_the_pod_to_read():
-    part = then(plan("a: {run: x}, b: {run: 'x ${a.r}'}"), Outcome(state="succeeded", spilled="digest"))
+    part = then(plan("a: {run: x}, b: {run: 'x ${a.r}'}"), TaskOutcome(state="succeeded", spilled="digest"))
     assert (part.name, part.values) == ("b", {})
 
 
@@ -130,7 +130,7 @@ def test_a_task_that_does_not_run_says_why():
         ask: {run: x, approve: true}
     """)
     planner.answer("ask", approved=False)
-    assert then(planner, Outcome(state="failed", reason="exit code 1")) is None
+    assert then(planner, TaskOutcome(state="failed", reason="exit code 1")) is None
     assert reasons(planner) == {
         "broken": "failed: exit code 1",
         "after": "skipped: it needs broken, which failed",
@@ -203,7 +203,7 @@ def test_the_task_that_needs_the_most_gpus_starts_first():
 
 def test_a_retry_counts_as_an_attempt_and_a_cache_hit_does_not():
     planner = plan("t: {run: x, retries: 1}")
-    planner.finish(first := planner.take(0), Outcome(state="failed", reason="exit code 1"), 0)
+    planner.finish(first := planner.take(0), TaskOutcome(state="failed", reason="exit code 1"), 0)
     second = planner.take(5)
     assert (first.is_retry, second.is_retry) == (False, True)
     assert fields(planner, "state", "attempts", "started", "reason") == {"t": ("running", 2, 5, None)}
@@ -232,7 +232,7 @@ def resumed_after_approval():
 def test_after_a_resume_a_task_that_has_changed_needs_approval_again():
     planner, part = resumed_after_approval()
     assert not part.approved and not planner.waiting
-    planner.finish(part, Outcome(state="waiting"), 0)
+    planner.finish(part, TaskOutcome(state="waiting"), 0)
     assert planner.take(0) is None and list(planner.waiting) == ["t"]
     assert fields(planner, "state", "attempts") == {"t": ("waiting", 1)}
     planner.answer("t", approved=True)
@@ -252,5 +252,5 @@ def test_a_cancel_ends_what_waits_or_would_be_retried_and_lets_a_running_task_su
     assert fields(planner, "state") == cancelled | {"succeeds": ("succeeded",)}
     planner, part = resumed_after_approval()
     planner.cancel()
-    planner.finish(part, Outcome(state="waiting"), 0)
+    planner.finish(part, TaskOutcome(state="waiting"), 0)
     assert fields(planner, "state") == {"t": ("cancelled",)}

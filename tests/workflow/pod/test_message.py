@@ -13,7 +13,7 @@ from trimtab.workflow.cluster.controller import pod_status
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
-from trimtab.workflow.core.records import Outcome, Record
+from trimtab.workflow.core.records import Record, TaskOutcome
 from trimtab.workflow.pod import termination_message
 from trimtab.workflow.store.store import Store
 
@@ -34,7 +34,9 @@ def judged(text, code=0):
 @given(NOTE, NOTE, st.lists(st.integers(0, 3000), max_size=3), st.integers(2, 12), st.integers(0, 4))
 def test_any_outcome_survives_its_pod_s_share_of_the_room(store, reason, miss, sizes, containers, injected):
     results = {f"r{number}": msgspec.Raw(json.dumps("x" * size)) for number, size in enumerate(sizes)}
-    outcome = Outcome(state="succeeded", results=results, reason=reason, miss=miss, key=DIGEST, stamp=DIGEST)
+    outcome = TaskOutcome(
+        state="succeeded", results=results, reason=reason, miss=miss, key=DIGEST, stamp=DIGEST
+    )
     sent = termination_message.encode(outcome, min(4096, 12288 // containers), (), store)
     # The kubelet counts the containers that a webhook added too.
     cut = min(4096, 12288 // max(containers, min(containers + injected, 6)))

@@ -20,7 +20,7 @@ from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
 from trimtab.workflow.core.events import RunObserver
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.pod import running
 
 
@@ -41,7 +41,7 @@ def order(project):
     run = Workflow.from_object(engine.preview(engine.prepare(Options()), RunObserver()).manifest)
     replay = Replay(run)
     replay.apply(
-        Entry(at=0, instance="a", outcome=Outcome(state="succeeded", results={"n": msgspec.Raw("7")}))
+        Entry(at=0, instance="a", outcome=TaskOutcome(state="succeeded", results={"n": msgspec.Raw("7")}))
     )
     (launch,) = replay.launches.values()
     return json.loads(Manifests(run, replay, "trimtab").part(launch)[0]["data"]["part.json"])
@@ -78,7 +78,7 @@ def test_a_damaged_part_ends_with_an_outcome(order, tmp_path):
     def outcome_of(text):
         base = lay_out(tmp_path, text)
         code = running.run(str(base), str(base / "message"))
-        outcome = msgspec.json.decode((base / "message").read_bytes(), type=Outcome)
+        outcome = msgspec.json.decode((base / "message").read_bytes(), type=TaskOutcome)
         assert outcome.state == "succeeded" if code == 0 else outcome.reason
         return outcome
 

@@ -8,9 +8,9 @@ import msgspec
 import pytest
 
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import Key, listed
-from trimtab.workflow.runner.inputs import Unread
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.ledger import Ledger
@@ -28,9 +28,9 @@ def key_of(project):
         workflow = loading.parse(json.dumps({"params": {"p": p}, "tasks": tasks}), Path("w.yaml"))
         planner = Planner(workflow, "run", "time")
         outcome = {"state": "succeeded", "key": "key", "stamp": "stamp"} | dict(outcome)
-        planner.finish(planner.take(0), Outcome(**outcome), 0)
+        planner.finish(planner.take(0), TaskOutcome(**outcome), 0)
         while (part := planner.take(float("inf"))).attempt < attempt:
-            planner.finish(part, Outcome(state="failed"), 0)
+            planner.finish(part, TaskOutcome(state="failed"), 0)
         unread = Unread([output.path for output in part.outputs], part.task.volumes)
         return Key(part, platform, Scanner(str(project.root), Ledger()), unread)
 

@@ -13,7 +13,7 @@ from support.rounds import ROUNDS
 
 from trimtab.errors import UserError
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.spec import condition, loading
 from trimtab.workflow.spec.schema import SCHEMA
 from trimtab.workflow.spec.values import BadValue
@@ -110,7 +110,7 @@ def run_to_the_end(workflow, chance):
             assert not [file for file in (*part.inputs, *part.outputs) if "\0" in file.path]
             result = msgspec.Raw(json.dumps(chance.choice([2, "\0", chance.choice(WORDS)])).encode())
             state = chance.choice(["succeeded", "succeeded", "cached", "failed"])
-            planner.finish(part, Outcome(state=state, results={"r": result}), 0)
+            planner.finish(part, TaskOutcome(state=state, results={"r": result}), 0)
         else:
             assert planner.waiting or planner.state != "running", "the run is stuck"
 

@@ -9,7 +9,7 @@ import time
 import pytest
 from support.project import eventually
 
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.store.gc import claims
@@ -117,7 +117,7 @@ def test_what_a_running_writer_relies_on_survives_every_interleaving(tmp_path, o
     if writer.startswith("saves"):
         (tmp_path / "made/out/empty").mkdir()
         artifact = describe(Scanner(str(tmp_path / "made"), Ledger()).scan("out"))[0]
-    outcome = Outcome(state="cached", outputs={"out": artifact})
+    outcome = TaskOutcome(state="cached", outputs={"out": artifact})
 
     def write(store, notify):
         # The run does not end, so the marker that says so is written by hand.
@@ -176,14 +176,14 @@ def test_a_gc_that_stops_at_any_request_leaves_no_manifest_without_its_files(tmp
 
 def test_a_gc_that_slept_past_its_lease_deletes_nothing(tmp_path, old, monkeypatch):
     store, artifact = old
-    refresh, looks = sweeping.Census.refresh, itertools.count()
+    refresh, looks = sweeping.Inventory.refresh, itertools.count()
 
-    def sleep_during_the_second_look(census):
+    def sleep_during_the_second_look(inventory):
         if next(looks) == 1:
             monkeypatch.setattr(sweeping, "_clocks", lambda: (time.time() + 3600, time.monotonic()))
-        return refresh(census)
+        return refresh(inventory)
 
-    monkeypatch.setattr(sweeping.Census, "refresh", sleep_during_the_second_look)
+    monkeypatch.setattr(sweeping.Inventory, "refresh", sleep_during_the_second_look)
     with pytest.raises(StoreError, match="held up"):
         sweeping.collect_local_runs(store, EVERYTHING, dry_run=False)
     assert_whole(tmp_path / "old", artifact)

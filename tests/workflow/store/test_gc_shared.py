@@ -205,7 +205,7 @@ def test_a_shipped_folder_is_kept_by_a_claim_that_is_not_reported_as_a_run(share
 
     def keep_only_the_folder(dry_run):
         collector = collect.Collector(shared.open())
-        collector.take_stock(Policy())
+        collector.list_contents(Policy())
         collector.adopt(record, [manifest], dry_run)
         assert collector.sizes("printed/unknown") == {}
         return collector.sweep([record], dry_run).runs

@@ -3,21 +3,21 @@
 from trimtab.workflow.api import RunDetails
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.records import Record, Shape, Summary
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.web import views
 from trimtab.workflow.web.timeline import Timeline
 
 
 def run_of(shapes, *changes):
-    board, times = Board(), AttemptTimes(shapes, 100, in_pods=False)
+    states, times = TaskStates(), AttemptTimes(shapes, 100, in_pods=False)
     times.begin(100, "here")
     for second, task, state in changes:
         times.now = 100 + second
         records = [Record(name=task, task=task, state=state)]
-        board.update(records)
+        states.update(records)
         times.observe(records)
     summary = Summary(run="r", workflow="w", file="", started=100, state="succeeded")
-    return RunDetails(summary=summary, board=board, times=times, store=None)
+    return RunDetails(summary=summary, states=states, times=times, store=None)
 
 
 def test_waiting_counts_from_the_end_of_the_needs_and_a_long_approval_is_a_pause():

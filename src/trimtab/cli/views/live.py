@@ -14,8 +14,8 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from trimtab.cli.interrupts import Interrupts
 from trimtab.cli.views import text
+from trimtab.cli.views.interrupts import Interrupts
 from trimtab.cli.views.plain import STDERR, PlainView
 from trimtab.workflow.core.records import Record
 
@@ -129,8 +129,8 @@ class LiveView(PlainView):
         for ratio in (None, None, None, 1):
             grid.add_column(no_wrap=True, ratio=ratio, overflow="ellipsis")
         room = max(1, min(self._console.height - 3, 20))
-        few = self.board.counts.total() <= room
-        for record in list(self.board.records() if few else self._running.values())[:room]:
+        few = self.states.counts.total() <= room
+        for record in list(self.states.records() if few else self._running.values())[:room]:
             running = record.state == "running"
             mark = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)] if running else " "
             seconds = time.time() - record.started if running and record.started else record.seconds
@@ -142,7 +142,7 @@ class LiveView(PlainView):
             )
         outer = Table.grid(expand=True)
         outer.add_row(grid)
-        outer.add_row(Text(f"{self.run}: {text.counts(self.board.counts)}", style="bold"))
+        outer.add_row(Text(f"{self.run}: {text.counts(self.states.counts)}", style="bold"))
         return outer
 
     def _detail(self, record: Record) -> RenderableType:

@@ -10,12 +10,12 @@ from collections.abc import Collection
 
 import click
 
-from trimtab.cli.interrupts import Interrupts
 from trimtab.cli.views import text
+from trimtab.cli.views.interrupts import Interrupts
 from trimtab.cli.views.lines import Lines
 from trimtab.workflow.core.events import RunObserver, StopRequest
 from trimtab.workflow.core.records import Record
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 
 STDOUT, STDERR = 1, 2
 
@@ -41,7 +41,7 @@ class PlainView(RunObserver):
         self.output_descriptor, self.raw, self._debug, self._folder_flag = output, raw, debug, folder_flag
         self.lock = threading.RLock()
         self.run = ""
-        self.board = Board()
+        self.states = TaskStates()
         self.lines: dict[str, Lines] = {}
         self.asking: str | None = None
         self.last_output: dict[str, bytes] = {}
@@ -60,8 +60,8 @@ class PlainView(RunObserver):
     def say(self, line: str) -> None:
         self.write(STDERR, f"{text.safe(line)}\n".encode())
 
-    def began(self, run: str, board: Board) -> None:
-        self.run, self.board = run, board
+    def began(self, run: str, states: TaskStates) -> None:
+        self.run, self.states = run, states
         self._interrupts.catch()
         self.say(f"Run {run}")
 

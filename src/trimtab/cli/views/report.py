@@ -10,7 +10,7 @@ import msgspec
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
 from trimtab.workflow.core.records import Record, Summary
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 
 _MOST_ROWS = 30
 _MOST_FAILURES = 5
@@ -21,7 +21,7 @@ def print_json(document: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(document), indent=2))
 
 
-def document(run: str | None, state: str, board: Board) -> dict[str, object]:
+def document(run: str | None, state: str, states: TaskStates) -> dict[str, object]:
     tasks = {
         record.name: {
             "state": record.state,
@@ -32,25 +32,25 @@ def document(run: str | None, state: str, board: Board) -> dict[str, object]:
             "reason": record.reason,
             "not_cached": record.miss,
         }
-        for record in board.records()
+        for record in states.records()
     }
     return {"run": run, "state": state, "tasks": tasks}
 
 
-def headline(summary: Summary, board: Board) -> str:
+def headline(summary: Summary, states: TaskStates) -> str:
     took = "" if summary.seconds is None else f" in {text.duration(summary.seconds)}"
     state = click.style(summary.state, fg=text.COLOURS[summary.state], bold=True)
-    return f"{summary.run} {state}{took}: {text.counts(board.counts) or 'no task began'}"
+    return f"{summary.run} {state}{took}: {text.counts(states.counts) or 'no task began'}"
 
 
-def table(board: Board, *, fold: bool) -> str:
+def table(states: TaskStates, *, fold: bool) -> str:
     """With `fold`, a large run shows each matrix as one row, and only its last rows."""
-    fold = fold and board.counts.total() > _MOST_ROWS
+    fold = fold and states.counts.total() > _MOST_ROWS
     rows = []
-    for task, instances in board.tasks.items():
+    for task, instances in states.tasks.items():
         if fold and len(instances) > 1:
-            states = Counter[str](record.state for record in instances.values())
-            rows.append([f"{task}[...]", "", "", "", text.counts(states)])
+            counts = Counter[str](record.state for record in instances.values())
+            rows.append([f"{task}[...]", "", "", "", text.counts(counts)])
         else:
             rows += map(_row, instances.values())
     if fold and len(rows) > _MOST_ROWS:
@@ -83,7 +83,7 @@ def failures(failed: list[Record], last_output: Mapping[str, bytes]) -> str:
     return "\n\n".join(blocks)
 
 
-def dry_run(board: Board, moved: list[str]) -> str:
+def dry_run(states: TaskStates, moved: list[str]) -> str:
     def row(record: Record) -> list[str]:
         action = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}.get(
             record.state
@@ -91,7 +91,7 @@ def dry_run(board: Board, moved: list[str]) -> str:
         why = record.reason or (None if action else record.miss)
         return [record.name, action or ("run" if record.miss else "may run"), why or ""]
 
-    lines = [text.table(("TASK", "PLAN", "WHY"), [row(record) for record in board.records()])]
+    lines = [text.table(("TASK", "PLAN", "WHY"), [row(record) for record in states.records()])]
     if moved:
         lines.append("\nNo task made these files, so they would be moved to .trimtab/replaced:")
         lines += [f"  {text.safe(path)}" for path in moved[:_MOST_ROWS]]

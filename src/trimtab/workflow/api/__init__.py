@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from trimtab.workflow.api.engine import Engine, LogFile, RunDetails
-from trimtab.workflow.local.request import LATEST, Options, Request
+from trimtab.workflow.local.request import LATEST, Options, RunRequest
 
-__all__ = ["LATEST", "Engine", "LogFile", "Options", "Request", "RunDetails", "connect"]
+__all__ = ["LATEST", "Engine", "LogFile", "Options", "RunDetails", "RunRequest", "connect"]
 
 
 def connect(

@@ -31,8 +31,8 @@ from trimtab.workflow.core import naming
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, Summary
-from trimtab.workflow.core.run_state import Board
-from trimtab.workflow.local.request import Options, Request
+from trimtab.workflow.core.run_state import TaskStates
+from trimtab.workflow.local.request import Options, RunRequest
 from trimtab.workflow.spec import loading
 from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.store.gc.retention import Cleaned, Policy
@@ -106,7 +106,7 @@ class ClusterEngine(Engine):
                 AttemptTimes({}, summary.started, in_pods=True),
                 [f"{name} cannot start:\n{mistake}"],
             )
-            return RunDetails(summary=summary, board=Board(), times=times, store=store, notices=notices)
+            return RunDetails(summary=summary, states=TaskStates(), times=times, store=store, notices=notices)
         notices = [condition.message for condition in run.conditions if condition.reason == "ReconcileError"]
         with found.lock:
             found.catch_up(run)
@@ -117,16 +117,16 @@ class ClusterEngine(Engine):
             if not partial:
                 raise
             notices.append(f"Some results and outputs are missing: {error}")
-        board = Board(records)
+        states = TaskStates(records)
         if run.status is None:
             notices.append("No operator has taken this run yet.")
-        elif run.status.phase == "Failed" and run.status.message and not board.counts["failed"]:
+        elif run.status.phase == "Failed" and run.status.message and not states.counts["failed"]:
             notices.append(run.status.message)
-        return RunDetails(summary=summary, board=board, times=found.times, store=store, notices=notices)
+        return RunDetails(summary=summary, states=states, times=found.times, store=store, notices=notices)
 
     def logs(self, name: str, task: str | None, sink: LogSink, *, follow: bool = False) -> None:
         found = self._caught_up(name)
-        records = found.replay.board.named(task)
+        records = found.replay.states.named(task)
         if follow and not found.ended:
             Follower(ClusterRun(self.cluster, found.run), _OutputOnly(sink), task).follow()
         else:
@@ -144,7 +144,7 @@ class ClusterEngine(Engine):
                 return LogFile(Disk(), self._log_copies.path(pod))
         return None
 
-    def prepare(self, options: Options) -> Request:
+    def prepare(self, options: Options) -> RunRequest:
         request = super().prepare(options)
         if earlier := request.earlier:
             require_ended(earlier)
@@ -155,11 +155,11 @@ class ClusterEngine(Engine):
         return request
 
     @contextlib.contextmanager
-    def _manifest(self, request: Request, observer: RunObserver, *, now: bool) -> Iterator[dict[str, Any]]:
+    def _manifest(self, request: RunRequest, observer: RunObserver, *, now: bool) -> Iterator[dict[str, Any]]:
         """One that is not applied `now` says nothing of the cache, which may change, unless it resumes."""
         name, start = naming.new_run(request.workflow.name), None
         if earlier := request.earlier and self._caught_up(request.earlier.run):
-            start = submit.Start(earlier.replay.origin, {r.name: r for r in earlier.board().records()})
+            start = submit.Start(earlier.replay.origin, {r.name: r for r in earlier.states().records()})
         elif now:
             start = submit.Start(
                 Origin(run=name, uid="", scheduled_time=naming.timestamp(request.started)), {}
@@ -171,11 +171,11 @@ class ClusterEngine(Engine):
             else:
                 yield submit.run_manifest(request.workflow.name, request.file.name, self.place, spec, name)
 
-    def preview(self, request: Request, observer: RunObserver) -> Preview:
+    def preview(self, request: RunRequest, observer: RunObserver) -> Preview:
         with self._manifest(request, observer, now=False) as manifest:
-            return Preview(Board(), [], manifest)
+            return Preview(TaskStates(), [], manifest)
 
-    def submit(self, request: Request, observer: RunObserver, *, attached: bool = False) -> str:
+    def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
         with self._manifest(request, observer, now=True) as manifest:
             return self._create(manifest)
 
@@ -191,10 +191,10 @@ class ClusterEngine(Engine):
                 raise
             raise submit.no_namespace(self.cluster) from None
 
-    def run(self, request: Request, observer: RunObserver) -> tuple[Summary, Board]:
+    def run(self, request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates]:
         found = ClusterRun(self.cluster, self._get(self.submit(request, observer)))
         Follower(found, observer).follow()
-        return runs.summary(found.run), found.board()
+        return runs.summary(found.run), found.states()
 
     def collect(self, policy: Policy, store: str | None, *, dry_run: bool) -> Cleaned:
         return gc.collect(self.cluster, store, policy, dry_run)
@@ -217,9 +217,9 @@ class _OutputOnly(RunObserver):
     def __init__(self, sink: LogSink) -> None:
         self._sink = sink
 
-    def began(self, run: str, board: Board) -> None:
-        self._board = board
+    def began(self, run: str, states: TaskStates) -> None:
+        self._states = states
 
     def output(self, name: str, data: bytes) -> None:
-        record = self._board.tasks[name.partition("[")[0]][name]
+        record = self._states.tasks[name.partition("[")[0]][name]
         self._sink(record, record.attempts, data)

@@ -14,8 +14,8 @@ from trimtab.errors import UserError
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, Summary
-from trimtab.workflow.core.run_state import Board
-from trimtab.workflow.local.request import LATEST, Options, Request
+from trimtab.workflow.core.run_state import TaskStates
+from trimtab.workflow.local.request import LATEST, Options, RunRequest
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.diagnostics import closest, quote, suggest
@@ -33,8 +33,8 @@ Purpose = Literal["read", "cancel", "approve"]
 
 class RunDetails(Struct, kw_only=True):
     summary: Summary
-    board: Board
-    # Unlike the board, it changes when the run is read again.
+    states: TaskStates
+    # Unlike the states, it changes when the run is read again.
     times: AttemptTimes
     store: Callable[[], Store]
     # What concerns the run as a whole, such as why it cannot start.
@@ -60,7 +60,7 @@ class LogFile(NamedTuple):
 class Preview(NamedTuple):
     """What a run would do. For a cluster that is a manifest."""
 
-    board: Board
+    states: TaskStates
     # The user's files that are in the way of an output.
     moved: list[str]
     manifest: dict[str, Any] | None = None
@@ -97,14 +97,14 @@ class Engine(ABC):
         """Number 0 is the last log in the run that made the record, which may be an earlier run."""
 
     @abstractmethod
-    def preview(self, request: Request, observer: RunObserver) -> Preview: ...
+    def preview(self, request: RunRequest, observer: RunObserver) -> Preview: ...
 
     @abstractmethod
-    def run(self, request: Request, observer: RunObserver) -> tuple[Summary, Board]:
+    def run(self, request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates]:
         """Returns when the run has ended, or when the observer detaches from it."""
 
     @abstractmethod
-    def submit(self, request: Request, observer: RunObserver, *, attached: bool = False) -> str:
+    def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
         """Starts the run and returns its name. An `attached` local run is cancelled if this process ends."""
 
     @abstractmethod
@@ -124,7 +124,7 @@ class Engine(ABC):
     @abstractmethod
     def _send_approval(self, name: str, task: str) -> None: ...
 
-    def prepare(self, options: Options) -> Request:
+    def prepare(self, options: Options) -> RunRequest:
         """Checks what the user asked for, and joins it with the run that it resumes. It writes nothing."""
         named, earlier = self._path, None
         if options.resume == LATEST:
@@ -136,7 +136,7 @@ class Engine(ABC):
         # A local run goes on in place, whereas a cluster makes a new run, which may be of another file.
         if earlier and earlier.file != file.name and not self.on_cluster:
             raise UserError(f"{earlier.run} is a run of {earlier.file}, not of {file.name}.")
-        return Request(file, options, earlier)
+        return RunRequest(file, options, earlier)
 
     def resume(self, name: str, observer: RunObserver, *, attached: bool = False) -> str:
         """Like `submit`, with the folder as it is now. Returns the name under which the run goes on."""
@@ -160,7 +160,7 @@ class Engine(ABC):
 
     def _looks_like_task(self, word: str) -> bool:
         with contextlib.suppress(UserError):
-            tasks = self.read(self.default_run("read"), partial=True).board.tasks
+            tasks = self.read(self.default_run("read"), partial=True).states.tasks
             return (task := word.partition("[")[0]) in tasks or bool(closest(task, list(tasks)))
         return False
 
@@ -173,20 +173,20 @@ class Engine(ABC):
         """Approves the named task, or the only one that is waiting. Returns its name."""
         run = self.read(name, partial=True)
         _require_running(run.summary)
-        self._send_approval(name, chosen := run.board.waiting_task(task))
+        self._send_approval(name, chosen := run.states.waiting_task(task))
         return chosen
 
     def copy_outputs(self, run: RunDetails, task: str | None, to: Path, observer: RunObserver) -> None:
         from trimtab.workflow.local import outputs
 
-        outputs.copy(StateFolder(self.folder), run.summary, run.board.named(task), to, observer.notice)
+        outputs.copy(StateFolder(self.folder), run.summary, run.states.named(task), to, observer.notice)
 
     def typed_results(self, summary: Summary) -> dict[str, Any]:
         """The summary's results, each with the type that its task gave it."""
         results: dict[str, Any] = dict(summary.results or {})
         names = summary.non_strings
         if results and names is None:
-            names = self.read(summary.run, partial=True).board.non_strings(results)
+            names = self.read(summary.run, partial=True).states.non_strings(results)
         for name in names or ():
             with contextlib.suppress(KeyError, ValueError):
                 results[name] = json.loads(results[name])

@@ -21,11 +21,11 @@ from trimtab.workflow.api.engine import (
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import UNFINISHED, Record, Summary
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.local import engine, history
 from trimtab.workflow.local.history import Moment, RunFolder
 from trimtab.workflow.local.logs import Logs
-from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.backends.disk import signature
 from trimtab.workflow.store.gc.retention import Cleaned, Policy
@@ -37,7 +37,7 @@ class _JournalFollower:
 
     def __init__(self, state: StateFolder, name: str) -> None:
         self._state, self._folder = state, RunFolder(state.runs / name)
-        self._offset, self._board = 0, Board()
+        self._offset, self._states = 0, TaskStates()
         self._times = AttemptTimes({}, self._folder.summary().started, in_pods=False)
         self._lock = threading.Lock()
 
@@ -45,26 +45,26 @@ class _JournalFollower:
         with self._lock:
             summary = self._folder.summary()
             self._read_new_lines()
-            board = self._board.copy()
+            states = self._states.copy()
         if summary.state != "running":
-            board.update(history.abandoned(board))
+            states.update(history.abandoned(states))
         if summary.results is None:
-            board.summarise(summary)
+            states.summarise(summary)
         store = functools.partial(self._state.store, summary.store)
         notices = self._folder.notices()
-        return RunDetails(summary=summary, board=board, times=self._times, store=store, notices=notices)
+        return RunDetails(summary=summary, states=states, times=self._times, store=store, notices=notices)
 
     def _read_new_lines(self) -> None:
         events, self._offset = self._folder.events_since(self._offset)
         for event in events:
             if isinstance(event, Record):
                 # Each start and resume saves the graph before its first record.
-                if not self._board.tasks:
+                if not self._states.tasks:
                     self._times.shapes = self._folder.graph()
-                self._board.update([event])
+                self._states.update([event])
                 self._times.observe([event])
             elif not isinstance(event, Moment):
-                self._board = Board()
+                self._states = TaskStates()
             elif event.node is not None:
                 self._times.begin(event.at, event.node)
             else:
@@ -118,7 +118,7 @@ class LocalEngine(Engine):
             run = self.read(name)
             more = follow and run.live
             # A run that has only just begun, or is queued, has no tasks yet.
-            records = run.board.named(task) if run.board.tasks or not more else []
+            records = run.states.named(task) if run.states.tasks or not more else []
             for record in (record for record in records if record.name not in ended):
                 last = not more or record.state not in UNFINISHED
                 ended.update([record.name] if last else [])
@@ -132,15 +132,15 @@ class LocalEngine(Engine):
         found = Logs(self._state, self._run_folder(run.summary.run)).locate(record, number)
         return LogFile(*found) if found else None
 
-    def preview(self, request: Request, observer: RunObserver) -> Preview:
+    def preview(self, request: RunRequest, observer: RunObserver) -> Preview:
         from trimtab.workflow.local import dry_run
 
         return Preview(*dry_run.predict(request))
 
-    def run(self, request: Request, observer: RunObserver) -> tuple[Summary, Board]:
+    def run(self, request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates]:
         return engine.run(request, observer)
 
-    def submit(self, request: Request, observer: RunObserver, *, attached: bool = False) -> str:
+    def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
         from trimtab.workflow.local import background
 
         return background.start(request, attached)

@@ -54,7 +54,8 @@ class Run:
     def tasks(self) -> dict[str, State]:
         """The state of each task, or of each instance of a matrix."""
         return {
-            record.name: record.state for record in self._engine.read(self.name, partial=True).board.records()
+            record.name: record.state
+            for record in self._engine.read(self.name, partial=True).states.records()
         }
 
     @property
@@ -62,14 +63,14 @@ class Run:
         """By the same names as `tasks`. Each value has the type that its task gave it."""
         return {
             record.name: {name: json.loads(bytes(value)) for name, value in record.results.items()}
-            for record in self._engine.read(self.name).board.records()
+            for record in self._engine.read(self.name).states.records()
         }
 
     @property
     def notices(self) -> list[str]:
         """What the command line would have told you: warnings, and why tasks failed."""
         run = self._engine.read(self.name, partial=True)
-        failures = [f"{r.name} failed: {r.reason}" for r in run.board.records() if r.state == "failed"]
+        failures = [f"{r.name} failed: {r.reason}" for r in run.states.records() if r.state == "failed"]
         return [*self._notices.texts, *run.notices, *failures]
 
     def row(self) -> dict[str, Any]:
@@ -104,7 +105,7 @@ class Run:
         run, folder = self._engine.read(self.name), Path(os.path.expanduser(to or ""))
         if to is not None:
             self._engine.copy_outputs(run, task, folder, self._notices)
-        return [folder / path for record in run.board.named(task) for path in record.outputs]
+        return [folder / path for record in run.states.named(task) for path in record.outputs]
 
     def wait(self, timeout: float | None = None) -> "Run":
         """Returns when the run has ended, or raises TimeoutError. Ctrl-C ends the wait, and not the run."""
@@ -121,7 +122,7 @@ class Run:
 
         def is_decided() -> bool:
             run = self._engine.read(self.name, partial=True)
-            states = {record.state for record in run.board.named(task)} if run.board.tasks else {"pending"}
+            states = {record.state for record in run.states.named(task)} if run.states.tasks else {"pending"}
             return not run.live or "waiting" in states or "pending" not in states
 
         self._poll(is_decided, None)
@@ -149,9 +150,9 @@ class Run:
         """Jupyter shows this."""
         run = self._engine.read(self.name, partial=True)
         rows = [
-            _html_row("td", _cells(record)) for record in itertools.islice(run.board.records(), _MOST_ROWS)
+            _html_row("td", _cells(record)) for record in itertools.islice(run.states.records(), _MOST_ROWS)
         ]
-        hidden = run.board.counts.total() - len(rows)
+        hidden = run.states.counts.total() - len(rows)
         notes = [_pairs(run.summary.params.items()), *self._notices.texts, *run.notices[:_MOST_ROWS]]
         notes += [f"{hidden:,} more tasks are not shown."] * bool(hidden)
         header = _html_row("th", ["task", "state", "seconds", "results", "note"])

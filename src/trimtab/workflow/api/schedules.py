@@ -13,7 +13,7 @@ from trimtab.workflow.cluster.schedules.reconciler import NO_SCHEDULE
 from trimtab.workflow.cluster.schedules.resource import KIND, CronWorkflow, CronWorkflowStatus
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.events import RunObserver
-from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.model import Schedule
 
@@ -22,7 +22,7 @@ class Schedules:
     def __init__(self, path: Path, namespace: str | None, context: str | None) -> None:
         self.engine = ClusterEngine(path, namespace, context)
 
-    def manifest(self, request: Request, name: str | None, observer: RunObserver) -> dict[str, Any]:
+    def manifest(self, request: RunRequest, name: str | None, observer: RunObserver) -> dict[str, Any]:
         """To be applied later, by somebody else."""
         _schedule_in(request)
         name, namespace = name or _default_name(request), self.engine.place
@@ -30,7 +30,7 @@ class Schedules:
             return submit.wrap(KIND, name, namespace, spec)
 
     def apply(
-        self, request: Request, name: str | None, observer: RunObserver
+        self, request: RunRequest, name: str | None, observer: RunObserver
     ) -> tuple[str, bool, datetime | None]:
         """Returns its name, whether it is new, and its next time, which is None while it is suspended."""
         when, name, cluster = _schedule_in(request), name or _default_name(request), self.engine.cluster
@@ -79,13 +79,13 @@ class Schedules:
         return known[name]
 
 
-def _schedule_in(request: Request) -> Schedule:
+def _schedule_in(request: RunRequest) -> Schedule:
     if request.workflow.schedule is None:
         raise UserError(f"{request.file}: {NO_SCHEDULE}")
     return request.workflow.schedule
 
 
-def _default_name(request: Request) -> str:
+def _default_name(request: RunRequest) -> str:
     """It must keep every letter, or two workflows could get one name and replace each other's schedule."""
     given = request.workflow.name
     name = naming.slug(given)

@@ -25,8 +25,8 @@ _PLANNING_STEPS = 10_000_000
 _UNKNOWN_INSTANCES = 5000
 
 
-def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> model.Workflow:
-    def parse(sampled: bool) -> model.Workflow:
+def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> model.WorkflowFile:
+    def parse(sampled: bool) -> model.WorkflowFile:
         return loading.parse(text, Path("spec.workflow"), params, only=only, warn=False, sampled=sampled)
 
     counted = budget.current()
@@ -68,7 +68,7 @@ def full_budget() -> budget.Budget:
     return budget.Budget(limits.CHECK_STEPS, limits.EXPANSION_STEPS)
 
 
-def check_for_cluster(workflow: model.Workflow, only: list[str], has_store: bool) -> None:
+def check_for_cluster(workflow: model.WorkflowFile, only: list[str], has_store: bool) -> None:
     selected, problems = workflow.select(only), []
     tasks = [task for task in workflow.tasks.values() if task.name in selected]
     if not has_store and (task := next((task for task in tasks if task.outputs), None)):
@@ -82,7 +82,7 @@ def check_for_cluster(workflow: model.Workflow, only: list[str], has_store: bool
         raise UserError("\n".join(problems))
 
 
-def planning_steps(workflow: model.Workflow, only: Sequence[str]) -> float:
+def planning_steps(workflow: model.WorkflowFile, only: Sequence[str]) -> float:
     """An estimate of the planner's work in a whole run."""
     dependents = Counter(need for task in workflow.tasks.values() for need in task.needs)
     known = unknown = 0.0

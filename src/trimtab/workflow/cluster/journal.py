@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import names
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 
 FORMAT = "1"
 # The last page is written whole for each batch of entries, so this bounds the cost of one.
@@ -19,7 +19,7 @@ class Entry(msgspec.Struct, omit_defaults=True, kw_only=True):
 
     at: float
     instance: str | None = None
-    outcome: Outcome | None = None
+    outcome: TaskOutcome | None = None
     started: float | None = None
     node: str | None = None
     disrupted: str | None = None

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from trimtab.workflow.cluster import checking, names
-from trimtab.workflow.cluster.controller.prechecked import Prechecked
 from trimtab.workflow.cluster.journal import Entry
+from trimtab.workflow.cluster.prechecked import Prechecked
 from trimtab.workflow.cluster.resource import Workflow, origin_of
 from trimtab.workflow.core.planner import Planner, backoff
-from trimtab.workflow.core.records import Outcome, Record
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.records import Record, TaskOutcome
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.spec import budget, model, values
 from trimtab.workflow.spec.values import BadValue
@@ -36,7 +36,7 @@ class Replay:
         self,
         run: Workflow,
         on_change: Callable[[list[Record]], None] | None = None,
-        workflow: model.Workflow | None = None,
+        workflow: model.WorkflowFile | None = None,
     ) -> None:
         """`workflow` stands in for the spec's."""
         spec = run.spec
@@ -48,7 +48,7 @@ class Replay:
         self.origin = origin_of(run)
         # What was only cached is no earlier success, and would still have to be approved.
         earlier = {name: record for name, record in self._finished.items() if record.attempts}
-        self.board = Board()
+        self.states = TaskStates()
         self.launches: dict[str, Launch] = {}
         self.recent: deque[Launch] = deque(maxlen=KEPT_PARTS)
         self.failed: dict[str, Record] = {}
@@ -66,7 +66,7 @@ class Replay:
             self.planner.cancel()
             self.prechecked.release_all()
             while self.prechecked.released:
-                self.planner.finish(self.prechecked.released.popleft(), Outcome(state="cancelled"), 0)
+                self.planner.finish(self.prechecked.released.popleft(), TaskOutcome(state="cancelled"), 0)
             for launch in self.launches.values():
                 launch.stopping = True
         elif task := entry.approved or entry.declined:
@@ -130,7 +130,7 @@ class Replay:
 
     def _publish(self) -> None:
         if changes := self.planner.changes():
-            self.board.update(changes)
+            self.states.update(changes)
             self.failed |= {record.name: record for record in changes if record.state == "failed"}
             if self._on_change:
                 self._on_change(changes)

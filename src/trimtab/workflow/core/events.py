@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from trimtab.workflow.core.records import Record
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 
 # "interrupt" cancels, and kills the tasks if they are already stopping. "detach" stops following a cluster.
 StopRequest = Literal["cancel", "interrupt", "detach"]
@@ -16,8 +16,8 @@ class RunObserver:
     def queued(self, run: str) -> None:
         """The run has its name, and waits for another run in its folder to end."""
 
-    def began(self, run: str, board: Board) -> None:
-        """From here on, `stop_requested` is asked. `board` stays up to date."""
+    def began(self, run: str, states: TaskStates) -> None:
+        """From here on, `stop_requested` is asked. `states` stays up to date."""
 
     def changed(self, records: list[Record]) -> None: ...
 

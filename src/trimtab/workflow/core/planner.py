@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import structs
 
-from trimtab.workflow.core.records import DONE, Outcome, Record, RunState, State
+from trimtab.workflow.core.records import DONE, Record, RunState, State, TaskOutcome
 from trimtab.workflow.core.scope import Scope
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.spec import condition, limits, matrix, paths, values
-from trimtab.workflow.spec.model import Workflow
+from trimtab.workflow.spec.model import WorkflowFile
 from trimtab.workflow.spec.values import BadValue
 
 LONGEST_BACKOFF = 60.0
@@ -31,7 +31,7 @@ class Planner:
 
     def __init__(
         self,
-        workflow: Workflow,
+        workflow: WorkflowFile,
         run: str,
         scheduled_time: str,
         only: Collection[str] = (),
@@ -97,7 +97,7 @@ class Planner:
                 return part
         return None
 
-    def finish(self, part: Part, outcome: Outcome, now: float) -> None:
+    def finish(self, part: Part, outcome: TaskOutcome, now: float) -> None:
         group = self.groups[part.task.name]
         group.running -= 1
         self._queue_task(group)

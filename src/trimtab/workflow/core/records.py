@@ -28,7 +28,7 @@ class Artifact(Struct, frozen=True, omit_defaults=True):
     mode: int | None = None
 
 
-class Outcome(Struct, kw_only=True, omit_defaults=True):
+class TaskOutcome(Struct, kw_only=True, omit_defaults=True):
     state: State
     exit_code: int | None = None
     seconds: Seconds = 0.0
@@ -53,7 +53,7 @@ class Outcome(Struct, kw_only=True, omit_defaults=True):
     spilled: str | None = None
 
 
-class Record(Outcome, kw_only=True, omit_defaults=True):
+class Record(TaskOutcome, kw_only=True, omit_defaults=True):
     name: str
     task: str
     matrix: dict[str, str] = {}

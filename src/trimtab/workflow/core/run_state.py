@@ -15,7 +15,7 @@ from trimtab.workflow.spec.matrix import text_of
 _BRIEF_RESULTS, _BRIEF_LENGTH = 50, 100
 
 
-class Board:
+class TaskStates:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.tasks: dict[str, dict[str, Record]] = {}
         self.counts: Counter[str] = Counter()
@@ -33,11 +33,11 @@ class Board:
     def records(self) -> Iterator[Record]:
         return (record for instances in self.tasks.values() for record in instances.values())
 
-    def copy(self) -> "Board":
-        board = Board()
-        board.tasks = {task: instances.copy() for task, instances in self.tasks.items()}
-        board.counts = self.counts.copy()
-        return board
+    def copy(self) -> "TaskStates":
+        states = TaskStates()
+        states.tasks = {task: instances.copy() for task, instances in self.tasks.items()}
+        states.counts = self.counts.copy()
+        return states
 
     def _raw_results(self) -> Iterator[tuple[str, Raw]]:
         for task, instances in self.tasks.items():

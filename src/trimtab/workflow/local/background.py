@@ -13,16 +13,16 @@ import msgspec
 from trimtab.errors import UserError
 from trimtab.workflow.core.events import RunObserver, StopRequest
 from trimtab.workflow.core.records import Summary
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.local import engine
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.request import Options, Request
+from trimtab.workflow.local.request import Options, RunRequest
 
 # The process answers with this and the run's name. Any other output says why the run did not start.
 _STARTED = "\0"
 
 
-def start(request: Request, attached: bool) -> str:
+def start(request: RunRequest, attached: bool) -> str:
     """Returns the run's name as soon as the run can be read."""
     process = subprocess.Popen(
         [sys.executable, "-P", "-X", "utf8", "-m", __name__, request.file, *["attached"] * attached],
@@ -57,7 +57,7 @@ def _reap(process: "subprocess.Popen[bytes]") -> None:
 class _Unattended(RunObserver):
     """Nobody is watching, so notices are stored with the run."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RunRequest) -> None:
         self._request = request
         self._notices: list[str] = []
         self._run: RunFolder | None = None
@@ -73,7 +73,7 @@ class _Unattended(RunObserver):
             for descriptor in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
-    def began(self, run: str, board: Board) -> None:
+    def began(self, run: str, states: TaskStates) -> None:
         self.queued(run)
 
     def stop_requested(self) -> StopRequest | None:
@@ -99,7 +99,7 @@ def _main(file: str, attached: str = "") -> None:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     observer = RunObserver()
     try:
-        request = Request(Path(file), options, earlier)
+        request = RunRequest(Path(file), options, earlier)
         engine.run(request, observer := _Unattended(request))
     except (UserError, OSError) as error:
         observer.notice(str(error))

@@ -8,12 +8,12 @@ from msgspec import structs
 
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import UNFINISHED, Artifact, Outcome, Record
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.records import UNFINISHED, Artifact, Record, TaskOutcome
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.request import Request
-from trimtab.workflow.local.stale_outputs import Leftovers
+from trimtab.workflow.local.request import RunRequest
+from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.local.writers import Writers
 from trimtab.workflow.runner.cache import inputs, lookup
 from trimtab.workflow.runner.cache.expected import ExpectedFolder, Layer
@@ -22,7 +22,7 @@ from trimtab.workflow.runner.cache.key import Key, listed, why_uncached
 from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.failures import describe_failure, printable
 from trimtab.workflow.spec import condition, paths
-from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.spec.model import Task, WorkflowFile
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.ledger import Ledger
@@ -33,9 +33,9 @@ from trimtab.workflow.store.tree import Damaged, Tree
 from trimtab.workflow.store.workspace import Workspace
 
 
-class Forecast:
+class CachePredictor:
     def __init__(
-        self, request: Request, store: Store, run: str, time: str, earlier: Mapping[str, Record]
+        self, request: RunRequest, store: Store, run: str, time: str, earlier: Mapping[str, Record]
     ) -> None:
         state = request.state
         self.request = request
@@ -47,8 +47,8 @@ class Forecast:
         workflow = structs.replace(request.workflow, tasks=unheld)
         self.planner = Planner(workflow, run, time, request.only, earlier)
         written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
-        self.leftovers = Leftovers(workflow, self.planner.groups, written, state.root)
-        self._writers = Writers(workflow, self.leftovers)
+        self.stale = StaleOutputs(workflow, self.planner.groups, written, state.root)
+        self._writers = Writers(workflow, self.stale)
         self._unread: dict[str, Unread] = {}
         # The paths that the run would have restored or cleared by now, and what it would have put there.
         self._replaced: set[str] = set()
@@ -61,28 +61,28 @@ class Forecast:
         while part := self.planner.take(0):
             try:
                 found = self.predict(part)
-                if isinstance(found, Outcome):
+                if isinstance(found, TaskOutcome):
                     self.expect(found)
             except (BadValue, Damaged, UnsafePath, OSError) as error:
                 found = describe_failure(error, self.site.root)
-            self.leftovers.claim(part)
+            self.stale.claim(part)
             if isinstance(found, str):
                 misses[part.name] = printable(found)
             else:
                 self.planner.finish(part, found, 0)
         return misses
 
-    def expect(self, outcome: Outcome) -> None:
+    def expect(self, outcome: TaskOutcome) -> None:
         for path, artifact in outcome.outputs.items():
             if not self.workspace.matches(path, artifact):
                 self._restored.add(path, self.site.store.tree_of(artifact))
                 self._replaced.add(path)
 
-    def predict(self, part: Part) -> Outcome | str:
+    def predict(self, part: Part) -> TaskOutcome | str:
         task = part.task
-        leftovers = self.leftovers.reached_by(part)
-        self.cleared.update(leftovers)
-        self._replaced.update(leftovers)
+        stale = self.stale.reached_by(part)
+        self.cleared.update(stale)
+        self._replaced.update(stale)
         use_cache = self.request.forced.isdisjoint((task.name, part.name))
         if (unavailable := why_uncached(part) or (None if use_cache else "--no-cache")) and not part.earlier:
             return unavailable
@@ -95,7 +95,7 @@ class Forecast:
         return lookup.look_up(*self.key_and_state(part, self._unread[task.name]), use_cache=use_cache)
 
     def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, CurrentState]:
-        """As they will be once the earlier tasks' outputs are restored, and leftovers cleared."""
+        """As they will be once the earlier tasks' outputs are restored, and stale ones cleared."""
         expected = ExpectedFolder([self._restored], self._replaced) if self._replaced else None
         key = Key(
             part, self.site.platform, self.scanner, unread, functools.partial(self.list_input, part, unread)
@@ -108,10 +108,10 @@ class Forecast:
         kept = {path: entry for path, entry in found.items() if not paths.holder(path, self._replaced)}
         return kept | inputs.in_store(self.site.store, location, restored)
 
-    def users_files(self, board: Board) -> list[str]:
+    def users_files(self, states: TaskStates) -> list[str]:
         """Those that are in the way of an output, and that the run would move."""
         wanted: dict[str, Artifact | None] = dict.fromkeys(self.cleared)
-        for record in board.records():
+        for record in states.records():
             wanted |= record.outputs
             for file in self.request.workflow.tasks[record.task].outputs if record.state == "pending" else ():
                 with contextlib.suppress(BadValue):
@@ -123,7 +123,7 @@ class Forecast:
         return sorted(map(printable, found))
 
 
-def predict(request: Request) -> tuple[Board, list[str]]:
+def predict(request: RunRequest) -> tuple[TaskStates, list[str]]:
     """The tasks, and the user's files that the run would move.
 
     What would run, or may, stays pending: with `miss` if that is certain, and with `reason` if not.
@@ -132,15 +132,15 @@ def predict(request: Request) -> tuple[Board, list[str]]:
     store.check(create=False)
     folder = request.run_folder()
     started = naming.timestamp(request.started)
-    ahead = Forecast(request, store, folder.name, started, folder.earlier())
-    misses, board = ahead.follow(), Board()
-    board.update(
+    ahead = CachePredictor(request, store, folder.name, started, folder.earlier())
+    misses, states = ahead.follow(), TaskStates()
+    states.update(
         _explain(record, misses, ahead.planner, request.workflow) for record in ahead.planner.changes()
     )
-    return board, ahead.users_files(board)
+    return states, ahead.users_files(states)
 
 
-def _explain(record: Record, misses: dict[str, str], planner: Planner, workflow: Workflow) -> Record:
+def _explain(record: Record, misses: dict[str, str], planner: Planner, workflow: WorkflowFile) -> Record:
     task = workflow.tasks[record.task]
     if record.state not in UNFINISHED:
         return record

@@ -13,13 +13,13 @@ from trimtab.workflow.core import naming
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.planner import Planner
 from trimtab.workflow.core.records import Summary
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.local import history, volumes
 from trimtab.workflow.local.executor import Executor
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.request import Request
-from trimtab.workflow.local.stale_outputs import Leftovers
+from trimtab.workflow.local.request import RunRequest
+from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Worker
@@ -34,7 +34,7 @@ from trimtab.workflow.store.store import logs_path
 from trimtab.workflow.store.tree import Tree
 
 
-def run(request: Request, observer: RunObserver) -> tuple[Summary, Board]:
+def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates]:
     secrets = request.secrets()
     gpus = Gpus(request.tasks, observer.notice)
     mounts = volumes.targets(request.state.root, request.tasks, Ledger(request.state.links, writable=False))
@@ -56,7 +56,7 @@ def run(request: Request, observer: RunObserver) -> tuple[Summary, Board]:
                 raise
             summary.state, summary.queued = "cancelled", False
             folder.save(summary)
-            return summary, Board()
+            return summary, TaskStates()
         if not request.store_url:
             store.check(create=True)
         disk.remove(state.scratch)
@@ -80,10 +80,8 @@ def run(request: Request, observer: RunObserver) -> tuple[Summary, Board]:
             request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
         )
         written = Ledger(state.ledger_of(request.file.name, "outputs"))
-        leftovers = Leftovers(request.workflow, planner.groups, written, state.root)
-        snapshot = (
-            _snapshot(site, lambda p: p in mounts or leftovers.is_output(p)) if request.isolate else None
-        )
+        stale = StaleOutputs(request.workflow, planner.groups, written, state.root)
+        snapshot = _snapshot(site, lambda p: p in mounts or stale.is_output(p)) if request.isolate else None
         executor = Executor(
             planner=planner,
             run=folder,
@@ -91,13 +89,13 @@ def run(request: Request, observer: RunObserver) -> tuple[Summary, Board]:
                 home=site,
                 volumes=mounts,
                 snapshot=snapshot,
-                is_output=leftovers.is_output,
+                is_output=stale.is_output,
                 shares_logs=bool(request.store_url),
             ),
             observer=observer,
             gpus=gpus,
-            leftovers=leftovers,
-            writers=Writers(request.workflow, leftovers),
+            stale=stale,
+            writers=Writers(request.workflow, stale),
             watchdog=watchdog,
             jobs=jobs,
             forced=request.forced,
@@ -112,15 +110,15 @@ def run(request: Request, observer: RunObserver) -> tuple[Summary, Board]:
         executor.execute()
         summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
         store.run_ended(retention.success(summary.state, summary.only))
-        executor.board.summarise(summary)
+        executor.states.summarise(summary)
         try:
             folder.save(summary)
         except OSError as error:
             observer.notice(f"warning: the history does not say that this run ended: {error.strerror}.")
-        return summary, executor.board
+        return summary, executor.states
 
 
-def _describe(request: Request, folder: RunFolder) -> Summary:
+def _describe(request: RunRequest, folder: RunFolder) -> Summary:
     return Summary(
         run=folder.name,
         workflow=request.workflow.name,
@@ -134,7 +132,7 @@ def _describe(request: Request, folder: RunFolder) -> Summary:
     )
 
 
-def _create_state(request: Request) -> StateFolder:
+def _create_state(request: RunRequest) -> StateFolder:
     try:
         request.state.create()
     except UserError:

@@ -10,12 +10,12 @@ from msgspec import Struct, field
 
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.planner import Planner
-from trimtab.workflow.core.records import Outcome, Record
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.records import Record, TaskOutcome
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
-from trimtab.workflow.local.stale_outputs import Leftovers
+from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
 from trimtab.workflow.local.writers import Writers
@@ -33,14 +33,14 @@ class Executor(Struct, kw_only=True):
     worker: Worker
     observer: RunObserver
     gpus: Gpus
-    leftovers: Leftovers
+    stale: StaleOutputs
     writers: Writers
     watchdog: Watchdog
     jobs: int
     # The tasks and instances that run even if the cache has them.
     forced: frozenset[str]
 
-    board: Board = field(default_factory=Board)
+    states: TaskStates = field(default_factory=TaskStates)
     _events: "queue.SimpleQueue[Callable[[], None]]" = field(default_factory=queue.SimpleQueue)
     # A thread serves one part after another, until it is sent None.
     _work: "queue.SimpleQueue[Callable[[], None] | None]" = field(default_factory=queue.SimpleQueue)
@@ -52,7 +52,7 @@ class Executor(Struct, kw_only=True):
     def execute(self) -> None:
         # The run can be read, with all its tasks, by the time that the observer hears of it.
         first = self._record_changes()
-        self.observer.began(self.run.name, self.board)
+        self.observer.began(self.run.name, self.states)
         self.observer.changed(first)
         next_tick = 0.0
         while self.planner.state == "running":
@@ -103,7 +103,7 @@ class Executor(Struct, kw_only=True):
                 if not self._journal_failed:
                     self.observer.notice(f"warning: this run's history has gaps: {error.strerror}.")
                 self._journal_failed = True
-            self.board.update(changes)
+            self.states.update(changes)
         return changes
 
     def _start_ready(self) -> None:
@@ -113,8 +113,8 @@ class Executor(Struct, kw_only=True):
             part := self.planner.take(time.time(), self.gpus.available)
         ):
             self._publish()
-            if clash := self.leftovers.clash(part):
-                self.planner.finish(part, Outcome(state="failed", reason=clash), time.time())
+            if clash := self.stale.clash(part):
+                self.planner.finish(part, TaskOutcome(state="failed", reason=clash), time.time())
             else:
                 self._start(part)
         if self.planner.state != "running":
@@ -135,26 +135,28 @@ class Executor(Struct, kw_only=True):
             use_cache=self.forced.isdisjoint((task.name, part.name)),
             granted=granted,
         )
-        leftovers = self.leftovers.reached_by(part)
-        self.leftovers.claim(part)
-        if self.worker.snapshot is None and (strangers := self.leftovers.strangers(part)):
-            reporter.notice(f"warning: its inputs match {listed(strangers)}, which no run here wrote")
+        stale = self.stale.reached_by(part)
+        self.stale.claim(part)
+        if self.worker.snapshot is None and (unknown_matches := self.stale.unknown_matches(part)):
+            reporter.notice(f"warning: its inputs match {listed(unknown_matches)}, which no run here wrote")
 
-        def finish(outcome: Outcome) -> None:
+        def finish(outcome: TaskOutcome) -> None:
             del self._running[part.name]
             self.gpus.take_back(task.gpus, granted)
             self.planner.finish(part, outcome, time.time())
 
         def work() -> None:
             try:
-                outcome = self.worker.run(attempt, reporter, leftovers)
+                outcome = self.worker.run(attempt, reporter, stale)
             except Exception:
                 import traceback
 
                 # Fail this task alone, so that the other tasks' work is not lost.
                 for line in traceback.format_exc().splitlines():
                     reporter.notice(line)
-                outcome = Outcome(state="failed", reason="trimtab has a bug: please report the trace above")
+                outcome = TaskOutcome(
+                    state="failed", reason="trimtab has a bug: please report the trace above"
+                )
             self._events.put(lambda: finish(outcome))
 
         self._work.put(work)

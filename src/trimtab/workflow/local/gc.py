@@ -10,7 +10,7 @@ from typing import NoReturn
 from msgspec import structs
 
 from trimtab.errors import UserError
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
@@ -61,16 +61,16 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
         runs = sorted(
             run for run in set(history.names(state)) - kept if not RunFolder(state.runs / run).is_live()
         )
-        doomed = [name for name in held if name not in needed]
-        size = sum(map(held.__getitem__, doomed)) + sum(sum(own(run).values()) for run in runs)
+        unneeded = [name for name in held if name not in needed]
+        size = sum(map(held.__getitem__, unneeded)) + sum(sum(own(run).values()) for run in runs)
         if not dry_run:
-            for name in doomed:
+            for name in unneeded:
                 store.backend.delete(name)
-            disk.remove_if_empty({os.path.dirname(name) for name in doomed})
+            disk.remove_if_empty({os.path.dirname(name) for name in unneeded})
             for path in (*(state.runs / run for run in runs), state.scratch):
                 disk.remove(path)
             _forget_missing_files(state)
-        entries = sum(name.startswith(f"{store.top}/cache/") for name in doomed)
+        entries = sum(name.startswith(f"{store.top}/cache/") for name in unneeded)
         note = f"Your own files that runs set aside stay in {state.replaced}, until you delete them."
         return Cleaned(runs, entries, size, sum(needed.values()), (note,) if state.replaced.is_dir() else ())
 
@@ -86,7 +86,7 @@ def _paths(store: Store, run: RunFolder) -> Iterator[str]:
         # One at a time, so that a damaged digest does not hide the other outputs.
         for path, artifact in record.outputs.items():
             with contextlib.suppress(Damaged):
-                yield from paths_to_reuse(Outcome(state=record.state, outputs={path: artifact}))
+                yield from paths_to_reuse(TaskOutcome(state=record.state, outputs={path: artifact}))
                 yield from blob_paths(store.tree_of(artifact))
 
 

@@ -12,17 +12,17 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 class Gpus:
     def __init__(self, tasks: Iterable[Task], warn: Callable[[str], None]) -> None:
-        hungriest = max(tasks, key=lambda task: task.gpus)
-        self._free = _visible() if hungriest.gpus else []
-        self._most = hungriest.gpus
+        largest = max(tasks, key=lambda task: task.gpus)
+        self._free = _visible() if largest.gpus else []
+        self._most = largest.gpus
         # With none to be seen there may still be one to share, such as a Mac's.
         self._unseen = not self._free
         self._lent = False
-        if self._unseen and hungriest.gpus:
+        if self._unseen and largest.gpus:
             warn("warning: no GPU is visible, so the tasks that ask for one run one at a time.")
-        elif hungriest.gpus > len(self._free):
+        elif largest.gpus > len(self._free):
             raise UserError(
-                f'task "{hungriest.name}" asks for {hungriest.gpus} GPUs, and only {len(self._free)} '
+                f'task "{largest.name}" asks for {largest.gpus} GPUs, and only {len(self._free)} '
                 f'can be seen. Lower "gpu", or check {VARIABLE}.'
             )
 

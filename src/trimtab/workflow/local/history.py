@@ -13,7 +13,7 @@ import msgspec
 from trimtab.errors import UserError
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import DONE, UNFINISHED, Artifact, Record, Shape, Summary, Time
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.store.backends.disk import write_whole
@@ -161,11 +161,11 @@ def _decode(lines: Iterable[bytes]) -> Iterator[Record | Moment | None]:
             yield None if line == _RESTART else decoder.decode(line.decode())
 
 
-def abandoned(board: Board) -> list[Record]:
+def abandoned(states: TaskStates) -> list[Record]:
     """How the unfinished instances of a run that crashed have ended."""
     return [
         msgspec.structs.replace(r, state="failed" if r.state == "running" else "cancelled", reason=CRASHED)
-        for r in board.records()
+        for r in states.records()
         if r.state in UNFINISHED
     ]
 

@@ -18,7 +18,7 @@ from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.spec import loading
-from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.spec.model import Task, WorkflowFile
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.urls import Urls
@@ -37,7 +37,7 @@ class Options(Struct, kw_only=True):
     store: str | None = None
 
 
-class Request:
+class RunRequest:
     def __init__(self, file: Path, options: Options, earlier: Summary | None = None) -> None:
         """`earlier` is the run that it resumes, whose settings hold unless `options` gives others."""
         self.file, self.options, self.earlier = file, options, earlier
@@ -51,7 +51,7 @@ class Request:
             if text.encode(errors="replace").decode() != text:
                 raise UserError(f"{text!a} is not UTF-8 text, which the history needs. Rename it.")
         self.started = before.started
-        self.workflow: Workflow = loading.load(file, self.params, only=self.only)
+        self.workflow: WorkflowFile = loading.load(file, self.params, only=self.only)
         selected = self.workflow.select(self.only)
         self.tasks: list[Task] = [task for task in self.workflow.tasks.values() if task.name in selected]
         self.forced = frozenset((options.only or selected) if options.no_cache else ())

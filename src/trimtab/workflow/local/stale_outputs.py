@@ -10,7 +10,7 @@ from pathlib import Path
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.spec import folder, paths, values
-from trimtab.workflow.spec.model import Workflow
+from trimtab.workflow.spec.model import WorkflowFile
 from trimtab.workflow.spec.output_index import could_be
 from trimtab.workflow.spec.tasks import UNKNOWN
 from trimtab.workflow.spec.values import BadValue
@@ -18,8 +18,10 @@ from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.ledger import Ledger
 
 
-class Leftovers:
-    def __init__(self, workflow: Workflow, groups: Mapping[str, Group], written: Ledger, root: Path) -> None:
+class StaleOutputs:
+    def __init__(
+        self, workflow: WorkflowFile, groups: Mapping[str, Group], written: Ledger, root: Path
+    ) -> None:
         """`written` holds each path that a task of this workflow ever set out to write, with that task."""
         self._workflow, self._groups, self._written, self._root = workflow, groups, written, root
         self._old: dict[str | None, set[str]] = collections.defaultdict(set)
@@ -109,7 +111,7 @@ class Leftovers:
         path = self._fold(path)
         return path in self._parents or paths.holder(path, self._current) is not None
 
-    def strangers(self, part: Part) -> list[str]:
+    def unknown_matches(self, part: Part) -> list[str]:
         """Files that look like a sweep's outputs, and that no run here wrote. They may be the user's own."""
         found = []
         for location in part.inputs:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from msgspec import Struct, field
 
 from trimtab.workflow.core.events import RunObserver
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.watchdog import Watchdog
@@ -89,10 +89,10 @@ class Worker(Struct, kw_only=True):
     shares_logs: bool
     clearing: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, attempt: AttemptRunner, reporter: Reporter, leftovers: Collection[str]) -> Outcome:
+    def run(self, attempt: AttemptRunner, reporter: Reporter, stale: Collection[str]) -> TaskOutcome:
         try:
-            with self.clearing if leftovers else contextlib.nullcontext():
-                for path in leftovers:
+            with self.clearing if stale else contextlib.nullcontext():
+                for path in stale:
                     attempt.workspace(self.home).clear(path)
             return attempt.run(self.home, self.home) if self.snapshot is None else self._isolated(attempt)
         except FAILURES as error:
@@ -101,7 +101,7 @@ class Worker(Struct, kw_only=True):
             if (log := reporter.close()) and self.shares_logs:
                 self._share(attempt, log)
 
-    def _isolated(self, attempt: AttemptRunner) -> Outcome:
+    def _isolated(self, attempt: AttemptRunner) -> TaskOutcome:
         part, home = attempt.part, attempt.workspace(self.home)
         brought: Tree = {}
         for location in part.inputs:

@@ -2,14 +2,14 @@
 
 import functools
 
-from trimtab.workflow.local.stale_outputs import Leftovers
-from trimtab.workflow.spec.model import Workflow
+from trimtab.workflow.local.stale_outputs import StaleOutputs
+from trimtab.workflow.spec.model import WorkflowFile
 
 
 class Writers:
-    def __init__(self, workflow: Workflow, leftovers: Leftovers) -> None:
-        self._tasks, self.writer_of = workflow.tasks, leftovers.writer_of
-        self.outputs_among = leftovers.outputs_among
+    def __init__(self, workflow: WorkflowFile, stale: StaleOutputs) -> None:
+        self._tasks, self.writer_of = workflow.tasks, stale.writer_of
+        self.outputs_among = stale.outputs_among
         # A long chain would otherwise hold a set for each of its tasks.
         self._earlier = functools.lru_cache(maxsize=32)(self._find_earlier)
 

@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.core.records import DONE, Artifact, Outcome
+from trimtab.workflow.core.records import DONE, Artifact, TaskOutcome
 from trimtab.workflow.core.scope import Scope
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
@@ -51,7 +51,7 @@ def run(base: str, message_file: str) -> int:
     try:
         outcome, report = _Pod(base, stop).run()
     except (UserError, BadValue, OSError) as error:
-        outcome = Outcome(state="failed", reason=str(error))
+        outcome = TaskOutcome(state="failed", reason=str(error))
         report = termination_message.encode(outcome, termination_message.SURE_ROOM, (), None)
     Path(message_file).write_bytes(report)
     return 0 if outcome.state in DONE else outcome.exit_code or (143 if outcome.state == "cancelled" else 1)
@@ -103,7 +103,7 @@ class _Pod:
                 self._context.checkpoints, self._context.scratch, self._save_checkpoint, self._save_log
             )
 
-    def run(self) -> tuple[Outcome, bytes]:
+    def run(self) -> tuple[TaskOutcome, bytes]:
         given = self._spec
         try:
             outcome = self._attempt()
@@ -122,7 +122,7 @@ class _Pod:
                 self._console.notice(f"warning: its checkpoint or log is not in the store: {error}")
         return outcome, report
 
-    def _attempt(self) -> Outcome:
+    def _attempt(self) -> TaskOutcome:
         given, store = self._spec, self._store
         # Fork the tracer now, while this process is small and has one thread.
         self._context.tracers.prepare()
@@ -153,7 +153,7 @@ class _Pod:
         if given.launch > 1 and (saved := store.get(self._checkpoint, Artifact)):
             try:
                 attempt.workspace(self._context).reuse(
-                    Outcome(state="running", outputs={"checkpoints": saved})
+                    TaskOutcome(state="running", outputs={"checkpoints": saved})
                 )
             except Damaged as error:
                 disk.remove(self._context.checkpoints)
@@ -194,7 +194,7 @@ class _Pod:
         except LookupError as missing:
             raise task_spec.DamagedSpecError(f"it lacks a value that its task mentions: {missing}") from None
 
-    def _upload_at_end(self, outcome: Outcome) -> None:
+    def _upload_at_end(self, outcome: TaskOutcome) -> None:
         uploads = self._console.uploads
         if outcome.state in DONE and self._has_checkpoint:
             self._store.backend.delete(self._checkpoint)

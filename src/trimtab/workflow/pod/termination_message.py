@@ -5,7 +5,7 @@ from collections.abc import Collection
 import msgspec
 from msgspec import structs
 
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import Store
 
@@ -14,7 +14,7 @@ _LONGEST_NOTE = 600
 SURE_ROOM = 2048
 
 
-def encode(outcome: Outcome, room: int, steering: Collection[str], store: Store | None) -> bytes:
+def encode(outcome: TaskOutcome, room: int, steering: Collection[str], store: Store | None) -> bytes:
     note = min(_LONGEST_NOTE, room // 4)
     outcome = structs.replace(outcome, reason=_clip(outcome.reason, note), miss=_clip(outcome.miss, note))
     whole, sure = msgspec.json.encode(outcome), min(room, SURE_ROOM)

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from trimtab import Child, Condition, Context, Desired, Model, Operator, PermanentError, Resource, merge
 from trimtab.errors import UserError
+from trimtab.workflow.cluster.check_queue import CheckQueue
 from trimtab.workflow.cluster.controller import manifests
-from trimtab.workflow.cluster.controller.check_queue import CheckQueue
 from trimtab.workflow.cluster.names import CONFIG_MAP, JOB
 from trimtab.workflow.roiergasias import parser
 from trimtab.workflow.roiergasias.parser import NODE_LABEL
@@ -22,13 +22,13 @@ Object = dict[str, Any]
 GROUP = "batch.ankursoni.github.io"
 
 
-class WorkflowFile(Model):
+class EmbeddedFile(Model):
     name: str
     yaml: str
 
 
 class Spec(Model):
-    file: WorkflowFile = Field(alias="workflowYAML")
+    file: EmbeddedFile = Field(alias="workflowYAML")
     job_template: dict[str, Any]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.runner.cache import lookup
 from trimtab.workflow.runner.cache.inputs import Unread
@@ -53,7 +53,7 @@ class AttemptRunner(Struct, kw_only=True):
             done += len(chunk)
             self.listener.transferred(label, done, size)
 
-    def run(self, context: RunContext, home: RunContext) -> Outcome:
+    def run(self, context: RunContext, home: RunContext) -> TaskOutcome:
         """Runs in the folder of `context`. The outputs end up in that of `home`, which may be the same."""
         part, workspace = self.part, self.workspace(context)
         home_workspace = workspace if home is context else self.workspace(home)
@@ -70,8 +70,8 @@ class AttemptRunner(Struct, kw_only=True):
             part.earlier = None
             found = lookup.look_up(key, state, use_cache=self.use_cache)
         if not part.approved:
-            return Outcome(state="waiting")
-        if isinstance(found, Outcome):
+            return TaskOutcome(state="waiting")
+        if isinstance(found, TaskOutcome):
             try:
                 home_workspace.reuse(found, part.run)
             except Damaged as error:
@@ -93,8 +93,8 @@ class AttemptRunner(Struct, kw_only=True):
         return outcome
 
     def _copy_and_publish(
-        self, outcome: Outcome, context: RunContext, home: RunContext, home_workspace: Workspace
-    ) -> Outcome:
+        self, outcome: TaskOutcome, context: RunContext, home: RunContext, home_workspace: Workspace
+    ) -> TaskOutcome:
         try:
             for path, artifact in () if home is context else outcome.outputs.items():
                 home_workspace.restore(path, artifact, self.part.run)

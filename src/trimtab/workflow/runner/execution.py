@@ -4,7 +4,7 @@ import errno
 import signal
 from collections.abc import Iterable
 
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.context import Listener, Stop, Stopped
 from trimtab.workflow.runner.masking import Masker
@@ -23,7 +23,7 @@ def execute(
     listener: Listener,
     stop: Stop,
     observed: Observed | None = None,
-) -> Outcome:
+) -> TaskOutcome:
     def pass_on(data: bytes) -> None:
         if masked := masker.feed(data):
             listener.output(masked)
@@ -40,26 +40,26 @@ def execute(
                     return _not_started(command, error)
                 listener.spawned(process, command.shown)
                 if code := processes.wait():
-                    return Outcome(state="failed", exit_code=_as_shells_do(code), reason=_describe(code))
-        return Outcome(state="succeeded", exit_code=0)
+                    return TaskOutcome(state="failed", exit_code=_as_shells_do(code), reason=_describe(code))
+        return TaskOutcome(state="succeeded", exit_code=0)
     except Stopped:
-        return Outcome(state="cancelled", exit_code=_as_shells_do(processes.exit_code))
+        return TaskOutcome(state="cancelled", exit_code=_as_shells_do(processes.exit_code))
     except TracerDied as error:
-        return Outcome(state="failed", reason=str(error))
+        return TaskOutcome(state="failed", reason=str(error))
     except TimedOut:
         reason = f"timed out after {task.timeout:g}s"
-        return Outcome(state="failed", exit_code=_as_shells_do(processes.exit_code), reason=reason)
+        return TaskOutcome(state="failed", exit_code=_as_shells_do(processes.exit_code), reason=reason)
     finally:
         if rest := masker.flush():
             listener.output(rest)
 
 
-def _not_started(command: Command, error: OSError) -> Outcome:
+def _not_started(command: Command, error: OSError) -> TaskOutcome:
     if error.errno == errno.E2BIG:
         reason = f"its variables are too large together. Read results from ${values.UPSTREAM}"
     else:
         reason = f"cannot start {quote(command.words[0])}: {error.strerror}"
-    return Outcome(state="failed", exit_code=127 if error.errno == errno.ENOENT else 126, reason=reason)
+    return TaskOutcome(state="failed", exit_code=127 if error.errno == errno.ENOENT else 126, reason=reason)
 
 
 def _as_shells_do(code: int | None) -> int | None:

@@ -3,7 +3,7 @@
 import os
 
 from trimtab.errors import UserError
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.runner.context import RunContext, Stopped
 from trimtab.workflow.runner.masking import Masker
 from trimtab.workflow.spec.values import BadValue
@@ -11,18 +11,18 @@ from trimtab.workflow.spec.values import BadValue
 FAILURES = (Stopped, BadValue, UserError, OSError)
 
 
-def failure(error: Exception, context: RunContext) -> Outcome:
+def failure(error: Exception, context: RunContext) -> TaskOutcome:
     """The outcome of an attempt that raised one of FAILURES."""
     if isinstance(error, Stopped):
-        return Outcome(state="cancelled")
+        return TaskOutcome(state="cancelled")
     reason = Masker(context.secrets.values()).hide(describe_failure(error, context.root))
-    return Outcome(state="failed", reason=printable(reason))
+    return TaskOutcome(state="failed", reason=printable(reason))
 
 
-def after_success(scripts: Outcome, error: Exception, context: RunContext) -> Outcome:
+def after_success(scripts: TaskOutcome, error: Exception, context: RunContext) -> TaskOutcome:
     """For an error that came after the task's scripts had exited with 0."""
     ended = failure(error, context)
-    return Outcome(
+    return TaskOutcome(
         state=ended.state, reason=ended.reason, exit_code=0, seconds=scripts.seconds, miss=scripts.miss
     )
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Mapping
 
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.runner import commands, observation, results
 from trimtab.workflow.runner.cache import dependencies, lookup, ordering, resuming, side_files, variables
 from trimtab.workflow.runner.cache.dependencies import Dependency
@@ -65,7 +65,7 @@ class Launcher:
         self._results = f"{self._context.scratch}/{os.urandom(8).hex()}.results"
         self._outputs = Outputs(state, workspace, self._checkpoint)
 
-    def run(self, granted: Mapping[str, str]) -> Outcome:
+    def run(self, granted: Mapping[str, str]) -> TaskOutcome:
         files = {
             values.RESULTS: self._results,
             values.CHECKPOINT: self._checkpoint.folder,
@@ -104,7 +104,7 @@ class Launcher:
                 disk.write_whole(path, [bytes(self._part.upstream)], 0o444)
         return path
 
-    def _execute(self, environment: dict[str, str]) -> tuple[Outcome, Observation]:
+    def _execute(self, environment: dict[str, str]) -> tuple[TaskOutcome, Observation]:
         part, key, state = self._part, self._key, self._state
         tracers = self._context.tracers
         why = "it is a Roiergasias task" if part.task.steps else None
@@ -123,7 +123,7 @@ class Launcher:
                     self._outputs.mark_unfinished(observed.trace)
                     disk.remove(self._results)
 
-    def _run_scripts(self, observed: Observation, environment: dict[str, str]) -> Outcome:
+    def _run_scripts(self, observed: Observation, environment: dict[str, str]) -> TaskOutcome:
         part, context = self._part, self._context
         if part.task.steps:
             planned = commands.steps(part.task, environment, self._listener)
@@ -142,7 +142,7 @@ class Launcher:
             context.machine.clear_memos()
             self._outputs.note_links(observed.trace)
 
-    def _collect(self, outcome: Outcome, observed: Observation) -> None:
+    def _collect(self, outcome: TaskOutcome, observed: Observation) -> None:
         part, key, context, places = self._part, self._key, self._context, self._outputs.places
         self._outputs.restore_links()
         if missing := [quote(path) for path, place in places.items() if not os.path.lexists(place)]:
@@ -227,7 +227,7 @@ class Launcher:
             self._context.machine.notices_given.add(text)
             self._listener.notice(text)
 
-    def _keep_unfinished(self, outcome: Outcome, observed: Observation) -> None:
+    def _keep_unfinished(self, outcome: TaskOutcome, observed: Observation) -> None:
         """Keeps what an attempt that did not succeed has made."""
         checkpoint = self._checkpoint
         with contextlib.suppress(OSError, Stopped):

@@ -11,7 +11,7 @@ from pathlib import Path
 from trimtab.workflow.spec import condition, own_script, paths
 from trimtab.workflow.spec.diagnostics import SUGGESTED_FROM, Diagnostics, closest, quote
 from trimtab.workflow.spec.files import FileLinker
-from trimtab.workflow.spec.model import Task, Workflow
+from trimtab.workflow.spec.model import Task, WorkflowFile
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.values import BadValue
 
@@ -25,7 +25,7 @@ def find(folder: Path, location: Location) -> list[str]:
 
 
 def check(
-    file: Path, workflow: Workflow, files: FileLinker, selected: Collection[str], diagnostics: Diagnostics
+    file: Path, workflow: WorkflowFile, files: FileLinker, selected: Collection[str], diagnostics: Diagnostics
 ) -> None:
     # The file may be a link to one in a subfolder.
     real = os.path.relpath(os.path.realpath(file), os.path.realpath(file.parent))
@@ -56,7 +56,7 @@ def check(
             )
 
 
-def _may_run(task: Task, workflow: Workflow) -> bool:
+def _may_run(task: Task, workflow: WorkflowFile) -> bool:
     try:
         return not task.when or condition.holds(condition.parse(task.when), workflow.params)
     except BadValue:

@@ -23,7 +23,7 @@ from trimtab.workflow.spec import (
 from trimtab.workflow.spec.diagnostics import FLAGS, Diagnostics, quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.files import FileLinker
-from trimtab.workflow.spec.model import Workflow
+from trimtab.workflow.spec.model import WorkflowFile
 from trimtab.workflow.spec.references import ReferenceLinker
 from trimtab.workflow.spec.tasks import UNKNOWN, TaskDraft, read_task
 from trimtab.workflow.spec.values import TASK_NAME, BadValue
@@ -63,7 +63,7 @@ def load(
     only: Collection[str] = (),
     to_run: bool = True,
     check_folder: bool = True,
-) -> Workflow:
+) -> WorkflowFile:
     """The checked workflow. Unless it is `to_run`, required params may be left without a value."""
     return parse(read(file), file, params, only=only, to_run=to_run, check_folder=check_folder)
 
@@ -82,7 +82,7 @@ def parse(
     check_folder: bool = False,
     warn: bool = True,
     sampled: bool = False,
-) -> Workflow:
+) -> WorkflowFile:
     """The checked workflow in `text`. `file` only gives its name, and is not read.
 
     With `sampled`, only a few paths of each matrix are checked, so links between tasks may be missing.
@@ -97,7 +97,7 @@ def parse(
     name = os.fsencode(name or "workflow").decode(errors="replace")
     files = None
     if parser.is_roiergasias(root):
-        workflow = Workflow(name=name, tasks=parser.read_tasks(fields, root), roiergasias=True)
+        workflow = WorkflowFile(name=name, tasks=parser.read_tasks(fields, root), roiergasias=True)
         for param in params or ():
             diagnostics.error(FLAGS, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable.")
     else:
@@ -111,7 +111,7 @@ def parse(
     return workflow
 
 
-def _check_only(workflow: Workflow, only: Collection[str], diagnostics: Diagnostics) -> None:
+def _check_only(workflow: WorkflowFile, only: Collection[str], diagnostics: Diagnostics) -> None:
     instances: dict[str, list[str]] = {}
     for name in only:
         named = name.partition("[")[0]
@@ -136,7 +136,7 @@ def _check_only(workflow: Workflow, only: Collection[str], diagnostics: Diagnost
 
 def _read_workflow(
     fields: Fields, root: MapNode, name: str, overrides: Mapping[str, str], to_run: bool, sampled: bool
-) -> tuple[Workflow, FileLinker]:
+) -> tuple[WorkflowFile, FileLinker]:
     diagnostics, given = fields.diagnostics, root.items
     # As in Compose files, keys that start with "x-" are a place to keep anchors.
     fields.mapping(root, "a workflow", dict.fromkeys([*KEYS, *(k for k in given if k.startswith("x-"))]))
@@ -154,7 +154,7 @@ def _read_workflow(
         lint.unordered_outputs(drafts, files.writers, diagnostics)
         if isinstance(declared := given.get("params"), MapNode):
             lint.unused_params(drafts, declared.keys, diagnostics)
-    workflow = Workflow(
+    workflow = WorkflowFile(
         name=(own_name and own_name.text.strip()) or name,
         tasks=graph.order(drafts, diagnostics),
         params={param: value for param, value in params.items() if value != UNKNOWN},

@@ -85,7 +85,7 @@ class Schedule(Struct, frozen=True):
     keep: int = KEPT_RUNS
 
 
-class Workflow(Struct, frozen=True, kw_only=True):
+class WorkflowFile(Struct, frozen=True, kw_only=True):
     name: str
     # Every task comes after those that it needs.
     tasks: dict[str, Task]

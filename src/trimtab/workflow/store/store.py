@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from trimtab.workflow.core.records import Artifact, Outcome, Record, Results
+from trimtab.workflow.core.records import Artifact, Record, Results, TaskOutcome
 from trimtab.workflow.store import formats, tree
 from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, unmetered
 from trimtab.workflow.store.backends.by_url import open_url
@@ -202,7 +202,7 @@ class Store:
     def _whole(self, record: Record) -> Record:
         if not record.spilled:
             return record
-        outcome = msgspec.json.decode(b"".join(self.read(record.spilled)), type=Outcome)
+        outcome = msgspec.json.decode(b"".join(self.read(record.spilled)), type=TaskOutcome)
         return msgspec.structs.replace(record, results=outcome.results, outputs=outcome.outputs, spilled=None)
 
 
@@ -241,7 +241,7 @@ def paths_to_save(trees: Iterable[Tree]) -> Iterator[str]:
             yield manifest_path(tree.describe(entries)[0].digest)
 
 
-def paths_to_reuse(outcome: Outcome) -> Iterator[str]:
+def paths_to_reuse(outcome: TaskOutcome) -> Iterator[str]:
     for artifact in outcome.outputs.values():
         yield (manifest_path if artifact.mode is None else blob_path)(artifact.digest)
     if outcome.key:

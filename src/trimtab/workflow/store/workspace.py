@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable
 
-from trimtab.workflow.core.records import Artifact, Outcome
+from trimtab.workflow.core.records import Artifact, TaskOutcome
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.links import Links
@@ -51,7 +51,7 @@ class Workspace:
             self.provenance.note(path, Stored(run, artifact))
         return saved
 
-    def reuse(self, outcome: Outcome, run: str = "") -> None:
+    def reuse(self, outcome: TaskOutcome, run: str = "") -> None:
         """Restores an earlier outcome's outputs, and claims them so that gc keeps them for this run."""
         claimed = self.store.reuse(paths_to_reuse(outcome), self.scanner.meter)
         for path, artifact in outcome.outputs.items():

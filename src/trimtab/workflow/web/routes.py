@@ -121,7 +121,7 @@ class Routes:
         return self._engine.read(_name(request), partial=True)
 
     def _instances(self, request: web.Request) -> list[Row]:
-        return list(map(table.of_instance, self._run(request).board.named(request.query.get("task"))))
+        return list(map(table.of_instance, self._run(request).states.named(request.query.get("task"))))
 
     def _plot_instances(self, request: web.Request) -> object:
         rows, _ = table.select(self._instances(request), request.query)

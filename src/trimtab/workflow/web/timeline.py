@@ -33,7 +33,7 @@ class Timeline:
         self._now = max(run.times.now, time.time() if run.live else 0)
         self._unfinished = {
             task
-            for task, instances in run.board.tasks.items()
+            for task, instances in run.states.tasks.items()
             if any(record.state in UNFINISHED for record in instances.values())
         }
         self._before_finally = any(not run.times.shapes.get(task, Shape()).final for task in self._unfinished)
@@ -44,7 +44,7 @@ class Timeline:
     def describe(self, query: Mapping[str, str]) -> dict[str, object]:
         opened = query.get("task", "").partition("[")[0]
         lines: list[tuple[str, list[Record]]] = []
-        for task, instances in self._run.board.tasks.items():
+        for task, instances in self._run.states.tasks.items():
             lines.append((task, list(instances.values())))
             if task not in instances and (len(instances) <= _SMALL or task == opened):
                 lines += ((name, [record]) for name, record in instances.items())

@@ -29,7 +29,7 @@ def state_of(found: RunDetails, task: str, counts: Mapping[str, int]) -> str:
 
 
 def run(found: RunDetails) -> dict[str, object]:
-    boxes = {task: Counter[str](r.state for r in rs.values()) for task, rs in found.board.tasks.items()}
+    boxes = {task: Counter[str](r.state for r in rs.values()) for task, rs in found.states.tasks.items()}
     focus = _focus(found, boxes)
     # Of a larger graph, the part around what matters now.
     first = max(0, min(list(boxes).index(focus) - _MOST_BOXES // 2, len(boxes) - _MOST_BOXES)) if focus else 0
@@ -42,8 +42,8 @@ def run(found: RunDetails) -> dict[str, object]:
         "since": found.times.passes[-1].start,
         "seconds": found.summary.seconds,
         "params": _values(found.summary.params.items()),
-        "results": list(found.board.brief_results().items()),
-        "counts": +found.board.counts,
+        "results": list(found.states.brief_results().items()),
+        "counts": +found.states.counts,
         "notice": "\n".join(found.notices[-_MOST_NOTICES:]) or None,
         "waiting": [task for task, counts in boxes.items() if counts["waiting"]][:_MOST_BOXES],
         "focus": focus,
@@ -71,7 +71,7 @@ def _shape(found: RunDetails, task: str) -> Shape:
 def _box(
     found: RunDetails, task: str, counts: Counter[str], drawn: Mapping[str, object]
 ) -> dict[str, object]:
-    shape, record = _shape(found, task), found.board.tasks[task].get(task)
+    shape, record = _shape(found, task), found.states.tasks[task].get(task)
     return {
         "name": task,
         "needs": [need for need in shape.needs if need in drawn],
@@ -90,7 +90,7 @@ def _started(found: RunDetails, record: Record) -> float | None:
 
 
 def instance(found: RunDetails, name: str) -> Record:
-    record = found.board.tasks.get(name.partition("[")[0], {}).get(name) or found.board.named(name)[0]
+    record = found.states.tasks.get(name.partition("[")[0], {}).get(name) or found.states.named(name)[0]
     if record.name != name:
         raise UserError(f"{quote(name)} is a matrix. Name one of its instances.")
     return record
@@ -114,7 +114,7 @@ def last_log(found: RunDetails, record: Record) -> int | None:
 
 
 def task(found: RunDetails, name: str) -> dict[str, object]:
-    instances = found.board.tasks.get(name)
+    instances = found.states.tasks.get(name)
     if instances and name not in instances:
         counts = Counter[str](record.state for record in instances.values())
         return {"name": name, "task": name, "state": state_of(found, name, counts), "counts": counts}
@@ -167,5 +167,5 @@ def side_by_side(runs: Sequence[RunDetails]) -> dict[str, object]:
     return {
         "runs": [structs.replace(table.of_run(found.summary), params={}, results={}) for found in runs],
         "params": across([found.summary.params for found in runs]),
-        "results": across([dict(found.board.results()) for found in runs]),
+        "results": across([dict(found.states.results()) for found in runs]),
     }

@@ -32,7 +32,7 @@ class Follower:
 
     def follow(self) -> None:
         run, began = self._run, time.monotonic()
-        self._observer.began(run.run.name, run.replay.board)
+        self._observer.began(run.run.name, run.replay.states)
         try:
             while (stop := self._observer.stop_requested()) != "detach":
                 if stop:

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from trimtab.workflow.cluster.client import store_prefix
+from trimtab.workflow.cluster import store_prefix
 from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.client.runs import newest_first, summary
 from trimtab.workflow.cluster.resource import ENDED, KIND, ShippedFolder, Workflow, origin_of
@@ -29,7 +29,7 @@ def collect(cluster: Connection, url: str | None, policy: Policy, dry_run: bool)
     schedules_found = [CronWorkflow.from_object(cron) for cron in crons]
     namespace = _Namespace(home, schedules_found, runs)
     if collector:
-        collector.take_stock(policy)
+        collector.list_contents(policy)
     kept = retention.choose(
         namespace.candidates(collector),
         policy,
@@ -51,9 +51,13 @@ def collect(cluster: Connection, url: str | None, policy: Policy, dry_run: bool)
         paths = [manifest_path(digest) for digest in (folder.snapshot, folder.inputs) if digest]
         collector.adopt(f"{home}/{record}", paths, dry_run)
     if not all(map(_is_observed, crons)):
-        kept |= {run for run in collector.census.runs if claims.is_folder(run)}
+        kept |= {run for run in collector.inventory.runs if claims.is_folder(run)}
     cleaned = collector.sweep(kept, dry_run)
-    others = {run.partition("/")[0] for run in collector.census.runs} - {home, claims.LOCAL, claims.PRINTED}
+    others = {run.partition("/")[0] for run in collector.inventory.runs} - {
+        home,
+        claims.LOCAL,
+        claims.PRINTED,
+    }
     notes = [
         f"Another cluster has runs in this store, and they stay. If it is gone, delete "
         f"{store.label}/{claims.CLAIMS}/{other}/"

@@ -10,10 +10,10 @@ from msgspec import structs
 from trimtab.errors import UserError
 from trimtab.workflow.cluster.controller.manifests import DEFAULT_IMAGE
 from trimtab.workflow.cluster.resource import Origin
-from trimtab.workflow.core.records import DONE, Artifact, Outcome, Record
+from trimtab.workflow.core.records import DONE, Artifact, Record, TaskOutcome
 from trimtab.workflow.core.task_attempt import Part
-from trimtab.workflow.local.dry_run import Forecast
-from trimtab.workflow.local.request import Request
+from trimtab.workflow.local.dry_run import CachePredictor
+from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.runner.cache.context import ANY_IMAGE
 from trimtab.workflow.runner.cache.expected import ExpectedFolder, Layer
 from trimtab.workflow.runner.cache.inputs import Unread
@@ -42,10 +42,10 @@ class _Unshipped(Unread):
         return super().__call__(path) or not self._arrives(path)
 
 
-class _HeadStart(Forecast):
+class _Precheck(CachePredictor):
     def __init__(
         self,
-        request: Request,
+        request: RunRequest,
         store: Store,
         origin: Origin,
         earlier: Mapping[str, Record],
@@ -76,9 +76,9 @@ class _HeadStart(Forecast):
         return key, state
 
     def _arrives(self, path: str) -> bool:
-        return any(path in tree for tree in self._shipped.values()) or self.leftovers.reaches_output(path)
+        return any(path in tree for tree in self._shipped.values()) or self.stale.reaches_output(path)
 
-    def predict(self, part: Part) -> Outcome | str:
+    def predict(self, part: Part) -> TaskOutcome | str:
         if any(location.url for location in part.inputs):
             return "only its pod can tell what is at the URL"
         found = super().predict(part)
@@ -93,12 +93,16 @@ class _HeadStart(Forecast):
 
 
 def finished(
-    request: Request, store: Store, origin: Origin, earlier: Mapping[str, Record], shipped: Mapping[str, Tree]
+    request: RunRequest,
+    store: Store,
+    origin: Origin,
+    earlier: Mapping[str, Record],
+    shipped: Mapping[str, Tree],
 ) -> str | None:
     """For `spec.finished`. Outputs are looked for once they are claimed, when gc can no longer take them."""
     gone: set[Artifact] = set()
     while True:
-        ahead = _HeadStart(request, store, origin, earlier, shipped, gone)
+        ahead = _Precheck(request, store, origin, earlier, shipped, gone)
         ahead.follow()
         records = [record for record in ahead.planner.records() if record.state in DONE and record.stamp]
         store.reuse(path for record in records for path in paths_to_reuse(record))

@@ -17,7 +17,7 @@ from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.records import UNFINISHED, Record, Shape
-from trimtab.workflow.core.run_state import Board
+from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.store.store import Store
 
 Pod = dict[str, Any]
@@ -81,7 +81,7 @@ class ClusterRun:
                 structs.replace(r, state="cancelled", reason=status and status.message)
                 if r.state in UNFINISHED
                 else r
-                for r in self.replay.board.records()
+                for r in self.replay.states.records()
             ]
         # The status lags, and in a large run it lists only some tasks, so the pods are asked too.
         with contextlib.suppress(ApiError):
@@ -105,7 +105,7 @@ class ClusterRun:
             reason = task and task.reason if status else "no operator has taken this run yet"
             return structs.replace(record, state="pending", reason=reason)
 
-        return list(map(update, self.replay.board.records()))
+        return list(map(update, self.replay.states.records()))
 
     def with_spilled(self, records: list[Record]) -> list[Record]:
         """Adds the results and outputs that were too large for the journal, and went through the store."""
@@ -119,8 +119,8 @@ class ClusterRun:
             for record in records
         ]
 
-    def board(self) -> Board:
-        return Board(self.with_spilled(self.records()))
+    def states(self) -> TaskStates:
+        return TaskStates(self.with_spilled(self.records()))
 
     def pods(self) -> list[Pod]:
         """Those whose task has started, oldest first."""

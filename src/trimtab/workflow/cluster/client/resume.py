@@ -16,7 +16,7 @@ def manifest(earlier: ClusterRun, shipped: dict[str, Any] | None = None) -> dict
     """Keeps the earlier run's settings, and also its folder unless a new one was `shipped`."""
     run, replay, summary = earlier.run, earlier.replay, runs.summary(earlier.run)
     spec = run.spec.model_dump(by_alias=True, exclude_none=True, exclude={"approved", "declined", "cancel"})
-    records = {record.name: record for record in replay.board.records()}
+    records = {record.name: record for record in replay.states.records()}
     spec |= shipped or {"finished": pack(list(_lasting_successes(replay)), records)}
     spec["resumes"] = replay.origin.model_dump(by_alias=True)
     made = run_manifest(summary.workflow, summary.file, run.namespace, spec)
@@ -28,7 +28,7 @@ def _lasting_successes(replay: Replay) -> Iterator[Record]:
     """Each success whose needs will not run again."""
     settled: set[str] = set()
     for name, task in replay.workflow.tasks.items():
-        records = replay.board.tasks.get(name, {}).values()
+        records = replay.states.tasks.get(name, {}).values()
         stands = not task.final and settled.issuperset(task.needs)
         # One that was skipped is skipped again, unless it is approved this time.
         lasting = DONE if task.approve else (*DONE, "skipped")

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 from trimtab import ApiError
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import checking, names
-from trimtab.workflow.cluster.client import precheck, store_prefix
+from trimtab.workflow.cluster import checking, names, store_prefix
+from trimtab.workflow.cluster.client import precheck
 from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.resource import KIND, Origin
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import Record
-from trimtab.workflow.local.request import Request
-from trimtab.workflow.local.stale_outputs import Leftovers
+from trimtab.workflow.local.request import RunRequest
+from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.runner.cache import inputs
 from trimtab.workflow.spec import loading, matrix, paths, values
 from trimtab.workflow.spec.model import File, Task
@@ -50,7 +50,7 @@ def no_namespace(cluster: Connection) -> UserError:
     return UserError(f'there is no namespace "{cluster.namespace}". Name another with -n.')
 
 
-def home_for(cluster: Connection, request: Request) -> str | None:
+def home_for(cluster: Connection, request: RunRequest) -> str | None:
     home = blocking(store_prefix.of)(cluster.client) if request.store_url else None
     if home == claims.SOME_CLUSTER:  # What is shipped to a mistyped namespace would never be cleaned up.
         with contextlib.suppress(ApiError):  # Few users may read a Namespace.
@@ -83,7 +83,7 @@ def wrap(kind: str, name: str, namespace: str, spec: dict[str, Any]) -> dict[str
 
 @contextlib.contextmanager
 def ship(
-    request: Request,
+    request: RunRequest,
     namespace: str,
     home: str | None,
     notify: Callable[[str], None],
@@ -129,7 +129,7 @@ def ship(
         } | ({"parallelism": min(options.jobs, _MOST_JOBS)} if options.jobs else {})
 
 
-def _inline(request: Request, trees: dict[str, Tree]) -> dict[str, str]:
+def _inline(request: RunRequest, trees: dict[str, Tree]) -> dict[str, str]:
     sizes = {path: entry.size for tree in trees.values() for path, entry in tree.items()}
     too_large = UserError(
         f"the folder is too large to ship with no store (the limit is {INLINE_BYTES // 1000} kB "
@@ -157,11 +157,11 @@ def _save(store: Store, root: Path, trees: dict[str, Tree]) -> dict[str, str]:
     }
 
 
-def _gather(request: Request) -> dict[str, Tree]:
+def _gather(request: RunRequest) -> dict[str, Tree]:
     state = request.state
     scanner = Scanner(os.fspath(state.root), Ledger(state.digests, writable=False))
     written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
-    is_output = Leftovers(request.workflow, {}, written, state.root).is_output
+    is_output = StaleOutputs(request.workflow, {}, written, state.root).is_output
     volumes = {path for task in request.tasks for path in task.volumes}
     brought: Tree = {}
     for location in {found for task in request.tasks for found in _locations(task, request.workflow.params)}:

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 
 from trimtab import Client, Condition, Context, Desired, Operator
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.client import store_prefix
+from trimtab.workflow.cluster import names, store_prefix
+from trimtab.workflow.cluster.check_queue import CheckQueue
 from trimtab.workflow.cluster.controller import accounts, finished_runs, pod_status
-from trimtab.workflow.cluster.controller.check_queue import CheckQueue
 from trimtab.workflow.cluster.controller.reconcile import RunReconciliation
 from trimtab.workflow.cluster.controller.run_cache import CachedRun, RunCache
 from trimtab.workflow.cluster.controller.status import StatusThrottle, desired, run_status

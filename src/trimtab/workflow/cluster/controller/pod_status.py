@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from trimtab.workflow.cluster.controller.manifests import MAIN
-from trimtab.workflow.core.records import DONE, Outcome
+from trimtab.workflow.core.records import DONE, TaskOutcome
 
 Object = dict[str, Any]
 
@@ -23,7 +23,7 @@ _STUCK = (
 class PartStatus(NamedTuple):
     """With neither an outcome nor a disruption, it goes on."""
 
-    outcome: Outcome | None = None
+    outcome: TaskOutcome | None = None
     disrupted: str | None = None
     running: bool = False
     stalled: str | None = None
@@ -75,7 +75,7 @@ def judge(pod: Object, now: float) -> PartStatus:
             cause = pulling + waiting.get("message", waiting["reason"])
             give_up = _ready_to_start(pod) + START_GRACE
             if now >= give_up:
-                return PartStatus(Outcome(state="failed", reason=cause[:600]))
+                return PartStatus(TaskOutcome(state="failed", reason=cause[:600]))
             return PartStatus(stalled=cause, look_again=give_up)
     scheduled = conditions.get("PodScheduled", {})
     # An autoscaler may be at work, so this never fails.
@@ -99,7 +99,9 @@ def _of_failed_start(pod: Object, disruption: str | None) -> PartStatus:
         for init in status.get("initContainerStatuses", ()):
             if code := init.get("state", {}).get("terminated", {}).get("exitCode"):
                 return PartStatus(
-                    Outcome(state="failed", reason=f"its init container {init['name']} exited with {code}")
+                    TaskOutcome(
+                        state="failed", reason=f"its init container {init['name']} exited with {code}"
+                    )
                 )
     return PartStatus(disrupted=disruption or status.get("message") or "its pod was deleted")
 
@@ -112,14 +114,14 @@ def _of_ended(pod: Object, ended: Object, disruption: str | None) -> PartStatus:
     if status.get("reason") == "Evicted" and not disruption:
         # The kubelet evicts a pod that passes its own disk limit, which a rerun would pass too.
         return PartStatus(
-            Outcome(state="failed", exit_code=code, reason=status.get("message", "evicted")[:600])
+            TaskOutcome(state="failed", exit_code=code, reason=status.get("message", "evicted")[:600])
         )
     if ended.get("reason") == "OOMKilled":
         main = next(container for container in pod["spec"]["containers"] if container["name"] == MAIN)
         limit = main.get("resources", {}).get("limits", {}).get("memory")
         fix = f'the limit is {limit}. Raise "memory"' if limit else 'its node had no more. Set "memory"'
         return PartStatus(
-            Outcome(state="failed", exit_code=code, reason=f'out of memory: {fix} in "resources"')
+            TaskOutcome(state="failed", exit_code=code, reason=f'out of memory: {fix} in "resources"')
         )
     if outcome and outcome.state == "failed":
         return PartStatus(outcome)
@@ -127,17 +129,19 @@ def _of_ended(pod: Object, ended: Object, disruption: str | None) -> PartStatus:
     if disruption or vanished or (outcome and outcome.state == "cancelled"):
         return PartStatus(disrupted=disruption or "its pod was deleted")
     detail = f": {ended['message'][:500]}" if ended.get("message") else ""
-    return PartStatus(Outcome(state="failed", exit_code=code, reason=f"exit code {code}{detail}"))
+    return PartStatus(TaskOutcome(state="failed", exit_code=code, reason=f"exit code {code}{detail}"))
 
 
-def _reported(ended: Object) -> Outcome | None:
+def _reported(ended: Object) -> TaskOutcome | None:
     if not ended.get("message"):
         took = [seconds(ended[key]) for key in ("startedAt", "finishedAt") if ended.get(key)] or [0]
         return (
-            None if ended["exitCode"] else Outcome(state="succeeded", exit_code=0, seconds=took[-1] - took[0])
+            None
+            if ended["exitCode"]
+            else TaskOutcome(state="succeeded", exit_code=0, seconds=took[-1] - took[0])
         )
     try:
         # A result may span lines as it was written, and the journal has one entry to a line.
-        return msgspec.json.decode(msgspec.json.format(ended["message"], indent=-1), type=Outcome)
+        return msgspec.json.decode(msgspec.json.format(ended["message"], indent=-1), type=TaskOutcome)
     except (msgspec.DecodeError, RecursionError):
         return None

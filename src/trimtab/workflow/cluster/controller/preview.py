@@ -10,7 +10,7 @@ from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
 from trimtab.workflow.core import naming
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.spec import loading, values
 from trimtab.workflow.spec.values import BadValue
 
@@ -28,7 +28,7 @@ def parts(file: Path, params: Mapping[str, str], runner_image: str) -> Iterator[
     replay = Replay(run, workflow=msgspec.structs.replace(workflow, tasks=tasks))
     manifests = Manifests(run, replay, runner_image)
     # Its results are not known, as if they were in the store.
-    unknown = Outcome(state="succeeded", spilled="unknown")
+    unknown = TaskOutcome(state="succeeded", spilled="unknown")
     while replay.launches:
         name, launch = next(iter(replay.launches.items()))
         try:

@@ -15,7 +15,7 @@ from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.names import CONFIG_MAP, JOB, POD
 from trimtab.workflow.cluster.replay import Launch
 from trimtab.workflow.cluster.resource import Workflow
-from trimtab.workflow.core.records import Outcome
+from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.pod.task_spec import digest_in
 from trimtab.workflow.spec.values import BadValue
 
@@ -207,7 +207,7 @@ class RunReconciliation:
             cause = "" if failure.reason == "PatchFailed" else "the cluster refused its Job: "
             self._cached.refused[launch.part.task.name] = cause + failure.message[:500]
         if reason := self._cached.refused.get(launch.part.task.name):
-            return PartStatus(Outcome(state="failed", reason=reason))
+            return PartStatus(TaskOutcome(state="failed", reason=reason))
         if self._room <= 0:
             return PartStatus(look_again=self._now)
         task = launch.part.task
@@ -217,7 +217,7 @@ class RunReconciliation:
             config_map, job = self._cached.manifests.part(launch)
         except BadValue as error:
             self._room -= 2**20  # It may have been refused for its size.
-            return PartStatus(Outcome(state="failed", reason=str(error)))
+            return PartStatus(TaskOutcome(state="failed", reason=str(error)))
         self._room -= sum(map(len, config_map["data"].values()))
         self.children += [Child(config_map, once=True), Child(job, once=True)]
         return PartStatus()
@@ -240,12 +240,12 @@ class RunReconciliation:
     def _record(self, launch: Launch, found: PartStatus, pod: Object | None) -> None:
         outcome = found.outcome
         if launch.stopping and not (outcome and outcome.state != "failed"):
-            outcome = Outcome(state="cancelled")
+            outcome = TaskOutcome(state="cancelled")
         elif not outcome and launch.disruptions >= MOST_DISRUPTIONS:
             reason = (
                 f"the cluster took its pod away {launch.disruptions + 1} times. The last: {found.disrupted}"
             )
-            outcome = Outcome(state="failed", reason=reason[:600])
+            outcome = TaskOutcome(state="failed", reason=reason[:600])
         started = pod_status.main_state(pod).get("terminated", {}).get("startedAt") if pod else None
         self.entries.append(
             Entry(

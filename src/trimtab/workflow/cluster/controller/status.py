@@ -35,7 +35,7 @@ class StatusThrottle:
 def run_status(
     replay: Replay, statuses: Mapping[str, PartStatus], recorded: int, now: datetime
 ) -> WorkflowStatus:
-    counts = Counter(replay.board.counts)
+    counts = Counter(replay.states.counts)
     idle = sum(not part_status.running for part_status in statuses.values())
     counts.update(running=-idle, pending=idle)
     total = counts.total()
@@ -57,7 +57,7 @@ def run_status(
     stalled = [record for record in going if statuses[record.name].stalled]
     failed = list(itertools.islice(replay.failed.values(), _LISTED))
     notable = {record.name: record for record in (*stalled, *failed, *going)}
-    shown = replay.board.records() if total <= _LISTED else itertools.islice(notable.values(), _LISTED)
+    shown = replay.states.records() if total <= _LISTED else itertools.islice(notable.values(), _LISTED)
     fatal = (
         record for record in replay.failed.values() if not planner.groups[record.task].task.allow_failure
     )
@@ -65,8 +65,8 @@ def run_status(
     waiting = f"waiting for approval: {', '.join(planner.waiting)}"[:600] if planner.waiting else None
     begun = recorded or counts["running"] or waiting
     # A look through many tasks at each step would make a step's cost grow with the run.
-    with_results = len(replay.board.tasks) <= _LISTED or planner.state != "running"
-    results = replay.board.brief_results() if with_results else {}
+    with_results = len(replay.states.tasks) <= _LISTED or planner.state != "running"
+    results = replay.states.brief_results() if with_results else {}
     return WorkflowStatus(
         phase=_PHASES.get(planner.state, "Running" if begun else "Pending"),
         progress=f"{ended}/{total}",
@@ -74,7 +74,7 @@ def run_status(
         counts=dict(+counts),
         tasks=[describe(record) for record in shown],
         results=results,
-        non_string_results=replay.board.non_strings(results) if results else None,
+        non_string_results=replay.states.non_strings(results) if results else None,
         recorded=recorded,
         finished_at=None if planner.state == "running" else now.replace(microsecond=0),
     )

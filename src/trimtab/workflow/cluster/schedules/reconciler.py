@@ -11,7 +11,7 @@ from trimtab import ApiError, Condition, Context, Desired, Effect, Event, Operat
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import checking
 from trimtab.workflow.cluster import resource as workflows
-from trimtab.workflow.cluster.controller.check_queue import Check, CheckQueue
+from trimtab.workflow.cluster.check_queue import Check, CheckQueue
 from trimtab.workflow.cluster.resource import ENDED, Workflow
 from trimtab.workflow.cluster.schedules import resource, ticks
 from trimtab.workflow.cluster.schedules.resource import LABEL, CronWorkflow, CronWorkflowStatus, tick_of

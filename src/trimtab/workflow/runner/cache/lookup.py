@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from trimtab.workflow.core.records import Outcome, Record
+from trimtab.workflow.core.records import Record, TaskOutcome
 from trimtab.workflow.runner.cache import dependencies
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
@@ -19,7 +19,7 @@ MOST_ENTRIES = 100
 _ENTRY = "entry"
 
 
-def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> Outcome | str:
+def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | str:
     """The outcome from before a resume or from the cache, or else why the instance has to run."""
     part, context = state.part, state.context
     if part.earlier and _is_still_valid(part.earlier, key, state):
@@ -117,8 +117,8 @@ def _reads_of(earlier: Record, state: CurrentState) -> UsageRecord | None:
         return None
 
 
-def _cached(name: str, entry: CacheEntry, key: Key) -> Outcome:
-    return Outcome(
+def _cached(name: str, entry: CacheEntry, key: Key) -> TaskOutcome:
+    return TaskOutcome(
         state="cached",
         exit_code=0,
         results=entry.results,

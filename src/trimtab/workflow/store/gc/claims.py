@@ -78,7 +78,7 @@ class Claims:
         self._backend, self._notify = backend, notify
         self._folder, self._sweeps = join(top, f"{CLAIMS}/{home}/{run}"), join(top, SWEEPS)
         self._safe: set[str] = set()
-        self._doomed: dict[str, frozenset[str]] = {}
+        self._unneeded: dict[str, frozenset[str]] = {}
 
     def add(self, names: Iterable[str], meter: Meter = unmetered) -> None:
         """Once this returns, none of them is deleted while the run is kept. Some may be gone already."""
@@ -87,16 +87,16 @@ class Claims:
         claim = f"{self._folder}/{unique()}.json"
         write_names(self._backend, claim, new)
         for sweep in list(self._backend.list(self._sweeps)):
-            if sweep.name.endswith(".json") and not new.isdisjoint(self._doomed_by(sweep.name)):
-                self._outwait(sweep, claim, meter)
+            if sweep.name.endswith(".json") and not new.isdisjoint(self._listed_in(sweep.name)):
+                self._wait_for(sweep, claim, meter)
         self._safe |= new
 
-    def _doomed_by(self, sweep: str) -> frozenset[str]:
-        if sweep not in self._doomed:
-            self._doomed[sweep] = frozenset(read_names(self._backend, sweep) or ())
-        return self._doomed[sweep]
+    def _listed_in(self, sweep: str) -> frozenset[str]:
+        if sweep not in self._unneeded:
+            self._unneeded[sweep] = frozenset(read_names(self._backend, sweep) or ())
+        return self._unneeded[sweep]
 
-    def _outwait(self, sweep: Item, claim: str, meter: Meter) -> None:
+    def _wait_for(self, sweep: Item, claim: str, meter: Meter) -> None:
         # The claim's stamp gives the store's own time, so no two machines' clocks are compared.
         stamped, began, told = self._backend.stat(claim), time.monotonic(), False
         now = stamped.modified if stamped else sweep.modified

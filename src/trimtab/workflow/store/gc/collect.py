@@ -12,7 +12,7 @@ from trimtab.workflow.store import formats
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import Item, StoreError
 from trimtab.workflow.store.gc import claims, inventory, retention
-from trimtab.workflow.store.gc.inventory import Census, at_once
+from trimtab.workflow.store.gc.inventory import Inventory, at_once
 from trimtab.workflow.store.gc.retention import Candidate, Cleaned, Policy
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import join
@@ -24,7 +24,7 @@ _SWEEP_NAMES = 20_000
 def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
     """Only a cluster can tell which of its runs are going, so those all stay."""
     collector = Collector(store)
-    collector.take_stock(policy)
+    collector.list_contents(policy)
     runs = [collector.candidate(run, pinned=not _is_local(run)) for run in collector.newest_first()]
     cleaned = collector.sweep(retention.choose(runs, policy, collector.sizes), dry_run)
     if all(_is_local(run.run) for run in runs):
@@ -53,26 +53,26 @@ class Collector:
                 "For that of a cluster's namespace, add --cluster."
             )
         self._store, self._backend, self._now = store, store.backend, time.time()
-        self.census = Census(store)
+        self.inventory = Inventory(store)
         self._contents: dict[str, list[Item]] = {}
         self._adopted: set[str] = set()
 
-    def take_stock(self, policy: Policy) -> None:
+    def list_contents(self, policy: Policy) -> None:
         self._contents = inventory.contents(self._store)
         if policy.max_size is not None:
             # Runs are weighed one by one, which is quick once all their claims have been read together.
-            self.census.needs(self.census.runs)
+            self.inventory.needs(self.inventory.runs)
 
     def newest_first(self) -> list[str]:
         def last_written(run: str) -> tuple[float, str]:
             return max(
-                (item.modified, os.path.basename(name)) for name, item in self.census.runs[run].items()
+                (item.modified, os.path.basename(name)) for name, item in self.inventory.runs[run].items()
             )
 
-        return sorted(self.census.runs, key=last_written, reverse=True)
+        return sorted(self.inventory.runs, key=last_written, reverse=True)
 
     def candidate(self, run: str, pinned: bool) -> Candidate:
-        ages = {name: max(0.0, self._now - item.modified) for name, item in self.census.runs[run].items()}
+        ages = {name: max(0.0, self._now - item.modified) for name, item in self.inventory.runs[run].items()}
         going = any(name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items())
         # A resumed run has several marks, and the last one counts.
         last = max((name for name in ages if not name.endswith((".json", claims.WORKFLOW))), default="")
@@ -83,64 +83,64 @@ class Collector:
         return Candidate(run, f"{home}/{workflow}", min(ages.values()), pinned or going, succeeded)
 
     def sizes(self, *runs: str) -> dict[str, int]:
-        items = [item for name in self.census.needs(runs) for item in self._contents.get(name, ())]
-        items += [item for run in runs for item in self.census.runs.get(run, {}).values()]
+        items = [item for name in self.inventory.needs(runs) for item in self._contents.get(name, ())]
+        items += [item for run in runs for item in self.inventory.runs.get(run, {}).values()]
         return {item.name: item.size for item in items}
 
     def adopt(self, run: str, paths: Collection[str], dry_run: bool) -> None:
         """Keeps these, and if the run has no claim yet, writes one so that every other gc does too."""
         self._adopted.update(paths)
-        if run not in self.census.runs and not dry_run:
+        if run not in self.inventory.runs and not dry_run:
             home, _, name = run.partition("/")
             claims.Claims(self._backend, self._store.top, home, name, lambda _: None).add(paths)
 
     def sweep(self, kept: Collection[str], dry_run: bool) -> Cleaned:
         kept = set(kept)
-        needed = self.census.needs(kept) | self.census.with_files(self._adopted)
-        doomed = [name for name in self._contents if name not in needed]
-        litter = self._litter()
+        needed = self.inventory.needs(kept) | self.inventory.with_files(self._adopted)
+        unneeded = [name for name in self._contents if name not in needed]
+        abandoned = self._abandoned_files()
         if not dry_run:
-            doomed = self._delete_unless_claimed(doomed, kept)
-            kept |= self.census.refresh()
-        runs = sorted(self.census.runs.keys() - kept)
+            unneeded = self._delete_unless_claimed(unneeded, kept)
+            kept |= self.inventory.refresh()
+        runs = sorted(self.inventory.runs.keys() - kept)
         # Claims go last, so that the next gc finishes what this one could not.
-        rest = [*litter, *(item for run in runs for item in self.census.runs[run].values())]
-        gone = [item for name in doomed for item in self._contents[name]] + rest
+        rest = [*abandoned, *(item for run in runs for item in self.inventory.runs[run].values())]
+        gone = [item for name in unneeded for item in self._contents[name]] + rest
         if not dry_run:
             at_once(self._backend.delete, [item.name for item in rest])
             disk.remove_if_empty(() if self._backend.remote else {os.path.dirname(i.name) for i in gone})
         everything = itertools.chain(
-            litter, *self._contents.values(), *(r.values() for r in self.census.runs.values())
+            abandoned, *self._contents.values(), *(r.values() for r in self.inventory.runs.values())
         )
         size = sum(item.size for item in gone)
         return Cleaned(
             runs=[run.partition("/")[2] for run in runs if not claims.is_folder(run)],
-            entries=sum(name.startswith("cache/") for name in doomed),
+            entries=sum(name.startswith("cache/") for name in unneeded),
             size=size,
             left=sum(item.size for item in everything) - size,
         )
 
-    def _delete_unless_claimed(self, doomed: list[str], kept: set[str]) -> list[str]:
-        """Returns what it deleted, and adds to `kept` the runs that have stirred."""
+    def _delete_unless_claimed(self, unneeded: list[str], kept: set[str]) -> list[str]:
+        """Returns what it deleted, and adds to `kept` the runs that have changed."""
         deleted: list[str] = []
         spared: set[str] = set()
-        if doomed:
+        if unneeded:
             # Whoever may not delete should find that out with a sweep that holds nobody up.
             with _Sweep(self._store, ()):
                 pass
-        for start in range(0, len(doomed), _SWEEP_NAMES):
-            batch = doomed[start : start + _SWEEP_NAMES]
+        for start in range(0, len(unneeded), _SWEEP_NAMES):
+            batch = unneeded[start : start + _SWEEP_NAMES]
             with _Sweep(self._store, batch) as sweep:
-                stirred = self.census.refresh()
-                kept |= stirred
-                spared |= self.census.needs(stirred)
+                changed = self.inventory.refresh()
+                kept |= changed
+                spared |= self.inventory.needs(changed)
                 batch = [name for name in batch if name not in spared]
                 for _, names in itertools.groupby(batch, key=lambda name: name.partition("/")[0]):
                     at_once(sweep.delete, [item.name for name in names for item in self._contents[name]])
             deleted += batch
         return deleted
 
-    def _litter(self) -> list[Item]:
+    def _abandoned_files(self) -> list[Item]:
         """What processes that died have left: sweeps, and in a folder, half-written files."""
         found = [item for _, item in inventory.below(self._store, claims.SWEEPS)]
         if not self._backend.remote:

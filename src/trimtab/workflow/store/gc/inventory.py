@@ -53,7 +53,7 @@ def contents(store: Store) -> dict[str, list[Item]]:
     return found
 
 
-class Census:
+class Inventory:
     """A run goes by `home/name` here."""
 
     def __init__(self, store: Store) -> None:
@@ -65,14 +65,14 @@ class Census:
 
     def refresh(self) -> set[str]:
         """The runs that have written something since the last look."""
-        stirred = set()
+        changed = set()
         for path, item in below(self._store, claims.CLAIMS):
             if found := _CLAIM.fullmatch(path):
                 known = self.runs.setdefault(found[1], {})
                 if item.name not in known or known[item.name].modified != item.modified:
                     known[item.name] = item
-                    stirred.add(found[1])
-        return stirred
+                    changed.add(found[1])
+        return changed
 
     def needs(self, runs: Iterable[str]) -> set[str]:
         written = [name for run in runs for name in self.runs.get(run, ()) if name.endswith(".json")]

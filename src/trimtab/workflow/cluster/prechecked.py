@@ -7,7 +7,7 @@ first such part of each image gets a pod, and the others wait to hear which dige
 from collections import deque
 from collections.abc import Mapping
 
-from trimtab.workflow.core.records import DONE, Outcome, Record
+from trimtab.workflow.core.records import DONE, Record, TaskOutcome
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.pod.task_spec import digest_in
@@ -56,7 +56,7 @@ class Prechecked:
         for instance in list(self.probes):
             self.learn(instance, None)
 
-    def compare(self, part: Part, outcome: Outcome) -> None:
+    def compare(self, part: Part, outcome: TaskOutcome) -> None:
         self.learn(part.name, outcome.image)
         record = self.record(part)
         if record and (record.stamp, record.outputs, record.results) != (
