@@ -16,7 +16,7 @@ from trimtab.kube.errors import Access, ApiError, UnknownKindError
 from trimtab.kube.kubeconfig import find_connection
 from trimtab.kube.objects import Object, clipped, kind_of, timestamp
 from trimtab.kube.rest import Rest
-from trimtab.kube.transport import JSON_PATCH, TIMEOUT, streaming
+from trimtab.kube.transport import APPLY_PATCH, JSON_PATCH, MERGE_PATCH, TIMEOUT, streaming
 
 _NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
@@ -52,12 +52,7 @@ class Client:
 
     async def get(self, kind: str, name: str, namespace: str | None = None) -> Object | None:
         """The object, or None if there is none."""
-        try:
-            return await self._rest.call("get", kind, namespace, name)
-        except ApiError as error:
-            if error.code == 404 and not isinstance(error, UnknownKindError):
-                return None
-            raise
+        return await self._call_if_found("get", kind, namespace, name)
 
     async def list(
         self, kind: str, namespace: str | None = None, *, labels: str = "", fields: str = ""
@@ -72,23 +67,14 @@ class Client:
 
     async def create(self, obj: Object, *, dry_run: bool = False) -> Object:
         query = _writing(self._rest.field_manager, dry_run)
-        return await self._rest.call(
-            "create", kind_of(obj), obj.get("metadata", {}).get("namespace"), None, query, obj
-        )
+        namespace = obj.get("metadata", {}).get("namespace")
+        return await self._rest.call("create", kind_of(obj), namespace, None, query, obj)
 
     async def apply(self, obj: Object, *, field_manager: str | None = None, dry_run: bool = False) -> Object:
         """Server-side apply, taking the given fields from any other manager."""
-        metadata = obj["metadata"]
+        place = kind_of(obj), obj["metadata"].get("namespace"), obj["metadata"]["name"]
         query = {**_writing(field_manager or self._rest.field_manager, dry_run), "force": "true"}
-        return await self._rest.call(
-            "patch",
-            kind_of(obj),
-            metadata.get("namespace"),
-            metadata["name"],
-            query,
-            _as_yaml(obj),
-            content_type="application/apply-patch+yaml",
-        )
+        return await self._rest.call("patch", *place, query, _as_yaml(obj), content_type=APPLY_PATCH)
 
     async def patch(
         self,
@@ -101,15 +87,10 @@ class Client:
         dry_run: bool = False,
     ) -> Object:
         """A dict is a JSON merge patch, and a list is a JSON Patch."""
+        query = _writing(self._rest.field_manager, dry_run)
+        content_type = MERGE_PATCH if isinstance(patch, dict) else JSON_PATCH
         return await self._rest.call(
-            "patch",
-            kind,
-            namespace,
-            name,
-            _writing(self._rest.field_manager, dry_run),
-            patch,
-            subresource=subresource,
-            content_type="application/merge-patch+json" if isinstance(patch, dict) else JSON_PATCH,
+            "patch", kind, namespace, name, query, patch, subresource=subresource, content_type=content_type
         )
 
     async def delete(
@@ -126,13 +107,8 @@ class Client:
         options: Object = {"propagationPolicy": "Background", "dryRun": ["All"] if dry_run else []}
         if uid:
             options["preconditions"] = {"uid": uid}
-        try:
-            answer = await self._rest.call("delete", kind, namespace, name, None, options)
-        except ApiError as error:
-            if error.code == 404 and not isinstance(error, UnknownKindError):
-                return None
-            raise
-        return answer if "deletionTimestamp" in answer.get("metadata", {}) else None
+        answer = await self._call_if_found("delete", kind, namespace, name, options)
+        return answer if answer and "deletionTimestamp" in answer.get("metadata", {}) else None
 
     async def logs(
         self, pod: str, namespace: str | None = None, *, container: str = "", follow: bool = False
@@ -147,6 +123,16 @@ class Client:
             async for batch in batches:
                 for line in batch:
                     yield line.decode(errors="replace")
+
+    async def _call_if_found(
+        self, verb: str, kind: str, namespace: str | None, name: str, body: Object | None = None
+    ) -> Object | None:
+        try:
+            return await self._rest.call(verb, kind, namespace, name, None, body)
+        except ApiError as error:
+            if error.code == 404 and not isinstance(error, UnknownKindError):
+                return None
+            raise
 
 
 class ToolkitClient(Client):
@@ -188,20 +174,20 @@ class ToolkitClient(Client):
         return view
 
     async def create_strictly(self, obj: Object) -> Object:
-        """Refuses an unknown field, as an apply does."""
-        query = {"fieldManager": self._rest.field_manager, "fieldValidation": "Strict"}
-        return await self._rest.call(
-            "create", kind_of(obj), obj["metadata"].get("namespace"), None, query, obj
-        )
+        """A create that rejects unknown fields, as an apply does."""
+        return await self._write_strictly("create", obj, None)
 
     async def replace_status(self, obj: Object) -> Object:
-        """It costs the server a quarter less than applying a status does."""
-        namespace, name = obj["metadata"].get("namespace"), obj["metadata"]["name"]
-        # Strict, or an out-of-date CRD would drop a field with no error.
+        """An update costs the API server a quarter less than an apply."""
+        return await self._write_strictly("update", obj, obj["metadata"]["name"], "status")
+
+    async def _write_strictly(
+        self, verb: str, obj: Object, name: str | None, subresource: str = ""
+    ) -> Object:
+        # Without Strict, an out-of-date CRD would drop a field with no error.
         query = {"fieldManager": self._rest.field_manager, "fieldValidation": "Strict"}
-        return await self._rest.call(
-            "update", kind_of(obj), namespace, name, query, obj, subresource="status"
-        )
+        namespace = obj["metadata"].get("namespace")
+        return await self._rest.call(verb, kind_of(obj), namespace, name, query, obj, subresource=subresource)
 
 
 def rest_of(client: Client) -> Rest:

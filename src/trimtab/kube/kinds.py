@@ -31,6 +31,11 @@ def split_kind(kind: str) -> tuple[str, str, str]:
     return match[1] or "", match[2], match[3]
 
 
+def unversioned(kind: str) -> tuple[str, str]:
+    """The group and the bare kind, which all versions of a kind share."""
+    return split_kind(kind)[::2]
+
+
 def is_custom_group(group: str) -> bool:
     return "." in group and not group.endswith(".k8s.io")
 

@@ -109,9 +109,8 @@ def find_connection(
 
 def _service_account() -> ConnectionSettings:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
-    server = (
-        f"https://{f'[{host}]' if ':' in host else host}:{os.environ.get('KUBERNETES_SERVICE_PORT', 443)}"
-    )
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", 443)
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     if not (SERVICE_ACCOUNT / "token").exists():
         raise UserError(
             f"{SERVICE_ACCOUNT}: this pod has no token. Set automountServiceAccountToken to true."

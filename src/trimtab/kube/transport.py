@@ -26,7 +26,9 @@ THROTTLED_RETRIES = 10  # As client-go.
 LONGEST_PAUSE_SECONDS = 60  # More than the API server ever asks for. A gateway may ask for hours.
 CONNECT_SECONDS = 30  # With name lookup and a proxy's tunnel, which `sock_connect` does not cover.
 KEEPALIVE_SECONDS = 30  # As client-go.
+APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
 NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 log = logging.getLogger("trimtab")
@@ -40,12 +42,8 @@ def streaming(silence: float | None) -> aiohttp.ClientTimeout:
 class Transport:
     def __init__(self, connection: ConnectionSettings) -> None:
         self.server = connection.cluster.server
-        base = URL(self.server)
-        self._scheme, self._authority, self._prefix = (
-            base.scheme,
-            base.raw_authority,
-            base.raw_path.rstrip("/"),
-        )
+        self._base = URL(self.server)
+        self._prefix = self._base.raw_path.rstrip("/")
         self.answers: Counter[tuple[str, str]] = Counter()  # By method and status code.
         self._credentials = Credentials(connection)
         self._proxy = proxy_for(connection.cluster)
@@ -71,8 +69,8 @@ class Transport:
     ) -> aiohttp.ClientResponse:
         """Returns a successful response with its body unread, or raises."""
         url = URL.build(
-            scheme=self._scheme,
-            authority=self._authority,
+            scheme=self._base.scheme,
+            authority=self._base.raw_authority,
             path=self._prefix + path,
             query_string=_query_string(*query.items()) if query else "",
             encoded=True,
@@ -201,7 +199,8 @@ def _refusal(code: int, body: bytes) -> ApiError:
     except (msgspec.DecodeError, UnicodeDecodeError):  # A load balancer's page, say.
         return ApiError(code, "", f"HTTP {code}: {body[:200].decode(errors='replace').strip()}")
     if code == 401:
-        return ApiError(
-            code, status.reason, "The API server rejected the credentials (401). Have they expired?"
+        status.code, status.message = (
+            code,
+            "The API server rejected the credentials (401). Have they expired?",
         )
     return ApiError(status.code or code, status.reason, status.message)
