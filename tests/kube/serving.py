@@ -18,9 +18,8 @@ from trimtab.kube.objects import kind_of
 from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import role_rules
 from trimtab.operator.runtime.manager import Runtime
-from trimtab.operator.runtime.settings import OperatorSettings
+from trimtab.operator.runtime.settings import Intervals, OperatorSettings
 from trimtab.operator.serving import installation
-from trimtab.operator.serving.intervals import Intervals
 from trimtab.testing.background import Background, RunningOperator
 from trimtab.testing.control_plane import free_port
 

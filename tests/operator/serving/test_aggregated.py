@@ -14,7 +14,7 @@ from trimtab import Immutable, Model, Operator, PermanentError, Resource
 from trimtab.errors import UserError
 from trimtab.kube.certificates import KeyPair, issue
 from trimtab.operator.api.operator import declaration_of
-from trimtab.operator.serving.checking import check_apis
+from trimtab.operator.serving.aggregated import check_apis
 
 GROUP = "notes.trimtab.dev"
 NOTE = f"{GROUP}/v1/Note"

@@ -133,7 +133,7 @@ def test_only_the_leader_sets_the_rules_and_uninstalling_leaves_no_webhook(clust
 def test_a_cluster_wide_webhook_on_a_built_in_kind_spares_the_system_and_the_operators_namespace():
     operator = doorman()
     entry = webhook(
-        declaration_of(operator), operator._hooks[0], str, service=installation.Service("app", "home")
+        declaration_of(operator), operator._hooks[0], "pods", service=installation.Service("app", "home")
     )
     spared = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["home", "kube-system"]}
     assert entry["namespaceSelector"] == {"matchExpressions": [spared]}

@@ -8,7 +8,7 @@ from kube.samples import kubectl, manifest, process, trimtab
 
 from trimtab.operator.api.crds import crds
 from trimtab.operator.api.operator import declaration_of
-from trimtab.operator.serving.checking import check_apis
+from trimtab.operator.serving.aggregated import check_apis
 from trimtab.testing.control_plane import free_port
 
 DOCS = Path(__file__).parents[3] / "docs/operators"

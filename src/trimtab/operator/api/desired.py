@@ -89,12 +89,8 @@ class Condition:
 
 def condition_to_wire(condition: Condition) -> Object:
     status = "Unknown" if condition.status is None else str(condition.status)
-    return {
-        "type": condition.type,
-        "status": status,
-        "reason": condition.reason,
-        "message": condition.message,
-    }
+    reason, message = condition.reason, condition.message
+    return {"type": condition.type, "status": status, "reason": reason, "message": message}
 
 
 def condition_from_wire(entry: Object) -> Condition:

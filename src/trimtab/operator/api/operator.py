@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, get_args
 
 from trimtab.errors import UserError
-from trimtab.kube.kinds import split_kind
+from trimtab.kube.kinds import split_kind, unversioned
 from trimtab.kube.selectors import Selector
 from trimtab.operator.api.declaration import (
     Api,
@@ -192,9 +192,7 @@ class Operator:
 
         def decorate(function: F) -> F:
             _check_signature(function, role, ["obj", "request"])
-            if any(
-                h.stage == stage and split_kind(h.kind)[::2] == split_kind(name)[::2] for h in self._hooks
-            ):
+            if any(h.stage == stage and unversioned(h.kind) == unversioned(name) for h in self._hooks):
                 raise UserError(f"{role} is declared twice. One function sees every version of a kind.")
             self._hooks.append(
                 Hook(stage, name, resource, function, operations, selector, permissions, fail_open)

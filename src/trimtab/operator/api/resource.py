@@ -92,11 +92,11 @@ class InvalidSpecError(PermanentError):
 @cache
 def models_of(cls: type[AnyResource]) -> tuple[type[BaseModel], type[BaseModel]]:
     for base in cls.__mro__:
-        match getattr(base, "__pydantic_generic_metadata__", {}).get("args"):
-            case (type() as spec, type() as status) if issubclass(spec, BaseModel) and issubclass(
-                status, BaseModel
-            ):
-                return spec, status
+        models = getattr(base, "__pydantic_generic_metadata__", {}).get("args", ())
+        if len(models) == 2 and all(
+            isinstance(each, type) and issubclass(each, BaseModel) for each in models
+        ):
+            return models[0], models[1]
     raise UserError(
         f"{cls.__name__} must subclass Resource[Spec, Status], where both are subclasses of Model."
     )
@@ -185,9 +185,6 @@ def describe_invalid(error: ValidationError) -> str:
 def to_object(resource: AnyResource) -> Object:
     """What one would apply: no status, and nothing that the server sets."""
     api_version, _, kind = kind_name(type(resource)).rpartition("/")
-    metadata = {
-        key: value
-        for key in ("name", "namespace", "labels", "annotations")
-        if (value := getattr(resource, key))
-    }
+    keys = ("name", "namespace", "labels", "annotations")
+    metadata = {key: value for key in keys if (value := getattr(resource, key))}
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": to_wire(resource.spec)}

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from trimtab.kube.kinds import split_kind
+from trimtab.kube.kinds import unversioned
 from trimtab.kube.selectors import Selector
 from trimtab.operator.api.declaration import Declaration, Reconciler
 from trimtab.operator.cache.store import KindStore
@@ -43,8 +43,8 @@ class Cache:
 
     def reconcilers_of(self, kind: str) -> list[Reconciler]:
         """In any version of the kind."""
-        wanted = split_kind(kind)[::2]
-        return [each for each in self.reconcilers.values() if split_kind(each.kind)[::2] == wanted]
+        wanted = unversioned(kind)
+        return [each for each in self.reconcilers.values() if unversioned(each.kind) == wanted]
 
     def descendant_kinds(self, reconciler: Reconciler) -> list[str]:
         """Those of its children, and of theirs at any depth, since pruning looks at them all."""

@@ -8,7 +8,7 @@ from trimtab.operator.api.declaration import Reconciler
 from trimtab.operator.cache.cache import Cache
 from trimtab.operator.cache.dependencies import Dependencies
 from trimtab.operator.cache.store import CachedObject, Key
-from trimtab.operator.objects.ownership import class_of, pause_of
+from trimtab.operator.objects.ownership import class_of, owner_reference, pause_of
 from trimtab.operator.objects.readiness import Unready
 
 
@@ -72,6 +72,11 @@ class ParentView:
     def can_own(self, key: Key) -> bool:
         """Whether the garbage collector would honour an owner reference from an object there."""
         return self.entry.key[0] in ("", key[0])
+
+    def owners_for(self, key: Key, metadata: Object, *, keep: bool) -> list[Object]:
+        """A child's owner references: those of others, and the parent's unless the child is kept."""
+        owners = [each for each in metadata.get("ownerReferences") or () if each.get("uid") != self.entry.uid]
+        return [*owners, owner_reference(self.parent)] if not keep and self.can_own(key) else owners
 
     def undeclared(self, kind: str, declaration: str) -> UserError:
         bare = kind[kind.rfind("/") :]

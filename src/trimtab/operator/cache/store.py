@@ -236,12 +236,9 @@ class KindStore:
         metadata = obj["metadata"]
         if metadata.get("uid") in self._deleted_uids:
             return
-        wanted = self._wanted is None or self._wanted(metadata)
-        new = (
-            CachedObject.of(self.kind, obj, self._operator, expects_status=self.expects_status)
-            if wanted
-            else None
-        )
+        new = None
+        if self._wanted is None or self._wanted(metadata):
+            new = CachedObject.of(self.kind, obj, self._operator, expects_status=self.expects_status)
         self._replace(key, new)
 
     def _replace(self, key: Key, new: CachedObject | None) -> None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from trimtab.errors import UserError
 from trimtab.kube.objects import Object
-from trimtab.operator.crd.schema import LIST_KEYS, LIST_TYPE, structural_schema
+from trimtab.operator.crd.schema import LIST_KEYS, LIST_TYPE, RULES, structural_schema
 
 CRD = "apiextensions.k8s.io/v1/CustomResourceDefinition"
 REVISION = "trimtab.dev/revision"
@@ -24,6 +24,7 @@ READY_COLUMN = {
 }
 
 _LABEL = "[a-z]([a-z0-9-]{0,61}[a-z0-9])?"
+_DOMAIN = r"[a-z0-9][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+"
 _CONDITIONS = {
     "description": "What the operator last saw. Ready is true when the object is as its spec asks.",
     "type": "array",
@@ -82,11 +83,8 @@ def build_crd(definition: Definition, spec: type[BaseModel], status: type[BaseMo
         "subresources": subresources,
         COLUMNS: _columns(definition, schema),
     }
-    names: Object = {
-        "kind": definition.kind,
-        "plural": definition.plural,
-        "singular": definition.kind.lower(),
-    }
+    kind = definition.kind
+    names: Object = {"kind": kind, "plural": definition.plural, "singular": kind.lower()}
     if definition.short_names:
         names["shortNames"] = list(definition.short_names)
     body = {"group": definition.group, "scope": definition.scope, "names": names, "versions": [version]}
@@ -95,10 +93,7 @@ def build_crd(definition: Definition, spec: type[BaseModel], status: type[BaseMo
 
 def crd_of(body: Object, revision: int) -> Object:
     encoded = msgspec.json.encode(body)
-    annotations = {
-        REVISION: str(revision),
-        DIGEST: f"v1:{hashlib.sha256(encoded).hexdigest()[:24]}",
-    }
+    annotations = {REVISION: str(revision), DIGEST: f"v1:{hashlib.sha256(encoded).hexdigest()[:24]}"}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -112,20 +107,13 @@ def _check_names(definition: Definition) -> None:
         raise UserError(f'{definition.kind}: short_names is a list: ["{definition.short_names}"].')
     checks = [
         ("class name", definition.kind, "[A-Za-z][A-Za-z0-9]{0,58}", "letters and digits"),
-        (
-            "group",
-            definition.group,
-            r"[a-z0-9][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+",
-            "a domain, such as example.com",
-        ),
+        ("group", definition.group, _DOMAIN, "a domain, such as example.com"),
         ("version", definition.version, "v[0-9][a-z0-9]*", "like v1 or v1alpha1"),
         ("scope", definition.scope, "Namespaced|Cluster", '"Namespaced" or "Cluster"'),
         ("revision", str(definition.revision), "[1-9][0-9]*", "a whole number from 1"),
-        *(
-            ("plural or short name", name, _LABEL, "lower case")
-            for name in [definition.plural, *definition.short_names]
-        ),
     ]
+    for name in (definition.plural, *definition.short_names):
+        checks.append(("plural or short name", name, _LABEL, "lower case"))
     for what, value, pattern, advice in checks:
         if not re.fullmatch(pattern, value):
             raise UserError(f'{definition.kind}: the {what} "{value}" must be {advice}.')
@@ -145,9 +133,7 @@ def _root_schema(definition: Definition, spec: type[BaseModel], status: type[Bas
     root: Object = {"type": "object", "properties": {"spec": spec_schema, "status": status_schema}}
     if "required" in spec_schema:
         root["required"] = ["spec"]
-    elif (
-        "x-kubernetes-validations" not in spec_schema
-    ):  # The server would hold the empty default to the rules.
+    elif RULES not in spec_schema:  # The API server would check the empty default against the rules.
         spec_schema["default"] = {}
     return {"description": definition.description, **root} if definition.description else root
 

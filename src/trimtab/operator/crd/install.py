@@ -73,10 +73,8 @@ def _with_others_column(crd: Object, live: Object, manager: str) -> Object:
 
 async def _write(client: Client, crd: Object, live: Object | None) -> None:
     # With a version, the write fails if another operator got there since we looked.
-    metadata = {
-        **crd["metadata"],
-        "resourceVersion": live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT,
-    }
+    version = live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT
+    metadata = {**crd["metadata"], "resourceVersion": version}
     if live and live["spec"].get("conversion", {}).get("webhook"):
         # An apply would leave the fields of the old webhook that other managers wrote.
         spec = {"conversion": {"strategy": "None", "webhook": None}, **crd["spec"]}
@@ -129,9 +127,9 @@ def _version_losses(live: Object, ours: Object) -> Iterator[str]:
         if (new := versions.get(old["name"])) is None:
             yield f"drop version {old['name']}"
             continue
-        yield from (
-            f"drop /{name}" for name in old.get("subresources", {}) if name not in new["subresources"]
-        )
+        for name in old.get("subresources", {}):
+            if name not in new["subresources"]:
+                yield f"drop /{name}"
         for part in ("spec", "status"):
             before, after = (
                 v["schema"]["openAPIV3Schema"].get("properties", {}).get(part, {}) for v in (old, new)

@@ -51,12 +51,8 @@ def search_frames(frames: Iterable[FrameType], public: bytes) -> None:
 
 
 def search(value: object, public: bytes) -> None:
-    found = _passwords(value)
-    redaction.notice_plain(
-        each
-        for each in found
-        if (each.encode(errors="replace") if isinstance(each, str) else each) not in public
-    )
+    found = (each.encode(errors="replace") if isinstance(each, str) else each for each in _passwords(value))
+    redaction.notice_plain(each for each in found if each not in public)
 
 
 def without_passwords(status: Object, parent: Object) -> Object:
@@ -102,9 +98,7 @@ def _passwords(start: object) -> Iterator[str | bytes]:
         elif isinstance(value, (Child, Edit)):
             waiting.append(("", value.manifest, depth))
         elif isinstance(value, dict) and isinstance(value.get("apiVersion"), str):
-            if (
-                value.get("kind") == "Secret"
-            ):  # Other objects are full of uids and hashes, and hold no secret.
+            if value.get("kind") == "Secret":  # Other objects have uids and hashes, but no passwords.
                 redaction.notice(value)
                 plain = value.get("stringData")
                 waiting += (("secret", v, 0) for v in (plain.values() if isinstance(plain, dict) else ()))

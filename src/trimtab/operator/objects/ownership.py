@@ -57,11 +57,8 @@ def parent_of(obj: Object, operator: str) -> str:
     annotations = obj["metadata"].get("annotations")
     if not annotations or APPLIED not in annotations:
         return ""
-    return (
-        str(annotations.get(PARENT, ""))
-        if annotations[APPLIED].startswith(f"v1:{seal(operator, obj)}:")
-        else ""
-    )
+    sealed = annotations[APPLIED].startswith(f"v1:{seal(operator, obj)}:")
+    return str(annotations.get(PARENT, "")) if sealed else ""
 
 
 def copy_name(name: str, namespace: str, operator_class: str) -> str:

@@ -48,12 +48,8 @@ def _said(condition: Object) -> str:
 def _by_conditions(status: Object) -> Unready | None:
     if stalled := _condition(status, "Stalled", "True"):
         return Unready(f"is stalled: {_said(stalled)}", failed=True)
-    for name, value in (
-        ("Reconciling", "True"),
-        ("Ready", "False"),
-        ("Ready", "Unknown"),
-        ("Established", "False"),
-    ):
+    signs = (("Reconciling", "True"), ("Ready", "False"), ("Ready", "Unknown"), ("Established", "False"))
+    for name, value in signs:
         if found := _condition(status, name, value):
             return Unready(f"is not ready: {_said(found)}")
     return None
@@ -101,11 +97,8 @@ def _job(_: Object, status: Object) -> Unready | None:
 def _pod(_: Object, status: Object) -> Unready | None:
     if status.get("phase") == "Failed":
         return Unready("has failed", failed=True)
-    return (
-        None
-        if status.get("phase") == "Succeeded" or _condition(status, "Ready", "True")
-        else Unready("is not ready")
-    )
+    ready = status.get("phase") == "Succeeded" or _condition(status, "Ready", "True")
+    return None if ready else Unready("is not ready")
 
 
 def _claim(_: Object, status: Object) -> Unready | None:

@@ -19,11 +19,8 @@ class InstallSource:
 
     @property
     def url(self) -> str:
-        """As a requirement has it."""
-        return self.at(self.location)
-
-    def at(self, location: str) -> str:
-        return (f"{self.vcs}+{location}@{self.commit}" if self.vcs else location) + self.fragment
+        """The URL as it is written in a pip requirement."""
+        return (f"{self.vcs}+{self.location}@{self.commit}" if self.vcs else self.location) + self.fragment
 
     @property
     def path(self) -> Path | None:

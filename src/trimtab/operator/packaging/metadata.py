@@ -79,12 +79,8 @@ def read_icon(folder: Path) -> list[Object]:
     """OLM takes a list, of one at most."""
     for name, media_type in _ICONS.items():
         if (folder / name).is_file():
-            return [
-                {
-                    "base64data": base64.b64encode((folder / name).read_bytes()).decode(),
-                    "mediatype": media_type,
-                }
-            ]
+            content = base64.b64encode((folder / name).read_bytes()).decode()
+            return [{"base64data": content, "mediatype": media_type}]
     return []
 
 

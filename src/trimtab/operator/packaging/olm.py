@@ -1,7 +1,6 @@
 """An operator's bundle for the Operator Lifecycle Manager, in the registry+v1 format of OperatorHub."""
 
 import json
-from functools import partial
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
@@ -38,10 +37,9 @@ def bundle(
             "channel.default": "stable",
         }.items()
     }
+    service_version = _service_version(install, project, samples, icon)
     documents = {
-        f"manifests/{install.name}.clusterserviceversion.yaml": _service_version(
-            install, project, samples, icon
-        ),
+        f"manifests/{install.name}.clusterserviceversion.yaml": service_version,
         **{f"manifests/{crd['metadata']['name']}.yaml": crd for crd in crds(install.operator)},
         **{f"manifests/leases.{each['kind'].lower()}.yaml": each for each in _lease_access(install)},
         "metadata/annotations.yaml": {"annotations": marks},
@@ -138,9 +136,8 @@ def _strategy(install: Install) -> Object:
 def _lease_access(install: Install) -> list[Object]:
     """Outside `permissions`, which OLM would widen to every namespace that it serves."""
     # The Lease's name holds the namespace that it serves, which is not known yet.
-    role, binding = manifests.grant(
-        install, access.Role(f"{install.name}-leases", install.home, access.lease_rules([]))
-    )
+    leases = access.Role(f"{install.name}-leases", install.home, access.lease_rules([]))
+    role, binding = manifests.grant(install, leases)
     for placed in (role["metadata"], binding["metadata"], binding["subjects"][0]):
         del placed["namespace"]  # Each then means the one that OLM installs into.
     return [role, binding]
@@ -166,9 +163,8 @@ def _owned(operator: Declaration, resource: type[AnyResource]) -> Object:
 def _owned_api(install: Install, resource: type[AnyResource]) -> Object:
     definition = resource.__definition__
     served = {"deploymentName": install.name, "containerPort": installation.PORT}
-    return (
-        _owned(install.operator, resource) | {"name": definition.plural, "group": definition.group} | served
-    )
+    names = {"name": definition.plural, "group": definition.group}
+    return _owned(install.operator, resource) | names | served
 
 
 def _webhooks(install: Install) -> list[Object]:
@@ -195,12 +191,10 @@ def _webhooks(install: Install) -> list[Object]:
 
 
 def _matching(install: Install, hook: Hook) -> Object:
-    entry = webhook(install.operator, hook, partial(plural_of, install.operator))
+    entry = webhook(install.operator, hook, plural_of(install.operator, hook.kind))
     if entry["namespaceSelector"] and not hook.fail_open:
         # OLM allows no namespace to be spared, and the webhook must not stop its own pods from starting.
         own = {"key": "app.kubernetes.io/name", "operator": "NotIn", "values": [install.name]}
         entry["objectSelector"].setdefault("matchExpressions", []).append(own)
-    return {
-        key: entry[key]
-        for key in ("rules", "objectSelector", "failurePolicy", "matchPolicy", "timeoutSeconds")
-    }
+    keys = ("rules", "objectSelector", "failurePolicy", "matchPolicy", "timeoutSeconds")
+    return {key: entry[key] for key in keys}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import Object, field_at
 from trimtab.operator.patches.differences import Difference, ListItem, Path, differences
 from trimtab.operator.patches.merging import keyed
 
@@ -22,11 +22,14 @@ _FIXED_KEYS = re.compile(
 )
 
 
+_Test = Callable[[Difference], bool]
+
+
 class _Guardrail(NamedTuple):
     """Allows a path and all below it. `*` is any one step, and `+` an item that the author did not make."""
 
     steps: Path
-    accepts: Callable[[Difference], bool] = lambda _: True
+    accepts: _Test
 
     def allows(self, change: Difference, path: Path) -> bool:
         fits = all(
@@ -38,9 +41,7 @@ class _Guardrail(NamedTuple):
         return fits and self.accepts(change)
 
 
-def _rules(
-    prefix: str, fields: str, accepts: Callable[[Difference], bool] = lambda _: True
-) -> list[_Guardrail]:
+def _rules(prefix: str, fields: str, accepts: _Test = lambda _: True) -> list[_Guardrail]:
     return [_Guardrail(tuple(f"{prefix}{field}".split(".")), accepts) for field in fields.split()]
 
 
@@ -54,18 +55,13 @@ def _only_probes(change: Difference) -> bool:
     return change.value is None or {"exec", "host"}.isdisjoint(change.path[-2:])
 
 
-def _one_of(*values: object) -> Callable[[Difference], bool]:
+def _one_of(*values: object) -> _Test:
     return lambda change: change.value in values
 
 
-def _in_containers(
-    item: str, fields: str, accepts: Callable[[Difference], bool] = lambda _: True
-) -> list[_Guardrail]:
-    return [
-        r
-        for kind in ("containers", "initContainers")
-        for r in _rules(f"spec.{kind}.{item}.", fields, accepts)
-    ]
+def _in_containers(item: str, fields: str, accepts: _Test = lambda _: True) -> list[_Guardrail]:
+    prefixes = (f"spec.containers.{item}.", f"spec.initContainers.{item}.")
+    return [rule for prefix in prefixes for rule in _rules(prefix, fields, accepts)]
 
 
 # These paths are within a pod, or a template of one.
@@ -127,7 +123,8 @@ def _selected(value: Any, field: str) -> Iterator[str]:
 def objection(before: Object, after: Object, allowed: tuple[str, ...], selected: Collection[str]) -> str:
     """Why `before` may not become `after`, or "" if it may. Of values it says nothing: they may be secret."""
     kind = before["kind"]
-    pod = () if kind == "Pod" else next((path for path in _TEMPLATES if _has_containers(before, path)), None)
+    templates = (path for path in _TEMPLATES if field_at(before, (*path, "spec", "containers")) is not None)
+    pod = () if kind == "Pod" else next(templates, None)
     for change in differences(before, after):
         path = change.path
         within = path[len(pod) :] if pod is not None and path[: len(pod)] == pod else None
@@ -161,12 +158,6 @@ def _likely_mistake(before: Any, after: Any, path: Path) -> str:
             if new := next((step for step in path if isinstance(step, ListItem)), None):
                 return f'. No container is named "{new}". There is {", ".join(known)}' if new.new else ""
     return ""
-
-
-def _has_containers(value: Any, path: Path) -> bool:
-    for step in (*path, "spec", "containers"):
-        value = value.get(step) if isinstance(value, dict) else None
-    return value is not None
 
 
 def _mark(path: Path, within: Path | None) -> Path:

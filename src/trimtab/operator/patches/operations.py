@@ -36,6 +36,7 @@ def json_patched(document: Any, operations: list[Object], budget: PatchBudget) -
     """Changes neither argument. The library's messages quote the document, so they are not passed on."""
     import jsonpatch
 
+    library_errors = jsonpatch.JsonPatchException, jsonpatch.JsonPointerException
     document = copy.deepcopy(document)
     for index, operation in enumerate(operations):
         op, path = operation.get("op"), operation.get("path")
@@ -53,13 +54,7 @@ def json_patched(document: Any, operations: list[Object], budget: PatchBudget) -
             raise PatchError(f"{step} does not hold") from None
         except jsonpatch.InvalidJsonPatch:
             raise PatchError(f"{step} is not an operation with all of its fields") from None
-        except (
-            jsonpatch.JsonPatchException,
-            jsonpatch.JsonPointerException,
-            TypeError,
-            ValueError,
-            LookupError,
-        ):
+        except (*library_errors, TypeError, ValueError, LookupError):
             raise PatchError(f"{step} names a place that does not exist{_advice(op, path)}") from None
     return document
 

@@ -13,7 +13,9 @@ import msgspec
 from trimtab.errors import UserError
 from trimtab.kube.client import ToolkitClient, rest_of
 from trimtab.kube.errors import Access, ApiError, UnknownKindError
+from trimtab.kube.kinds import unversioned
 from trimtab.kube.objects import ONLY_IF_ABSENT, Object, kind_of, timestamp, without_nulls
+from trimtab.kube.transport import MERGE_PATCH
 from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.logs import formatting
 from trimtab.operator.logs.redaction import notice
@@ -81,14 +83,11 @@ class DryRun:
         def ask(client: ToolkitClient) -> Awaitable[Object]:
             if not draft.on_server:
                 return rest_of(client).call("create", place.kind, place.namespace, None, query, manifest)
-            return rest_of(client).call(
-                "patch", *place, query, patch, content_type="application/merge-patch+json"
-            )
+            return rest_of(client).call("patch", *place, query, patch, content_type=MERGE_PATCH)
 
         checked = await self._checked(place, ask)
-        answer = self._keep(
-            draft, checked or await admit(before, without_nulls(merge_patched(before, patch)))
-        )
+        checked = checked or await admit(before, without_nulls(merge_patched(before, patch)))
+        answer = self._keep(draft, checked)
         draft.given = (draft.stored, copy.deepcopy(answer))
         return answer
 
@@ -238,9 +237,7 @@ def _is_missed(new: ObjectRef, draft: DryRunObject, asked: ObjectRef, error: Api
     """Whether the server refused for want of it, as of a namespace, a role or a service account."""
     if isinstance(error, UnknownKindError):
         spec = (draft.latest or {}).get("spec", {}) if new.kind.endswith("/CustomResourceDefinition") else {}
-        return asked.kind.startswith(f"{spec.get('group')}/") and asked.kind.endswith(
-            f"/{spec['names']['kind']}"
-        )
+        return bool(spec) and unversioned(asked.kind) == (spec["group"], spec["names"]["kind"])
     return new != asked and new.namespace in ("", asked.namespace) and f'"{new.name}" not found' in str(error)
 
 

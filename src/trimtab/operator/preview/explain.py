@@ -22,7 +22,8 @@ from trimtab.operator.cache.store import CachedObject, Key
 from trimtab.operator.logs import formatting, redaction
 from trimtab.operator.objects import ownership
 from trimtab.operator.objects.readiness import unready
-from trimtab.operator.preview.snapshot import take_snapshot
+from trimtab.operator.preview.dry_run import ObjectRef
+from trimtab.operator.preview.reading import take_snapshot
 from trimtab.operator.reconcile.context import Context, ContextState
 from trimtab.operator.reconcile.invoke import authors_line
 from trimtab.operator.reconcile.plan import decide_and_plan
@@ -97,7 +98,7 @@ async def explain_object(
     redaction.handled.set({})
     tree = await _Tree(cache, client).build(parent)
     waits = [*_blockers(view), *await _next_pass(view, reads, client, tree)]
-    waits += [f"{_title(node)} {node.why}" for node in _causes(tree.children)]
+    waits += [f"{ObjectRef(n.kind, n.namespace, n.name)} {n.why}" for n in _causes(tree.children)]
     events = await _events(client, parent)
     conditions = (parent.get("status") or {}).get("conditions") or []
     return Explanation(
@@ -144,11 +145,8 @@ async def _find(client: ToolkitClient, reconciler: Reconciler, name: str, namesp
     with suppress(ApiError):
         others = [obj["metadata"]["name"] for obj in await client.list(reconciler.kind, namespace)]
     advice = "".join(f' Did you mean "{close}"?' for close in difflib.get_close_matches(name, others, n=1))
-    where = (
-        f' in the namespace "{namespace}"'
-        if (await rest_of(client).discover(reconciler.kind)).namespaced
-        else ""
-    )
+    endpoint = await rest_of(client).discover(reconciler.kind)
+    where = f' in the namespace "{namespace}"' if endpoint.namespaced else ""
     raise UserError(f'There is no {reconciler.title} "{name}"{where}.{advice}')
 
 
@@ -173,9 +171,8 @@ class _Tree:
                 warnings = [event.message for event in await _events(self._client, obj) if event.warning]
                 node.why += f": {warnings[-1]}" if warnings else ""
         if reconciler:
-            view = ParentView(
-                reconciler, self._cache, Dependencies(), CachedObject.of(kind, obj, reconciler.operator)
-            )
+            parent = CachedObject.of(kind, obj, reconciler.operator)
+            view = ParentView(reconciler, self._cache, Dependencies(), parent)
             children += [redaction.notice(entry.read()) for entry in view.children()]
         for child in sorted(children, key=lambda child: (child["kind"], child["metadata"]["name"])):
             if child["metadata"]["uid"] not in self._seen:
@@ -207,10 +204,6 @@ def _pod_problem(obj: Object) -> str:
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             return f"is not scheduled: {condition.get('message') or condition.get('reason')}"
     return ""
-
-
-def _title(node: Node) -> str:
-    return f"{node.kind.rpartition('/')[2]}/{node.name}"
 
 
 def _causes(nodes: list[Node]) -> list[Node]:
@@ -258,7 +251,7 @@ async def _next_pass(
             moment = wake if isinstance(wake, datetime) else context.now + wake
             found.append(f"The time at which the reconcile asks to run again: {timestamp(moment)}")
     return found + [
-        f"{kind.rpartition('/')[2]}/{key[1]} does not exist"
+        f"{ObjectRef(kind, *key)} does not exist"
         for kind, key in reads.objects
         if kind in view.reconciler.reads and view.cache.stores[kind].get(key) is None
     ]
@@ -271,16 +264,16 @@ async def _events(client: ToolkitClient, about: Object) -> list[EventSummary]:
         events = await client.list("v1/Event", metadata.get("namespace", "default"), fields=fields)
 
     def time(event: Object) -> str:
-        return str(
-            event.get("lastTimestamp") or event.get("eventTime") or event["metadata"]["creationTimestamp"]
+        created = event["metadata"]["creationTimestamp"]
+        return str(event.get("lastTimestamp") or event.get("eventTime") or created)
+
+    def summary(event: Object) -> EventSummary:
+        warning = event.get("type") == "Warning"
+        return EventSummary(
+            f"{time(event)[:19]}Z", warning, event.get("reason", ""), event.get("message", "")
         )
 
-    return [
-        EventSummary(
-            f"{time(e)[:19]}Z", e.get("type") == "Warning", e.get("reason", ""), e.get("message", "")
-        )
-        for e in sorted(events, key=time)
-    ]
+    return [summary(event) for event in sorted(events, key=time)]
 
 
 def _last_error(conditions: list[Object], events: list[EventSummary]) -> EventSummary | None:

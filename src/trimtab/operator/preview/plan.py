@@ -19,10 +19,9 @@ from trimtab.operator.logs import redaction
 from trimtab.operator.objects import ownership
 from trimtab.operator.preview.dry_run import DryRun, ObjectRef
 from trimtab.operator.preview.files import InputObject
-from trimtab.operator.preview.reading import other_versions
+from trimtab.operator.preview.reading import other_versions, take_snapshot
 from trimtab.operator.preview.report import Report, report_of
 from trimtab.operator.preview.simulation import Simulation
-from trimtab.operator.preview.snapshot import take_snapshot
 from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.request import previewing
@@ -69,9 +68,8 @@ async def _install_crds(operator: Declaration, client: ToolkitClient, dry_run: D
         for version in spec["versions"]:
             kind = f"{spec['group']}/{version['name']}/{spec['names']['kind']}"
             if draft and draft.latest is not draft.stored:
-                dry_run.uncheckable[kind] = (
-                    "its CRD changes" if draft.stored else "its CRD is not installed yet"
-                )
+                reason = "its CRD changes" if draft.stored else "its CRD is not installed yet"
+                dry_run.uncheckable[kind] = reason
             elif kind in operator.reconcilers:
                 await _check_served(client, kind)
 
@@ -90,9 +88,8 @@ async def _apply(
     operator: Declaration, client: ToolkitClient | None, simulation: Simulation, manifest: Object
 ) -> Object:
     cache, kind, metadata = simulation.cache, kind_of(manifest), manifest["metadata"]
-    namespace = (
-        metadata.pop("namespace", "") or cache.namespace or (client.namespace if client else "default")
-    )
+    default = cache.namespace or (client.namespace if client else "default")
+    namespace = metadata.pop("namespace", "") or default
     if (await _endpoint(operator, client, kind)).namespaced:
         if cache.namespace not in ("", namespace):
             raise UserError(f'it is in the namespace "{namespace}", and --namespace is "{cache.namespace}".')
@@ -106,9 +103,8 @@ async def _apply(
     except ApiError as error:
         raise UserError(f"the server refuses it: {_QUOTED_OBJECT.sub('', str(error))}") from None
     if watched := next((other for other in other_versions(operator, kind) if other in cache.stores), None):
-        applied = await simulation.dry_run.suppose(
-            await convert(operator, applied, watched.rpartition("/")[0])
-        )
+        converted = await convert(operator, applied, watched.rpartition("/")[0])
+        applied = await simulation.dry_run.suppose(converted)
     if reconciler := cache.reconcilers.get(kind_of(applied)):
         notes, theirs = simulation.findings[ObjectRef.of(applied)].notes, ownership.class_of(applied)
         if theirs != cache.operator_class:
@@ -130,9 +126,7 @@ def _check_fields(operator: Declaration, manifest: Object) -> None:
     """The reconcile validates values, but would pass over a misspelt name or a number in quotes."""
     kind = kind_of(manifest)
     if resource := operator.resources.get(kind):
-        body = {
-            key: value for key, value in manifest.items() if key not in ("apiVersion", "kind", "metadata")
-        }
+        body = {key: manifest[key] for key in manifest if key not in ("apiVersion", "kind", "metadata")}
         if field := next(unknown_fields(body, schema_of(resource), ""), None):
             raise UserError(f'unknown field "{field}".')
         if problem := next(mistyped_fields(body, schema_of(resource), ""), None):

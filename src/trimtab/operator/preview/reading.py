@@ -1,13 +1,16 @@
 """Reads live objects as new code would see them, even in a version that is not served yet."""
 
 import builtins
+from contextlib import suppress
 
 from trimtab.errors import UserError
 from trimtab.kube.client import Client, rest_of
 from trimtab.kube.errors import UnknownKindError
-from trimtab.kube.kinds import split_kind
+from trimtab.kube.kinds import unversioned
 from trimtab.kube.objects import Object
 from trimtab.operator.api.declaration import Declaration
+from trimtab.operator.api.static_discovery import offline_endpoint
+from trimtab.operator.cache.cache import Cache
 from trimtab.operator.serving.conversion import convert
 
 _MOST_FAILURES = 10
@@ -15,9 +18,9 @@ _MOST_FAILURES = 10
 
 def other_versions(operator: Declaration, kind: str) -> list[str]:
     """Those that the operator has a class for."""
-    name = split_kind(kind)[::2]
+    name = unversioned(kind)
     known = operator.resources if kind in operator.resources else ()
-    return [other for other in known if other != kind and split_kind(other)[::2] == name]
+    return [other for other in known if other != kind and unversioned(other) == name]
 
 
 class ConvertingReader:
@@ -57,11 +60,30 @@ class ConvertingReader:
         return await convert(self._operator, obj, kind.rpartition("/")[0])
 
     async def _served_as(self, kind: str) -> str:
-        for version in () if kind in self._served else (kind, *other_versions(self._operator, kind)):
-            try:
-                await rest_of(self._client).discover(version)
-            except UnknownKindError:
-                continue
-            self._served[kind] = version
-            break
+        if kind not in self._served:
+            for version in (kind, *other_versions(self._operator, kind)):
+                with suppress(UnknownKindError):
+                    await rest_of(self._client).discover(version)
+                    self._served[kind] = version
+                    break
         return self._served.get(kind, kind)
+
+
+async def take_snapshot(
+    operator: Declaration, client: Client | None, namespace: str, operator_class: str
+) -> Cache:
+    """With no client it is empty. So is a kind of the operator's own that is not installed yet."""
+    cache, reader = Cache(operator, namespace, operator_class), client and ConvertingReader(operator, client)
+    for kind, store in cache.stores.items():
+        own = kind in operator.resources
+        try:
+            discovered = await rest_of(client).discover(kind) if client and not own else None
+            store.listing(discovered or offline_endpoint(operator, kind))
+            for obj in await reader.list(kind, namespace, cache.selectors[kind]) if reader else ():
+                store.changed(obj)
+        except UnknownKindError as error:
+            if not own:
+                store.absent(error)
+                continue
+        store.listed("")
+    return cache

@@ -194,7 +194,7 @@ def _without_secrets(obj: Object, other: Object | None, side: str, hide: Hide) -
         key: walk(value, (other or {}).get(key), key == "data" and ownership.is_secret(obj))
         for key, value in obj.items()
     }
-    shown["metadata"].update(
-        {key: obj["metadata"][key] for key in ("name", "namespace") if key in obj["metadata"]}
-    )
+    shown["metadata"] |= {
+        key: value for key, value in obj["metadata"].items() if key in ("name", "namespace")
+    }
     return shown | {key: obj[key] for key in ("apiVersion", "kind")}

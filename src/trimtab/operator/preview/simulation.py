@@ -106,7 +106,7 @@ class _DryController(Controller):
         self._passes: Counter[Key] = Counter()
         self._holding: dict[Key, _DryReconciliation] = {}
         self._released: set[Key] = set()
-        self._latest: _DryReconciliation | None = None
+        self._latest: dict[Key, _DryReconciliation] = {}
 
     def parents(self) -> list[CachedObject]:
         return sorted(filter(self._concerns, self._parents.all()), key=lambda entry: entry.key)
@@ -126,7 +126,7 @@ class _DryController(Controller):
     async def step(self) -> None:
         key = await self.queue.take()
         self._passes[key] += 1
-        self._latest, result = None, ReconcileResult("success")
+        result = ReconcileResult("success")
         if key not in self._released and self._passes[key] <= MOST_PASSES:
             result = await self._reconcile(key)
             self._simulation.secrets |= redaction.handled.get()
@@ -135,7 +135,7 @@ class _DryController(Controller):
             note = f"It does not come to rest. These are its first {MOST_PASSES} passes."
             self._simulation.findings[ObjectRef(self.reconciler.kind, *key)].notes = [note]
         self.queue.done(key)
-        if reconciliation := self._last_reconciliation():
+        if reconciliation := self._latest.pop(key, None):
             if reconciliation.held:
                 self._holding[key] = reconciliation
             # With nothing written, only its effects could make the next pass differ.
@@ -151,13 +151,10 @@ class _DryController(Controller):
             await reconciliation.release(self._simulation.dry_run)
         return bool(holding)
 
-    def _last_reconciliation(self) -> _DryReconciliation | None:
-        return self._latest
-
     def _reconciliation(self, view: ParentView, state: ParentState) -> Reconciliation:
         findings = self._simulation.findings[ObjectRef(view.entry.kind, *view.entry.key)]
-        self._latest = _DryReconciliation(view, state, self._shared, findings)
-        return self._latest
+        made = self._latest[view.entry.key] = _DryReconciliation(view, state, self._shared, findings)
+        return made
 
 
 class Simulation:
@@ -187,9 +184,8 @@ class Simulation:
             if store := self.cache.stores.get(place.kind):
                 store.record_write(obj)
             for controller in self._controllers:
-                if controller.reconciler.kind == place.kind and controller.reconciler.selects(
-                    obj["metadata"]
-                ):
+                reconciler = controller.reconciler
+                if reconciler.kind == place.kind and reconciler.selects(obj["metadata"]):
                     controller.queue.add((place.namespace, place.name))
 
     async def run(self) -> None:

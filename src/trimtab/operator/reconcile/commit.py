@@ -1,7 +1,8 @@
 """Carries out a plan. Every write that the toolkit makes for a parent is made here."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
 
 from trimtab.errors import UserError
 from trimtab.kube.errors import ApiError
@@ -16,6 +17,8 @@ from trimtab.operator.reconcile.children import scaling
 from trimtab.operator.reconcile.children.stateful import holds_data
 from trimtab.operator.reconcile.children.target import ChildTarget, failure_of
 from trimtab.operator.reconcile.client_protocol import ClientProtocol
+
+T = TypeVar("T")
 
 log = logging.getLogger("trimtab")
 
@@ -76,10 +79,7 @@ class Commit:
         finalizers = [*view.finalizers, ours] if present else [f for f in view.finalizers if f != ours]
         # The whole list is replaced, so the version guards the finalizers of others.
         patch = {"metadata": {"finalizers": finalizers, "resourceVersion": self._parent_version}}
-        try:
-            answer = await self._client.patch(view.entry.kind, name, patch, namespace)
-        except ApiError as error:
-            raise await self._explained(error, view.entry) from None
+        answer = await self._request(view.entry, self._client.patch(view.entry.kind, name, patch, namespace))
         view.parent["metadata"]["finalizers"] = finalizers
         if view.entry.deleting and not finalizers:
             self._record_gone(view.entry)
@@ -112,10 +112,10 @@ class Commit:
 
     async def _delete(self, entry: CachedObject, why: str) -> None:
         self.check_ours()
-        try:
-            lingering = await self._client.delete(entry.kind, entry.key[1], entry.key[0], uid=entry.uid)
-        except ApiError as error:
-            raise await self._explained(error, entry) from None
+        namespace, name = entry.key
+        lingering = await self._request(
+            entry, self._client.delete(entry.kind, name, namespace, uid=entry.uid)
+        )
         log.info("Deleted %s, %s", title(entry.kind, entry.key, self._view.entry.key[0]), why)
         self.deleted.append(entry)
         if lingering:
@@ -127,45 +127,33 @@ class Commit:
         parent, entry = self._view.parent, self._view.entry
         # With the version, a status worked out from an old one can never replace a newer.
         metadata = {**parent["metadata"], "resourceVersion": self._parent_version}
-        try:
-            answer = await self._client.replace_status({**parent, "metadata": metadata, "status": status})
-        except ApiError as error:
-            raise await self._explained(error, entry) from None
+        obj = {**parent, "metadata": metadata, "status": status}
+        answer = await self._request(entry, self._client.replace_status(obj))
         self._parent_version = self._record(entry.kind, answer)
 
     async def record_events(self, events: Sequence[Event]) -> None:
         for event in events:
+            parent, message = self._view.parent, redact(event.message)
             try:
-                message = redact(event.message)
-                await self._client.record_event(
-                    self._view.parent, event.reason, message, warning=event.warning
-                )
+                await self._client.record_event(parent, event.reason, message, warning=event.warning)
             except UserError as error:  # Not worth doing the work again for.
                 log.warning("Could not record the event %s: %s", event.reason, error)
 
     async def _protect(self, target: ChildTarget, live: CachedObject) -> None:
-        view = self._view
-        owners = [o for o in live.read()["metadata"].get("ownerReferences", ()) if o["uid"] != view.entry.uid]
-        if not target.keep and view.can_own(target.key):
-            owners.append(ownership.owner_reference(view.parent))
+        owners = self._view.owners_for(target.key, live.read()["metadata"], keep=target.keep)
         marks = {ownership.KEEP: target.keep, ownership.PRUNABLE: target.prunable}
-        await self._patch_metadata(
-            live,
-            {
-                "resourceVersion": live.version,  # The whole list is replaced, and others may be in it.
-                "ownerReferences": owners or None,
-                "annotations": {name: "true" if value else None for name, value in marks.items()},
-            },
-        )
+        metadata = {
+            "resourceVersion": live.version,  # The whole list is replaced, and may hold other owners.
+            "ownerReferences": owners or None,
+            "annotations": {name: "true" if value else None for name, value in marks.items()},
+        }
+        await self._patch_metadata(live, metadata)
         target.live = self._stores[target.kind].get(target.key) or live
 
     async def _patch_metadata(self, child: CachedObject, metadata: Object) -> None:
         self.check_ours()
         patch = {"metadata": {"uid": child.uid, **metadata}}
-        try:
-            answer = await self._client.patch(child.kind, child.key[1], patch, child.key[0])
-        except ApiError as error:
-            raise await self._explained(error, child) from None
+        answer = await self._request(child, self._client.patch(child.kind, child.key[1], patch, child.key[0]))
         self._record(child.kind, answer)
 
     async def _create(self, target: ChildTarget) -> None:
@@ -236,6 +224,12 @@ class Commit:
         if self._stores[target.kind].get(target.key) is None:  # Otherwise its going wakes the parent.
             await self._create(target)
 
+    async def _request(self, entry: CachedObject, request: Awaitable[T]) -> T:
+        try:
+            return await request
+        except ApiError as error:
+            raise await self._explained(error, entry) from None
+
     async def _explained(self, error: ApiError, entry: CachedObject) -> Exception:
         """A StaleError if the refusal came of our not knowing the object's latest state."""
         if error.code not in (404, 409, 422):
@@ -272,9 +266,7 @@ def _is_final(target: ChildTarget) -> bool:
 
 def _is_about_content(error: ApiError) -> bool:
     """A field of the wrong name or type, or a bad quantity, comes back from an apply as a 500."""
-    return error.code in (400, 422) or any(
-        words in str(error) for words in ("typed patch", "convert new object")
-    )
+    return error.code in (400, 422) or "typed patch" in str(error) or "convert new object" in str(error)
 
 
 def _with(manifest: Object, **metadata: str) -> Object:

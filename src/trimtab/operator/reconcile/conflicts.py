@@ -19,6 +19,10 @@ LONGEST_PAUSE_SECONDS = 60.0
 QUIET_SECONDS = 180.0  # Well past the longest pause, since the other writer may be slowed down too.
 
 
+def doubling_pause(times: int) -> float:
+    return min(FIRST_PAUSE_SECONDS * 2.0 ** min(times, 32), LONGEST_PAUSE_SECONDS)
+
+
 @dataclass(slots=True)
 class LastWrite:
     """Our last write to one object for one parent."""
@@ -35,8 +39,7 @@ class LastWrite:
         """How long from now the next repair must wait."""
         if self.repairs < FREE_REPAIRS:
             return 0
-        doubled = FIRST_PAUSE_SECONDS * 2.0 ** min(self.repairs - FREE_REPAIRS, 32)
-        return self.at + min(doubled, LONGEST_PAUSE_SECONDS) - time.monotonic()
+        return self.at + doubling_pause(self.repairs - FREE_REPAIRS) - time.monotonic()
 
     def lasts(self) -> float:
         return self.at + QUIET_SECONDS - time.monotonic()

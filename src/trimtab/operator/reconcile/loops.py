@@ -75,10 +75,7 @@ class LoopDetector:
         # Creating and deleting are progress, and a reconcile that asks to come right back means it.
         if not commit.written or commit.created or commit.deleted or (wake_in is not None and wake_in < 1):
             return 0 if depth >= FREE_PASSES else wake_in  # One more pass takes the condition away.
-        pause = 0.0
-        if depth >= FREE_PASSES:
-            doubled = conflicts.FIRST_PAUSE_SECONDS * 2.0 ** min(depth - FREE_PASSES, 32)
-            pause = min(doubled, conflicts.LONGEST_PAUSE_SECONDS)
+        pause = conflicts.doubling_pause(depth - FREE_PASSES) if depth >= FREE_PASSES else 0.0
         timer = math.inf if wake_in is None else wake_in
         what = min(commit.updated, default="the status")
         last = self._passes[key] = _LastPass(key, depth, commit.written, what, now + pause, now + timer)

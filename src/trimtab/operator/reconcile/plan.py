@@ -36,9 +36,7 @@ class Plan:
     targets: list[ChildTarget]
     pruning: Pruning
     patched: Condition | None
-    hand_over: list[CachedObject] = field(
-        default_factory=list
-    )  # Children that are parents, of another class.
+    hand_over: list[CachedObject] = field(default_factory=list)  # Children whose class label must change.
     finalizer: bool = False  # Whether it is needed even once the pruned are gone.
 
     def failures(self) -> list[Failure]:
@@ -104,9 +102,8 @@ def _make_plan(view: ParentView, desired: Desired, settled_edits: Collection[str
 
 def _resolve(view: ParentView, options: Child | Edit) -> ChildTarget | None:
     reconciler = view.reconciler
-    declaration, declared = (
-        ("edits", reconciler.edits) if isinstance(options, Edit) else ("owns", reconciler.owns)
-    )
+    declaration = "edits" if isinstance(options, Edit) else "owns"
+    declared = reconciler.edits if isinstance(options, Edit) else reconciler.owns
     try:
         manifest, problem = as_manifest(options.manifest, declared), ""
     except BadValueError as error:
@@ -161,11 +158,8 @@ def _patch(patcher: Patcher, target: ChildTarget, options: Child) -> bool:
 def _plan_child(view: ParentView, target: ChildTarget, options: Child) -> None:
     manifest, live, operator = target.manifest, target.live, view.reconciler.operator
     metadata = manifest["metadata"]
-    owners = [
-        owner for owner in metadata.pop("ownerReferences", None) or () if owner.get("uid") != view.entry.uid
-    ]
-    if not target.keep and view.can_own(target.key):
-        owners.append(ownership.owner_reference(view.parent))
+    owners = view.owners_for(target.key, metadata, keep=target.keep)
+    metadata.pop("ownerReferences", None)
     if owners:
         metadata["ownerReferences"] = owners
     ownership.mark(manifest, operator, view.reference, keep=target.keep)
@@ -217,16 +211,12 @@ def _pass_class_on(view: ParentView, plan: Plan) -> None:
 
 def _outdated(manifest: Object, entry: CachedObject, operator: str) -> bool:
     live = entry.read()
-    if (
-        live["metadata"]["annotations"][ownership.APPLIED]
-        != manifest["metadata"]["annotations"][ownership.APPLIED]
-    ):
+    applied = live["metadata"]["annotations"][ownership.APPLIED]
+    if applied != manifest["metadata"]["annotations"][ownership.APPLIED]:
         return True
-    if (
-        ownership.is_secret(manifest)
-        and not (manifest.get("data") or {}).items() <= live.get("data", {}).items()
-    ):
-        return True  # The digest leaves these out.
+    values = (manifest.get("data") or {}).items() if ownership.is_secret(manifest) else None
+    if values and not values <= live.get("data", {}).items():  # The digest leaves out a Secret's values.
+        return True
     return drifted(manifest, live, entry.owned(operator))
 
 

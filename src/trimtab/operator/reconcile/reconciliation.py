@@ -202,9 +202,8 @@ class Reconciliation:
                 return ReconcileResult("success", wake_in)
             # Its status may list failures that are over. But a reconcile that drops each child which
             # failed would return it again at once, so that case backs off.
-            mended = (
-                known <= {(t.kind, t.key) for t in plan.targets} or generation != before.failed_generation
-            )
+            returned = {(target.kind, target.key) for target in plan.targets}
+            mended = known <= returned or generation != before.failed_generation
             return ReconcileResult("success", 0) if mended else ReconcileResult("stale", wake_in)
         error = ChildrenError(failures, self._view.entry.key[0])
         failed = {(each.kind, (each.namespace, each.name)) for each in failures}
@@ -279,10 +278,8 @@ class Reconciliation:
             if self._reports_status():
                 conditions = failure_conditions(self._view, reason, message, permanent=permanent)
                 if refusal := self.commit.refused_patched:
-                    conditions.append(
-                        Condition(PATCHED, False, "PatchFailed", f"The server refused {refusal}")
-                    )
-                elif self._patched:
+                    self._patched = Condition(PATCHED, False, "PatchFailed", f"The server refused {refusal}")
+                if self._patched:
                     conditions.append(self._patched)
                 if status := next_status(self._view, self._context.now, conditions, None, {}):
                     await self.commit.set_status(status)

@@ -54,10 +54,8 @@ def conditions_after(view: ParentView, plan: Plan, ours: Sequence[Condition]) ->
     problems.sort(key=lambda problem: not problem.failed)
     message = "; ".join(problem.why for problem in problems[:_NAMED_CHILDREN])
     more = "; and more" if len(problems) > _NAMED_CHILDREN else ""
-    return [
-        Condition("Ready", False, "ChildFailed" if problems[0].failed else "Waiting", message + more),
-        *conditions,
-    ]
+    reason = "ChildFailed" if problems[0].failed else "Waiting"
+    return [Condition("Ready", False, reason, message + more), *conditions]
 
 
 def next_status(

@@ -41,9 +41,8 @@ class Controller:
         self.on_result: Callable[[ReconcileResult, float], None] | None = None
         self.draining = False
         self.slow_reconciles = SlowReconcileMonitor(cache.stores[reconciler.kind], client)
-        self.time_limit = TimeLimit(
-            reconciler.timeout.total_seconds() if reconciler.timeout else None, self.queue.add
-        )
+        seconds = reconciler.timeout.total_seconds() if reconciler.timeout else None
+        self.time_limit = TimeLimit(seconds, self.queue.add)
         self._cache = cache
         self._client = client
         self._shared = SharedState(client, check_leading, self.time_limit, WriteHistory())
@@ -163,15 +162,10 @@ class Controller:
             title, _, place = entry.parent.partition("/")
             if title == self.reconciler.title:
                 namespace, _, name = place.partition("/")
-                self._loops.woken((namespace, name), old, new)
-                self._wake((namespace, name), new or entry, gone=new is None)
-                if (
-                    old
-                    and old.unready
-                    and new
-                    and not new.unready
-                    and (view := self._views.get((namespace, name)))
-                ):
+                key = namespace, name
+                self._loops.woken(key, old, new)
+                self._wake(key, new or entry, gone=new is None)
+                if old and old.unready and new and not new.unready and (view := self._views.get(key)):
                     view.turned_ready[old.kind, old.key] = old.unready
 
     def _state_changed(self, _: KindStore) -> None:
@@ -198,7 +192,5 @@ _decode_status = msgspec.json.Decoder(_StatusAndMetadata).decode
 def _only_status_differs(old: CachedObject, new: CachedObject) -> bool:
     """And it still describes the current spec. One that was wiped is written again."""
     latest = _decode_status(new.content)
-    return (
-        latest.status.get("observedGeneration") == latest.metadata.generation
-        and old.metadata() == latest.metadata
-    )
+    current = latest.status.get("observedGeneration") == latest.metadata.generation
+    return current and old.metadata() == latest.metadata

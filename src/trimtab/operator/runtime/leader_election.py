@@ -152,9 +152,8 @@ class Election:
                 log.info("Standing by: %s leads", spec["holderIdentity"])
             self._seen = (spec, time.monotonic())
         record, since = self._seen
-        return not record.get("holderIdentity") or time.monotonic() - since > record.get(
-            "leaseDurationSeconds", 0
-        )
+        duration: int = record.get("leaseDurationSeconds", 0)
+        return not record.get("holderIdentity") or time.monotonic() - since > duration
 
     async def _release(self) -> bool:
         lease = await self._client.get(LEASE, self.name, self._namespace)

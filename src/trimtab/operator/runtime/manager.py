@@ -97,9 +97,8 @@ class Runtime:
             try:
                 if await self._unless_stopped(self._spawn(self._prepare())):
                     self._start_background()
-                    if self._election is None or await self._unless_stopped(
-                        asyncio.wrap_future(self._election.won)
-                    ):
+                    won = asyncio.wrap_future(self._election.won) if self._election else None
+                    if won is None or await self._unless_stopped(won):
                         self._start_workers()
                         await self._unless_stopped(stop)
                 drained = await self._drain()
@@ -156,9 +155,8 @@ class Runtime:
 
     def _start_background(self) -> None:
         for kind, store in self._cache.stores.items():
-            self._spawn(
-                Watch(self._client, kind, store, self._settings.namespace, self._cache.selectors[kind]).run()
-            )
+            watch = Watch(self._client, kind, store, self._settings.namespace, self._cache.selectors[kind])
+            self._spawn(watch.run())
         self._spawn(self._permissions.run())
         if self._server:
             self._spawn(self._server.run())
@@ -223,9 +221,8 @@ class Runtime:
     def _log_state(self, store: KindStore) -> None:
         reconcilers = self._operator.reconcilers
         # Whether a child is optional is known only when it is returned. One that is not fails its parent.
-        may_be_absent = store.kind not in reconcilers and any(
-            store.kind in r.owns for r in reconcilers.values()
-        )
+        owned = any(store.kind in each.owns for each in reconcilers.values())
+        may_be_absent = owned and store.kind not in reconcilers
         if store.missing and may_be_absent and not store.problem:
             log.info(
                 "The cluster has no %s. Until it has, optional children of that kind are left out.",

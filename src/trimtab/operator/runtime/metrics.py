@@ -35,8 +35,11 @@ class Metrics(Collector):
     def __init__(
         self, controllers: Sequence[Controller], workers: int, transport: Transport, election: Election | None
     ) -> None:
+        # By the bare kind, as in controller-runtime. Kinds that share one get their group too.
+        names = [controller.reconciler.kind.rpartition("/")[2].lower() for controller in controllers]
         self._controllers = {
-            controller.reconciler.kind.rpartition("/")[2].lower(): controller for controller in controllers
+            name if names.count(name) == 1 else controller.reconciler.title.lower(): controller
+            for name, controller in zip(names, controllers, strict=True)
         }
         self._workers = workers
         self._transport = transport
@@ -104,14 +107,13 @@ class Metrics(Collector):
 
     def _observe(self, name: str, controller: Controller) -> None:
         totals = {label: self._total.labels(name, label) for label in (*_RESULTS.values(), "requeue_after")}
-        errors, terminal, seconds = (
-            self._errors.labels(name),
-            self._terminal.labels(name),
-            self._seconds.labels(name),
-        )
+        errors, terminal = self._errors.labels(name), self._terminal.labels(name)
+        seconds = self._seconds.labels(name)
 
         def record(result: ReconcileResult, elapsed: float) -> None:
-            label = _RESULTS[result.outcome] if result.wake_in is None else "requeue_after"
+            label = _RESULTS[result.outcome]
+            if label == "success" and result.wake_in is not None:  # A failure counts even with a timer.
+                label = "requeue_after"
             totals[label].inc()
             seconds.observe(elapsed)
             if label == "error":

@@ -2,10 +2,20 @@
 
 import os
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from trimtab.operator.runtime.leader_election import Timing
 from trimtab.operator.serving.installation import PORT, SERVICE_PORT
-from trimtab.operator.serving.intervals import Intervals
+
+
+@dataclass(frozen=True)
+class Intervals:
+    poll: float = 5
+    """Between looks at the Secret and the registrations."""
+    settle: float = 5
+    """For every API server and kube-proxy to learn of a change. Kubernetes itself allows this for a CRD."""
+    lifetime: timedelta = timedelta(days=365)
+    """Of a certificate. Its successor is made when a third is left."""
 
 
 @dataclass(frozen=True, kw_only=True)

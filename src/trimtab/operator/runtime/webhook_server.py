@@ -14,8 +14,8 @@ from trimtab.operator.api.crds import converted_crds
 from trimtab.operator.api.declaration import Declaration
 from trimtab.operator.runtime.settings import OperatorSettings
 from trimtab.operator.serving.address import LOOPBACK, Address, api_server_is_local
+from trimtab.operator.serving.aggregated import check_apis
 from trimtab.operator.serving.certificates import Certificate, CertificateSet
-from trimtab.operator.serving.checking import check_apis
 from trimtab.operator.serving.front_proxy import FrontProxy
 from trimtab.operator.serving.https import Https
 from trimtab.operator.serving.installation import Service
@@ -94,14 +94,13 @@ class WebhookServer:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            poll, settle = self._intervals.poll, self._intervals.settle
             for crd in converted_crds(self._operator):
-                migration = Migration(self._client, crd, self._settings.namespace, self._intervals)
+                migration = Migration(self._client, crd, self._settings.namespace, poll, settle)
                 tasks.create_task(migration.run(self._leading))
             while True:
-                eager = not (self.ready or self._failing)
-                await asyncio.sleep(
-                    min(self._intervals.poll, _STARTING_POLL_SECONDS) if eager else self._intervals.poll
-                )
+                starting = not (self.ready or self._failing)
+                await asyncio.sleep(min(poll, _STARTING_POLL_SECONDS) if starting else poll)
                 await self._refresh()
 
     async def close(self, stopping_for: float) -> None:

@@ -27,15 +27,11 @@ class Address:
         name = f"{self.service.name}.{self.service.namespace}.svc"
         return [name, LOOPBACK] if self.local_port else [name]
 
-    @property
-    def reference(self) -> Object:
-        return self.service.reference()
-
     def client_config(self, path: str) -> Object:
         """For an admission webhook, which may stand in the way of making the Service for loopback."""
         if self.local_port:
             return {"url": f"https://{LOOPBACK}:{self.local_port}{path}"}
-        return {"service": {**self.reference, "path": path}}
+        return {"service": {**self.service.reference(), "path": path}}
 
     def is_in(self, config: Object) -> bool:
         if service := config.get("service"):
@@ -43,7 +39,7 @@ class Address:
         return bool(self.local_port) and _local_port(config) == self.local_port
 
     async def is_reached(self, client: Client) -> bool:
-        return bool(self.local_port) or await self.sees_alive(client, {"service": self.reference})
+        return bool(self.local_port) or await self.sees_alive(client, {"service": self.service.reference()})
 
     async def sees_alive(self, client: Client, config: Object) -> bool:
         if port := _local_port(config):

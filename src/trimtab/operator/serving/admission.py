@@ -11,7 +11,7 @@ import msgspec
 
 from trimtab.errors import UserError
 from trimtab.kube.client import ToolkitClient
-from trimtab.kube.kinds import split_kind
+from trimtab.kube.kinds import unversioned
 from trimtab.kube.objects import Object, kind_of
 from trimtab.operator.api.declaration import Declaration, Hook
 from trimtab.operator.api.desired import PermanentError
@@ -123,10 +123,9 @@ async def admitted(
     write = {"operation": "UPDATE" if old else "CREATE", "oldObject": old, "userInfo": {}}
     for hook in sorted(operator.hooks, key=lambda hook: hook.stage):
         metadata = obj["metadata"]
-        same_kind = split_kind(hook.kind)[::2] == split_kind(kind_of(obj))[::2]
-        if same_kind and any(
-            hook.labels.matches(each["metadata"].get("labels") or {}) for each in (obj, old or obj)
-        ):
+        same_kind = unversioned(hook.kind) == unversioned(kind_of(obj))
+        labels = (each["metadata"].get("labels") or {} for each in (obj, old or obj))
+        if same_kind and any(map(hook.labels.matches, labels)):
             asked = {**write, "namespace": metadata.get("namespace", ""), "object": obj}
             # In a task, so that the object that its log lines name is forgotten afterwards.
             answer = await asyncio.create_task(admission.answer(hook_path(hook), asked))
@@ -168,9 +167,8 @@ def _rebased(raw: Any, before: Any, after: Any) -> Any:
                 merged[key] = _rebased(raw.get(key), before.get(key, {}), value) if key in raw else value
         return merged
     if all(isinstance(value, list) for value in (raw, before, after)) and len(raw) == len(before):
-        if len(after) == len(before) and not any(
-            a != b and a in before for a, b in zip(after, before, strict=True)
-        ):
+        moved = any(a != b and a in before for a, b in zip(after, before, strict=False))
+        if len(after) == len(before) and not moved:
             return [_rebased(*items) for items in zip(raw, before, after, strict=True)]
         return [raw[before.index(item)] if item in before else item for item in after]
     return after

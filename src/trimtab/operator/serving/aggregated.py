@@ -13,7 +13,10 @@ from trimtab.kube.client import ToolkitClient
 from trimtab.kube.errors import Access, ApiError
 from trimtab.kube.objects import Object
 from trimtab.kube.selectors import Selector
+from trimtab.kube.transport import JSON_PATCH, MERGE_PATCH
 from trimtab.operator.api.declaration import Api, Declaration
+from trimtab.operator.api.resource import schema_of
+from trimtab.operator.crd.schema import RULES
 from trimtab.operator.patches.merging import merge_patched
 from trimtab.operator.patches.operations import PatchBudget, PatchError, json_patched
 from trimtab.operator.serving.collection import Collection, as_served
@@ -56,9 +59,8 @@ class Aggregated:
             body = _status("Failure", code=code, reason=reason, message=str(error))
         response = web.Response(status=code, body=msgspec.json.encode(body), content_type="application/json")
         for warning in warnings:
-            response.headers.add(
-                "Warning", f"299 - {msgspec.json.encode(' '.join(warning.split())).decode()}"
-            )
+            quoted = msgspec.json.encode(" ".join(warning.split())).decode()
+            response.headers.add("Warning", f"299 - {quoted}")
         return response
 
     async def _answer(self, request: web.Request, warnings: list[str]) -> Object:
@@ -88,8 +90,7 @@ class Aggregated:
         await caller.authorize(self._client, access, parts["version"])
         body = await _body(request) if verb not in ("get", "list") else {}
         dry_run = "dryRun" in request.query or (verb == "delete" and bool(_mapping(body).get("dryRun")))
-        collection = Collection(api, self._client, caller, namespace, dry_run=dry_run)
-        collection.warnings = warnings
+        collection = Collection(api, self._client, caller, namespace, dry_run, warnings)
         if verb == "list":
             return _listing(api, request, fields, [as_served(each) for each in await collection.list()])
         if verb == "get":
@@ -173,9 +174,9 @@ def _object(body: Any) -> Object:
 
 
 def _patched(obj: Object, patch: Any, content_type: str) -> Any:
-    if content_type == "application/merge-patch+json":
+    if content_type == MERGE_PATCH:
         return merge_patched(obj, patch)
-    if content_type != "application/json-patch+json":
+    if content_type != JSON_PATCH:
         raise _unsupported(content_type)
     if not isinstance(patch, list):
         raise ApiError(422, "Invalid", "A JSON Patch is a list of operations.")
@@ -193,3 +194,30 @@ def _unsupported(content_type: str) -> ApiError:
 
 def _status(outcome: str, **more: Any) -> Object:
     return {"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": outcome, **more}
+
+
+def check_apis(operator: Declaration) -> None:
+    stored = {kind.rpartition("/")[0] for kind in operator.resources if kind not in operator.apis}
+    watched = {kind for r in operator.reconcilers.values() for kind in (r.kind, *r.owns, *r.reads, *r.edits)}
+    for kind, api in operator.apis.items():
+        writable = api.functions.keys() & {"create", "update"}
+        mistakes = {
+            'needs a "list" function.': "list" not in api.functions,
+            "shares its group and version with a CRD. Give it a group of its own.": (
+                kind.rpartition("/")[0] in stored
+            ),
+            "cannot be watched, so no reconciler can have it.": kind in watched,
+            "is never seen by webhooks. Check it in its create and update functions.": any(
+                hook.kind == kind for hook in operator.hooks
+            ),
+            "has a Rule or Immutable, which only a CRD enforces. Check it in its functions.": (
+                writable and f'"{RULES}"'.encode() in msgspec.json.encode(schema_of(api.resource))
+            ),
+            "cannot have `scale`.": api.resource.__definition__.scale,
+            "can have only plain paths as columns, such as spec.size.": any(
+                "[" in path or "\\" in path for path in api.resource.__definition__.columns.values()
+            ),
+        }
+        for mistake, made in mistakes.items():
+            if made:
+                raise UserError(f"{kind} is an aggregated API, and {mistake}")

@@ -56,12 +56,9 @@ class CertificateSet:
                 raise missing(f"Secret {service.namespace}/{service.secret}")
             stored = _read(secret.get("data", {}).get(_KEY, ""))
             if (renewed := self._renewed(stored)) != stored:
-                patch = {
-                    "metadata": {"resourceVersion": secret["metadata"]["resourceVersion"]},
-                    "data": {
-                        _KEY: base64.b64encode(msgspec.json.encode(_CertificateFile(1, renewed))).decode()
-                    },
-                }
+                content = base64.b64encode(msgspec.json.encode(_CertificateFile(1, renewed))).decode()
+                version = secret["metadata"]["resourceVersion"]
+                patch = {"metadata": {"resourceVersion": version}, "data": {_KEY: content}}
                 try:
                     await client.patch("v1/Secret", service.secret, patch, service.namespace)
                 except ApiError as error:

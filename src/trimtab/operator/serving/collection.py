@@ -4,6 +4,7 @@ import hashlib
 import re
 import secrets
 import uuid
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -24,17 +25,18 @@ from trimtab.operator.serving.request import Request, report_failure, restricted
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 
 
+@dataclass
 class Collection:
-    def __init__(
-        self, api: Api, client: ToolkitClient, caller: Caller, namespace: str, *, dry_run: bool
-    ) -> None:
-        self.warnings: list[str] = []
-        self._api = api
-        self._client = client
-        self._caller = caller
-        self._namespace = namespace
-        self._dry_run = dry_run
-        self._definition = api.resource.__definition__
+    _api: Api
+    _client: ToolkitClient
+    _caller: Caller
+    _namespace: str
+    _dry_run: bool
+    _warnings: list[str]  # The warnings of the author's functions are appended here.
+
+    def __post_init__(self) -> None:
+        self._definition = self._api.resource.__definition__
+        self._title = f"{self._definition.plural}.{self._definition.group}"
 
     async def list(self) -> list[AnyResource]:
         found = [each for each in await self._call("list") if self._namespace in ("", each.namespace)]
@@ -75,10 +77,6 @@ class Collection:
         if not self._dry_run:
             await self._call("delete", old)
 
-    @property
-    def _title(self) -> str:
-        return f"{self._definition.plural}.{self._definition.group}"
-
     async def _find(self, name: str) -> AnyResource | None:
         found = await self._call("get", name) if "get" in self._api.functions else await self.list()
         return next((each for each in found if (each.namespace, each.name) == (self._namespace, name)), None)
@@ -98,25 +96,23 @@ class Collection:
         if unknown := next(unknown_fields(obj.get("spec"), schema, "spec"), None):
             raise ApiError(400, "BadRequest", f'unknown field "{unknown}"')
         metadata = {key: value for key, value in obj["metadata"].items() if value is not None}
+        metadata["namespace"] = self._namespace
         try:
-            return from_object(
-                self._api.resource, {**obj, "metadata": metadata | {"namespace": self._namespace}}
-            )
+            return from_object(self._api.resource, {**obj, "metadata": metadata})
         except PermanentError as error:
             raise ApiError(422, "Invalid", str(error)) from None
 
     async def _call(self, verb: Verb, *arguments: Any, old: AnyResource | None = None) -> Any:
         """What the function gave, always as a list."""
         function, writes = self._api.functions[verb], verb not in ("get", "list")
+        client = restricted_client(self._client, self._api.permissions[verb], self._namespace, writes=writes)
         request = Request(
             operation=verb,
             user=self._caller.user,
             groups=self._caller.groups,
             namespace=self._namespace,
             old=old,
-            client=restricted_client(
-                self._client, self._api.permissions[verb], self._namespace, writes=writes
-            ),
+            client=client,
         )
         try:
             result = await call(function, *arguments, request)
@@ -131,7 +127,7 @@ class Collection:
                 raise
             raise ApiError(500, "InternalError", report_failure(function, error)) from None
         finally:
-            self.warnings += request.warnings
+            self._warnings += request.warnings
 
     def _checked(self, result: object) -> AnyResource:
         if not isinstance(result, self._api.resource):

@@ -78,9 +78,11 @@ async def convert(
             problem = error.problem
     # With its defaults, or the next write of any kind would add them and count as a new spec.
     empty = _with_defaults({"spec": {}, "status": {}}, {} if partial else schema_of(wanted))
-    return _with_body(
-        obj, api_version, empty, {**annotations, UNCONVERTED: _unconverted_record(obj, problem)}
-    )
+    # The annotation holds the whole object, and makes `from_object` reject the empty one.
+    body: Any = _body(obj)
+    record = Unconverted(1, obj["apiVersion"], obj["metadata"].get("generation", 1), problem, body)
+    annotations[UNCONVERTED] = msgspec.json.encode(record).decode()
+    return _with_body(obj, api_version, empty, annotations)
 
 
 async def _convert_valid(
@@ -132,13 +134,6 @@ async def _follow(operator: Declaration, given: AnyResource, source: str, target
         status = result.status if given.status is not None else None
         given = wanted.model_construct(**{**dict(given), "spec": result.spec, "status": status})
     return given
-
-
-def _unconverted_record(obj: Object, problem: str) -> str:
-    """The object travels whole, and `from_object` refuses it."""
-    body: Any = _body(obj)
-    record = Unconverted(1, obj["apiVersion"], obj["metadata"].get("generation", 1), problem, body)
-    return msgspec.json.encode(record).decode()
 
 
 def _wire(resource: AnyResource) -> Object:

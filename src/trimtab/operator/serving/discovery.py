@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import Object, field_at
 from trimtab.operator.api.declaration import Api
 from trimtab.operator.api.resource import schema_of
 
@@ -22,13 +22,8 @@ def documents(apis: Mapping[str, Api]) -> dict[str, Object]:
     for kind, api in apis.items():
         definition, api_version = api.resource.__definition__, kind.rpartition("/")[0]
         root = f"/apis/{api_version}"
-        listing = {
-            "apiVersion": "v1",
-            "kind": "APIResourceList",
-            "groupVersion": api_version,
-            "resources": [],
-        }
-        found.setdefault(root, listing)["resources"].append(
+        listing = {"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version}
+        found.setdefault(root, {**listing, "resources": []})["resources"].append(
             {
                 "name": definition.plural,
                 "singularName": definition.kind.lower(),
@@ -98,12 +93,9 @@ def table(api: Api, objects: Sequence[Object], include: str) -> Object:
 
 
 def _cell(obj: Object, path: str) -> Any:
-    value: Any = obj
-    for name in path.removeprefix(".").split("."):
-        value = value.get(name) if isinstance(value, dict) else None
+    value = field_at(obj, path.removeprefix(".").split("."))
     if value and path.endswith("metadata.creationTimestamp"):
         seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(value)).total_seconds()))
-        return next(
-            (f"{seconds // size}{unit}" for unit, size in _UNITS if seconds >= 2 * size), f"{seconds}s"
-        )
+        ages = (f"{seconds // size}{unit}" for unit, size in _UNITS if seconds >= 2 * size)
+        return next(ages, f"{seconds}s")
     return value

@@ -43,9 +43,8 @@ class Https:
         application = web.Application(client_max_size=_LARGEST_BODY, middlewares=[self._measure])
         application.router.add_post("/{stage:default|validate}/{kind}{token:(/[^/]*)?}", self._admit)
         if operator.converters:
-            application.router.add_post(
-                CONVERSION_PATH, partial(_review, partial(answer_conversion, operator))
-            )
+            convert = partial(answer_conversion, operator)
+            application.router.add_post(CONVERSION_PATH, partial(_review, convert))
         if operator.apis:
             application.router.add_route("*", "/{path:.*}", self._aggregated.handle)
         self._runner = web.AppRunner(application, access_log=None, shutdown_timeout=_FINISH_SECONDS)
@@ -100,9 +99,8 @@ class Https:
         # The API server shows a webhook no credentials, but it alone calls the path that was registered.
         stage, kind, token = (request.match_info[part] for part in ("stage", "kind", "token"))
         given = token[1:].encode(errors="replace")
-        if self.tokens is not None and not any(
-            secrets.compare_digest(given, t.encode()) for t in self.tokens
-        ):
+        matches = (secrets.compare_digest(given, each.encode()) for each in self.tokens or ())
+        if self.tokens is not None and not any(matches):
             raise web.HTTPForbidden(text="Only the Kubernetes API server may call this port.\n")
         if kind == "probe":
             self.probed.add(stage)

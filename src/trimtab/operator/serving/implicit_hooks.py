@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trimtab.kube.client import Client
-from trimtab.kube.kinds import is_custom_group, split_kind
-from trimtab.kube.objects import Object
+from trimtab.kube.kinds import is_custom_group, split_kind, unversioned
+from trimtab.kube.objects import Object, field_at
 from trimtab.kube.selectors import Selector
 from trimtab.operator.api.declaration import Declaration, Hook
 from trimtab.operator.crd.build import CRD
@@ -18,7 +18,7 @@ _BUILT_IN = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/ReplicaSet", 
 
 def all_hooks(operator: Declaration) -> Iterator[Hook]:
     # First, since a defaulter is given a converted object, which must have its saved fields.
-    for kind in {split_kind(source)[::2]: source for source, _ in operator.converters}.values():
+    for kind in {unversioned(source): source for source, _ in operator.converters}.values():
         yield Hook(
             "default", kind, None, carried_over, ["update"], Selector.parse(""), {}, False, restores=True
         )
@@ -33,13 +33,11 @@ async def replicas_field(client: Client, hook: Hook, plural: str) -> str:
     if hook.scaled_field != IN_CRD:
         return hook.scaled_field
     group, version, _ = split_kind(hook.kind)
-    crd = await client.get(CRD, f"{plural}.{group}") or {"spec": {"versions": []}}
-    scales = (
-        each.get("subresources", {}).get("scale")
-        for each in crd["spec"]["versions"]
-        if each["name"] == version
+    crd = await client.get(CRD, f"{plural}.{group}")
+    served = (
+        next((each for each in crd["spec"]["versions"] if each["name"] == version), None) if crd else None
     )
-    return str((next(scales, None) or {}).get("specReplicasPath", "spec.replicas"))
+    return str(field_at(served, ("subresources", "scale", "specReplicasPath")) or "spec.replicas")
 
 
 def scaled(obj: Object, field: str, scale: Object) -> Object:

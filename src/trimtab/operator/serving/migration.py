@@ -12,7 +12,6 @@ from trimtab.kube.objects import Object
 from trimtab.operator.api.resource import unconverted
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.crd.versions import storage_version
-from trimtab.operator.serving.intervals import Intervals
 
 LONGEST_PAUSE_SECONDS = 600  # Each try writes to every object.
 
@@ -20,24 +19,24 @@ log = logging.getLogger("trimtab")
 
 
 class Migration:
-    def __init__(self, client: Client, crd: Object, namespace: str, intervals: Intervals) -> None:
+    def __init__(self, client: Client, crd: Object, namespace: str, poll: float, settle: float) -> None:
         self._client = client
         self._name = crd["metadata"]["name"]
         self._version = storage_version(crd)
         self._kind = f"{crd['spec']['group']}/{self._version}/{crd['spec']['names']['kind']}"
         self._api_versions = {f"{crd['spec']['group']}/{each['name']}" for each in crd["spec"]["versions"]}
         self._namespace = namespace if crd["spec"]["scope"] == "Namespaced" else ""
-        self._intervals = intervals
+        self._poll, self._settle = poll, settle
         self._done: object = None
         self._problems: list[str] | None = None  # Of the objects that were last found unconverted.
 
     async def run(self, leading: Callable[[], bool]) -> None:
-        pause = self._intervals.poll
+        pause = self._poll
         while True:
             try:
                 if leading():
                     await self._migrate()
-                pause = self._intervals.poll
+                pause = self._poll
             except UserError as error:
                 log.warning("Cannot yet migrate %s to %s: %s", self._name, self._version, error)
                 pause = min(pause * 2, LONGEST_PAUSE_SECONDS)
@@ -55,9 +54,7 @@ class Migration:
             if self._problems:  # In a rolling update, the last release may have done the converting.
                 raise UserError(self._problems[0])
             return
-        await asyncio.sleep(
-            self._intervals.settle
-        )  # Until then, some API server may still store the old one.
+        await asyncio.sleep(self._settle)  # Until then, an API server may still store the old version.
         count = await self._rewrite()
         if self._namespace:
             self._done = crd["metadata"]["uid"], stored
@@ -101,15 +98,12 @@ class Migration:
                     count, failures = 0, []
                 for obj in items:
                     count += 1
-                    if problem := await self._touch(obj):
+                    record = unconverted(obj)
+                    if problem := record.problem if record else await self._write_as(self._kind, obj):
                         failures.append(f"{_place(obj)}: {problem}")
         if failures:
             raise UserError(f"{len(failures)} of {count} failed. {failures[0]}")
         return count
-
-    async def _touch(self, obj: Object) -> str:
-        record = unconverted(obj)
-        return record.problem if record else await self._write_as(self._kind, obj)
 
     async def _write_as(self, kind: str, obj: Object) -> str:
         """An empty patch cannot undo anybody's write, and the server stores only what would differ."""

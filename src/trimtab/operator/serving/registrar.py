@@ -25,7 +25,7 @@ from trimtab.operator.serving import installation
 from trimtab.operator.serving.address import LOOPBACK, Address
 from trimtab.operator.serving.certificates import bundle, missing
 from trimtab.operator.serving.implicit_hooks import all_hooks
-from trimtab.operator.serving.webhooks import hook_path, probe_webhook, webhook
+from trimtab.operator.serving.webhooks import NAMESPACE_NAME, hook_path, probe_webhook, webhook
 from trimtab.operator.serving.withdrawal import TEMPORARY
 
 log = logging.getLogger("trimtab")
@@ -33,12 +33,7 @@ log = logging.getLogger("trimtab")
 
 class Registrar:
     def __init__(
-        self,
-        operator: Declaration,
-        client: Client,
-        address: Address,
-        namespace: str,
-        operator_class: str,
+        self, operator: Declaration, client: Client, address: Address, namespace: str, operator_class: str
     ) -> None:
         self.token = ""
         """The secret end of our webhooks' paths. The first replica makes it up, and the others read it."""
@@ -89,7 +84,12 @@ class Registrar:
         entries = live.get("webhooks") or []
         config = entries[0]["clientConfig"] if entries else {}
         ours = self._address.is_in(config)
-        if entries and not ours and self._address.local_port and await self._is_alive(config):
+        if (
+            entries
+            and not ours
+            and self._address.local_port
+            and await self._address.sees_alive(self._client, config)
+        ):
             self.held.discard(stage)
             return ""
         if ours:
@@ -115,7 +115,7 @@ class Registrar:
                 entries[hook_path(hook)] = webhook(
                     self._operator,
                     hook,
-                    {hook.kind: await self._plural(hook.kind)}.__getitem__,
+                    await self._plural(hook.kind),
                     namespace=self._namespace,
                     operator_class=self._class,
                     service=None if local else self._address.service,
@@ -130,15 +130,14 @@ class Registrar:
     async def _plural(self, kind: str) -> str:
         if kind not in self._operator.resources:
             with suppress(UnknownKindError):
-                return (
-                    rest_of(self._client).endpoints.get(kind) or await rest_of(self._client).discover(kind)
-                ).plural
+                rest = rest_of(self._client)
+                return (rest.endpoints.get(kind) or await rest.discover(kind)).plural
         return offline_endpoint(self._operator, kind).plural
 
     async def _conversion(self, crd: Object) -> str:
         name = crd["metadata"]["name"]
         await self._name_loopback()
-        config = {"url": None, "service": {**self._address.reference, "path": CONVERSION_PATH}}
+        config = {"url": None, "service": {**self._address.service.reference(), "path": CONVERSION_PATH}}
         live = await self._client.get(CRD, name)
         # A new version is added only once the requests to convert it would reach a replica that can.
         due = name not in self._installed or live is None
@@ -160,7 +159,7 @@ class Registrar:
         return ""
 
     async def _api(self, api_version: str) -> str:
-        wanted = installation.api_service(api_version, self._address.reference)
+        wanted = installation.api_service(api_version, self._address.service.reference())
         name = wanted["metadata"]["name"]
         await self._name_loopback()
         if (live := await self._get(wanted) or await self._make_locally(wanted)) is None:
@@ -170,7 +169,9 @@ class Registrar:
                 f"{api_version} is served by CRDs or by Kubernetes. Give the API a group of its own."
             )
         if trusted := await self._claim(live["spec"], api_version):
-            await self._patch(live, {"spec": {"service": self._address.reference, "caBundle": trusted}})
+            await self._patch(
+                live, {"spec": {"service": self._address.service.reference(), "caBundle": trusted}}
+            )
         return ""
 
     async def _claim(self, config: Object, what: str, *, able: bool = True) -> str:
@@ -182,13 +183,13 @@ class Registrar:
         if not able:
             return ""
         # Two copies that are both down must not pass it back and forth.
-        if registered and (await self._is_alive(config) or not await self._address.is_reached(self._client)):
+        if registered and (
+            await self._address.sees_alive(self._client, config)
+            or not await self._address.is_reached(self._client)
+        ):
             return ""
         log.info("Taking over the %s", what)
         return bundle("", self._authorities)
-
-    async def _is_alive(self, config: Object) -> bool:
-        return await self._address.sees_alive(self._client, config)
 
     async def _name_loopback(self) -> None:
         """An APIService cannot have a URL. A CRD could, but would then refuse the manifests' Service."""
@@ -238,7 +239,7 @@ def _compared(entries: list[Object]) -> list[Object]:
             "namespaceSelector": [
                 term
                 for term in entry.get("namespaceSelector", {}).get("matchExpressions", [])
-                if term["key"] == "kubernetes.io/metadata.name"
+                if term["key"] == NAMESPACE_NAME
             ],
         }
         for entry in entries

@@ -13,7 +13,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET
 
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import Object, field_at
+from trimtab.operator.objects.ownership import canonical
 
 PREFIX = "kept.trimtab.dev/"
 
@@ -70,10 +71,7 @@ def _places(
             saved = msgspec.json.decode(text, type=_SavedField)
         except msgspec.DecodeError:
             continue
-        holder: Any = body if len(saved.path) > 1 else None
-        for name in saved.path[:-1]:
-            holder = holder.get(name) if isinstance(holder, dict) else None
-        if isinstance(holder, dict):
+        if len(saved.path) > 1 and isinstance(holder := field_at(body, saved.path[:-1]), dict):
             yield holder, saved
 
 
@@ -109,11 +107,9 @@ def _pairs(before: list[Any], now: list[Any]) -> dict[int, int]:
         places: dict[bytes, list[int]] = {}
         for at, item in reversed(left.items()):
             if (identity := identify(at, item)) is not None:
-                places.setdefault(msgspec.json.encode(identity, order="sorted"), []).append(at)
+                places.setdefault(canonical(identity), []).append(at)
         for at, item in enumerate(now):
-            if at not in pairs and (
-                found := places.get(msgspec.json.encode(identify(at, item), order="sorted"))
-            ):
+            if at not in pairs and (found := places.get(canonical(identify(at, item)))):
                 pairs[at] = found.pop()
                 del left[pairs[at]]
     return pairs

@@ -1,7 +1,6 @@
 """The entries of a webhook configuration: which writes the API server asks one copy of an operator about."""
 
 import json
-from collections.abc import Callable
 
 from trimtab.kube.kinds import is_custom_group, split_kind
 from trimtab.kube.objects import Object
@@ -12,7 +11,7 @@ from trimtab.operator.serving.installation import Service
 from trimtab.operator.serving.round_trip import PREFIX
 
 TIMEOUT_SECONDS = 10
-_NAMESPACE_NAME = "kubernetes.io/metadata.name"
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 def hook_path(hook: Hook) -> str:
@@ -30,7 +29,7 @@ def is_split_by_class(operator: Declaration, hook: Hook, operator_class: str) ->
 def webhook(
     operator: Declaration,
     hook: Hook,
-    plural_of: Callable[[str], str],
+    plural: str,
     *,
     namespace: str = "",
     operator_class: str = "",
@@ -41,26 +40,18 @@ def webhook(
     rule = {
         "apiGroups": [group],
         "apiVersions": [version],
-        "resources": [plural_of(hook.kind)],
+        "resources": [plural],
         "operations": sorted({operation.upper() for operation in hook.operations}),
         "scope": "*",
     }
     by_class = operator_class and f"{CLASS}={operator_class}"
     conditions = [_in_class(operator_class)] if is_split_by_class(operator, hook, operator_class) else []
-    entry: Object = {
-        "name": f"{hook_path(hook).rpartition('/')[2]}.{operator.name}.trimtab.dev",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "failurePolicy": "Ignore" if hook.fail_open else "Fail",
-        "matchPolicy": "Equivalent",
-        "timeoutSeconds": TIMEOUT_SECONDS,
-        "rules": [rule],
-        "objectSelector": Selector.parse(",".join(filter(None, [hook.labels.text, by_class]))).structured(),
-        "namespaceSelector": {},
-    }
+    name = f"{hook_path(hook).rpartition('/')[2]}.{operator.name}"
+    selector = Selector.parse(",".join(filter(None, [hook.labels.text, by_class]))).structured()
+    entry: Object = _entry(name, rule, selector, fail_open=hook.fail_open) | {"namespaceSelector": {}}
     if hook.scaled_field:
         # A Scale has no labels, so the operator is asked about all and chooses by itself.
-        rule["resources"], entry["objectSelector"], conditions = [f"{plural_of(hook.kind)}/scale"], {}, []
+        rule["resources"], entry["objectSelector"], conditions = [f"{plural}/scale"], {}, []
     elif hook.restores:  # For objects of any class, and in the version that is written.
         rule["apiVersions"], entry["objectSelector"], entry["matchPolicy"] = ["*"], {}, "Exact"
         expression = f"{_has_saved_fields('oldObject')} && !{_has_saved_fields('object')}"
@@ -68,36 +59,38 @@ def webhook(
     # While the operator is down, its own webhook must not stop the cluster from starting it again.
     built_in = not is_custom_group(group)
     if namespace:
-        entry["namespaceSelector"] = Selector.parse(f"{_NAMESPACE_NAME}={namespace}").structured()
+        entry["namespaceSelector"] = Selector.parse(f"{NAMESPACE_NAME}={namespace}").structured()
         if built_in and service and service.namespace == namespace:
             conditions.append(_not_its_own(service.name, operator.name))
     elif built_in:
         spared = ",".join({"kube-system", service.namespace} if service else ["kube-system"])
-        entry["namespaceSelector"] = Selector.parse(f"{_NAMESPACE_NAME} notin ({spared})").structured()
+        entry["namespaceSelector"] = Selector.parse(f"{NAMESPACE_NAME} notin ({spared})").structured()
     return {**entry, "matchConditions": conditions} if conditions else entry
 
 
 def probe_webhook(token: str) -> Object:
     """Matches only `probe_object`, whose dry run shows whether the API server has read a configuration."""
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}
+    selector = {"matchLabels": probe_object(token)["metadata"]["labels"]}
+    return _entry("probe", {**rule, "scope": "*"}, selector, fail_open=True)
+
+
+def _entry(name: str, rule: Object, selector: Object, *, fail_open: bool) -> Object:
     return {
-        "name": "probe.trimtab.dev",
+        "name": f"{name}.trimtab.dev",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
-        "failurePolicy": "Ignore",
+        "failurePolicy": "Ignore" if fail_open else "Fail",
         "matchPolicy": "Equivalent",
         "timeoutSeconds": TIMEOUT_SECONDS,
-        "rules": [{**rule, "scope": "*"}],
-        "objectSelector": {"matchLabels": probe_object(token)["metadata"]["labels"]},
+        "rules": [rule],
+        "objectSelector": selector,
     }
 
 
 def probe_object(token: str) -> Object:
-    metadata = {
-        "name": "trimtab-probe",
-        "namespace": "kube-system",
-        "labels": {"trimtab.dev/probe": token[:8]},
-    }
+    labels = {"trimtab.dev/probe": token[:8]}
+    metadata = {"name": "trimtab-probe", "namespace": "kube-system", "labels": labels}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
 
 
@@ -116,7 +109,5 @@ def _has_saved_fields(name: str) -> str:
 def _not_its_own(*prefixes: str) -> Object:
     metadata = "(object == null ? oldObject : object).metadata"
     name = f"(has({metadata}.name) ? {metadata}.name : {metadata}.generateName)"
-    return {
-        "name": "not-the-operator",
-        "expression": f"!{json.dumps(prefixes)}.exists(p, {name}.startsWith(p))",
-    }
+    expression = f"!{json.dumps(prefixes)}.exists(p, {name}.startsWith(p))"
+    return {"name": "not-the-operator", "expression": expression}

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import BaseModel
 
 from trimtab.errors import UserError
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import Object, field_at
 from trimtab.operator.api.resource import Resource, to_object
 from trimtab.operator.logs.redaction import notice, notice_plain
 from trimtab.operator.objects.ownership import is_secret
@@ -62,11 +62,8 @@ def as_manifest(value: Any, declared: Sequence[str] = ()) -> Object:
             obj["apiVersion"], _, obj["kind"] = kind.rpartition("/")
     metadata = obj["metadata"] if isinstance(obj.get("metadata"), dict) else {}
     name = metadata.get("name")
-    for field, given in (
-        ("apiVersion", obj.get("apiVersion")),
-        ("kind", obj.get("kind")),
-        ("metadata.name", name),
-    ):
+    required = {"apiVersion": obj.get("apiVersion"), "kind": obj.get("kind"), "metadata.name": name}
+    for field, given in required.items():
         if not given or not isinstance(given, str):
             title = "/".join(str(part) for part in (obj.get("kind"), name) if part)
             raise UserError(f"The object {title and f'{title} '}has no {field}.")
@@ -82,16 +79,13 @@ def mistyped(manifest: Object) -> str:
     maps = {f"metadata.{name}": manifest["metadata"].get(name) for name in ("labels", "annotations")}
     if (manifest["apiVersion"], manifest["kind"]) == ("v1", "ConfigMap"):
         maps |= {name: manifest.get(name) for name in ("data", "binaryData")}
-    match manifest:
-        case {
-            "apiVersion": "apps/v1" | "batch/v1",
-            "spec": {"template": {"spec": {"containers": [*listed]}}},
-        }:
-            for container in listed:
-                match container:
-                    case {"name": name, "env": [*env]}:
-                        values = {str(v.get("name")): v.get("value") for v in env if isinstance(v, dict)}
-                        maps[f'the env of the container "{name}"'] = values
+    if manifest["apiVersion"] in ("apps/v1", "batch/v1"):
+        containers = field_at(manifest, ("spec", "template", "spec", "containers"))
+        for container in containers if isinstance(containers, list) else ():
+            match container:
+                case {"name": name, "env": [*env]}:
+                    values = {str(v.get("name")): v.get("value") for v in env if isinstance(v, dict)}
+                    maps[f'the env of the container "{name}"'] = values
     for place, values in maps.items():
         for key, value in values.items() if isinstance(values, dict) else ():
             if value is not None and not isinstance(value, str):
@@ -110,6 +104,4 @@ def _encode_string_data(secret: Object) -> None:
             raise BadValueError(secret, f'the value of "{key}" must be a string.')
     if plain or data:
         secret["data"] = {key: "".join(value.split()) for key, value in data.items()}
-        secret["data"].update(
-            {key: base64.b64encode(value.encode()).decode() for key, value in plain.items()}
-        )
+        secret["data"] |= {key: base64.b64encode(value.encode()).decode() for key, value in plain.items()}

@@ -1,10 +1,8 @@
 """Leaves a number of replicas as an autoscaler set it, and as it was when a manifest drops it."""
 
-from typing import Any
-
 import msgspec
 
-from trimtab.kube.objects import Object
+from trimtab.kube.objects import Object, field_at
 from trimtab.operator.cache.store import CachedObject
 from trimtab.operator.objects.managed_fields import REPLICAS_PATH
 from trimtab.operator.objects.ownership import APPLIED, REPLICAS
@@ -18,14 +16,14 @@ def yield_replicas(target: ChildTarget, live: CachedObject) -> str | None:
     """
     assert live.scaled
     manifest, path = target.manifest, live.scaled.path
-    if (stated := _get(manifest, path)) is None:
+    if (stated := field_at(manifest, path)) is None:
         return None
     text, marks = msgspec.json.encode(stated).decode(), live.metadata().annotations
     same_manifest = marks[APPLIED] == manifest["metadata"]["annotations"][APPLIED]
     if not same_manifest and marks.get(REPLICAS) != text:
         return None
-    del _get(manifest, path[:-1])[path[-1]]
-    if stated != _get(live.read(), path):
+    del field_at(manifest, path[:-1])[path[-1]]
+    if stated != field_at(live.read(), path):
         target.scaled_by = live.scaled.by
     return text
 
@@ -34,7 +32,7 @@ def prepare(target: ChildTarget, operator: str) -> None:
     """Before a child is written. The annotation lets a later pass tell new replicas from another change."""
     manifest, live = target.manifest, target.live
     path = live.scaled.path if live and live.scaled else REPLICAS_PATH
-    if (stated := _get(manifest, path)) is not None:
+    if (stated := field_at(manifest, path)) is not None:
         text = manifest["metadata"]["annotations"][REPLICAS] = msgspec.json.encode(stated).decode()
         # After a replacement, the size that the child was scaled to is held by us.
         if live and live.metadata().annotations.get(REPLICAS) == text and _holds(live.owned(operator)):
@@ -45,38 +43,32 @@ def prepare(target: ChildTarget, operator: str) -> None:
 
 def carry_over(manifest: Object, live: CachedObject, owned: Object) -> None:
     """An apply that left out replicas which only we hold would reset them to the default."""
-    if _holds(owned) and _get(manifest, REPLICAS_PATH) is None:
+    if _holds(owned) and field_at(manifest, REPLICAS_PATH) is None:
         _copy(live, manifest, REPLICAS_PATH)
 
 
 def inherit(manifest: Object, replaced: CachedObject) -> None:
     """A child that is deleted and created again starts at the size that it had been scaled to."""
-    if replaced.scaled and _get(manifest, replaced.scaled.path) is None:
+    if replaced.scaled and field_at(manifest, replaced.scaled.path) is None:
         _copy(replaced, manifest, replaced.scaled.path)
 
 
 def sets_replicas(manifest: Object) -> bool:
-    return _get(manifest, REPLICAS_PATH) is not None
+    return field_at(manifest, REPLICAS_PATH) is not None
 
 
 def undoes_scaling(manifest: Object, live: CachedObject) -> bool:
     if live.scaled is None or not live.scaled.certain:
         return False
-    return _get(manifest, live.scaled.path) not in (None, _get(live.read(), live.scaled.path))
+    return field_at(manifest, live.scaled.path) not in (None, field_at(live.read(), live.scaled.path))
 
 
 def _holds(owned: Object) -> bool:
     return "f:replicas" in owned.get("f:spec", ())
 
 
-def _get(value: Any, path: tuple[str, ...]) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def _copy(source: CachedObject, manifest: Object, path: tuple[str, ...]) -> None:
-    if (value := _get(source.read(), path)) is not None:
+    if (value := field_at(source.read(), path)) is not None:
         for name in path[:-1]:
             manifest[name] = manifest.get(name) or {}
             manifest = manifest[name]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
+from typing import Any
 
 from trimtab.kube.objects import Object
 from trimtab.operator.api.desired import Child
 from trimtab.operator.cache.store import CachedObject, Key
-from trimtab.operator.reconcile.children.references import named_by, needed_by
 from trimtab.operator.reconcile.children.target import ChildTarget
 
 _WORKLOADS = {"apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet", "batch/v1/CronJob"}
@@ -14,6 +14,18 @@ _WORKLOADS = {"apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet", 
 _SERVES = {*_WORKLOADS, "v1/Service", "networking.k8s.io/v1/Ingress"}
 # One of these replaces no other, and deleting an old one may free the quota that a new one needs.
 _RUNS_ONCE = {"batch/v1/Job", "v1/Pod"}
+# References that a pod cannot start without: the field, and the key in it that holds the name.
+_NEEDED = {
+    ("configMap", "name"): "v1/ConfigMap",
+    ("configMapKeyRef", "name"): "v1/ConfigMap",
+    ("configMapRef", "name"): "v1/ConfigMap",
+    ("persistentVolumeClaim", "claimName"): "v1/PersistentVolumeClaim",
+    ("secret", "name"): "v1/Secret",
+    ("secret", "secretName"): "v1/Secret",
+    ("secretKeyRef", "name"): "v1/Secret",
+    ("secretRef", "name"): "v1/Secret",
+    ("spec", "serviceAccountName"): "v1/ServiceAccount",
+}
 
 
 def in_turn(targets: Sequence[ChildTarget]) -> Iterator[ChildTarget]:
@@ -43,7 +55,7 @@ def unaffected(dropped: Sequence[CachedObject], targets: Sequence[ChildTarget]) 
     staying = {child.uid: child for child in candidates if _awaits_successor(child, awaited, targets)}
     users = [*(target.live for target in stuck if target.live), *staying.values()]
     for user in users:
-        names = named_by(user.read())
+        names = _named_by(user.read())
         for child in candidates:
             if child.uid not in staying and child.key[0] == user.key[0] and _is_among(child, names):
                 staying[child.uid] = child
@@ -56,7 +68,18 @@ def _is_missing(target: ChildTarget) -> bool:
 
 
 def _needs(target: ChildTarget) -> set[tuple[str, Key]]:
-    return {(kind, (target.key[0], name)) for kind, name in needed_by(target.manifest)}
+    """The objects that the target's pods cannot start without."""
+    return {
+        (_NEEDED[field, key], (target.key[0], holder[key]))
+        for field, key, holder in _names("spec", target.manifest.get("spec"))
+        if (field, key) in _NEEDED and not holder.get("optional")
+    }
+
+
+def _named_by(obj: Object) -> set[tuple[str, str]]:
+    """The kind and name of each object that the spec may refer to. The kind is "" if it is not stated."""
+    found = _names("spec", obj.get("spec"))
+    return {(str(holder.get("kind", "")) if key == "name" else "", holder[key]) for _, key, holder in found}
 
 
 def _is_among(child: CachedObject, names: set[tuple[str, str]]) -> bool:
@@ -87,3 +110,16 @@ def _awaits_successor(old: CachedObject, awaited: list[ChildTarget], targets: Se
 
 def _created(obj: Object) -> str:
     return str(obj["metadata"].get("creationTimestamp", ""))
+
+
+def _names(field: str, value: Any) -> Iterator[tuple[str, str, Object]]:
+    """Kubernetes refers to other objects by `name`, `secretName`, `claimName` and the like."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _names(field, item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(item, str):
+                yield from _names(key, item)
+            elif key == "name" or str(key).endswith("Name"):
+                yield field, key, value
