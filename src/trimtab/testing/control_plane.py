@@ -1,18 +1,18 @@
 """A real etcd, API server, controller manager and scheduler, as processes on loopback."""
 
 import base64
-import http.client
 import os
 import random
 import secrets
 import shutil
 import socket
-import ssl
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import urllib3
 import yaml
 
 from trimtab.errors import UserError
@@ -115,20 +115,17 @@ class ControlPlane:
         return "\n".join((self._folder / f"{name}.log").read_text(errors="replace").splitlines()[-10:])
 
     def _await(self, path: str) -> None:
-        tls = ssl.create_default_context(cadata=self._authority.certificate_pem.decode())
+        headers = {"Authorization": f"Bearer {self._token}"}
         deadline = time.monotonic() + START_SECONDS
-        while time.monotonic() < deadline:
-            self.check()
-            connection = http.client.HTTPSConnection("127.0.0.1", self._port, timeout=5, context=tls)
-            try:
-                connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
-                if connection.getresponse().status == 200:
-                    return
-            except (OSError, http.client.HTTPException):
-                pass
-            finally:
-                connection.close()
-            time.sleep(0.1)
+        with urllib3.HTTPSConnectionPool(
+            "127.0.0.1", self._port, ca_certs=str(self._folder / "ca.crt")
+        ) as pool:
+            while time.monotonic() < deadline:
+                self.check()
+                with suppress(urllib3.exceptions.HTTPError):
+                    if pool.request("GET", path, headers=headers, timeout=5, retries=False).status == 200:
+                        return
+                time.sleep(0.1)
         raise UserError(
             f"The API server did not serve {path} in {START_SECONDS} s:\n{self._log_tail('kube-apiserver')}"
         )

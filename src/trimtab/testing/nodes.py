@@ -40,9 +40,8 @@ class SimulatedNodes:
             await self._client.create(
                 {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": _node_status()}
             )
-            await self._client.patch(
-                "v1/Node", name, {"spec": {"taints": None}}
-            )  # New nodes start as not ready.
+            # A new node has the not-ready taint.
+            await self._client.patch("v1/Node", name, {"spec": {"taints": None}})
 
     async def remove(self) -> None:
         for name in self.names:
@@ -89,9 +88,8 @@ class SimulatedNodes:
         if phase in ("Succeeded", "Failed"):
             # A deletion that was cut short leaves a pod with no grace and no finalizer.
             metadata = pod["metadata"]
-            if entry.deleting and (
-                metadata.get("deletionGracePeriodSeconds") or not metadata.get("finalizers")
-            ):
+            removable = metadata.get("deletionGracePeriodSeconds") or not metadata.get("finalizers")
+            if entry.deleting and removable:
                 options = {"gracePeriodSeconds": 0, "preconditions": {"uid": entry.uid}}
                 await rest_of(self._client).call("delete", "v1/Pod", namespace, name, None, options)
             return
@@ -101,18 +99,13 @@ class SimulatedNodes:
         elif phase == "Running" and (code := self._exit_code(pod) if self._exit_code else None) is None:
             return
         patch = {"metadata": {"resourceVersion": entry.version}, "status": _pod_status(pod, code)}
-        self._pods.record_write(
-            await self._client.patch("v1/Pod", name, patch, namespace, subresource="status")
-        )
+        answer = await self._client.patch("v1/Pod", name, patch, namespace, subresource="status")
+        self._pods.record_write(answer)
 
 
 def _node_status() -> Object:
-    ready = {
-        "type": "Ready",
-        "status": "True",
-        "reason": "Simulated",
-        "lastHeartbeatTime": timestamp(datetime.now(UTC)),
-    }
+    now = timestamp(datetime.now(UTC))
+    ready = {"type": "Ready", "status": "True", "reason": "Simulated", "lastHeartbeatTime": now}
     return {"capacity": _CAPACITY, "allocatable": _CAPACITY, "conditions": [ready]}
 
 
@@ -120,12 +113,8 @@ def _pod_status(pod: Object, code: int | None) -> Object:
     now = timestamp(datetime.now(UTC))
     started = pod["status"].get("startTime", now)
     running = code is None
-    ended = {
-        "exitCode": code,
-        "reason": "Error" if code else "Completed",
-        "startedAt": started,
-        "finishedAt": now,
-    }
+    reason = "Error" if code else "Completed"
+    ended = {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}
     state = {"running": {"startedAt": started}} if running else {"terminated": ended}
     truths = {"PodScheduled": True, "Initialized": True, "ContainersReady": running, "Ready": running}
     return {

@@ -72,9 +72,8 @@ async def _reconcile(
         parent["metadata"]["finalizers"] = [reconciler.finalizer]
     if deleting:
         parent["metadata"]["deletionTimestamp"] = timestamp(now)
-    view = ParentView(
-        reconciler, cache, Dependencies(), CachedObject.of(reconciler.kind, parent, operator.name)
-    )
+    entry = CachedObject.of(reconciler.kind, parent, operator.name)
+    view = ParentView(reconciler, cache, Dependencies(), entry)
     namespace = view.entry.key[0] or "default"
     existing = [parent, *(_stored(operator, obj, namespace) for obj in related)]
     for child in (_stored(operator, obj, namespace) for obj in children):

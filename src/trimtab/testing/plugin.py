@@ -26,7 +26,6 @@ def cluster(request: pytest.FixtureRequest) -> Iterator["Cluster"]:
     """A new namespace in `control_plane`, or in the cluster that TRIMTAB_TEST_KUBECONFIG names."""
     from trimtab.testing.cluster import Cluster
 
-    with Cluster(
-        os.environ.get("TRIMTAB_TEST_KUBECONFIG") or request.getfixturevalue("control_plane")
-    ) as made:
+    where = os.environ.get("TRIMTAB_TEST_KUBECONFIG") or request.getfixturevalue("control_plane")
+    with Cluster(where) as made:
         yield made

@@ -42,11 +42,11 @@ def run(app: str, reload: bool, **settings: Any) -> None:
 
 @click.command()
 @click.argument("app")
-@click.option("-f", "--file", "files", metavar="FILE", multiple=True, help="As if applied. - is stdin.")
+@click.option("-f", "--file", "files", metavar="FILE", multiple=True, help="Objects to plan. - is stdin.")
 @click.option("--offline", is_flag=True, help="Print the children of -f's objects, with no cluster.")
-@click.option("-n", "--namespace", metavar="NAME", callback=check_namespace, help="As for `run`.")
-@click.option("--class", "operator_class", metavar="NAME", callback=check_class, help="As for `run`.")
-@click.option("--runner-image", metavar="IMAGE", help=f"For {WORKFLOWS}: as for `trimtab serve`.")
+@click.option("-n", "--namespace", metavar="NAME", callback=check_namespace, help="Plan one namespace.")
+@click.option("--class", "operator_class", metavar="NAME", callback=check_class, help="Plan this class.")
+@click.option("--runner-image", metavar="IMAGE", help=f"For {WORKFLOWS}: the image that `serve` is given.")
 @_kubeconfig
 @_context
 @_json

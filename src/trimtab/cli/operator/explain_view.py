@@ -8,6 +8,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from trimtab.cli.views.text import safe
+from trimtab.operator.api.failures import title
 from trimtab.operator.preview.explain import EventSummary, Explanation, Node
 
 _COLOURS = {"ready": "green", "waiting": "yellow", "failed": "red", "absent": "bright_black"}
@@ -35,16 +36,15 @@ def lines(explanation: Explanation) -> Iterator[str]:
         "Last error": [_event(explanation.last_error)] if explanation.last_error else [],
         "Events": [_event(event) for event in explanation.events[-_MOST_LINES:]],
     }
-    for title, entries in sections.items():
-        yield "\n" + click.style(f"{title}:", bold=True) + ("" if entries else " none")
+    for heading, entries in sections.items():
+        yield "\n" + click.style(f"{heading}:", bold=True) + ("" if entries else " none")
         yield from (f"  {safe(entry)}" for entry in entries)
 
 
 def _tree(node: Node, namespace: str) -> Tree:
-    where = f" in {node.namespace}" if node.namespace not in ("", namespace) else ""
-    title = safe(f"{node.kind.rpartition('/')[2]}/{node.name}{where}")
+    name = safe(title(node.kind, (node.namespace, node.name), namespace))
     why = node.why.removeprefix("is not ready: ")  # The state says that.
-    tree = Tree(Text.assemble(f"{title}  ", (node.state, _COLOURS[node.state]), why and f": {safe(why)}"))
+    tree = Tree(Text.assemble(f"{name}  ", (node.state, _COLOURS[node.state]), why and f": {safe(why)}"))
     tree.children = [_tree(child, node.namespace) for child in node.children]
     return tree
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import click
 
 from trimtab.cli.views.text import plural, safe
+from trimtab.operator.api.failures import title
 from trimtab.operator.preview.report import ObjectChange, Parent, Report, as_yaml
 
 _COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red"}
@@ -60,8 +61,7 @@ def errors(report: Report) -> list[str]:
 
 
 def _title(subject: ObjectChange | Parent, within: str = "") -> str:
-    where = f" in {subject.namespace}" if subject.namespace not in ("", within) else ""
-    return safe(f"{subject.kind.rpartition('/')[2]}/{subject.name}{where}")
+    return safe(title(subject.kind, (subject.namespace, subject.name), within))
 
 
 def _remarks(parent: Parent) -> Iterator[str]:
@@ -78,18 +78,14 @@ def _change(change: ObjectChange, within: str, indent: str) -> Iterator[str]:
         asides.append("only trimtab's record of what it applied")
     aside = f" ({safe('; '.join(filter(None, asides)))})" if any(asides) else ""
     loud = change.action in _DESTRUCTIVE
-    verb = click.style(
-        change.action.upper() if loud else change.action, _COLOURS[change.action], bold=loud or None
-    )
+    word = change.action.upper() if loud else change.action
+    verb = click.style(word, _COLOURS[change.action], bold=loud or None)
     yield f"{indent}{verb} {_title(change, within)}{aside}"
     whole_crd = change.action == "create" and change.kind.endswith("/CustomResourceDefinition")
     if change.action != "delete" and not whole_crd:
         for line in change.diff.split("\n")[1:-1]:
-            yield (
-                indent
-                + "  "
-                + click.style("..." if line[0] == "@" else safe(line), _LINE_COLOURS.get(line[0]))
-            )
+            text = "..." if line[0] == "@" else safe(line)
+            yield f"{indent}  {click.style(text, _LINE_COLOURS.get(line[0]))}"
     if not indent:
         yield ""
 

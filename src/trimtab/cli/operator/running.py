@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from trimtab.operator.api.operator import Operator
 
 POD_ADDRESS = ("", 8080)
+_DNS_LABEL = "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
 def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[str, int] | None:
@@ -24,13 +25,13 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[
 
 def check_namespace(_: click.Context, __: click.Parameter, value: str | None) -> str:
     # An empty one, as from an unset variable, must not come to mean every namespace.
-    if value is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
+    if value is not None and not re.fullmatch(_DNS_LABEL, value):
         raise click.BadParameter(f'"{value}" is not the name of a namespace.')
     return value or ""
 
 
 def check_class(_: click.Context, __: click.Parameter, value: str | None) -> str:
-    if value is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", value):
+    if value is not None and not re.fullmatch(_DNS_LABEL, value):
         raise click.BadParameter(f'"{value}" must be up to 63 lower-case letters, digits and hyphens.')
     return value or ""
 
@@ -46,26 +47,26 @@ _RUNNING_OPTIONS = (
         metavar="NAME",
         callback=check_namespace,
         envvar="WATCH_NAMESPACE",  # As OLM sets it.
-        help="Serve one namespace. Default: all.",
+        help="Manage only this namespace. Default: all.",
     ),
     click.option(
         "--class",
         "operator_class",
         metavar="NAME",
         callback=check_class,
-        help="Serve the objects labelled trimtab.dev/class=NAME. Default: those with no class.",
+        help="Manage the objects labelled trimtab.dev/class=NAME. Default: those with no class.",
     ),
     click.option(
         "--workers",
         type=click.IntRange(min=1),
         default=32,
         show_default=True,
-        help="Reconciles at once, per kind.",
+        help="How many objects of each kind are reconciled at the same time.",
     ),
     click.option(
         "--leader-elect/--no-leader-elect",
         default=None,
-        help="Act only while holding a Lease. Default: in a pod.",
+        help="Elect one replica to reconcile, with a Lease. Default: on in a pod.",
     ),
     click.option(
         "--listen",
@@ -83,7 +84,7 @@ _RUNNING_OPTIONS = (
         "--tls-dir",
         type=click.Path(exists=True, file_okay=False),
         metavar="DIR",
-        help="Serve them with DIR/tls.crt and tls.key, and leave registering them to others, such as OLM.",
+        help="Serve webhooks and APIs with DIR/tls.crt and tls.key, and do not register them (OLM does).",
     ),
     click.option(
         "--log-format", type=click.Choice(["text", "json"]), help="Default: json in a pod, else text."
@@ -100,35 +101,26 @@ def running_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def run_until_stopped(
     loaded: "Operator",
-    kubeconfig: str | None,
-    context: str | None,
-    namespace: str,
-    operator_class: str,
-    workers: int,
     leader_elect: bool | None,
     listen: tuple[str, int] | None,
-    service: str,
     tls_dir: str | None,
     log_format: str | None,
     verbose: bool,
+    **options: Any,
 ) -> None:
+    """`options` are the flags that go into OperatorSettings unchanged."""
     from trimtab.kube.kubeconfig import in_pod
     from trimtab.operator.logs import formatting
     from trimtab.operator.runtime.process import run_process
     from trimtab.operator.runtime.settings import OperatorSettings
 
-    if service and tls_dir:
+    if options["service"] and tls_dir:
         raise click.UsageError("Give --service or --tls-dir, not both.")
     formatting.configure(as_json=log_format == "json" if log_format else in_pod(), verbose=verbose)
     settings = OperatorSettings(
-        kubeconfig=kubeconfig,
-        context=context,
-        namespace=namespace,
-        operator_class=operator_class,
-        workers=workers,
         leader_elect=in_pod() if leader_elect is None else leader_elect,
         listen=listen or (POD_ADDRESS if in_pod() else None),
-        service=service,
         tls_dir=tls_dir or "",
+        **options,
     )
     sys.exit(run_process(loaded, settings))

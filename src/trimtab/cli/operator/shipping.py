@@ -25,7 +25,7 @@ class_option = click.option(
     "operator_class",
     metavar="NAME",
     callback=check_class,
-    help="Serve the objects labelled trimtab.dev/class=NAME, beside another install.",
+    help="Manage only the objects labelled trimtab.dev/class=NAME, so that two installs can coexist.",
 )
 
 
@@ -69,14 +69,14 @@ def new(name: str) -> None:
     "--namespace",
     metavar="NAME",
     callback=check_namespace,
-    help="Run in this namespace, and serve no other. Default: serve all, from a new one.",
+    help="Run in this namespace and manage only it. Default: run in a new namespace and manage all.",
 )
 @class_option
 @click.option("--crds", "only_crds", is_flag=True, help="Print only the CRDs.")
 @click.option("--helm", metavar="DIR", type=_FOLDER, help="Write a Helm chart.")
 @click.option("--olm", metavar="DIR", type=_FOLDER, help="Write an OperatorHub bundle.")
 @click.option(
-    "--version", metavar="X.Y.Z", help="Of the chart or bundle. Default: pyproject.toml's, or 0.1.0."
+    "--version", metavar="X.Y.Z", help="The chart's or bundle's version. Default: pyproject.toml's, or 0.1.0."
 )
 def manifests(
     app: str,
@@ -98,13 +98,8 @@ def manifests(
     from trimtab.operator.runtime.loading import load_operator
 
     flags = {"--image": image, "--namespace": namespace, "--class": operator_class, "--version": version}
-    _check_together(
-        {
-            flag
-            for flag, value in (flags | {"--crds": only_crds, "--helm": helm, "--olm": olm}).items()
-            if value
-        }
-    )
+    forms = {"--crds": only_crds, "--helm": helm, "--olm": olm}
+    _check_together({flag for flag, value in (flags | forms).items() if value})
     operator = declaration_of(load_operator(app))
     if only_crds:
         click.echo(to_yaml(crds(operator)), nl=False)
@@ -140,20 +135,17 @@ def _package(app: str, install: "Install", version: str | None, helm: Path | Non
     from trimtab.operator.packaging.olm import bundle, kinds_without_sample
 
     project = project_folder(app)
-    project_metadata = read_metadata(project, version)
+    metadata = read_metadata(project, version)
     if helm:
-        write_generated(
-            helm, Chart(project_metadata, install.image, lambda image: replace(install, image=image)).files()
-        )
-        click.echo(f"Wrote the chart {install.title} {project_metadata.version} to {helm}", err=True)
+        chart = Chart(metadata, install.image, lambda image: replace(install, image=image))
+        write_generated(helm, chart.files())
+        click.echo(f"Wrote the chart {install.title} {metadata.version} to {helm}", err=True)
     if olm:
-        samples = read_samples(project)
-        write_generated(olm, bundle(install, project_metadata, samples, read_icon(project)))
+        samples, sample_file = read_samples(project), project / "sample.yaml"
+        write_generated(olm, bundle(install, metadata, samples, read_icon(project)))
         for kind in kinds_without_sample(install.operator, samples):
-            click.echo(
-                f"The bundle has no example of {kind}. Add one to {project / 'sample.yaml'}.", err=True
-            )
-        click.echo(f"Wrote the bundle {install.title} {project_metadata.version} to {olm}", err=True)
+            click.echo(f"The bundle has no example of {kind}. Add one to {sample_file}.", err=True)
+        click.echo(f"Wrote the bundle {install.title} {metadata.version} to {olm}", err=True)
 
 
 COMMANDS = [new, manifests]
