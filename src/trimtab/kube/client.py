@@ -102,7 +102,7 @@ class Client:
         uid: str | None = None,
         dry_run: bool = False,
     ) -> Object | None:
-        """Deletes it and its dependents. Returns it if it lingers, as with finalizers, or else None."""
+        """Deletes it and its dependents. Returns it if it still exists, as with finalizers, else None."""
         # Without a policy, deleting a Job would orphan its pods.
         options: Object = {"propagationPolicy": "Background", "dryRun": ["All"] if dry_run else []}
         if uid:
@@ -136,7 +136,7 @@ class Client:
 
 
 class ToolkitClient(Client):
-    """A Client with what the toolkit itself needs, which is no promise to users."""
+    """A Client with extra methods for the toolkit. They are not public API."""
 
     async def record_event(self, obj: Object, reason: str, message: str, *, warning: bool = False) -> None:
         """Records an event that `kubectl describe` shows on the object."""
@@ -196,7 +196,7 @@ def rest_of(client: Client) -> Rest:
 
 
 def _as_yaml(obj: Object) -> msgspec.Raw:
-    """The server reads an apply as YAML, which refuses some characters and takes others for line breaks."""
+    """The server parses an apply as YAML, so escape what YAML rejects or reads as a line break."""
     body = msgspec.json.encode(obj)
     if not body.isascii() or b"\x7f" in body:
         body = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()

@@ -21,9 +21,9 @@ from trimtab.errors import UserError
 from trimtab.kube.kubeconfig import ConnectionSettings, Plugin
 from trimtab.kube.tls import client_context
 
-REREAD_SECONDS = 60.0  # As client-go rereads a token file.
+REREAD_SECONDS = 60.0  # The same as client-go, for a token file.
 EXPIRY_MARGIN_SECONDS = 10.0  # The plugin is run again this long before its credential expires.
-TRANSIT_SECONDS = 2.0  # Until it is this close to expiry, it is still used while the plugin runs.
+TRANSIT_SECONDS = 2.0  # While the plugin runs, the old credential is used until this close to expiry.
 PLUGIN_SECONDS = 300.0  # Long enough to log in through a browser.
 PLUGIN_VERSIONS = ("client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1")
 
@@ -60,7 +60,7 @@ class Credentials:
             return identity
         if self._loading is None or self._loading.done():
             self._loading = asyncio.create_task(self._load())
-            # If nobody waits for it, a failure is met again by the next request that does.
+            # Keep asyncio from logging an error that nobody awaited. The next request tries again.
             self._loading.add_done_callback(lambda task: task.cancelled() or task.exception())
         if identity and time.time() < identity.usable_until:
             return identity
@@ -72,7 +72,7 @@ class Credentials:
             await asyncio.wait([self._loading])
 
     def reject(self, identity: Identity) -> None:
-        """Has everything read again. Many requests that fail together cause one reading."""
+        """Makes the next request reload the credentials, once even if many requests were rejected."""
         if identity is self._identity:
             self._identity = self._grant = None
 

@@ -1,4 +1,4 @@
-"""What can go wrong between us and the API server."""
+"""Errors from requests to the API server."""
 
 from typing import NamedTuple
 

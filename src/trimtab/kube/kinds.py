@@ -9,7 +9,7 @@ from trimtab.errors import UserError
 
 _PLAIN_NAME = re.compile("[a-z0-9][a-z0-9.-]*")
 _KIND = re.compile(r"(?:([a-z0-9.-]+)/)?(v[0-9][a-z0-9]*)/([A-Za-z][A-Za-z0-9]*)")
-# Common kinds that get written without their group. RBAC made from such a name would grant nothing.
+# Kinds whose group is often forgotten. RBAC rules made without the group would grant nothing.
 _GROUPS = {
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"), "apps"),
     **dict.fromkeys(("Job", "CronJob"), "batch"),

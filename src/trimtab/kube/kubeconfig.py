@@ -95,7 +95,7 @@ def find_connection(
     """Looks where kubectl does: the given file, `KUBECONFIG`, `~/.kube/config`, then the pod."""
     listed = os.environ.get("KUBECONFIG") or "~/.kube/config"
     entries = listed.split(os.pathsep) if kubeconfig is None else [kubeconfig]
-    # pathlib's own would raise where there is no home, or one that may not be read, as in many pods.
+    # os.path, because pathlib raises if the home folder is missing or unreadable, as in many pods.
     paths = [Path(os.path.expanduser(entry)) for entry in entries if entry]
     if files := {path: _read(path) for path in paths if os.path.exists(path)}:
         return _choose(files, context)
@@ -170,7 +170,7 @@ def _choose(files: dict[Path, _Kubeconfig], context: str | None) -> ConnectionSe
     if cluster.tls_server_name and not _is_host(cluster.tls_server_name):
         raise UserError(f'{source}: the `tls-server-name` of cluster "{chosen.cluster}" is not a host name.')
     if server.scheme == "http" and not is_loopback(server.host or ""):
-        # As kubectl, which sends no credential in the clear.
+        # Like kubectl, send no credentials over plain HTTP.
         user = User(
             as_user=user.as_user,
             as_uid=user.as_uid,
@@ -185,10 +185,10 @@ def _choose(files: dict[Path, _Kubeconfig], context: str | None) -> ConnectionSe
 
 
 def web_url(text: str, default_scheme: str) -> URL | None:
-    """None unless one could connect to it over HTTP or HTTPS."""
+    """The URL, or None if it is not a usable HTTP or HTTPS address."""
     try:
         url = URL(text.strip() if "://" in text else f"{default_scheme}://{text.strip()}")
-        url = URL(str(url))  # yarl lets `[a:b]` pass, but not what it makes of that.
+        url = URL(str(url))  # yarl accepts `[a:b]` at first, and rejects it when it is parsed again.
         usable = url.scheme in ("http", "https") and url.host and url.port and _is_host(url.raw_host or "")
     except (ValueError, IndexError):
         return None

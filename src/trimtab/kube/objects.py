@@ -11,9 +11,9 @@ import msgspec
 
 Object = dict[str, Any]
 
-# etcd's first write gets revision 2, and the server ignores the field when an apply creates. So an apply
-# that carries this creates or conflicts, and can never take over what exists. A POST would do that too,
-# but its fields would belong to an Update, and no later apply would remove them.
+# No object has this resourceVersion (etcd starts at 2), and the server ignores it on a create. So an apply
+# with it either creates or conflicts, and never takes over an existing object. A POST would do that too, but
+# a later apply could not remove the fields that a POST set.
 ONLY_IF_ABSENT = "1"
 
 DEEPEST = 200  # The server stores JSON nested up to 10,000 deep, and Python may give up before 1,000.
@@ -27,7 +27,7 @@ def decode(content: bytes) -> Object:
     """Raises ValueError only for what is not a JSON object at all."""
     try:
         if len(content) > 6 * DEEPEST and content.count(b"{") + content.count(b"[") > 3 * DEEPEST:
-            # With room to spare, since it is encoded and read again from deeper in the stack.
+            # Check the depth with a margin, since the object is later decoded from deeper in the stack.
             _skim(b"[" * DEEPEST + content + b"]" * DEEPEST)
         return _decode(content)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

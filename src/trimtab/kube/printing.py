@@ -24,7 +24,7 @@ _Dumper.add_implicit_resolver(
 
 class _BlockDumper(_Dumper):
     def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        # Readers differ on what else ends a line in a block.
+        # YAML parsers disagree on which other characters end a line in a block.
         is_block = "\n" in value and value.replace("\n", "").isprintable()
         return super().represent_scalar(tag, value, "|" if is_block else style)
 

@@ -15,7 +15,7 @@ def proxy_for(cluster: ClusterEntry) -> URL | None:
         return None
     if url := web_url(proxy, "http"):
         return url
-    # It is not quoted, since it may hold a password.
+    # The message leaves out the URL, which may hold a password.
     problem = "is a SOCKS proxy" if proxy.lower().startswith("socks") and "://" in proxy else "is not valid"
     place = "`proxy-url`" if cluster.proxy_url else f"{URL(cluster.server).scheme.upper()}_PROXY"
     raise UserError(f"The {place} for {cluster.server} {problem}. Use one such as http://proxy:3128.")

@@ -129,7 +129,7 @@ class Rest:
             except ApiError as error:
                 if error.code != 410 or not token:
                     raise
-                token = ""  # The token that the refusal offers would skip what changed meanwhile.
+                token = ""  # Start over: the token in the 410 would skip recent changes.
                 continue
             items = page.get("items") or []
             for item in items:  # The items of built-in kinds come without these.

@@ -21,7 +21,7 @@ from trimtab.kube.proxies import proxy_for
 
 # The server gives up on a request after 60 s, and its answer says more than our timeout would.
 TIMEOUT = aiohttp.ClientTimeout(total=65, sock_connect=10)
-RETRIES = 3  # Few, because the loops above retry for ever and should not hold a worker meanwhile.
+RETRIES = 3  # Few, because callers retry later anyway, and a retry here blocks a worker.
 THROTTLED_RETRIES = 10  # As client-go.
 LONGEST_PAUSE_SECONDS = 60  # More than the API server ever asks for. A gateway may ask for hours.
 CONNECT_SECONDS = 30  # With name lookup and a proxy's tunnel, which `sock_connect` does not cover.
@@ -35,7 +35,7 @@ log = logging.getLogger("trimtab")
 
 
 def streaming(silence: float | None) -> aiohttp.ClientTimeout:
-    """For an answer of any length, which may pause for so many seconds."""
+    """A timeout for a stream: no total limit, but at most `silence` seconds without data."""
     return aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_connect=10, sock_read=silence)
 
 
@@ -119,7 +119,7 @@ class Transport:
                     try:
                         raise refusal
                     finally:
-                        del refusal  # Kept here, it would form a cycle with this frame and its callers'.
+                        del refusal  # Avoids a reference cycle through the traceback.
             attempt += 1
             await asyncio.sleep(pause)
 
@@ -166,7 +166,7 @@ def _log_once(warning: str) -> None:
 
 
 def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """Without probes, a gateway drops a log that is quiet for a while, and its reader waits for ever."""
+    """Turns on TCP keep-alive. Otherwise a gateway drops a quiet log stream, and the reader hangs."""
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL"):  # The second is macOS's for the first.

@@ -1,4 +1,4 @@
-"""Follows one kind for ever: lists it, watches from there, and lists again when the thread is lost."""
+"""Keeps up with one kind: lists it, watches it, and lists again if the watch cannot resume."""
 
 import asyncio
 import logging
@@ -14,19 +14,19 @@ from trimtab.kube.kinds import Endpoint
 from trimtab.kube.objects import Object, decode
 from trimtab.kube.transport import streaming
 
-# Bookmarks are not promised, so the heartbeat is the server ending each watch when we ask it to.
-# A stream that is silent for longer was dropped on the way.
+# The server ends each watch after this long, which serves as a heartbeat: bookmarks are not guaranteed. A
+# stream that is silent for longer has lost its connection.
 WATCH_SECONDS = 45
 SILENCE_MARGIN_SECONDS = 10
-LONGEST_PAUSE_SECONDS = 5.0  # Bounds how long a mended permission or a new CRD goes unnoticed.
-DOUBT_SECONDS = 2.0  # A server that is starting may leave a CRD out of its discovery for a moment.
+LONGEST_PAUSE_SECONDS = 5.0  # Limits how long a newly granted permission or a new CRD goes unnoticed.
+RECHECK_SECONDS = 2.0  # A server that is starting may leave a CRD out of its discovery for a moment.
 
 log = logging.getLogger("trimtab")
 
 
 class WatchListener(Protocol):
     def listing(self, endpoint: Endpoint) -> None:
-        """A list begins. Whatever it does not hold was deleted."""
+        """A list begins. Any known object that is not in it was deleted."""
 
     def listed(self, version: str) -> None: ...
 
@@ -38,7 +38,7 @@ class WatchListener(Protocol):
         """The cluster does not serve this kind, for now."""
 
     def health(self, problem: UserError | None) -> None:
-        """The latest attempt failed, or a watch is open."""
+        """Called with the error when an attempt fails, and with None when a watch opens."""
 
 
 class Watch:
@@ -59,7 +59,7 @@ class Watch:
         self._served = False
 
     async def run(self) -> None:
-        setbacks = 0
+        quick_ends = 0
         while True:
             began = time.monotonic()
             try:
@@ -67,9 +67,9 @@ class Watch:
                     self._version = await self._list()
                 await self._watch(self._version)
             except UnknownKindError as error:
-                if self._served:  # To believe it would empty the cache, and reconciles would act on that.
+                if self._served:  # Check again before emptying the cache, since reconciles would act on that.
                     self._served = False
-                    await asyncio.sleep(DOUBT_SECONDS)
+                    await asyncio.sleep(RECHECK_SECONDS)
                 else:
                     self._observer.absent(error)
             except ValueError as error:
@@ -77,15 +77,15 @@ class Watch:
                 self._version = None
             except UserError as error:
                 code = error.code if isinstance(error, ApiError) else None
-                # 404: the CRD went. 410: our version is too old. 504: it is too new, after a restore.
+                # 404: the CRD was deleted. 410: our resourceVersion is too old. 504: it is too new.
                 if code in (404, 410, 504):
                     self._version = None
                 if code != 410:
                     self._observer.health(error)
-            # Whatever ends at once, even with no error, must not become a busy loop.
-            setbacks = setbacks + 1 if time.monotonic() - began < 2 * LONGEST_PAUSE_SECONDS else 0
-            if setbacks:
-                pause = min(0.05 * 2 ** min(setbacks, 10), LONGEST_PAUSE_SECONDS)
+            # Back off after any attempt that ends quickly, even without an error, to avoid a busy loop.
+            quick_ends = quick_ends + 1 if time.monotonic() - began < 2 * LONGEST_PAUSE_SECONDS else 0
+            if quick_ends:
+                pause = min(0.05 * 2 ** min(quick_ends, 10), LONGEST_PAUSE_SECONDS)
                 await asyncio.sleep(pause * random.uniform(0.7, 1))
 
     async def _list(self) -> str:
@@ -117,8 +117,8 @@ class Watch:
                 "watch", self._kind, self._namespace, None, query, timeout=timeout
             )
         except (UnreachableError, ApiError) as error:
-            # The server is down, and may come back with etcd restored from a backup. It would then accept
-            # our version, and say nothing of what went back.
+            # The server is down, and may come back with etcd restored from a backup. A resumed watch would
+            # not report what was rolled back, so list again.
             if not isinstance(error, ApiError) or error.code >= 500:
                 self._version = None
             raise

@@ -1,4 +1,4 @@
-"""What a test holds: a namespace of its own, operators that run in it, and ways to wait for a state."""
+"""The `cluster` fixture's class: a namespace for the test, operators in it, and ways to wait."""
 
 import builtins
 import os

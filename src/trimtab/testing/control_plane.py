@@ -25,7 +25,7 @@ START_SECONDS = 120  # It takes about five on an idle machine.
 
 
 def free_port() -> int:
-    """One below the range of outgoing connections, so that none takes it while a server restarts."""
+    """A free port below the ephemeral range, so that no connection takes it while a server restarts."""
     while True:
         port = random.SystemRandom().randrange(10000, 32000)
         with socket.socket() as probe:
@@ -208,7 +208,7 @@ class ControlPlane:
 
 
 def collect_garbage_of(plane: ControlPlane, crd_uid: str, all_crd_uids: set[str]) -> None:
-    """The garbage collector looks for new kinds only every 30 s, and when it starts."""
+    """Restarts the garbage collector if the CRD is new to it. It looks for new kinds only every 30 s."""
     if crd_uid not in plane._collected_kinds:
         plane._collected_kinds = all_crd_uids
         plane.restart("kube-controller-manager")

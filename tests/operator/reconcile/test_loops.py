@@ -26,7 +26,7 @@ DEPLOYMENT = "apps/v1/Deployment"
 def endless_pause(monkeypatch):
     for name in ("FIRST_PAUSE_SECONDS", "LONGEST_PAUSE_SECONDS"):
         monkeypatch.setattr(conflicts, name, 1000)
-    monkeypatch.setattr(loops, "BRISK_SECONDS", 1000)
+    monkeypatch.setattr(loops, "LOOP_GAP_SECONDS", 1000)
 
 
 def looping(parent):

@@ -187,7 +187,7 @@ def test_objects_nested_as_deeply_as_the_server_allows_stop_nothing(cluster, pro
 
 
 def test_a_kind_that_discovery_leaves_out_for_a_moment_costs_no_child(cluster, proxy, monkeypatch):
-    monkeypatch.setattr(watch, "DOUBT_SECONDS", 0.1)
+    monkeypatch.setattr(watch, "RECHECK_SECONDS", 0.1)
     gone = {"type": "ERROR", "object": {"code": 410}}
     refusals, lists = [refusal(404, "NotFound")], []
 

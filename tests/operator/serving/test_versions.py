@@ -253,7 +253,7 @@ def test_pods_convert_before_their_caches_sync_and_one_copy_at_a_time(cluster, r
         Installed(cluster, relays.second, tmp_path, "two") as two,
     ):
         # Its list of v2 needs its own converter, which gets no request until it is ready.
-        cluster.apply(installation.pointed_crds(declaration_of(relays.second), one.service)[0])
+        cluster.apply(installation.crds_with_webhook(declaration_of(relays.second), one.service)[0])
         first = one.start(leader_elect=True)
         cluster.wait(relays.New, "a", lambda relay: relay.status.seen_by == "second")
         cluster.eventually(lambda: "Only a run without --namespace" in caplog.text)
@@ -288,7 +288,7 @@ def test_the_manifests_crd_can_follow_a_local_run(cluster, relays):
         alias = converter_of(cluster, relays)["service"]
     assert cluster.get("v1/Service", alias["name"], alias["namespace"]) is None
     printed = to_yaml(
-        installation.pointed_crds(
+        installation.crds_with_webhook(
             declaration_of(relays.second), installation.Service("app", cluster.namespace)
         )
     )

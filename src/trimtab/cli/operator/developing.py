@@ -75,10 +75,10 @@ def plan(
         raise click.UsageError(f"{WORKFLOWS} needs --runner-image: the image that the operator runs with.")
     if app != WORKFLOWS and runner_image:
         raise click.UsageError(f"--runner-image is only for {WORKFLOWS}.")
-    with _refusing(as_json):
+    with _reporting_errors(as_json):
         given = read_objects(files)
         operator = _load(app, runner_image or "", [each.manifest["apiVersion"] for each in given])
-        report = _look(
+        report = _run_preview(
             operator,
             None if offline else (kubeconfig, context),
             lambda client: preview(operator, client, given, namespace, operator_class),
@@ -110,9 +110,9 @@ def explain(
         assert client
         return explain_object(operator, client, subject, namespace)
 
-    with _refusing(as_json):
+    with _reporting_errors(as_json):
         operator = _load(app, "trimtab", [subject])
-        explanation = _look(operator, (kubeconfig, context), work)
+        explanation = _run_preview(operator, (kubeconfig, context), work)
     if as_json:
         _print_json(explanation)
     else:
@@ -120,8 +120,8 @@ def explain(
 
 
 @contextlib.contextmanager
-def _refusing(as_json: bool) -> Iterator[None]:
-    """A script that asked for JSON gets it whatever happens. Exit code 1 means "changes", so it is 2."""
+def _reporting_errors(as_json: bool) -> Iterator[None]:
+    """With --json, an error is printed as JSON too. It exits with 2, because 1 means "changes"."""
     try:
         yield
     except Exception as error:
@@ -135,7 +135,7 @@ def _refusing(as_json: bool) -> Iterator[None]:
 
 
 def _load(app: str, runner_image: str, kinds: list[str]) -> "Declaration":
-    """The workflow operator serves Roiergasias' kind if that is among those asked about."""
+    """The workflow operator includes the Roiergasias kind only if it is in `kinds`."""
     from trimtab.operator.api.operator import declaration_of
     from trimtab.operator.runtime.loading import load_operator
 
@@ -148,7 +148,7 @@ def _load(app: str, runner_image: str, kinds: list[str]) -> "Declaration":
         return declaration_of(load_operator(app))
 
 
-def _look(
+def _run_preview(
     operator: "Declaration",
     connection: tuple[str | None, str | None] | None,
     work: Callable[["ToolkitClient | None"], Awaitable[T]],

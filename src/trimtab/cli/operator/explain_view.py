@@ -43,7 +43,7 @@ def lines(explanation: Explanation) -> Iterator[str]:
 
 def _tree(node: Node, namespace: str) -> Tree:
     name = safe(title(node.kind, (node.namespace, node.name), namespace))
-    why = node.why.removeprefix("is not ready: ")  # The state says that.
+    why = node.why.removeprefix("is not ready: ")  # The state already shows this.
     tree = Tree(Text.assemble(f"{name}  ", (node.state, _COLOURS[node.state]), why and f": {safe(why)}"))
     tree.children = [_tree(child, node.namespace) for child in node.children]
     return tree

@@ -31,7 +31,7 @@ def diffs(report: Report) -> Iterator[str]:
 
 
 def manifests(report: Report) -> Iterator[str]:
-    """One stream of YAML, in which all else is a comment."""
+    """Valid YAML: everything but the manifests is a comment."""
     for parent in report.parents:
         yield f"# {_title(parent)}"
         yield from (f"# {remark}" for remark in _remarks(parent))
@@ -46,7 +46,7 @@ def manifests(report: Report) -> Iterator[str]:
 
 
 def _deletions(report: Report) -> Iterator[str]:
-    """Listed again at the end, where a long plan cannot hide them."""
+    """Repeats the deletions at the end, so that they are not missed in a long plan."""
     changes = [change for parent in report.parents for change in parent.changes]
     if deleted := [change for change in changes if change.action in _DESTRUCTIVE]:
         yield click.style(f"This deletes {plural(len(deleted), 'object')}:", fg="red", bold=True)

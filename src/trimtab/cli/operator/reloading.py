@@ -14,8 +14,8 @@ import click
 from trimtab.errors import UserError
 from trimtab.operator.runtime.loading import is_file, split_app
 
-_RELOADER = "_TRIMTAB_RELOADER"  # Holds its process id, in the operator that it starts.
-_STOP_SECONDS = 5  # Someone who has just saved a mend is not waiting for a reconcile that hangs.
+_RELOADER = "_TRIMTAB_RELOADER"  # The reloader's pid, in the operator's environment.
+_STOP_SECONDS = 5  # Short, so that a reconcile that hangs does not delay a reload.
 
 
 def run_reloading(app: str) -> None:
@@ -27,7 +27,7 @@ def run_reloading(app: str) -> None:
     operator: subprocess.Popen[bytes] | None = None
     reported = False
     try:
-        # The first start waits for the watch, so that no edit can fall between the two.
+        # Start the operator only once the watch is running, so that no edit is missed.
         for changes in watchfiles.watch(
             folder,
             watch_filter=watchfiles.PythonFilter(),
@@ -64,14 +64,14 @@ def _source_folder(source: str) -> Path:
 
 def _start() -> subprocess.Popen[bytes]:
     arguments = [argument for argument in sys.orig_argv[1:] if argument != "--reload"]
-    # Bytecode is matched to its source by size and by whole seconds, so a quick edit could be missed.
-    # With a session of its own, Ctrl-C reaches it once, from us: twice would mean "do not drain".
+    # -B: Python checks cached bytecode by size and whole seconds, so it could miss a quick edit. A new
+    # session: otherwise Ctrl-C would reach the operator twice, and it would exit without draining.
     environment = {**os.environ, _RELOADER: str(os.getpid())}
     return subprocess.Popen([sys.executable, "-B", *arguments], env=environment, start_new_session=True)
 
 
 def stop_with_reloader() -> None:
-    """After `kill -9` of the command, its operator must not go on acting unseen."""
+    """Stops the operator if its reloader dies, as after `kill -9`."""
     reloader = os.environ.pop(_RELOADER, "")
 
     def follow() -> None:

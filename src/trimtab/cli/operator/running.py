@@ -24,7 +24,7 @@ def _address(_: click.Context, __: click.Parameter, value: str | None) -> tuple[
 
 
 def check_namespace(_: click.Context, __: click.Parameter, value: str | None) -> str:
-    # An empty one, as from an unset variable, must not come to mean every namespace.
+    # Reject an empty value, as from an unset variable. Otherwise it would mean all namespaces.
     if value is not None and not re.fullmatch(_DNS_LABEL, value):
         raise click.BadParameter(f'"{value}" is not the name of a namespace.')
     return value or ""

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from trimtab.operator.packaging.install import Install
 
 _FOLDER = click.Path(path_type=Path)
-# What each form of output has no use for, and why.
-_NEEDLESS = {
+# The flags that each kind of output rejects, and why.
+_INCOMPATIBLE = {
     "--helm": (("--namespace", "--class", "--crds"), "A chart's scope is set by its values."),
     "--olm": (("--namespace", "--class", "--crds"), "OLM chooses a bundle's scope."),
     "--crds": (("--image", "--namespace", "--class"), "CRDs are the same for every install."),
@@ -117,9 +117,9 @@ def manifests(
 
 
 def _check_together(given: set[str]) -> None:
-    for form, (flags, reason) in _NEEDLESS.items():
-        if form in given and (needless := given.intersection(flags)):
-            raise click.UsageError(f"{form} cannot go with {min(needless)}. {reason}")
+    for form, (flags, reason) in _INCOMPATIBLE.items():
+        if form in given and (clashing := given.intersection(flags)):
+            raise click.UsageError(f"{form} cannot go with {min(clashing)}. {reason}")
     if not given & {"--image", "--crds"}:
         raise click.UsageError("Give --image IMAGE, or --crds to print only the CRDs.")
     if "--version" in given and not given & {"--helm", "--olm"}:

@@ -16,7 +16,7 @@ Step = tuple[Callable[[Any], Any], type[AnyResource]]  # A converter, and what i
 
 
 def crds(operator: Declaration) -> list[Object]:
-    """One with several versions names a webhook that is not there, until it is `pointed` at one."""
+    """A CRD with several versions gets a placeholder conversion webhook, which `with_webhook` replaces."""
     kinds: dict[tuple[str, str], list[type[AnyResource]]] = defaultdict(list)
     for name, resource in operator.resources.items():
         if name not in operator.apis:
@@ -28,7 +28,7 @@ def crds(operator: Declaration) -> list[Object]:
 
 
 def _trimmed(operator: Declaration, crd: Object) -> Object:
-    """Without the Ready column, if no reconciler would ever fill it."""
+    """Drops the Ready column if no reconciler sets that condition."""
     spec = crd["spec"]
     title = f"{spec['names']['kind']}.{spec['group']}"
     if any(each.title == title and each.resource for each in operator.reconcilers.values()):

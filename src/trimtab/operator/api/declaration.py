@@ -20,7 +20,7 @@ Permissions = Mapping[str, Sequence[str]]
 class Reconciler:
     operator: str
     kind: str
-    resource: type[AnyResource] | None  # None for a kind named by a string, whose status is somebody else's.
+    resource: type[AnyResource] | None  # None if the kind is given by name. We write no status then.
     function: Callable[[Any, Any], Any]
     owns: list[str]
     reads: dict[str, Selector]

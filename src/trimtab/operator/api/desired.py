@@ -99,7 +99,7 @@ def condition_from_wire(entry: Object) -> Condition:
     )
 
 
-@lru_cache(maxsize=64)  # Every pass reads its parent's, and most parents have the same.
+@lru_cache(maxsize=64)  # Every reconcile reads its parent's conditions, and most are the same.
 def _stored_condition(name: str, status: str, reason: str, message: str) -> Condition:
     known = reason if _IDENTIFIER.fullmatch(reason) else "Unknown"
     return Condition(name, {"True": True, "False": False}.get(status), known, message)
@@ -117,7 +117,7 @@ class Event:
 
 
 class _LeftOut(tuple[()]):
-    """Empty, but told from `()` and `[]` by its identity."""
+    """An empty tuple that `is` can tell apart from `()` and `[]`."""
 
     def __reduce__(self) -> str:
         return "LEFT_OUT"  # A copy is the same object.

@@ -24,7 +24,7 @@ def parse_leniently(model: type[M], data: Object) -> M:
         elif field.is_required():
             raise ValueError(f"{key} is missing")
     instance = model.model_construct(**typed)
-    # The validators that pass still run: one may tidy the very name that the cleanup deletes by.
+    # Still run each validator that passes: one may normalise the name that the cleanup deletes by.
     for name, value in given.items():
         with suppress(Exception):
             model.__pydantic_validator__.validate_assignment(instance, name, value)

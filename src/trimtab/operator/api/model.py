@@ -1,4 +1,4 @@
-"""The base class for specs and statuses, and the marks that add Kubernetes' own validation to a field."""
+"""The base class for specs and statuses, and annotations that add Kubernetes validation to a field."""
 
 import difflib
 from collections.abc import Sequence
@@ -55,12 +55,12 @@ class SpellChecked(BaseModel):
             _check_names(type(self), data)
         super().__init__(**data)
 
-    # Without this mark, pydantic would send the cluster's objects through __init__ too.
+    # Without this flag, pydantic would also call __init__ for objects read from the cluster.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
 def _check_names(model: type[BaseModel], data: Object) -> None:
-    if model.model_config.get("extra") or model.__pydantic_custom_init__:  # The author has decided.
+    if model.model_config.get("extra") or model.__pydantic_custom_init__:  # The author's own settings win.
         return
     fields = model.__pydantic_fields__
     known: set[str | int | None] = set(fields)

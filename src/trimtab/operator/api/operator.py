@@ -229,7 +229,7 @@ def _check_signature(
     function: Callable[..., Any], role: str, arguments: Sequence[str] = ("parent", "context")
 ) -> None:
     try:
-        # A decorator may supply arguments of its own, so it is the wrapper that must fit.
+        # A decorator may supply arguments of its own, so check the wrapper's signature.
         inspect.signature(function, follow_wrapped=False).bind(*arguments)
     except TypeError as error:
         raise UserError(f"{role} must be a function of ({', '.join(arguments)}): {error}.") from None

@@ -26,7 +26,7 @@ def grants(reconciler: Reconciler, plural_of: Callable[[str], str]) -> Grants:
         granted[split_kind(kind)[0], plural_of(kind) + subresource].update(verbs)
 
     allow(reconciler.kind, *_READ)
-    # For the finalizer, which a child in another namespace needs too.
+    # To set the finalizer, which is also used for children in other namespaces.
     if reconciler.cleanup or reconciler.owns:
         allow(reconciler.kind, "patch")
     if reconciler.owns:  # OpenShift asks for this of whoever sets blockOwnerDeletion.
@@ -80,7 +80,7 @@ def is_namespaced(operator: Declaration, group: str, resource: str) -> bool:
 
 
 def guessed_plurals(operator: Declaration) -> dict[str, str]:
-    """Other people's kinds, whose CRDs are free to break the convention."""
+    """The plurals guessed for other projects' custom kinds. Their CRDs may use different ones."""
     own = {each.__definition__.group for each in operator.resources.values()}
     named = {k for r in operator.reconcilers.values() for k in (r.kind, *r.owns, *r.reads, *r.edits)}
     return {

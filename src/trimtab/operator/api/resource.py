@@ -1,4 +1,4 @@
-"""The base class of custom resources, and their passage to and from the cluster's JSON."""
+"""The base class of custom resources, and their conversion to and from the cluster's JSON."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -133,7 +133,7 @@ class Unconverted(msgspec.Struct, rename="camel"):
 
 
 def unconverted(obj: Object) -> Unconverted | None:
-    """None once somebody has written a spec in the version that it is seen in."""
+    """The record of a failed conversion, or None if there is none or the spec has changed since."""
     metadata = obj["metadata"]
     if not (text := (metadata.get("annotations") or {}).get(UNCONVERTED)):
         return None
@@ -183,7 +183,7 @@ def describe_invalid(error: ValidationError) -> str:
 
 
 def to_object(resource: AnyResource) -> Object:
-    """What one would apply: no status, and nothing that the server sets."""
+    """The manifest to apply: no status, and no field that the server sets."""
     api_version, _, kind = kind_name(type(resource)).rpartition("/")
     keys = ("name", "namespace", "labels", "annotations")
     metadata = {key: value for key in keys if (value := getattr(resource, key))}

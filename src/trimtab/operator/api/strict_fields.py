@@ -1,4 +1,4 @@
-"""Finds what an API server would refuse and pydantic would pass: unknown fields, and values to convert."""
+"""Finds what an API server rejects but pydantic accepts: unknown fields and wrong types."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ def unknown_fields(value: Any, schema: Object, path: str) -> Iterator[str]:
 
 
 def mistyped_fields(value: Any, schema: Object, path: str) -> Iterator[str]:
-    """Each with the type that it should have."""
+    """Yields a message for each field of the wrong type."""
     for place, item, wanted in _fields(value, schema, path):
         if item is not None and wanted and "type" in wanted:
             whole = type(item) is int or (type(item) is float and item.is_integer())
@@ -23,7 +23,7 @@ def mistyped_fields(value: Any, schema: Object, path: str) -> Iterator[str]:
 
 
 def _fields(value: Any, schema: Object | None, path: str) -> Iterator[tuple[str, Any, Object | None]]:
-    """Every value that the schema has a say in, with its own schema, or None if it should not be there."""
+    """Yields the path, value and schema of each field. The schema is None for an unknown field."""
     yield path, value, schema
     if isinstance(value, list) and schema and "items" in schema:
         for index, item in enumerate(value):

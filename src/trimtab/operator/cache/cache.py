@@ -34,7 +34,7 @@ class Cache:
             for kind in reconciler.edits:
                 interests[kind].append(_Interest("", lambda _: True))
         for kind, listed in interests.items():
-            # Selectors cannot be joined by "or". Where they differ, all arrives and the rest is dropped here.
+            # Selectors cannot be joined by "or". If they differ, watch all objects and filter here.
             selectors = {interest.selector for interest in listed}
             self.selectors[kind] = selectors.pop() if len(selectors) == 1 else ""
             self.stores[kind] = KindStore(kind, operator.name, _any_of(listed))
@@ -42,12 +42,12 @@ class Cache:
             self.stores[kind].expects_status = reconciler.resource is not None
 
     def reconcilers_of(self, kind: str) -> list[Reconciler]:
-        """In any version of the kind."""
+        """The reconcilers of any version of the kind."""
         wanted = unversioned(kind)
         return [each for each in self.reconcilers.values() if unversioned(each.kind) == wanted]
 
     def descendant_kinds(self, reconciler: Reconciler) -> list[str]:
-        """Those of its children, and of theirs at any depth, since pruning looks at them all."""
+        """The kinds of its children, grandchildren and so on. Pruning looks at them all."""
         kinds = list(reconciler.owns)
         for kind in kinds:
             for nested in self.reconcilers_of(kind):
@@ -66,7 +66,7 @@ def _by_labels(selector: Selector) -> _Interest:
 
 
 def _in_parents(reconciler: Reconciler) -> _Interest:
-    # An object that lost its label while we were down still waits for its cleanup.
+    # With a cleanup, watch all objects: one that lost its label while the operator was down still needs it.
     return _Interest(
         "" if reconciler.cleanup else reconciler.labels.text,
         lambda metadata: (

@@ -1,4 +1,4 @@
-"""One parent, and the cache as it looks from there."""
+"""One parent object, with access to its children and related objects in the cache."""
 
 from dataclasses import dataclass, field
 
@@ -19,8 +19,8 @@ class ParentView:
     dependencies: Dependencies
     entry: CachedObject
     parent: Object = field(init=False)
-    reference: str = field(init=False)  # As children name their parent.
-    leaving: bool = field(init=False)  # Being deleted, or no longer chosen by its label or annotation.
+    reference: str = field(init=False)  # The value of its children's parent annotation.
+    leaving: bool = field(init=False)  # Being deleted, or no longer selected by label or annotation.
     # Children that turned ready during the pass, perhaps after the reconcile had looked at them.
     turned_ready: dict[tuple[str, Key], Unready] = field(default_factory=dict)
 
@@ -35,7 +35,7 @@ class ParentView:
 
     @property
     def served(self) -> bool:
-        """Not so if it is labelled for another copy of the operator."""
+        """False if its class label assigns it to another copy of the operator."""
         return class_of(self.parent) == self.cache.operator_class
 
     @property
@@ -60,7 +60,7 @@ class ParentView:
             )
 
     def is_child(self, entry: CachedObject) -> bool:
-        """Not so for what an earlier parent of the same name left to the garbage collector."""
+        """False for a child of a deleted parent of the same name, which the garbage collector will remove."""
         return entry.parent == self.reference and entry.controller in ("", self.entry.uid)
 
     def children(self, kinds: list[str] | None = None) -> list[CachedObject]:

@@ -107,7 +107,7 @@ def owned_in(managed: bytes, manager: str, subresource: str) -> Object:
 
 
 def _newer(version: str, than: str) -> bool:
-    """Versions are decimal integers, but an aggregated server's need not be: then any other is newer."""
+    """Versions are integers, except on some aggregated servers. There, any different one counts as newer."""
     if version.isdecimal() and than.isdecimal():
         return (len(version), version) > (len(than), than)
     return version != than
@@ -132,7 +132,7 @@ class KindStore:
         self._by_label: dict[str, dict[str, set[Key]]] = {}  # Only for labels that somebody lists by.
         self._watched_to = ""
         self._ahead: dict[Key, str] = {}  # Versions that we hold and the watch has yet to deliver.
-        self._deleted_uids: set[str] = set()  # The uids that we saw deleted and the watch has yet to.
+        self._deleted_uids: set[str] = set()  # Deleted by us, but not yet reported by the watch.
         self._unlisted: set[Key] | None = None  # During a list: what it has not shown so far.
         self._deleted_before_list: set[str] = set()
 
@@ -153,7 +153,7 @@ class KindStore:
                     index.setdefault(found, set()).add(entry.key)
         return [self._entries[key] for key in self._by_label[label].get(value, ())]
 
-    # What the server told us directly, ahead of the watch. This is how a reconcile sees its own writes.
+    # Answers to our own writes, recorded before the watch reports them so that a reconcile sees them.
 
     def record_write(self, obj: Object) -> None:
         key, version = _key(obj), obj["metadata"].get("resourceVersion", "")
@@ -167,11 +167,11 @@ class KindStore:
             self._deleted_uids.add(entry.uid)
             self._replace(entry.key, None)
 
-    # The watch's Observer.
+    # The WatchListener protocol.
 
     def listing(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        # A list is at least as new as all that we heard before it began, even if versions went back.
+        # A list is at least as new as any earlier write, even if a restore made versions go back.
         self._ahead.clear()
         self._deleted_before_list = set(self._deleted_uids)
         self._unlisted = set(self._entries)

@@ -45,7 +45,7 @@ async def write_crd(client: Client, crd: Object, manager: str) -> bool:
 
 
 async def _share_ownership(client: Client, live: Object, manager: str) -> None:
-    """Helm 4 replaces a CRD that it alone owns, even with an older one. With a second owner it stops."""
+    """Becomes a second field manager of the CRD. Otherwise Helm 4 would replace it with an older one."""
     metadata = live["metadata"]
     if all(record.get("manager") != manager for record in metadata.get("managedFields", ())):
         same = {"name": metadata["name"], "resourceVersion": metadata["resourceVersion"]}
@@ -55,7 +55,7 @@ async def _share_ownership(client: Client, live: Object, manager: str) -> None:
 
 
 def _with_others_column(crd: Object, live: Object, manager: str) -> Object:
-    """An operator that only uses a kind leaves the Ready column of the one that reconciles it."""
+    """Keeps the Ready column if another operator, which reconciles the kind, installed it."""
     shared = any(
         record.get("manager") != manager and "f:versions" in record.get("fieldsV1", {}).get("f:spec", ())
         for record in live["metadata"].get("managedFields", ())
@@ -72,7 +72,7 @@ def _with_others_column(crd: Object, live: Object, manager: str) -> Object:
 
 
 async def _write(client: Client, crd: Object, live: Object | None) -> None:
-    # With a version, the write fails if another operator got there since we looked.
+    # The resourceVersion makes the write fail if another operator has changed the CRD since we read it.
     version = live["metadata"]["resourceVersion"] if live else ONLY_IF_ABSENT
     metadata = {**crd["metadata"], "resourceVersion": version}
     if live and live["spec"].get("conversion", {}).get("webhook"):
@@ -91,7 +91,7 @@ def _marks(crd: Object) -> dict[str, str]:
 
 
 async def _await_discovery(client: Client, spec: Object) -> None:
-    """Only spares the log a warning: the watch goes on looking anyway."""
+    """Waits briefly for the new kind to be served, only to keep the watch from logging a warning."""
     for _ in range(100):
         try:
             for version in spec["versions"]:

@@ -200,7 +200,7 @@ def _allow_null(node: Object, schema: Object) -> None:
     """Where the default is None, null and absent are the same, and the server drops the null."""
     if node.get("default", ...) is not None:
         schema["nullable"] = True
-        if "enum" in schema:  # The server holds a null to an enum, even one that lists it, but not to allOf.
+        if "enum" in schema:  # The server rejects null for an enum, but not for one inside allOf.
             schema["allOf"] = [{"enum": schema.pop("enum")}]
 
 
@@ -220,7 +220,7 @@ def _pruned(default: Any, schema: Object) -> Any:
 
 
 def _check_default(node: Object, path: str) -> None:
-    """Pydantic takes a default on trust, and the API server does not."""
+    """Pydantic does not validate defaults, but the API server does."""
     default = node["default"]
     if default not in node.get("enum", [default]):
         raise _refusal(path, f"its default, {default!r}, is not one of its choices.")

@@ -8,7 +8,7 @@ from trimtab.kube.objects import Object
 CONVERSION_PATH = "/convert"
 
 
-def pointed(crd: Object, client_config: Object) -> Object:
+def with_webhook(crd: Object, client_config: Object) -> Object:
     """The CRD with this conversion webhook, if it has several versions."""
     if "conversion" not in crd["spec"]:
         return crd

@@ -1,4 +1,4 @@
-"""Holds a reconcile's log lines until it has returned, since only then are its new passwords known."""
+"""Buffers a reconcile's log lines until it returns, because only then are its new passwords known."""
 
 import logging
 import sys
@@ -22,7 +22,7 @@ _USUAL_FIELDS = frozenset(vars(logging.makeLogRecord({})))
 
 
 class LogBuffer:
-    """While it is entered, lines wait. Text that is in `public` is never taken for a password."""
+    """Buffers lines inside a `with` block. Text that occurs in `public` is never treated as a password."""
 
     def __init__(self, public: bytes) -> None:
         self.public = public
@@ -50,7 +50,7 @@ class LogBuffer:
 
 
 def search_error(error: BaseException, public: bytes) -> None:
-    """A function that raised has returned no Secret, but its variables are still in the traceback."""
+    """Searches the traceback's variables for passwords, since a function that raised returned no Secret."""
     seen: set[int] = set()
     cause: BaseException | None = error
     while cause and id(cause) not in seen:
@@ -69,7 +69,7 @@ class _RedactingFilter(logging.Filter):
         if not buffer and not redaction.handled.get(None):
             return True
         try:
-            record.msg, record.args = record.getMessage(), None  # Its arguments may change while it waits.
+            record.msg, record.args = record.getMessage(), None  # Format now: arguments may change.
         except (TypeError, ValueError, KeyError):  # Logging's own report would print the arguments.
             record.msg, record.args = f"{record.msg} (its arguments do not fit)", None
         if buffer:
@@ -91,14 +91,14 @@ class _RedactingFilter(logging.Filter):
 
 
 def watched(where: T) -> T:
-    """Lines that pass through this logger or handler are held and redacted."""
+    """Makes this logger or handler buffer and redact its lines."""
     if not any(isinstance(each, _RedactingFilter) for each in where.filters):
         where.addFilter(_RedactingFilter(where))
     return where
 
 
 def watch_all_loggers() -> None:
-    """A logger is watched from its first line in a pass, whichever handlers it has."""
+    """Adds the redacting filter to each logger when it first logs during a reconcile."""
     if not isinstance(make := logging.getLogRecordFactory(), _RecordFactory):
         logging.setLogRecordFactory(_RecordFactory(make))
 
@@ -115,7 +115,7 @@ class _RecordFactory:
 
 
 class RedactingStream:
-    """Stands in for standard output or error, so that what a pass prints is held and redacted too."""
+    """Wraps stdout or stderr, so that what a reconcile prints is buffered and redacted too."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream

@@ -1,4 +1,4 @@
-"""Finds passwords among a function's variables, for a pass that logs one or fails before it returns it."""
+"""Finds passwords in a function's variables, in case it logs one or fails before returning its Secret."""
 
 import base64
 import os
@@ -23,7 +23,7 @@ from trimtab.operator.logs import redaction
 _DEEPEST = 6
 _WIDEST = 200
 _MOST_OBJECTS = 200  # A client or a connection pool can lead to thousands.
-_LONGEST = 20_000  # Of a text, since it is searched again at each log line.
+_LONGEST = 20_000  # Characters searched in one string. The search is repeated for each log line.
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|pwd?|secret|token|credentials?|(api|private)_?key)$", re.I
 )
@@ -56,7 +56,7 @@ def search(value: object, public: bytes) -> None:
 
 
 def without_passwords(status: Object, parent: Object) -> Object:
-    """A Secret also holds hosts, user names and certificates, which a status may show. Those stay."""
+    """Redacts passwords in a status. A Secret's hosts, user names and certificates stay visible."""
     if not (handled := redaction.handled.get(None)):
         return status
     found: set[str] = set()
@@ -115,7 +115,7 @@ def _passwords(start: object) -> Iterator[str | bytes]:
 
 
 def _may_hold_one(value: object) -> bool:
-    """Not so for a module, a logger or a context, which lead to the whole process."""
+    """False for a module, a logger or a context, from which the search would reach the whole process."""
     package = str(type(value).__module__).partition(".")[0]
     ours_or_standard = package == "trimtab" or package in sys.stdlib_module_names
     return isinstance(value, SimpleNamespace) or not (ours_or_standard or isinstance(value, type))

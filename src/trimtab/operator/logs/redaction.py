@@ -11,7 +11,7 @@ from trimtab.operator.objects.ownership import is_secret
 SHORTEST = 4  # Hiding every "1" would ruin a message and protect nothing.
 HIDDEN = "[redacted]"
 
-# The encoded values of the current reconcile, each with its keys in Secrets. Threads inherit it.
+# The base64 Secret values that this reconcile has seen, each with the keys that it is stored under.
 handled: ContextVar[dict[str, set[str]]] = ContextVar("handled")
 
 

@@ -1,1 +1,1 @@
-"""What one Kubernetes object says of itself: its owner, its other writers, and whether it is ready."""
+"""Reads one Kubernetes object: its owner, its other writers, and whether it is ready."""

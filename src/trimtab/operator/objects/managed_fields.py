@@ -12,7 +12,7 @@ class Scaled(NamedTuple):
 
     path: tuple[str, ...]
     by: str
-    certain: bool = True  # Not so if they may also be the kind's default.
+    certain: bool = True  # False if the number may instead be the kind's default.
 
 
 _UNOWNED = Scaled(REPLICAS_PATH, "an autoscaler or `kubectl scale`", certain=False)
@@ -27,7 +27,7 @@ def scaled(obj: Object, records: list[Object]) -> Scaled | None:
                 fields = fields[name]
             if path:
                 return Scaled(tuple(path), f'"{record.get("manager")}"')
-    # A scale to zero takes the field from its manager and gives it to none, and so do the scales after it.
+    # After a scale to zero, no manager owns the field, even after later scales.
     if records and isinstance(spec := obj.get("spec"), dict) and "replicas" in spec:
         held = (record.get("fieldsV1", {}).get("f:spec") for record in records)
         return None if any(fields == {} or "f:replicas" in (fields or ()) for fields in held) else _UNOWNED
@@ -35,7 +35,7 @@ def scaled(obj: Object, records: list[Object]) -> Scaled | None:
 
 
 def has_status(obj: Object, records: list[Object]) -> bool:
-    """A status may hold only defaults, so it counts once somebody has written to the subresource."""
+    """Whether a controller has written the status. A status may also hold only the schema's defaults."""
     if not isinstance(status := obj.get("status"), dict) or not status:
         return False
     seen = status.get("observedGeneration", 0) == obj["metadata"].get("generation")

@@ -1,4 +1,4 @@
-"""The marks on a child that say whose it is and what was applied. They are a stored format."""
+"""The labels and annotations that record a child's owner and manifest. They are a stored format."""
 
 import hashlib
 
@@ -10,7 +10,7 @@ OPERATOR = "trimtab.dev/operator"  # A label, by which children are watched.
 PARENT = "trimtab.dev/parent"  # `Kind.group/namespace/name`.
 APPLIED = "trimtab.dev/applied"  # `v1:<seal>:<digest>`.
 KEEP = "trimtab.dev/keep"
-PRUNABLE = "trimtab.dev/prunable"  # On a Secret that is not made once. Any other may hold a password.
+PRUNABLE = "trimtab.dev/prunable"  # On a Secret without `once`. Others may hold a generated password.
 REPLICAS = "trimtab.dev/replicas"  # The number that the reconcile last stated.
 WRITTEN_BY = "trimtab.dev/written-by"  # The class of the copy that last wrote it, if it has one.
 
@@ -24,7 +24,7 @@ canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def seal(operator: str, obj: Object) -> str:
-    """Ties the marks to one object, since people and controllers copy labels and annotations to others."""
+    """A hash of the object's identity, to detect annotations that were copied from another object."""
     metadata = obj["metadata"]
     place = f"{operator}/{obj['kind']}/{metadata.get('namespace', '')}/{metadata['name']}"
     return hashlib.sha256(place.encode()).hexdigest()[:8]
@@ -53,7 +53,7 @@ def mark(child: Object, operator: str, parent: str, *, keep: bool) -> None:
 
 
 def parent_of(obj: Object, operator: str) -> str:
-    """The parent for which this operator made the object, or "" for a stranger's."""
+    """The parent for which this operator made the object, or "" if it did not make it."""
     annotations = obj["metadata"].get("annotations")
     if not annotations or APPLIED not in annotations:
         return ""
@@ -62,7 +62,7 @@ def parent_of(obj: Object, operator: str) -> str:
 
 
 def copy_name(name: str, namespace: str, operator_class: str) -> str:
-    """Differs for each copy of an operator. Dots join the parts, since no part can hold one."""
+    """A name that is unique to one copy of an operator. No part can contain the dots that join them."""
     return ".".join(filter(None, (name, namespace, operator_class and f"class.{operator_class}")))
 
 

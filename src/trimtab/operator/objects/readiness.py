@@ -26,9 +26,9 @@ def unready(obj: Object, *, expects_status: bool = False) -> Unready | None:
 
 
 def gets_status(kind: str) -> bool:
-    """Of a kind with a status subresource: whether a first status is what shows that it has been acted on."""
+    """Whether an object of this kind counts as ready only after its first status is written."""
     api_version, _, bare = kind.rpartition("/")
-    # These are in working order without one, and may not get one until something else uses them.
+    # These kinds work without a status, and may not get one until they are used.
     idle = bare == "ResourceClaim" or kind in ("v1/Namespace", "v1/PersistentVolume", "batch/v1/CronJob")
     return not idle and (api_version, bare) not in _RULES
 
@@ -41,17 +41,17 @@ def _condition(status: Object, name: str, value: str) -> Object | None:
     return None
 
 
-def _said(condition: Object) -> str:
+def _message_of(condition: Object) -> str:
     return str(condition.get("message") or condition.get("reason") or condition["type"])
 
 
 def _by_conditions(status: Object) -> Unready | None:
     if stalled := _condition(status, "Stalled", "True"):
-        return Unready(f"is stalled: {_said(stalled)}", failed=True)
+        return Unready(f"is stalled: {_message_of(stalled)}", failed=True)
     signs = (("Reconciling", "True"), ("Ready", "False"), ("Ready", "Unknown"), ("Established", "False"))
     for name, value in signs:
         if found := _condition(status, name, value):
-            return Unready(f"is not ready: {_said(found)}")
+            return Unready(f"is not ready: {_message_of(found)}")
     return None
 
 
@@ -59,7 +59,7 @@ def _pods(status: Object, wanted: int, **counts: int) -> Unready | None:
     if "observedGeneration" not in status:
         return Unready("has not been seen by its controller")
     if any(status.get(name, 0) != count for name, count in counts.items()):
-        # No running count: the parent's status would be written again for each pod.
+        # Leave out the current count, or each pod would cause a write of the parent's status.
         return Unready(f"does not have {wanted} up-to-date, ready {'pod' if wanted == 1 else 'pods'}")
     return None
 
@@ -67,7 +67,7 @@ def _pods(status: Object, wanted: int, **counts: int) -> Unready | None:
 def _deployment(spec: Object, status: Object) -> Unready | None:
     stuck = _condition(status, "Progressing", "False")
     if stuck and stuck.get("reason") == "ProgressDeadlineExceeded":
-        return Unready(f"has failed: {_said(stuck)}", failed=True)
+        return Unready(f"has failed: {_message_of(stuck)}", failed=True)
     wanted = spec.get("replicas", 1)
     return _pods(status, wanted, replicas=wanted, updatedReplicas=wanted, availableReplicas=wanted)
 
@@ -90,7 +90,7 @@ def _daemon_set(_: Object, status: Object) -> Unready | None:
 
 def _job(_: Object, status: Object) -> Unready | None:
     if failure := _condition(status, "Failed", "True"):
-        return Unready(f"has failed: {_said(failure)}", failed=True)
+        return Unready(f"has failed: {_message_of(failure)}", failed=True)
     return None if _condition(status, "Complete", "True") else Unready("has not completed")
 
 
@@ -114,7 +114,7 @@ def _crd(_: Object, status: Object) -> Unready | None:
     if _condition(status, "Established", "True"):
         return None
     clash = _condition(status, "NamesAccepted", "False")
-    return Unready(f"is not established: {_said(clash)}" if clash else "is not established")
+    return Unready(f"is not established: {_message_of(clash)}" if clash else "is not established")
 
 
 _RULES: dict[tuple[str, str], Callable[[Object, Object], Unready | None]] = {

@@ -36,7 +36,7 @@ def roles(install: Install) -> list[Role]:
 
 
 def declared_rules(operator: Declaration) -> tuple[list[Object], list[Object]]:
-    """Those that a Role can grant, and those that only a ClusterRole can."""
+    """The namespaced rules, and the rules that only a ClusterRole can grant."""
     rules = [*role_rules(operator), *served_rules(operator)]
     namespaced = [r for r in rules if is_namespaced(operator, r["apiGroups"][0], r["resources"][0])]
     return namespaced, [each for each in rules if each not in namespaced]

@@ -1,4 +1,4 @@
-"""Writes generated files into a folder, and never over somebody's own."""
+"""Writes generated files into a folder, and never overwrites a user's files."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ _VARYING = ("crds", "manifests", "templates")  # Which files these hold depends 
 
 
 def write_generated(folder: Path, files: Mapping[str, str]) -> None:
-    """Each file has the notice at its top. Those of an earlier time that are no longer wanted go."""
+    """Each file must begin with NOTICE. Generated files that are no longer in `files` are deleted."""
     if folder.exists() and not folder.is_dir():
         raise UserError(f"{folder}: not a folder.")
     paths = {folder / name: text for name, text in files.items()}

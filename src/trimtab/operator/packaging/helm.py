@@ -52,7 +52,7 @@ class _Release(Install):
     """An install whose names are known only when Helm renders the chart."""
 
     def __post_init__(self) -> None:
-        """The values' schema limits the class."""
+        """Skips the check of the class's length, which values.schema.json makes."""
 
     def _helper(self, name: str) -> str:
         return placeholder(f'(include "{self.title}.{name}" .)')
@@ -79,7 +79,7 @@ class Chart:
     project: ProjectMetadata
     image: str  # The default, or "" to require one.
     install: Callable[..., Install]  # Given an image, and by name each of the switches that is on.
-    switches: Mapping[str, str] = field(default_factory=dict)  # More values, false by default, explained.
+    switches: Mapping[str, str] = field(default_factory=dict)  # Extra boolean values, with their help.
     notes: str = ""
 
     def files(self) -> dict[str, str]:
@@ -128,7 +128,7 @@ class Chart:
     def _helpers(self, title: str) -> str:
         def name(attribute: str, on: set[str]) -> list[str]:
             release = self._release(on)
-            # As the plain class works it out, from the same placeholders.
+            # Compute the name with Install's own property, from the placeholders.
             return [f"{{{{- {expression(getattr(Install, attribute).fget(release))} }}}}"]
 
         lines: list[str] = []

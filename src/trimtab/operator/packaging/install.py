@@ -1,4 +1,4 @@
-"""One copy of an operator on a cluster: what it serves, and names that no other copy has."""
+"""One install of an operator: what it manages, and the unique names of its objects."""
 
 import hashlib
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _LONGEST_TITLE = 40  # Leaves room for a class.
 
 
 def title_of(operator: Declaration) -> str:
-    """The suffix keeps it off children named after their kind, and off ClusterRoles such as `admin`."""
+    """The suffix avoids clashes with children named after their kind, and ClusterRoles such as `admin`."""
     title = f"{operator.name.removesuffix('-operator')}-operator"
     if len(title) <= _LONGEST_TITLE:
         return title
@@ -26,7 +26,7 @@ def title_of(operator: Declaration) -> str:
 @dataclass(frozen=True)
 class Install:
     operator: Declaration
-    title: str  # What all copies are named after.
+    title: str  # The prefix of every install's names.
     image: str
     namespace: str = ""  # The one that it serves, or "" for all.
     operator_class: str = ""
@@ -45,12 +45,12 @@ class Install:
 
     @property
     def name(self) -> str:
-        """Of its objects in `home`."""
+        """The name of its objects in the `home` namespace."""
         return f"{self.title}-{self.operator_class}" if self.operator_class else self.title
 
     @property
     def cluster_name(self) -> str:
-        """Of its objects anywhere else, where those of every copy meet."""
+        """The name of its objects outside `home`, where other installs have theirs too."""
         return copy_name(self.title, self.namespace, self.operator_class)
 
     @property
@@ -59,7 +59,7 @@ class Install:
 
     @property
     def home(self) -> str:
-        """Where it runs. No two copies get the same new namespace, so deleting one spares the other."""
+        """The namespace that it runs in. A new one is unique, so deleting it affects no other install."""
         return self.namespace or f"{self.name}-system"
 
     @property

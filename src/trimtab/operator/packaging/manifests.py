@@ -10,7 +10,7 @@ from trimtab.operator.serving import installation
 def all_manifests(install: Install) -> list[Object]:
     """In the order to apply them. All but the CRDs carry the install's labels."""
     return [
-        *installation.pointed_crds(install.operator, install.service),
+        *installation.crds_with_webhook(install.operator, install.service),
         *([] if install.namespace else [_own_namespace(install)]),
         *account(install),
         *registrations(install),
@@ -36,11 +36,11 @@ def grant(install: Install, role: Role) -> list[Object]:
 
 
 def registrations(install: Install) -> list[Object]:
-    """What an operator with webhooks or an API is reached through."""
+    """The Service and the other objects through which the API server calls the operator."""
     return [
         {**each, "metadata": {**each["metadata"], "labels": install.labels}}
         for each in installation.objects(install.operator, install.service, install.labels)
-        # A cluster has one for each API. It stays with the copy that has no class, and outlives the others.
+        # A cluster has one APIService for each API. It belongs to the install that has no class.
         if not (each["kind"] == "APIService" and install.operator_class)
     ]
 
@@ -59,7 +59,7 @@ def deployment(install: Install) -> Object:
         "volumes": [{"name": "tmp", "emptyDir": {}}],
     }
     spec = {
-        "replicas": 2 if serves else 1,  # While none answers, the API server refuses writes.
+        "replicas": 2 if serves else 1,  # With no webhook replica up, the API server rejects writes.
         "selector": {"matchLabels": install.labels},
         "template": {"metadata": {"labels": install.labels}, "spec": pod},
     }

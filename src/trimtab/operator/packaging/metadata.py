@@ -76,7 +76,7 @@ def read_samples(folder: Path) -> list[Object]:
 
 
 def read_icon(folder: Path) -> list[Object]:
-    """OLM takes a list, of one at most."""
+    """A list of at most one icon, as OLM wants it."""
     for name, media_type in _ICONS.items():
         if (folder / name).is_file():
             content = base64.b64encode((folder / name).read_bytes()).decode()

@@ -134,12 +134,12 @@ def _strategy(install: Install) -> Object:
 
 
 def _lease_access(install: Install) -> list[Object]:
-    """Outside `permissions`, which OLM would widen to every namespace that it serves."""
+    """A separate Role, because OLM would grant `permissions` in every namespace that is managed."""
     # The Lease's name holds the namespace that it serves, which is not known yet.
     leases = access.Role(f"{install.name}-leases", install.home, access.lease_rules([]))
     role, binding = manifests.grant(install, leases)
     for placed in (role["metadata"], binding["metadata"], binding["subjects"][0]):
-        del placed["namespace"]  # Each then means the one that OLM installs into.
+        del placed["namespace"]  # OLM fills in the namespace that it installs into.
     return [role, binding]
 
 
@@ -193,7 +193,7 @@ def _webhooks(install: Install) -> list[Object]:
 def _matching(install: Install, hook: Hook) -> Object:
     entry = webhook(install.operator, hook, plural_of(install.operator, hook.kind))
     if entry["namespaceSelector"] and not hook.fail_open:
-        # OLM allows no namespace to be spared, and the webhook must not stop its own pods from starting.
+        # OLM cannot exclude a namespace, so exclude the operator's own pods, which must always start.
         own = {"key": "app.kubernetes.io/name", "operator": "NotIn", "values": [install.name]}
         entry["objectSelector"].setdefault("matchExpressions", []).append(own)
     keys = ("rules", "objectSelector", "failurePolicy", "matchPolicy", "timeoutSeconds")

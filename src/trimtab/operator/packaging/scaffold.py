@@ -85,7 +85,7 @@ def _recipe(install_source: InstallSource) -> _Recipe:
     if (path := install_source.path) is None:
         if urlsplit(install_source.location).scheme != "ssh":
             return _Recipe()
-        # The commit's hash vouches for what arrives, whoever the host turns out to be.
+        # Any host key is accepted, because the commit's hash verifies what is fetched.
         accept = 'ENV GIT_SSH_COMMAND="ssh -o StrictHostKeyChecking=accept-new"\n'
         return _Recipe("--ssh default ", steps=accept, mount="--mount=type=ssh ")
     # A build sees no path outside its context, so trimtab's is given as a second one.

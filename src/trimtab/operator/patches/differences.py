@@ -30,7 +30,7 @@ class Difference(NamedTuple):
 def differences(before: Any, after: Any, path: Path = ()) -> Iterator[Difference]:
     if before == after:
         return
-    old, new = _opened(before, path), _opened(after, path)
+    old, new = _as_map(before, path), _as_map(after, path)
     if before is not None and after is not None and (type(before), old is None) != (type(after), new is None):
         yield from differences(before, None, path)
         yield from differences(None, after, path)
@@ -50,7 +50,7 @@ def differences(before: Any, after: Any, path: Path = ()) -> Iterator[Difference
             yield Difference((*path, ORDER), list(new), False)
 
 
-def _opened(value: Any, path: Path) -> dict[str, Any] | None:
+def _as_map(value: Any, path: Path) -> dict[str, Any] | None:
     if isinstance(value, dict):
         return value
     return keyed(path[-1], value) if path else None

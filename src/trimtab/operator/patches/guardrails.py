@@ -1,4 +1,4 @@
-"""Says what a patch may change. It borrows the operator's rights, so all that is not listed is refused."""
+"""Decides what a patch may change. It is applied with the operator's rights, so this is an allow list."""
 
 import functools
 import re
@@ -36,7 +36,7 @@ class _Guardrail(NamedTuple):
             wanted in ("*", step) if wanted != "+" else isinstance(step, ListItem) and step.new
             for wanted, step in zip(self.steps, path, strict=False)
         )
-        if len(path) < len(self.steps):  # Only as an empty place for what is allowed.
+        if len(path) < len(self.steps):  # A parent of an allowed path may only be added empty.
             return fits and change.added and change.value in ({}, [])
         return fits and self.accepts(change)
 
@@ -46,12 +46,12 @@ def _rules(prefix: str, fields: str, accepts: _Test = lambda _: True) -> list[_G
 
 
 def _literal(change: Difference) -> bool:
-    """The kubelet puts another variable, which may come from a Secret, in the place of `$(NAME)`."""
+    """Rejects `$(NAME)`, which the kubelet replaces with a variable that may come from a Secret."""
     return "$(" not in str(change.value).replace("$$", "")
 
 
 def _only_probes(change: Difference) -> bool:
-    """A command would run beside the pod's Secrets, and a host would be called from the node."""
+    """Rejects `exec`, which could read the pod's Secrets, and `host`, which the node would call."""
     return change.value is None or {"exec", "host"}.isdisjoint(change.path[-2:])
 
 
@@ -121,14 +121,14 @@ def _selected(value: Any, field: str) -> Iterator[str]:
 
 
 def objection(before: Object, after: Object, allowed: tuple[str, ...], selected: Collection[str]) -> str:
-    """Why `before` may not become `after`, or "" if it may. Of values it says nothing: they may be secret."""
+    """Why `before` may not become `after`, or "" if it may. It quotes no value, since one may be secret."""
     kind = before["kind"]
     templates = (path for path in _TEMPLATES if field_at(before, (*path, "spec", "containers")) is not None)
     pod = () if kind == "Pod" else next(templates, None)
     for change in differences(before, after):
         path = change.path
         within = path[len(pod) :] if pod is not None and path[: len(pod)] == pod else None
-        mark = _mark(path, within)
+        mark = _metadata_path(path, within)
         if _is_fixed(path, within, mark):
             return f"{change} is fixed"
         if mark[:1] == ("labels",) and mark[-1] in selected and (within is not None or not change.added):
@@ -147,7 +147,7 @@ def objection(before: Object, after: Object, allowed: tuple[str, ...], selected:
 
 
 def _likely_mistake(before: Any, after: Any, path: Path) -> str:
-    """A misspelt name adds a container, and a missing one replaces them all."""
+    """A hint for two common mistakes: a misspelt container name, and a missing one."""
     for field in path:
         if isinstance(field, ListItem) or not (isinstance(before, dict) and isinstance(after, dict)):
             break
@@ -160,7 +160,7 @@ def _likely_mistake(before: Any, after: Any, path: Path) -> str:
     return ""
 
 
-def _mark(path: Path, within: Path | None) -> Path:
+def _metadata_path(path: Path, within: Path | None) -> Path:
     """The rest of a path to a label or annotation: of the object, of its pods or of a CronJob's Jobs."""
     local = within if within is not None else path[2:] if path[:2] == ("spec", "jobTemplate") else path
     return local[1:] if local[:1] == ("metadata",) and local[1:2] and local[1] in _MARKS else ()

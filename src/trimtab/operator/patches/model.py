@@ -1,4 +1,4 @@
-"""The field type by which a resource opts in to patches, and the mark that widens what they may change."""
+"""The Patch field type, and the Patchable annotation that widens what patches may change."""
 
 import functools
 import re

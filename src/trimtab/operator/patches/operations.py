@@ -7,7 +7,7 @@ from trimtab.kube.objects import Object, clipped
 
 _MOST_VALUES = 2_000  # Each `copy` can double an object, and the guardrails look at every value.
 _DEEPEST = 64  # Built-in kinds stay under 20.
-_TEXT_PER_VALUE = 1024  # So that the allowance holds more text than a server stores.
+_TEXT_PER_VALUE = 1024  # Characters that count as one value. The budget then exceeds what etcd stores.
 
 
 class PatchError(Exception):

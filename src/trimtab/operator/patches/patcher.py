@@ -1,4 +1,4 @@
-"""Lays a parent's patches over its children, and says how that went. It does no I/O."""
+"""Applies a parent's patches to its children, and builds the Patched condition. It does no I/O."""
 
 import bisect
 import fnmatch
@@ -48,7 +48,7 @@ class Patcher:
         return cls([Patch.model_validate(entry) for entry in given], opted[1], selected_labels(manifests))
 
     def apply(self, manifest: Object, *, final: bool) -> Object | None:
-        """None if a patch fails. A child that is `final` is never written again, and is only matched."""
+        """The patched manifest, or None if a patch fails. A `final` child is matched but not patched."""
         kind, name = manifest["kind"], manifest["metadata"]["name"]
         self._children.append(f"{kind}/{name}")
         indexes = [index for index, patch in enumerate(self.patches) if _matches(patch, kind, name)]
@@ -71,7 +71,7 @@ class Patcher:
             self._failures.setdefault(index, self.last_failure)
 
         def judged(result: Object) -> str:
-            """Against the author's own, so that no run of patches gets further than one could."""
+            """Compares with the unpatched manifest, so that several patches cannot do more than one could."""
             return objection(original, result, self.allowed, self.selected)
 
         results, budget = [original], PatchBudget()
@@ -83,7 +83,7 @@ class Patcher:
                 return None
         if not judged(results[-1]):
             return results[-1]
-        # To judge after every patch would cost a hundred times as much.
+        # Find the patch at fault by bisection, since checking after each patch is slow.
         culprit = bisect.bisect_left(results, True, 1, len(results) - 1, key=lambda each: bool(judged(each)))
         fail(indexes[culprit - 1], judged(results[culprit]))
         return None
@@ -105,7 +105,7 @@ class Patcher:
 
 
 def _matches(patch: Patch, kind: str, name: str) -> bool:
-    """Of a shell's wildcards, only `*` is one."""
+    """Only `*` is a wildcard."""
     return patch.kind == kind and fnmatch.fnmatchcase(name, re.sub(r"[?[]", r"[\g<0>]", patch.name))
 
 
@@ -119,5 +119,5 @@ def _patched(manifest: Object, patch: Patch, budget: PatchBudget) -> Object:
         result = json_patched(manifest, patch.json_patch or [], budget)
     if not isinstance(result, dict):
         raise PatchError("its result is not an object")
-    # The guardrails take a null for no field, and the server may take it for an empty one.
+    # Drop nulls: the guardrails read a null as an absent field, but the server may read it as an empty one.
     return dict(without_nulls(result))

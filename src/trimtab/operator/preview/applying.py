@@ -1,4 +1,4 @@
-"""What applying a manifest does to an object, for where the server cannot be asked. It does no I/O."""
+"""Computes the result of an apply locally, for when the server cannot be asked. It does no I/O."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Takes a pass's writes in place of the API server: it has the server check each, and keeps the result."""
+"""A client for previews: it sends each write as a server dry run, and keeps the result in memory."""
 
 import copy
 import itertools
@@ -49,7 +49,7 @@ class DryRunObject:
 
     stored: Object | None
     latest: Object | None
-    parent: ObjectRef | None = None  # Whose pass first wrote it. None for what is applied before any.
+    parent: ObjectRef | None = None  # Whose reconcile first wrote it. None for CRDs and the user's objects.
     sent: Object | None = None  # The last manifest that the operator applied.
     given: tuple[Object | None, Object] | None = None  # Before and after the user's apply.
     unchecked: str = ""  # Why the server could not check it.
@@ -72,7 +72,7 @@ class DryRun:
         self._versions = itertools.count(_FIRST_VERSION)
 
     async def apply_as_user(self, manifest: Object, admit: Admit) -> Object:
-        """As `kubectl apply`, which also refuses unknown fields. `admit` judges what the server cannot."""
+        """Like a strict `kubectl apply`. `admit` runs the webhooks if the server cannot check the object."""
         place = ObjectRef.of(manifest)
         draft = await self._draft(place)
         before = draft.latest
@@ -91,8 +91,8 @@ class DryRun:
         draft.given = (draft.stored, copy.deepcopy(answer))
         return answer
 
-    async def suppose(self, obj: Object) -> Object:
-        """Takes in another version of an object that the user applies, as no change of its own."""
+    async def add_version(self, obj: Object) -> Object:
+        """Records another version of an object that the user applies. It is not reported as a change."""
         draft = await self._draft(ObjectRef.of(obj))
         answer = self._keep(draft, obj)
         draft.given = (draft.latest, copy.deepcopy(answer))
@@ -145,7 +145,7 @@ class DryRun:
     async def delete(
         self, kind: str, name: str, namespace: str | None = None, *, uid: str | None = None
     ) -> Object | None:
-        """Only this operator's finalizer holds it up: the others are taken to come off."""
+        """Only this operator's finalizer delays the deletion. Others are assumed to be removed."""
         draft = await self._draft(ObjectRef(kind, namespace or "", name))
         if self._client and draft.on_server and not draft.collected and kind not in self.uncheckable:
             await self._client.delete(kind, name, namespace, uid=uid, dry_run=True)
@@ -175,7 +175,7 @@ class DryRun:
         return self._keep(draft, answer)
 
     def guarded(self, guard: Callable[[Access], None]) -> ToolkitClient:
-        """The guard allows a write only to an effect, and none is run."""
+        """The real client is safe here: only effects may write with it, and a preview runs none."""
         if self._client is None:
             raise UserError(NO_CLUSTER)
         return self._client.guarded(guard)
@@ -196,14 +196,14 @@ class DryRun:
     async def _checked(
         self, place: ObjectRef, ask: Callable[[ToolkitClient], Awaitable[Object]]
     ) -> Object | None:
-        """The server's answer, or None if it lacks something that would be there by then."""
+        """The server's answer, or None if the write needs an object that exists only in this preview."""
         reason = self.uncheckable.get(place.kind, "") if self._client else "there is no cluster"
         if self._client and not reason:
             try:
                 return await ask(self._client)
             except ApiError as error:
                 coming = (p for p, draft in self.drafts.items() if draft.latest and not draft.stored)
-                needed = next((p for p in coming if _is_missed(p, self.drafts[p], place, error)), None)
+                needed = next((p for p in coming if _is_lacking(p, self.drafts[p], place, error)), None)
                 if needed is None:
                     raise
                 reason = f"it needs {needed}, which is new"
@@ -211,7 +211,7 @@ class DryRun:
         return None
 
     def _keep(self, draft: DryRunObject, answer: Object) -> Object:
-        """The object gets the identity that it has had so far, whatever each dry run made up."""
+        """Stores the answer, but keeps the object's uid and creation time: a dry run invents new ones."""
         answer, before = copy.deepcopy(notice(answer)), draft.latest
         metadata = answer["metadata"]
         if before:
@@ -233,8 +233,8 @@ def _uid(obj: Object) -> str:
     return str(obj["metadata"]["uid"])
 
 
-def _is_missed(new: ObjectRef, draft: DryRunObject, asked: ObjectRef, error: ApiError) -> bool:
-    """Whether the server refused for want of it, as of a namespace, a role or a service account."""
+def _is_lacking(new: ObjectRef, draft: DryRunObject, asked: ObjectRef, error: ApiError) -> bool:
+    """Whether the server refused because `new`, such as a namespace or a role, does not exist yet."""
     if isinstance(error, UnknownKindError):
         spec = (draft.latest or {}).get("spec", {}) if new.kind.endswith("/CustomResourceDefinition") else {}
         return bool(spec) and unversioned(asked.kind) == (spec["group"], spec["names"]["kind"])
@@ -252,7 +252,7 @@ async def _check_status(client: ToolkitClient, obj: Object) -> None:
 
 
 def _claim_status(obj: Object, earlier: Object, operator: str) -> None:
-    """As on a server, whoever changes a field holds it. A later pass drops only what it holds."""
+    """Updates managedFields as the server would, since a later reconcile drops only fields that it owns."""
     records = obj["metadata"].setdefault("managedFields", [])
     ours: Object = next(
         (r for r in records if (r.get("manager"), r.get("subresource")) == (operator, "status")), {}

@@ -31,7 +31,7 @@ from trimtab.operator.reconcile.reconciliation import describe_error
 from trimtab.operator.serving.request import previewing
 
 POD = "v1/Pod"
-# What Kubernetes' own controllers make. The cause of a workload's trouble usually shows there.
+# The kind that each built-in controller creates. The cause of a workload's problem usually shows there.
 _MAKES = {
     "apps/v1/Deployment": "apps/v1/ReplicaSet",
     "batch/v1/CronJob": "batch/v1/Job",
@@ -207,7 +207,7 @@ def _pod_problem(obj: Object) -> str:
 
 
 def _causes(nodes: list[Node]) -> list[Node]:
-    """The unready objects that have none below them."""
+    """The unready objects that have no unready children."""
     stuck = [node for node in nodes if node.state in ("waiting", "failed")]
     return [cause for node in stuck for cause in _causes(node.children) or [node]]
 
@@ -230,7 +230,7 @@ def _blockers(view: ParentView) -> list[str]:
 async def _next_pass(
     view: ParentView, reads: _RecordedDependencies, client: ToolkitClient, tree: Node
 ) -> list[str]:
-    """Only the reconcile knows of children that are not made yet, and of what it looked for in vain."""
+    """Runs the reconcile, to learn which children are not created yet and which objects it did not find."""
     context, found = Context(ContextState(view), datetime.now(UTC), client), []
     try:
         plan = await decide_and_plan(view, context)

@@ -71,7 +71,7 @@ def _objects(place: str, document: Any) -> list[InputObject]:
 
 
 def _check_shape(document: Object) -> None:
-    """With no server to refuse them, these would be ignored, or break the cache."""
+    """Rejects malformed fields, which offline would be ignored or would break the cache."""
     metadata = document.get("metadata")
     if not isinstance(metadata, dict):
         return

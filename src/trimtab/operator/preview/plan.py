@@ -26,7 +26,7 @@ from trimtab.operator.serving.admission import admitted
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.request import previewing
 
-# Of a patch whose result it cannot decode, the server quotes the whole object before it says why.
+# When it cannot decode a patched object, the server quotes all of it before the reason.
 _QUOTED_OBJECT = re.compile(r'^.*? is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": ')
 
 
@@ -104,7 +104,7 @@ async def _apply(
         raise UserError(f"the server refuses it: {_QUOTED_OBJECT.sub('', str(error))}") from None
     if watched := next((other for other in other_versions(operator, kind) if other in cache.stores), None):
         converted = await convert(operator, applied, watched.rpartition("/")[0])
-        applied = await simulation.dry_run.suppose(converted)
+        applied = await simulation.dry_run.add_version(converted)
     if reconciler := cache.reconcilers.get(kind_of(applied)):
         notes, theirs = simulation.findings[ObjectRef.of(applied)].notes, ownership.class_of(applied)
         if theirs != cache.operator_class:

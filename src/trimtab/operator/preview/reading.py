@@ -17,7 +17,7 @@ _MOST_FAILURES = 10
 
 
 def other_versions(operator: Declaration, kind: str) -> list[str]:
-    """Those that the operator has a class for."""
+    """The kind's other versions that the operator has a class for."""
     name = unversioned(kind)
     known = operator.resources if kind in operator.resources else ()
     return [other for other in known if other != kind and unversioned(other) == name]
@@ -72,7 +72,7 @@ class ConvertingReader:
 async def take_snapshot(
     operator: Declaration, client: Client | None, namespace: str, operator_class: str
 ) -> Cache:
-    """With no client it is empty. So is a kind of the operator's own that is not installed yet."""
+    """Fills a cache once, with no watch. With no client, or for a CRD not yet installed, it stays empty."""
     cache, reader = Cache(operator, namespace, operator_class), client and ConvertingReader(operator, client)
     for kind, store in cache.stores.items():
         own = kind in operator.resources

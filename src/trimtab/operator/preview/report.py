@@ -65,7 +65,7 @@ def report_of(simulation: Simulation, operator: str) -> Report:
         )
     for place, draft in simulation.dry_run.drafts.items():
         if draft.given:
-            before, after = (_tidied(obj, status=False) for obj in draft.given)
+            before, after = (_for_diff(obj, status=False) for obj in draft.given)
             if before != after:
                 applied.append(_change("update" if before else "create", place, draft, before, after, hide))
         for owner, change in _changes(place, draft, operator, hide, is_parent=place in parents):
@@ -82,18 +82,18 @@ def _changes(
     stored, latest = draft.given[1] if draft.given else draft.stored, draft.latest
     if latest is None:
         if stored:
-            yield draft.parent, _change("delete", place, draft, _tidied(stored, status=False), None, hide)
+            yield draft.parent, _change("delete", place, draft, _for_diff(stored, status=False), None, hide)
     elif stored is None:
-        yield draft.parent, _change("create", place, draft, None, _tidied(draft.sent, status=False), hide)
+        yield draft.parent, _change("create", place, draft, None, _for_diff(draft.sent, status=False), hide)
     elif stored["metadata"]["uid"] != latest["metadata"]["uid"]:
-        after = _tidied(draft.sent, status=False) or {}
+        after = _for_diff(draft.sent, status=False) or {}
         # Only what the operator had set, or each of the server's defaults would seem to be removed.
         old = applied_by(stored, operator)
         old |= {key: after[key] for key in ("apiVersion", "kind")}
         old["metadata"] = {**after["metadata"], **old.get("metadata", {})}
-        yield draft.parent, _change("replace", place, draft, _tidied(old, status=False), after, hide)
+        yield draft.parent, _change("replace", place, draft, _for_diff(old, status=False), after, hide)
     else:
-        before, updated = (_tidied(obj, status=is_parent) for obj in (stored, latest))
+        before, updated = (_for_diff(obj, status=is_parent) for obj in (stored, latest))
         if before != updated or _digest(stored) != _digest(latest):
             yield draft.parent, _change("update", place, draft, before, updated, hide)
 
@@ -102,8 +102,8 @@ def _digest(obj: Object) -> object:
     return obj["metadata"].get("annotations", {}).get(ownership.APPLIED)
 
 
-def _tidied(obj: Object | None, *, status: bool) -> Object | None:
-    """Without what differs on every write, or cannot be known before one."""
+def _for_diff(obj: Object | None, *, status: bool) -> Object | None:
+    """A copy without the fields that change on every write, or that only the server can set."""
     if obj is None:
         return None
     obj = copy.deepcopy(obj)
@@ -152,7 +152,7 @@ def _change(
 
 
 def _unmarked(child: Object | None) -> Object | None:
-    """Every new child has the same marks, which would be most of a short diff."""
+    """Removes the labels, annotations and owner that every new child gets, to keep the diff short."""
     if child is None or ownership.PARENT not in child["metadata"].get("annotations", ()):
         return child
     child = copy.deepcopy(child)

@@ -1,4 +1,4 @@
-"""Runs the operator's own controllers over a snapshot, against a dry run, until they would come to rest."""
+"""Runs the operator's controllers on a snapshot, with dry-run writes, until nothing more changes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -75,12 +75,12 @@ class _DryReconciliation(Reconciliation):
     async def _report(self, error: BaseException) -> ReconcileResult:
         self._log(error)
         self.held = []
-        # A reconcile that reads its failures has more to say once it knows of these.
+        # A reconcile that reads `context.failures` runs again, so that it sees these.
         news = self.context_state.saw_failures and self.state.failures != tuple(self.context_state.failures)
         return ReconcileResult("stale" if news else "permanent")
 
     async def release(self, dry_run: DryRun) -> None:
-        """Writes the held children and prunes what they replace, as the operator will once they may go on."""
+        """Writes the children that wait for others, and prunes the old ones, as the operator later will."""
         held, self.held = self.held, []
         held = [replace(target, action=target.held, protect=False) for target in held]
         try:
@@ -112,7 +112,7 @@ class _DryController(Controller):
         return sorted(filter(self._concerns, self._parents.all()), key=lambda entry: entry.key)
 
     async def learn_reads(self) -> None:
-        """A running operator knows what each parent last read, and so whom a change wakes."""
+        """Runs each reconcile once to record what it reads, which decides the parents that a change wakes."""
         for entry in self.parents():
             view = ParentView(self.reconciler, self._cache, self._dependencies, entry)
             formatting.subject.set((entry.kind, *entry.key))

@@ -70,12 +70,12 @@ class ChildWriter:
                 self.events.append(Event("ScaleReplaced", message, warning=True))
 
     def _report_conflicts(self, targets: Sequence[ChildTarget]) -> None:
-        """Also while our value is the one in place, since the other writer may only be pausing."""
+        """Reports a conflict even while our value is in place, since the other writer may only be pausing."""
         notes = []
         for target in targets:
             if (last := self._history.get(self._view.entry.uid, target)) and last.other_writer:
                 notes.append(f"{self._title(target)}: {last.other_writer}")
-                self._wake_in(last.lasts())
+                self._wake_in(last.seconds_left())
         self.contested = bool(notes)
         if notes:
             self.report("Conflict", "Conflict", notes, warning=True)

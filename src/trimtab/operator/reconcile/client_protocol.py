@@ -1,4 +1,4 @@
-"""What a pass asks of the API server. A Client answers it, and so does the dry run of a preview."""
+"""The client methods that a reconcile uses. ToolkitClient and the preview's DryRun implement them."""
 
 from collections.abc import Callable
 from typing import Protocol

@@ -31,7 +31,7 @@ class Commit:
     def __init__(self, view: ParentView, client: ClientProtocol) -> None:
         self.written: set[tuple[str, str]] = set()  # Each uid and its new version, or "" if it is gone.
         self.refused_patched = ""  # The first patched child that the server would not take, and why.
-        self.failures: list[Failure] = []  # Of deletions and hand-overs. A target holds its own.
+        self.failures: list[Failure] = []  # Of deletions and class changes. Writes fail in their target.
         self.deleted: list[CachedObject] = []
         self.created = False
         self.updated: list[str] = []
@@ -41,7 +41,7 @@ class Commit:
         self._parent_version = self._checked_version = view.entry.version
 
     def check_ours(self) -> None:
-        """A parent may be handed over or paused in the middle of a pass, which then writes no more."""
+        """Raises StaleError if the cache shows that the parent was paused or changed class meanwhile."""
         entry = self._view.entry
         latest = self._stores[entry.kind].get(entry.key)
         if latest and latest.version != self._checked_version:
@@ -49,7 +49,7 @@ class Commit:
             self._checked_version = latest.version
 
     async def confirm_ours(self) -> None:
-        """Asks the server, for when a watch that lags could make two copies undo each other's work."""
+        """The same check against the server, since with a stale cache two copies could undo each other."""
         entry = self._view.entry
         if live := await self._fetch(entry.kind, entry.key):
             try:
@@ -64,7 +64,7 @@ class Commit:
             raise StaleError
 
     async def hand_over(self, child: CachedObject) -> None:
-        """By a patch, since a child that is made once or held back is not applied."""
+        """Gives a child this copy's class. It patches, since a `once` or waiting child is not applied."""
         label = {ownership.CLASS: self._view.cache.operator_class or None}
         try:
             await self._patch_metadata(child, {"labels": label})
@@ -87,7 +87,7 @@ class Commit:
             self._parent_version = self._record(view.entry.kind, answer)
 
     async def write(self, target: ChildTarget) -> None:
-        """A refusal is left in the target, so that it holds up no other."""
+        """Records an API error in the target, so that the other children are still written."""
         self.check_ours()
         try:
             if target.protect and target.live:
@@ -97,7 +97,7 @@ class Commit:
             elif target.action and target.live:
                 await self._update(target, target.live)
         except ApiError as error:
-            if target.patched and _is_about_content(error):
+            if target.patched and _blames_manifest(error):
                 self.refused_patched = self.refused_patched or f"{target}: {error}"
             target.fail(error.reason, error)
 
@@ -136,7 +136,7 @@ class Commit:
             parent, message = self._view.parent, redact(event.message)
             try:
                 await self._client.record_event(parent, event.reason, message, warning=event.warning)
-            except UserError as error:  # Not worth doing the work again for.
+            except UserError as error:  # A lost event is no reason to reconcile again.
                 log.warning("Could not record the event %s: %s", event.reason, error)
 
     async def _protect(self, target: ChildTarget, live: CachedObject) -> None:
@@ -158,7 +158,7 @@ class Commit:
 
     async def _create(self, target: ChildTarget) -> None:
         try:
-            if _is_final(target):
+            if _never_changes(target):
                 answer = await self._client.create_strictly(target.manifest)
             else:
                 only_new = _with(target.manifest, resourceVersion=ONLY_IF_ABSENT)
@@ -166,7 +166,7 @@ class Commit:
         except ApiError as error:
             # An object in the way can fail validation, on an immutable field, before it conflicts.
             if error.code in (409, 422) and (live := await self._fetch(target.kind, target.key)):
-                raise await self._in_the_way(target, live) from None
+                raise await self._handle_existing(target, live) from None
             if error.code == 409:
                 raise StaleError from None
             raise
@@ -174,7 +174,7 @@ class Commit:
         self.created = True
         self._record(target.kind, answer)
 
-    async def _in_the_way(self, target: ChildTarget, live: Object) -> Exception:
+    async def _handle_existing(self, target: ChildTarget, live: Object) -> Exception:
         operator = self._view.reconciler.operator
         if ownership.parent_of(live, operator) != self._view.reference:
             return ApiError(409, "AlreadyExists", NOT_OURS)
@@ -188,10 +188,11 @@ class Commit:
         view = self._view
         editing = target.action == "edit"
         manager = ownership.edit_manager(view.reconciler.operator, view.reference) if editing else None
-        # With the uid, it cannot bring back what was deleted, nor touch what took its name.
+        # With the uid, the apply cannot recreate a deleted object, or change a new one of the same name.
         guards = {"uid": live.uid}
         if not editing and target.kind in ("v1/ConfigMap", "v1/Secret"):
-            # These may hold state, which a late write must not take back. No status moves their version.
+            # These may hold state, which a stale write must not roll back. They have no status to cause
+            # conflicts.
             guards["resourceVersion"] = live.version
         elif not editing and scaling.sets_replicas(target.manifest):
             guards["resourceVersion"] = live.version  # An autoscaler may have taken them since we looked.
@@ -214,14 +215,14 @@ class Commit:
 
     async def _replace(self, target: ChildTarget, live: CachedObject) -> None:
         scaling.inherit(target.manifest, live)
-        # The server validates before it looks for the name. So the old one goes only for a valid new one.
+        # Delete the old object only if the new one is valid. The server validates before it checks the name.
         try:
             await self._client.create(target.manifest, dry_run=True)
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
         await self._delete(live, "to replace it")
-        if self._stores[target.kind].get(target.key) is None:  # Otherwise its going wakes the parent.
+        if self._stores[target.kind].get(target.key) is None:  # Otherwise its deletion wakes the parent.
             await self._create(target)
 
     async def _request(self, entry: CachedObject, request: Awaitable[T]) -> T:
@@ -231,7 +232,7 @@ class Commit:
             raise await self._explained(error, entry) from None
 
     async def _explained(self, error: ApiError, entry: CachedObject) -> Exception:
-        """A StaleError if the refusal came of our not knowing the object's latest state."""
+        """Returns a StaleError, and updates the cache, if a stale cache caused the error. Else the error."""
         if error.code not in (404, 409, 422):
             return error
         live = await self._fetch(entry.kind, entry.key)
@@ -258,13 +259,13 @@ class Commit:
         self._stores[entry.kind].record_deletion(entry)
 
 
-def _is_final(target: ChildTarget) -> bool:
-    """No later apply will have to remove its fields, so it is spared one, which costs the server far more."""
+def _never_changes(target: ChildTarget) -> bool:
+    """Whether the child never changes. A plain create then does, and costs the server far less."""
     immutable = target.kind == "batch/v1/Job" or target.manifest.get("immutable") is True
     return immutable and isinstance(target.options, Child) and target.options.once
 
 
-def _is_about_content(error: ApiError) -> bool:
+def _blames_manifest(error: ApiError) -> bool:
     """A field of the wrong name or type, or a bad quantity, comes back from an apply as a 500."""
     return error.code in (400, 422) or "typed patch" in str(error) or "convert new object" in str(error)
 

@@ -13,7 +13,7 @@ from trimtab.operator.cache.store import CachedObject, Key
 from trimtab.operator.objects import ownership
 from trimtab.operator.reconcile.children.target import ChildTarget
 
-FREE_REPAIRS = 4  # A person who changes a child by hand a few times is answered at once.
+FREE_REPAIRS = 4  # Repairs made with no pause, as when a person edits a child by hand a few times.
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 60.0
 QUIET_SECONDS = 180.0  # Well past the longest pause, since the other writer may be slowed down too.
@@ -30,10 +30,10 @@ class LastWrite:
     at: float
     manifest: int  # A hash of what was sent.
     fields: int  # A hash of the fields that we held afterwards.
-    repairs: int = 0  # How many writes in a row followed somebody's undoing.
+    repairs: int = 0  # Consecutive writes that restored what another writer had undone.
     steady: bool = True  # Whether the last repair sent the same manifest as the write before it.
     other_writer: str = ""  # Who undoes it, once that has happened too often.
-    looked_up_at: float = 0  # The write after which that was last looked up.
+    looked_up_at: float = 0  # The `at` of the write for which `other_writer` was last looked up.
 
     def pause(self) -> float:
         """How long from now the next repair must wait."""
@@ -41,7 +41,7 @@ class LastWrite:
             return 0
         return self.at + doubling_pause(self.repairs - FREE_REPAIRS) - time.monotonic()
 
-    def lasts(self) -> float:
+    def seconds_left(self) -> float:
         return self.at + QUIET_SECONDS - time.monotonic()
 
 
@@ -53,15 +53,15 @@ class WriteHistory:
 
     def get(self, parent: str, target: ChildTarget) -> LastWrite | None:
         written = self._written.get((parent, target.kind, target.key))
-        return written if written and written.lasts() > 0 else None
+        return written if written and written.seconds_left() > 0 else None
 
     def due(self, parent: str, target: ChildTarget, manager: str) -> LastWrite | None:
-        """The record of the last write, if the one that is planned repairs it once too often."""
+        """The last write, if the planned one is a repair that should be slowed down. Otherwise None."""
         last = self.get(parent, target)
         if last is None or last.repairs < FREE_REPAIRS:
             return None
         same = last.manifest == _hash(target.manifest)
-        # A new wish is not held up, unless the reconcile has a new one at every repair.
+        # A changed manifest is written at once, unless the manifest changes at every repair.
         return last if same or (not last.steady and _undone(last, target.live, manager)) else None
 
     def note(self, parent: str, target: ChildTarget, result: CachedObject, manager: str) -> None:
@@ -72,7 +72,7 @@ class WriteHistory:
                 new.repairs, new.other_writer = last.repairs + 1, last.other_writer
         self._written[place := (parent, target.kind, target.key)] = new
         self._written.move_to_end(place)
-        while next(iter(self._written.values())).lasts() <= 0 and len(self._written) > 1:
+        while next(iter(self._written.values())).seconds_left() <= 0 and len(self._written) > 1:
             self._written.popitem(last=False)
 
     def forget(self, parent: str, child: CachedObject) -> None:

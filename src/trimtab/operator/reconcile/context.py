@@ -34,7 +34,7 @@ NO_CLUSTER = "There is no cluster in this run, so there is no context.client."
 
 @dataclass(slots=True)
 class ContextState:
-    """What a pass shares with its Context. It is apart so that Context and client form no cycle."""
+    """State that a reconcile shares with its Context. A separate class avoids a reference cycle."""
 
     view: ParentView
     failures: Sequence[Failure] = ()

@@ -17,7 +17,7 @@ def drifted(wanted: Any, live: Any, owned: Object | None) -> bool:
         return False
     if isinstance(wanted, dict):
         fields, present = owned or {}, live if isinstance(live, dict) else {}
-        # Every pass comes here for every field, and most are equal, so those are spared the call.
+        # This is a hot loop and most fields are equal, so compare before recursing.
         for key, value in wanted.items():
             if value != (actual := present.get(key)) and drifted(value, actual, fields.get(f"f:{key}")):
                 return True

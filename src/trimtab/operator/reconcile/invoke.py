@@ -44,7 +44,7 @@ def in_thread(task: object, function: Callable[..., Any], *arguments: Any) -> An
     except StopIteration as error:  # A future cannot hold it, and its waiter would hang for ever.
         raise RuntimeError("next() found nothing") from error
     finally:
-        if _threads.get(task) == threading.get_ident():  # Not so once the task has given up on it.
+        if _threads.get(task) == threading.get_ident():  # False if the task has timed out.
             forget_thread(task)
 
 
@@ -66,7 +66,7 @@ def authors_frames(error: BaseException) -> TracebackType | None:
 
 
 def authors_line(error: BaseException) -> str:
-    """The last line on the way to the error that is in the file of the author's function."""
+    """The file and line of the error's deepest frame in the file of the author's function."""
     start = authors_frames(error)
     if start is None or start is error.__traceback__:
         return ""
@@ -74,7 +74,7 @@ def authors_line(error: BaseException) -> str:
 
 
 def waiting_line(task: asyncio.Task[Any]) -> str:
-    """The same for where a task now waits, or "" if that is not in an author's function."""
+    """The author's file and line at which a task is waiting, or "" if it is not in their function."""
     frames: list[FrameType] = []
     step: object = task.get_coro()
     while frame := getattr(step, "cr_frame", None):

@@ -1,4 +1,4 @@
-"""Notices passes that only wake one another by writing the same objects again, and spaces them out."""
+"""Detects reconciles whose own updates keep triggering the next reconcile, and slows them down."""
 
 import math
 import time
@@ -10,7 +10,7 @@ from trimtab.operator.reconcile import conflicts
 from trimtab.operator.reconcile.commit import Commit
 
 FREE_PASSES = 20  # Far more than a reconcile needs to settle.
-BRISK_SECONDS = 2.0  # Passes that are further apart cost little, and are more likely to be real work.
+LOOP_GAP_SECONDS = 2.0  # Passes that are further apart cost little, and are more likely to be real work.
 
 
 @dataclass(slots=True)
@@ -26,18 +26,19 @@ class _LastPass:
 
 
 class LoopDetector:
-    """Those of one controller. A loop may run through several of its parents."""
+    """Tracks one controller's reconciles. A loop may involve several of its parents."""
 
     def __init__(self) -> None:
         self._passes: OrderedDict[Key, _LastPass] = OrderedDict()
         self._writers: dict[str, _LastPass] = {}  # By the uid of what they wrote.
-        # What woke each parent: a uid, with its version unless only a status changed. None for real news.
+        # What woke each parent: uids, each with its version unless only the status changed. None if it was a
+        # change that we did not cause.
         self._causes: dict[Key, set[tuple[str, str]] | None] = {}
 
     def woken(
         self, key: Key, old: CachedObject | None, new: CachedObject | None, *, exact: bool = False
     ) -> None:
-        """With `exact`, even a change that leaves the generation alone is news unless we made it."""
+        """Records why a parent was woken. Without `exact`, a status change counts as caused by our write."""
         if not (old and new and new.uid in self._writers):
             self._causes[key] = None
         elif (causes := self._causes.setdefault(key, set())) is not None:
@@ -46,7 +47,7 @@ class LoopDetector:
             causes.add((new.uid, "" if reaction else new.version))
 
     def pause(self, key: Key) -> float:
-        """How long the parent's next pass must wait. News and timers never do."""
+        """How long the parent's next reconcile must wait. Outside changes and timers are never delayed."""
         last = self._passes.get(key)
         if last is None or last.depth < FREE_PASSES or self._depth(key) < FREE_PASSES:
             return 0
@@ -70,9 +71,9 @@ class LoopDetector:
         """Returns when to look at the parent again."""
         now = time.monotonic()
         self._forget(key)
-        while self._passes and next(iter(self._passes.values())).next_at + BRISK_SECONDS < now:
+        while self._passes and next(iter(self._passes.values())).next_at + LOOP_GAP_SECONDS < now:
             self._forget(next(iter(self._passes)))
-        # Creating and deleting are progress, and a reconcile that asks to come right back means it.
+        # It is no loop if the reconcile created or deleted something, or asked to run again at once.
         if not commit.written or commit.created or commit.deleted or (wake_in is not None and wake_in < 1):
             return 0 if depth >= FREE_PASSES else wake_in  # One more pass takes the condition away.
         pause = conflicts.doubling_pause(depth - FREE_PASSES) if depth >= FREE_PASSES else 0.0
@@ -91,7 +92,7 @@ class LoopDetector:
         now, depths = time.monotonic(), []
         for uid, version in causes:
             writer = self._writers.get(uid)
-            if writer is None or writer.next_at + BRISK_SECONDS < now:
+            if writer is None or writer.next_at + LOOP_GAP_SECONDS < now:
                 return 0
             if writer is last and version and (uid, version) not in writer.written:
                 return 0

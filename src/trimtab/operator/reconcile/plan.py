@@ -37,7 +37,7 @@ class Plan:
     pruning: Pruning
     patched: Condition | None
     hand_over: list[CachedObject] = field(default_factory=list)  # Children whose class label must change.
-    finalizer: bool = False  # Whether it is needed even once the pruned are gone.
+    finalizer: bool = False  # Whether the finalizer is still needed after pruning.
 
     def failures(self) -> list[Failure]:
         return [*[target.failure for target in self.targets if target.failure], *self.pruning.failures]
@@ -56,7 +56,7 @@ async def decide_and_plan(
         desired = await invoke.decide(view, context, call)
         try:
             return _make_plan(view, desired, settled_edits)
-        except Exception:  # It may not have come to the Secrets.
+        except Exception:  # Planning may have failed before it recorded the Secrets' values.
             password_search.search(desired, view.entry.content)
             raise
 
@@ -79,10 +79,10 @@ def _make_plan(view: ParentView, desired: Desired, settled_edits: Collection[str
             if not target.failure:
                 usable = patcher is None or _patch(patcher, target, target.options)
                 _plan_child(view, target, target.options)
-                if not usable:  # Without its patches it might lose a limit or a node that it needs.
+                if not usable:  # Unpatched, it might lose a resource limit or a node selector.
                     target.action, target.waiting = None, "is left as it is, since a patch of it fails"
             if (live := target.live) and (live.keep != target.keep or live.prunable != target.prunable):
-                # These marks change by a patch, since a child that is made once or held is not applied.
+                # Set these annotations by a patch, since a `once` or waiting child is not applied.
                 target.protect = view.is_child(live) and not live.deleting
             finalizer |= not target.keep and not view.can_own(target.key)
         if target.action and not target.patched and (problem := mistyped(target.manifest)):
@@ -90,7 +90,7 @@ def _make_plan(view: ParentView, desired: Desired, settled_edits: Collection[str
     hold_back(view, targets, desired)
     patched = patcher.condition() if patcher else None
     plan = Plan(desired, targets, plan_pruning(view, desired, targets), patched)
-    _pass_class_on(view, plan)
+    _propagate_class(view, plan)
     if view.leaving:
         plan.finalizer = desired.wake is not None  # The cleanup is not finished.
     else:
@@ -117,7 +117,7 @@ def _resolve(view: ParentView, options: Child | Edit) -> ChildTarget | None:
     try:
         key = view.key_for(kind, name, namespace)
     except UserError as error:
-        if not namespace:  # There is no telling which live child it stands for.
+        if not namespace:  # Without a namespace, we cannot tell which live child it is, or prune safely.
             raise
         key, problem = (namespace, name), str(error)
     if key[0]:
@@ -175,15 +175,15 @@ def _plan_child(view: ParentView, target: ChildTarget, options: Child) -> None:
             metadata["annotations"][ownership.REPLICAS] = stated
         if _outdated(manifest, live, operator):
             target.action = "update"
-    # These marks are no part of the digest, so they alone rewrite no child.
+    # These annotations are not in the digest, so a change to them alone causes no apply.
     if target.prunable:
         metadata["annotations"][ownership.PRUNABLE] = "true"
     if target.action:
         scaling.prepare(target, operator)
 
 
-def _pass_class_on(view: ParentView, plan: Plan) -> None:
-    """These marks are no part of the digest, so a hand-over alone rewrites no child."""
+def _propagate_class(view: ParentView, plan: Plan) -> None:
+    """Marks children with this copy's class. That is not in the digest, so it alone causes no apply."""
     ours, reconcilers = view.cache.operator_class, view.cache.reconcilers
     nested = [kind for kind in view.reconciler.owns if kind in reconcilers]
     if not ours and not nested:
@@ -227,7 +227,7 @@ def _plan_edit(view: ParentView, target: ChildTarget, settled: Collection[str]) 
         return
     owned = target.live.owned(ownership.edit_manager(view.reconciler.operator, view.reference))
     scaling.carry_over(target.manifest, target.live, owned)
-    # Holding a field says that nobody changed it, but not that we once set it to what we now want.
+    # Owning a field shows that nobody else changed it, but not that we applied this very manifest.
     trusted = owned if ownership.digest(target.manifest) in settled else None
     if drifted(target.manifest, target.live.read(), trusted) or owns_more(target.manifest, owned):
         target.action = "edit"

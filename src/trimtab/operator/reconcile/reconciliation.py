@@ -53,11 +53,11 @@ class SharedState(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ParentState:
-    """What spares a parent's next pass some repetition. Losing it costs a write, and nothing else."""
+    """Remembered between a parent's reconciles, to avoid repeated writes. It is safe to lose."""
 
     events: tuple[Event, ...] = ()
     edits: frozenset[str] = frozenset()
-    passed: bool = False  # Until then, its events may have been recorded before a restart.
+    passed: bool = False  # False before the first reconcile, whose events may date from before a restart.
     failures: tuple[Failure, ...] = ()
     patch_failures: tuple[Failure, ...] = ()
     failed_generation: int = 0
@@ -65,7 +65,7 @@ class ParentState:
 
 
 NO_STATE = ParentState()
-_QUIET = ParentState(passed=True)  # Shared, since most parents have no other.
+_SETTLED = ParentState(passed=True)  # Shared to save memory, since most parents are in this state.
 
 
 class EffectError(Exception):
@@ -85,7 +85,7 @@ class Reconciliation:
 
     async def run(self) -> ReconcileResult:
         result = await self._run()
-        if deleted := self.commit.deleted:  # Whatever became of the rest of the pass.
+        if deleted := self.commit.deleted:  # Even if the rest of the reconcile failed.
             for child in deleted:
                 self._shared.history.forget(self._view.entry.uid, child)
             await self.commit.record_events(deletion_events(self._view, deleted))
@@ -124,7 +124,7 @@ class Reconciliation:
             unpatched = tuple(target.patch_failure for target in plan.targets if target.patch_failure)
             self.state = replace(self.state, patch_failures=unpatched)
         busy = [target for target in plan.targets if target.action or target.protect or target.scaled_by]
-        if _may_cross_another_copy(view, plan, busy):
+        if _may_race_another_copy(view, plan, busy):
             await commit.confirm_ours()
         if plan.finalizer and not view.leaving:
             await commit.set_finalizer(True)
@@ -142,7 +142,8 @@ class Reconciliation:
                 t for t in plan.targets if isinstance(t.options, Edit) and not (t.waiting or t.failure)
             )
             self.state = replace(self.state, edits=frozenset(ownership.digest(t.manifest) for t in applied))
-        # An effect may rely on any child, such as a stored password, and a named deletion on any effect.
+        # If a child failed, skip the effects, which may rely on it, and `Desired.delete`, which may rely on
+        # them.
         blocked = bool(desired.effects) and any(target.failure for target in plan.targets)
         added = await self._run_effects(desired.effects) if desired.effects and not blocked else {}
         pruning, lingering = plan.pruning, False
@@ -158,7 +159,7 @@ class Reconciliation:
         wake_in = writer.wake_in
         if desired.wake is not None:
             due = desired.wake if isinstance(desired.wake, datetime) else self._context.now + desired.wake
-            # Only 0 means "at once", which a failure turns into a retry. A timer that fell due still fires.
+            # Only 0 means "at once", which backs off after a failure. A timer that is already due gets 1 ms.
             asked = max((due - datetime.now(UTC)).total_seconds(), 0.001) if due > self._context.now else 0
             wake_in = asked if wake_in is None else min(asked, wake_in)
         if failures or self.state.failures:
@@ -180,7 +181,7 @@ class Reconciliation:
             events.append(Event(plan.patched.reason, plan.patched.message, warning=True))
         await self._record(events, worthwhile=bool(self.state.passed or commit.written or desired.effects))
         if not self.state.passed:
-            self.state = _QUIET if self.state is NO_STATE else replace(self.state, passed=True)
+            self.state = _SETTLED if self.state is NO_STATE else replace(self.state, passed=True)
 
     async def _finish_with_failures(
         self,
@@ -200,11 +201,11 @@ class Reconciliation:
             await self._finish(plan, writer, added)
             if not self.context_state.saw_failures:
                 return ReconcileResult("success", wake_in)
-            # Its status may list failures that are over. But a reconcile that drops each child which
-            # failed would return it again at once, so that case backs off.
+            # Reconcile again, since the status may list failures that are over. Back off if the failed
+            # children were only dropped, because the reconcile would return them again at once.
             returned = {(target.kind, target.key) for target in plan.targets}
-            mended = known <= returned or generation != before.failed_generation
-            return ReconcileResult("success", 0) if mended else ReconcileResult("stale", wake_in)
+            fixed = known <= returned or generation != before.failed_generation
+            return ReconcileResult("success", 0) if fixed else ReconcileResult("stale", wake_in)
         error = ChildrenError(failures, self._view.entry.key[0])
         failed = {(each.kind, (each.namespace, each.name)) for each in failures}
         informed = self.context_state.saw_failures and failed <= known
@@ -259,7 +260,7 @@ class Reconciliation:
         reason, message = describe_error(error)
         expected = isinstance(error, (UserError, PermanentError, ValidationError))
         shown = (error.__cause__ or error) if isinstance(error, EffectError) else error
-        # Python raises only its subclasses, so this is the author's own word that a server is down.
+        # Python raises only subclasses of ConnectionError, so the author raised this one on purpose.
         expected = expected or type(shown) is ConnectionError
         repeated = Event(reason, message, warning=True) in self.state.events
         trace = None if expected or repeated else (type(shown), shown, authors_frames(shown))
@@ -292,8 +293,8 @@ class Reconciliation:
         return ReconcileResult("permanent" if permanent else "error")
 
 
-def _may_cross_another_copy(view: ParentView, plan: Plan, busy: Sequence[ChildTarget]) -> bool:
-    """Effects and edits leave no mark of who made them. Children do, so most passes need not ask."""
+def _may_race_another_copy(view: ParentView, plan: Plan, busy: Sequence[ChildTarget]) -> bool:
+    """Whether another class's copy may be writing too. Children record their writer; effects do not."""
     actions = {target.action for target in busy if target.action or target.protect} if busy else ()
     if plan.desired.effects or plan.hand_over or "edit" in actions:
         return True

@@ -43,7 +43,8 @@ def conditions_after(view: ParentView, plan: Plan, ours: Sequence[Condition]) ->
         elif isinstance(target.options, Child):
             live = view.cache.stores[target.kind].get(target.key)
             state = live.unready if live else Unready("does not exist")
-            # Ready must not run ahead of the rest of the status. The next pass follows at once.
+            # If it turned ready during this reconcile, wait for the next one, so that the whole status
+            # agrees.
             if state := state or view.turned_ready.get((target.kind, target.key)):
                 problems.append(Unready(f"{title(target.kind, target.key, home)} {state.why}", state.failed))
     for child in plan.pruning.left if plan.desired.children is LEFT_OUT else ():

@@ -15,8 +15,8 @@ from trimtab.operator.cache.store import Key
 from trimtab.operator.reconcile import invoke
 
 # So that a function which always hangs cannot use up the threads.
-MOST_ABANDONED = 3  # For a parent that does not change.
-MOST_IN_ALL = 30  # For all of its changes together. Its cleanup has as many again.
+MOST_ABANDONED = 3  # Abandoned threads for a parent that has not changed.
+MOST_IN_ALL = 30  # For one parent over all its changes. Its cleanup is counted separately.
 
 
 class TimeLimitError(UserError):
@@ -25,7 +25,7 @@ class TimeLimitError(UserError):
 
 class _Abandoned(NamedTuple):
     stage: tuple[str, bool]  # The parent's uid, and whether it was leaving.
-    given: object  # What a user can change to mend it.
+    given: object  # The generation, labels and annotations, which a user can change to fix it.
     message: str
 
 
@@ -42,7 +42,7 @@ class TimeLimit:
     def __init__(self, seconds: float | None, on_late_end: Callable[[Key], None]) -> None:
         self.abandoned: dict[Key, dict[Future[Any], _Abandoned]] = {}
         self._seconds = seconds
-        # It grows on demand: the workers limit how many run, and an abandoned thread takes no one's place.
+        # No limit, so that an abandoned thread blocks no other. The workers limit how many calls run.
         self._threads = ThreadPoolExecutor(sys.maxsize, "reconcile")
         self._on_late_end = on_late_end
         self._since: dict[Key, float] = {}
@@ -51,7 +51,7 @@ class TimeLimit:
         self._timer: asyncio.TimerHandle | None = None
 
     def check_free(self, view: ParentView) -> None:
-        """Raises if the parent's abandoned threads leave no room for a pass."""
+        """Raises if the parent may not be reconciled now, because of its abandoned threads."""
         if not (threads := self.abandoned.get(view.entry.key)):
             return
         now, last = _describe(view), next(reversed(threads.values()))
@@ -64,7 +64,7 @@ class TimeLimit:
                 f"{in_stage[-1].message} {len(in_stage)} calls still hang, so no more are made. "
                 f"Give that call a timeout. To try again now, {other}restart the operator."
             )
-        # A thread gets the time limit once more to end, since a late effect could undo a newer one.
+        # Wait one more time limit for the thread to end, since a late effect could undo a newer one.
         if time.monotonic() < self._since[view.entry.key] + (self._seconds or 0):
             later = f" The latest change waits for that call for up to {self._seconds:g} s more."
             raise TimeLimitError(last.message + ("" if unchanged else later))
@@ -85,7 +85,7 @@ class TimeLimit:
                 result = await asyncio.wrap_future(thread)
                 return await invoke.awaited(result) if inspect.isawaitable(result) else result
         except TimeoutError as error:
-            if not deadline.expired():  # The author's own.
+            if not deadline.expired():  # The author's code raised it.
                 raise
             running = thread if thread and not thread.done() else None
             task = asyncio.current_task()

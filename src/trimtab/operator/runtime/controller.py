@@ -107,10 +107,10 @@ class Controller:
         result = await reconciliation.run()
         del self._seen_changes[key], self._views[key]
         self._states[key] = reconciliation.state
-        # A parent that is gone gets one more turn, which forgets it.
+        # Run again after changes that we did not make. For a deleted parent, that run frees its state.
         if not seen <= reconciliation.commit.written or (entry.uid, "") in seen or view.turned_ready:
             self.queue.add(key)
-        if not self.queue.is_wanted(key):  # It heard only of its own writes, and they woke nothing.
+        if not self.queue.is_wanted(key):  # Only its own writes were seen, and they did not queue it.
             self._loops.discard_causes(key)
         if result.outcome == "stale":  # It is tried again, and says nothing about a loop.
             return result
@@ -120,13 +120,14 @@ class Controller:
         return Reconciliation(view, state, self._shared)
 
     async def _deselected(self, key: Key) -> CachedObject | None:
-        """To a watch, losing the label looks like being deleted. But then no garbage collector comes."""
+        """The parent, if it only lost its label. A watch reports that as a deletion."""
         if not self.reconciler.selective or self._parents.missing:
             return None
-        if key[0] and self._cache.namespace not in ("", key[0]):  # Another copy's, with a child that we see.
+        if key[0] and self._cache.namespace not in ("", key[0]):  # The parent belongs to another copy.
             return None
         live = await self._client.get(self.reconciler.kind, key[1], key[0])
-        if live is None or self.reconciler.selects(live["metadata"]):  # If chosen, the watch will bring it.
+        # The watch will deliver a selected one.
+        if live is None or self.reconciler.selects(live["metadata"]):
             return None
         return CachedObject.of(self.reconciler.kind, live, self.reconciler.operator)
 
@@ -190,7 +191,7 @@ _decode_status = msgspec.json.Decoder(_StatusAndMetadata).decode
 
 
 def _only_status_differs(old: CachedObject, new: CachedObject) -> bool:
-    """And it still describes the current spec. One that was wiped is written again."""
+    """False too if the status is for an older generation, so that a wiped status is written again."""
     latest = _decode_status(new.content)
     current = latest.status.get("observedGeneration") == latest.metadata.generation
     return current and old.metadata() == latest.metadata

@@ -28,7 +28,7 @@ class LostLeaseError(UserError):
 
 @dataclass(frozen=True)
 class Timing:
-    """client-go's. The leader stops at `deadline`, well before others may start at `duration`."""
+    """client-go's defaults. The leader stops at `deadline`, well before others may start at `duration`."""
 
     duration: int = 15
     deadline: float = 10
@@ -58,7 +58,7 @@ class Election:
         return time.monotonic() < self._leads_until
 
     def check(self) -> None:
-        """Kubernetes fences nobody off, so this is asked before every write and effect."""
+        """Called before every write and effect, since Kubernetes does not block a former leader."""
         if not self.leading:
             raise self._lost()
 
@@ -89,7 +89,7 @@ class Election:
         async with self._client:
             while not ending.done():
                 due = time.monotonic() + self._timing.retry * random.uniform(0.8, 1)
-                await self._campaign()
+                await self._acquire_or_renew()
                 # No pause follows a slow attempt, as when it waited for a credential plugin.
                 pause = due - time.monotonic()
                 if self.won.done():
@@ -100,7 +100,7 @@ class Election:
             if was_leading and ending.result():
                 await self._bounded(self._release, self._timing.retry)
 
-    async def _campaign(self) -> None:
+    async def _acquire_or_renew(self) -> None:
         began = time.monotonic()
         allowed = self._leads_until - began if self.won.done() else self._timing.deadline
         # Half the deadline at most, so that one dead connection does not cost the Lease.
@@ -146,7 +146,7 @@ class Election:
         return True
 
     def _expired(self, spec: Object) -> bool:
-        """By our own clock, since the holder's may differ. A deleted Lease may still have a holder."""
+        """Uses our own clock, since the holder's may differ. A deleted Lease may still have a holder."""
         if spec and spec != self._seen[0]:
             if spec.get("holderIdentity") not in (None, "", self._seen[0].get("holderIdentity")):
                 log.info("Standing by: %s leads", spec["holderIdentity"])

@@ -20,7 +20,7 @@ def split_app(app: str) -> tuple[str, str]:
 
 
 def is_file(source: str) -> bool:
-    """Otherwise it names a module."""
+    """True for a file, and False for a module's name."""
     looks_so = source.endswith(".py") or os.sep in source
     if looks_so and not Path(source).is_file():
         raise UserError(f"{source}: no such file.")
@@ -56,7 +56,7 @@ def _import(source: str) -> ModuleType:
     except PydanticSchemaGenerationError as error:  # Its own advice would not lead to a CRD.
         cause = error.message.partition(". Set ")[0].replace("__operator__.", "")
         raise UserError(f"{_place(error) or source}: {cause}. Make it a subclass of Model.") from None
-    except (Exception, SystemExit) as error:  # An exit code of its own would pass for a plan's.
+    except (Exception, SystemExit) as error:  # The app's exit code must not be mistaken for the plan's.
         text = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         raise UserError(f"{_place(error) or source}: {text}") from None
 

@@ -1,4 +1,4 @@
-"""Runs an operator: its watches, workers, election and probes, which live and die together."""
+"""Runs an operator's watches, workers, election and probes. If one of them ends, all stop."""
 
 import asyncio
 import logging
@@ -63,7 +63,7 @@ class Runtime:
         return any(each.queue.active or each.time_limit.abandoned for each in self._controllers)
 
     def problems(self) -> list[str]:
-        """Why it does not work yet. Standing by is no problem, or a rolling update could never finish."""
+        """Why the operator is not ready. A standby counts as ready, so that a rolling update can finish."""
         return self._watch_problems() + (self._server.problems() if self._server else [])
 
     def _watch_problems(self) -> list[str]:
@@ -76,7 +76,7 @@ class Runtime:
         return found
 
     def _unready(self) -> list[str]:
-        """A list may need this pod's own converter, and its Service calls only pods that are ready."""
+        """With webhooks, readiness ignores the cache, because a list may need this pod's own converter."""
         if self._server is None:
             return self.problems()
         if self.stopping.is_set():
@@ -142,7 +142,7 @@ class Runtime:
         await stack.enter_async_context(serve_probes(address, self._unready, metrics.render))
 
     async def _prepare(self) -> None:
-        await rest_of(self._client).discover("v1/Namespace")  # A wrong address or credential is said at once.
+        await rest_of(self._client).discover("v1/Namespace")  # Fail early on a bad address or credential.
         if (namespace := self._settings.namespace) and not in_pod():
             with suppress(ApiError):  # It may lack the right to look.
                 if await self._client.get("v1/Namespace", namespace) is None:
@@ -202,7 +202,7 @@ class Runtime:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        # Only when nothing of ours can still be acting. Otherwise the Lease runs out by itself.
+        # Release the Lease only if no reconcile is still running. Otherwise let it expire.
         if self._election:
             await self._election.end(hand_over=hand_over)
 
@@ -220,7 +220,7 @@ class Runtime:
 
     def _log_state(self, store: KindStore) -> None:
         reconcilers = self._operator.reconcilers
-        # Whether a child is optional is known only when it is returned. One that is not fails its parent.
+        # An owned kind may be missing, since its children may be optional. A required child fails its parent.
         owned = any(store.kind in each.owns for each in reconcilers.values())
         may_be_absent = owned and store.kind not in reconcilers
         if store.missing and may_be_absent and not store.problem:

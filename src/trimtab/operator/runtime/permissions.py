@@ -19,16 +19,16 @@ class Permissions:
         self.missing: set[Access] = set()
         self._client = client
         self._on_granted = on_granted
-        self._suspects: dict[Access, str] = {}  # Each with the name of one object that it was refused for.
+        self._suspects: dict[Access, str] = {}  # With the name of one object that was refused.
 
     def suspect(self, access: Access) -> None:
-        """A 403 may also be a full quota or a policy, which is only one object's trouble."""
+        """Queues an access review, since a 403 may also come from a quota or a policy."""
         self._suspects.setdefault(access._replace(name=""), access.name)
 
     async def run(self) -> None:
         while True:
             for access, name in list(self._suspects.items()):
-                with suppress(UserError):  # The watches report an API server that is away.
+                with suppress(UserError):  # The watches report an unreachable API server.
                     await self._review(access, name)
             await asyncio.sleep(RECHECK_SECONDS)
 

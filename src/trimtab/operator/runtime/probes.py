@@ -15,7 +15,7 @@ async def serve_probes(
     address: tuple[str, int], problems: Callable[[], list[str]], metrics: Callable[[], bytes]
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")  # A dead task ends the process, so to answer is to be alive.
+        return web.Response(text="ok\n")  # If a task dies, the whole process exits.
 
     async def readyz(_: web.Request) -> web.Response:
         found = problems()

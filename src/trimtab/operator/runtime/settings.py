@@ -11,11 +11,11 @@ from trimtab.operator.serving.installation import PORT, SERVICE_PORT
 @dataclass(frozen=True)
 class Intervals:
     poll: float = 5
-    """Between looks at the Secret and the registrations."""
+    """Seconds between reads of the Secret and the registrations."""
     settle: float = 5
-    """For every API server and kube-proxy to learn of a change. Kubernetes itself allows this for a CRD."""
+    """Seconds for every API server and kube-proxy to see a change. Kubernetes waits as long for a CRD."""
     lifetime: timedelta = timedelta(days=365)
-    """Of a certificate. Its successor is made when a third is left."""
+    """How long a certificate is valid. The next one is made when a third of that is left."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from trimtab.operator.logs import formatting
 from trimtab.operator.reconcile.client_protocol import ClientProtocol
 from trimtab.operator.reconcile.invoke import waiting_line
 
-SLOW_SECONDS = 90.0  # Past the time limit of one request, which reports itself.
+SLOW_SECONDS = 90.0  # Longer than a request's timeout, which has its own error.
 REMINDER_SECONDS = 1800.0  # An event is kept for an hour.
 
 log = logging.getLogger("trimtab")

@@ -147,7 +147,7 @@ class WebhookServer:
         else:
             await self._certificates.share(self._client, self._address.service)
         certificates = self._certificates.certificates
-        if self._presented is None:  # The oldest is the surest to be trusted already.
+        if self._presented is None:  # The oldest is the most likely to be trusted already.
             self._presented = certificates[0]
         self._present(self._presented)
         wanted = [self._presented, *certificates]
@@ -172,7 +172,7 @@ class WebhookServer:
             raise UserError(f"{folder} must hold a tls.crt and its tls.key, in PEM: {error}") from None
 
     async def _is_called(self) -> bool:
-        """So that the write which follows a local start, as in a test, is never ahead of the API server."""
+        """Whether the API server already calls this local run, so that a test's first write is checked."""
         if self._registrar and self._registrar.held and not self._registrar.held <= await self._probe():
             return False
         try:

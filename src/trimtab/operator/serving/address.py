@@ -1,4 +1,4 @@
-"""Where the API server finds this process, and whether somebody else still answers at theirs."""
+"""The address at which the API server calls this process, and checks of other copies' addresses."""
 
 import asyncio
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Address:
         return [name, LOOPBACK] if self.local_port else [name]
 
     def client_config(self, path: str) -> Object:
-        """For an admission webhook, which may stand in the way of making the Service for loopback."""
+        """A local run uses a URL, since its webhook could block the creation of a Service for loopback."""
         if self.local_port:
             return {"url": f"https://{LOOPBACK}:{self.local_port}{path}"}
         return {"service": {**self.service.reference(), "path": path}}
@@ -56,7 +56,7 @@ class Address:
 
 
 async def api_server_is_local(client: Client) -> bool:
-    """By its own account too: kind's and a tunnel's are at a loopback address, but cannot call ours."""
+    """Also checks the address that the server reports: kind or a tunnel is on loopback but cannot call us."""
     transport = rest_of(client).transport
     versions = await transport.read_object(await transport.send("GET", "/api"))
     own = [f"https://{entry['serverAddress']}" for entry in versions.get("serverAddressByClientCIDRs") or ()]

@@ -55,7 +55,8 @@ class Admission:
             obj = scaled(old, field, obj)
         operation = asked["operation"].lower()
         ours = class_of(obj) == self._class or not is_split_by_class(self._operator, hook, self._class)
-        # An object from before a rule must still be able to lose a finalizer, or be migrated.
+        # Allow updates that change only bookkeeping, so that an object older than a rule can still lose a
+        # finalizer or be migrated.
         idle = operation == "update" and old and _without_bookkeeping(obj) == _without_bookkeeping(old)
         if idle or not ours or operation not in hook.operations:
             return {"allowed": True}
@@ -69,7 +70,7 @@ class Admission:
             and restricted_client(self._client, hook.permissions, namespace, writes=False),
         )
         formatting.subject.set((hook.kind, namespace, obj["metadata"].get("name", "")))
-        redaction.handled.set(redaction.handled.get({}))  # A plan has its own, and prints what follows.
+        redaction.handled.set(redaction.handled.get({}))  # A plan's known Secrets are kept.
         try:
             answer = await self._call_hook(hook, obj, old if operation == "update" else None, request)
         except PermanentError as error:
@@ -92,7 +93,7 @@ class Admission:
             return {"allowed": True}
         try:
             given = _typed(hook, own)
-        except PermanentError:  # The schema is checked next, and says it better.
+        except PermanentError:  # The server's schema check comes next, and gives a better message.
             return {"allowed": True}
         before = copy.deepcopy(to_object(given)) if hook.resource else own
         result = await call(hook.function, given, request)
@@ -104,7 +105,7 @@ class Admission:
         return _allowed_as(obj, after)
 
     async def _in_version(self, hook: Hook, obj: Object) -> Object:
-        """The server converts, but in a rolling update it may have been told another release's version."""
+        """Converts to the hook's version. In a rolling update the server may send another release's."""
         if kind_of(obj) == hook.kind:
             return redaction.notice(obj)
         return await convert(self._operator, obj, hook.kind.rpartition("/")[0])
@@ -148,7 +149,7 @@ def _typed(hook: Hook, obj: Object) -> Any:
 
 
 def _lenient(hook: Hook, obj: Object) -> Any:
-    """What is stored may break today's rules, and the write may be the one that mends it."""
+    """Parses a stored object even if it is invalid, since this write may be the one that fixes it."""
     if hook.resource is None:
         return copy.deepcopy(obj)
     with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Speaks the Kubernetes API, for the kinds that an operator serves from functions."""
+"""Serves the Kubernetes REST API for the kinds that an operator implements with functions."""
 
 import asyncio
 import re
@@ -96,7 +96,7 @@ class Aggregated:
         if verb == "get":
             obj = as_served(await collection.get(name))
             return _as_table(api, request, [obj]) or obj
-        # Between its look at an object and its write, no other request to this replica may write.
+        # Lock the object, so that no other request to this replica writes between the read and the write.
         async with self._locks.setdefault(access._replace(verb=""), asyncio.Lock()):
             return await _write(collection, verb, name, body, request.content_type)
 
@@ -197,6 +197,7 @@ def _status(outcome: str, **more: Any) -> Object:
 
 
 def check_apis(operator: Declaration) -> None:
+    """Rejects, at start-up, an aggregated API that declares something unsupported."""
     stored = {kind.rpartition("/")[0] for kind in operator.resources if kind not in operator.apis}
     watched = {kind for r in operator.reconcilers.values() for kind in (r.kind, *r.owns, *r.reads, *r.edits)}
     for kind, api in operator.apis.items():

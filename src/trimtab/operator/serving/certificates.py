@@ -49,7 +49,7 @@ class CertificateSet:
         self.certificates = self._renewed(self.certificates)
 
     async def share(self, client: Client, service: Service) -> None:
-        """Takes what the Secret holds, and renews that if it is due."""
+        """Loads the certificates from the Secret, and adds a new one there if it is time to renew."""
         while True:
             secret = await client.get("v1/Secret", service.secret, service.namespace)
             if secret is None:
@@ -99,7 +99,7 @@ def bundle(registered: str, authorities: Sequence[str]) -> str:
 
 
 def _read(encoded: str) -> list[Certificate]:
-    """What is damaged is replaced: a certificate costs nothing."""
+    """Returns no certificates if the data is damaged, so that new ones are made."""
     try:
         stored = msgspec.json.decode(base64.b64decode(encoded), type=_CertificateFile)
         if stored.version > 1:

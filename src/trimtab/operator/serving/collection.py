@@ -1,4 +1,4 @@
-"""One caller's view of an aggregated kind: the verbs of Kubernetes, in terms of the author's functions."""
+"""Implements the Kubernetes verbs of an aggregated kind with the author's functions, for one request."""
 
 import hashlib
 import re
@@ -103,7 +103,7 @@ class Collection:
             raise ApiError(422, "Invalid", str(error)) from None
 
     async def _call(self, verb: Verb, *arguments: Any, old: AnyResource | None = None) -> Any:
-        """What the function gave, always as a list."""
+        """Calls the author's function, and returns its result as a list."""
         function, writes = self._api.functions[verb], verb not in ("get", "list")
         client = restricted_client(self._client, self._api.permissions[verb], self._namespace, writes=writes)
         request = Request(

@@ -48,7 +48,7 @@ async def answer_conversion(operator: Declaration, asked: Object) -> Object:
 async def convert(
     operator: Declaration, obj: Object, api_version: str, *, pass_failures_on: bool = False
 ) -> Object:
-    """Of its metadata, only trimtab's own annotations change.
+    """Converts the object. In its metadata, only trimtab's own annotations change.
 
     With `pass_failures_on`, an object that a converter fails on stays unconverted. A request does not say
     whether it is for one write or for a list, and an error would fail every list of the kind.
@@ -62,8 +62,8 @@ async def convert(
     source, target = kind_of(obj), f"{api_version}/{obj['kind']}"
     wanted = route(operator, source, target)[-1][1]
     plain = _with_body(obj, obj["apiVersion"], _body(obj), annotations)
-    # Server-side apply sends objects with fields taken out, defaults too, to learn what a manager has
-    # given up. A field that came back as a default would seem to be wanted still, and keep its old value.
+    # Server-side apply converts partial objects, without defaults, to learn which fields a manager has
+    # dropped. If we added a default back, the field would seem still wanted and keep its old value.
     partial = _with_defaults(plain, schema_of(operator.resources[source])) != plain
     try:
         given = from_object(operator.resources[source], plain)
@@ -76,7 +76,7 @@ async def convert(
             if not pass_failures_on:
                 raise
             problem = error.problem
-    # With its defaults, or the next write of any kind would add them and count as a new spec.
+    # Include the defaults, or the next write would add them and count as a change of the spec.
     empty = _with_defaults({"spec": {}, "status": {}}, {} if partial else schema_of(wanted))
     # The annotation holds the whole object, and makes `from_object` reject the empty one.
     body: Any = _body(obj)

@@ -17,7 +17,7 @@ def verbs_of(api: Api) -> list[str]:
 
 
 def documents(apis: Mapping[str, Api]) -> dict[str, Object]:
-    """By path. There is none for /apis, so the API server reads these and not aggregated discovery."""
+    """The documents by path. /apis has none, so the API server does not use aggregated discovery."""
     found: dict[str, Object] = {"/openapi/v3": {"paths": {}}}
     for kind, api in apis.items():
         definition, api_version = api.resource.__definition__, kind.rpartition("/")[0]

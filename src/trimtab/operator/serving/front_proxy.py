@@ -1,4 +1,4 @@
-"""Learns who is asking from the API server, and only from it, and asks it what they may do."""
+"""Authenticates a request that the API server passes on, and authorizes it with an access review."""
 
 import json
 from dataclasses import dataclass

@@ -96,7 +96,7 @@ class Https:
                 self.on_answer(route, status, time.monotonic() - began)
 
     async def _admit(self, request: web.Request) -> web.Response:
-        # The API server shows a webhook no credentials, but it alone calls the path that was registered.
+        # The API server sends a webhook no credentials, so the secret token in the path authenticates it.
         stage, kind, token = (request.match_info[part] for part in ("stage", "kind", "token"))
         given = token[1:].encode(errors="replace")
         matches = (secrets.compare_digest(given, each.encode()) for each in self.tokens or ())

@@ -12,7 +12,7 @@ from trimtab.kube.objects import Object
 from trimtab.operator.api.crds import converted_crds, crds
 from trimtab.operator.api.declaration import Declaration, Permissions, Stage
 from trimtab.operator.api.rbac import declared_grants, merged_rules, plural_of, rule
-from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
+from trimtab.operator.crd.versions import CONVERSION_PATH, with_webhook
 from trimtab.operator.serving.implicit_hooks import IN_CRD, all_hooks
 
 PORT = 9443
@@ -26,7 +26,7 @@ CONFIGURATIONS: dict[Stage, str] = {
 
 @dataclass(frozen=True)
 class Service:
-    """The Service in front of one copy's pods. Its other names follow from it, so no two copies share one."""
+    """The Service in front of one copy's pods. Its Secret and webhooks are named after it."""
 
     name: str
     namespace: str
@@ -95,10 +95,10 @@ def objects(operator: Declaration, service: Service, pod_labels: Object) -> list
     ]
 
 
-def pointed_crds(operator: Declaration, service: Service) -> list[Object]:
-    """Unlike plain `crds`, these can be applied again without taking conversion from the operator."""
+def crds_with_webhook(operator: Declaration, service: Service) -> list[Object]:
+    """The CRDs with this Service as their conversion webhook, so that applying them again keeps it."""
     config = {"service": {**service.reference(), "path": CONVERSION_PATH}}
-    return [pointed(crd, config) for crd in crds(operator)]
+    return [with_webhook(crd, config) for crd in crds(operator)]
 
 
 def home_rules(operator: Declaration, service: Service) -> list[Object]:
@@ -107,7 +107,7 @@ def home_rules(operator: Declaration, service: Service) -> list[Object]:
 
 
 def served_rules(operator: Declaration) -> list[Object]:
-    """For wherever the reconcilers' rules go: a ClusterRole, or under `--namespace` a Role."""
+    """The rules for webhooks and migration. They go in the same role as the reconcilers' rules."""
     migrating = [{crd["metadata"]["name"]: ["list", "patch"]} for crd in converted_crds(operator)]
     scalable = [hook.kind for hook in all_hooks(operator) if hook.scaled_field]
     scaling = [{_resource(operator, kind): ["get"]} for kind in scalable]

@@ -44,7 +44,7 @@ class Migration:
 
     async def _migrate(self) -> None:
         crd = await self._client.get(CRD, self._name)
-        # With another storage version the CRD is another release's, and so is the migration.
+        # If the storage version differs, another release installed the CRD and will do the migration.
         if crd is None or storage_version(crd) != self._version:
             return
         stored = crd["status"].get("storedVersions")
@@ -73,7 +73,7 @@ class Migration:
             log.info("Stored all %d %s as %s", count, self._name, self._version)
 
     async def _retry_unconverted(self) -> list[str]:
-        """This release's converters may take what an earlier one's failed on. A read does not call them."""
+        """Retries objects that an earlier release failed to convert, which takes a write."""
         problems = []
         async with aclosing(rest_of(self._client).pages(self._kind, self._namespace, "")) as pages:
             async for _, items, _ in pages:

@@ -19,7 +19,7 @@ from trimtab.operator.api.declaration import Declaration, Stage
 from trimtab.operator.api.static_discovery import offline_endpoint
 from trimtab.operator.crd.build import CRD
 from trimtab.operator.crd.install import install_crd
-from trimtab.operator.crd.versions import CONVERSION_PATH, pointed
+from trimtab.operator.crd.versions import CONVERSION_PATH, with_webhook
 from trimtab.operator.objects.ownership import copy_name
 from trimtab.operator.serving import installation
 from trimtab.operator.serving.address import LOOPBACK, Address
@@ -40,7 +40,7 @@ class Registrar:
         self.tokens: set[str] = set()
         self.held: set[Stage] = set()
         self.notes: list[str] = []
-        """What is amiss, but no reason to take this replica out of its Service."""
+        """Problems that are no reason to take this replica out of its Service."""
         self._operator = operator
         self._client = client
         self._address = address
@@ -61,7 +61,7 @@ class Registrar:
         steps += [partial(self._api, version) for version in installation.api_versions(self._operator)]
         steps += [partial(self._admission, stage) for stage in installation.stages(self._operator)]
         notes, failures = [], []
-        for step in steps:  # Each of them, or one that is broken would let the others' bundles expire.
+        for step in steps:  # Run every step, so that one failure does not let the others' CA bundles expire.
             try:
                 notes.append(await _retry_on_conflict(step))
             except UserError as error:
@@ -71,7 +71,7 @@ class Registrar:
             raise failures[0]
 
     def temporary_objects(self) -> list[str]:
-        """What a local run may make. A CRD keeps its webhook: without one, versions would be mixed up."""
+        """The objects to delete after a local run. A CRD keeps its webhook, or its versions would mix."""
         made = [installation.empty_configuration(s, self._name) for s in installation.stages(self._operator)]
         made += [installation.api_service(each, {}) for each in installation.api_versions(self._operator)]
         alias = [f"v1/Service/{self._address.service.name}"] if self._operator.apis or self._crds else []
@@ -136,7 +136,7 @@ class Registrar:
 
     async def _conversion(self, crd: Object) -> str:
         name = crd["metadata"]["name"]
-        await self._name_loopback()
+        await self._ensure_loopback_service()
         config = {"url": None, "service": {**self._address.service.reference(), "path": CONVERSION_PATH}}
         live = await self._client.get(CRD, name)
         # A new version is added only once the requests to convert it would reach a replica that can.
@@ -146,7 +146,7 @@ class Registrar:
             trusted = bundle(
                 earlier.get("caBundle", "") if self._address.is_in(earlier) else "", self._authorities
             )
-            await install_crd(self._client, pointed(crd, {**config, "caBundle": trusted}))
+            await install_crd(self._client, with_webhook(crd, {**config, "caBundle": trusted}))
             self._installed.add(name)
             live = await self._client.get(CRD, name)
         if live is None or not (current := _conversion_config(live)):
@@ -161,7 +161,7 @@ class Registrar:
     async def _api(self, api_version: str) -> str:
         wanted = installation.api_service(api_version, self._address.service.reference())
         name = wanted["metadata"]["name"]
-        await self._name_loopback()
+        await self._ensure_loopback_service()
         if (live := await self._get(wanted) or await self._make_locally(wanted)) is None:
             return str(missing(f"APIService {name}"))
         if not live["spec"].get("service"):
@@ -175,7 +175,7 @@ class Registrar:
         return ""
 
     async def _claim(self, config: Object, what: str, *, able: bool = True) -> str:
-        """The bundle to write along with our address, if there is anything to write."""
+        """The CA bundle to write with our address, or "" if the registration should stay as it is."""
         registered = config.get("caBundle", "")
         if self._address.is_in(config):
             trusted = bundle(registered, self._authorities)
@@ -191,8 +191,8 @@ class Registrar:
         log.info("Taking over the %s", what)
         return bundle("", self._authorities)
 
-    async def _name_loopback(self) -> None:
-        """An APIService cannot have a URL. A CRD could, but would then refuse the manifests' Service."""
+    async def _ensure_loopback_service(self) -> None:
+        """Creates a Service for loopback. An APIService cannot use a URL, and a CRD's blocks an install."""
         service = self._address.service
         alias = {
             "apiVersion": "v1",
@@ -204,7 +204,7 @@ class Registrar:
             await self._make_locally(alias)
 
     async def _make_locally(self, obj: Object) -> Object | None:
-        """In a pod nothing is made: one that is being uninstalled would bring its webhooks back."""
+        """Only a local run creates it. A pod could otherwise bring its webhooks back during an uninstall."""
         if not self._address.local_port:
             return None
         return await self._client.create({**obj, "metadata": {**obj["metadata"], "labels": {TEMPORARY: ""}}})

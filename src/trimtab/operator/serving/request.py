@@ -15,7 +15,7 @@ from trimtab.operator.reconcile.reconciliation import describe_error
 
 log = logging.getLogger("trimtab")
 
-# In a preview the caller runs the code, and may know all.
+# True in a preview, where the caller runs the code and may see the whole error.
 previewing: ContextVar[bool] = ContextVar("previewing", default=False)
 
 
@@ -67,7 +67,7 @@ def restricted_client(
 
 
 def report_failure(function: object, error: BaseException) -> str:
-    """Returns what the caller may know, and logs the rest: an exception's text can hold anything."""
+    """Logs the error, and returns a message that is safe to send: an exception's text may be secret."""
     name = f"{getattr(function, '__name__', 'The function')}()"
     if previewing.get():
         line = authors_line(error)

@@ -36,7 +36,7 @@ def save(version: str, original: Object, returned: Object, *, partial: bool) -> 
 
 
 def is_exact(version: str, annotations: Mapping[str, str]) -> bool:
-    """Whether it came from that version, so that a field which was not kept is absent, and not a default."""
+    """Whether the object was converted from that version. If so, its absent fields get no defaults."""
     return _key(version, ["exact"]) in annotations
 
 
@@ -52,7 +52,7 @@ def restore(version: str, body: Object, annotations: Mapping[str, str]) -> Objec
 
 
 def restore_items(version: str, body: Object, annotations: Mapping[str, str]) -> Object:
-    """In each list that was changed meanwhile, gives the items that are still there their fields back."""
+    """In each list that was changed meanwhile, restores the saved fields of the items that remain."""
     body = copy.deepcopy(body)
     for holder, saved in _places(version, body, annotations):
         if isinstance(now := holder.get(saved.path[-1]), list) and now != saved.value:
@@ -63,7 +63,7 @@ def restore_items(version: str, body: Object, annotations: Mapping[str, str]) ->
 def _places(
     version: str, body: Object, annotations: Mapping[str, str]
 ) -> Iterator[tuple[Object, _SavedField]]:
-    """Each kept field, with the map in `body` that holds it."""
+    """Yields each saved field, with the map in `body` that holds it."""
     for key, text in annotations.items():
         if not _is_for(version, key):
             continue
@@ -95,7 +95,7 @@ def _merged(original: Any, returned: Any, now: Any) -> Any:
 
 
 def _pairs(before: list[Any], now: list[Any]) -> dict[int, int]:
-    """Where each item was. It is known by its content, or its name, or else by its place in the list."""
+    """Maps each index in `now` to one in `before`: by equal content, then by name, then by position."""
     pairs: dict[int, int] = {}
     left = dict(enumerate(before))
     identities: list[Callable[[int, Any], Any]] = [

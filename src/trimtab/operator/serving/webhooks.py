@@ -22,7 +22,7 @@ def hook_path(hook: Hook) -> str:
 
 
 def is_split_by_class(operator: Declaration, hook: Hook, operator_class: str) -> bool:
-    """If the kind is somebody else's, the copy with no class sees it all: a label must not evade a policy."""
+    """False if the classless copy checks all objects: for others' kinds, a label must not evade a policy."""
     return bool(operator_class or hook.resource or hook.kind in operator.reconcilers)
 
 
@@ -35,7 +35,7 @@ def webhook(
     operator_class: str = "",
     service: Service | None = None,
 ) -> Object:
-    """All but its `clientConfig`."""
+    """A webhook configuration's entry for the hook, without its `clientConfig`."""
     group, version, _ = split_kind(hook.kind)
     rule = {
         "apiGroups": [group],
@@ -95,7 +95,7 @@ def probe_object(token: str) -> Object:
 
 
 def _in_class(operator_class: str) -> Object:
-    """A selector also matches the old labels, so a copy that is down could stop an object from leaving it."""
+    """Matches on the new class only. A selector also matches the old, whose copy may be down."""
     labelled = f'has(object.metadata.labels) && "{CLASS}" in object.metadata.labels'
     its_class = f'({labelled} ? object.metadata.labels["{CLASS}"] : "")'
     return {"name": "class", "expression": f"object == null || {its_class} == {json.dumps(operator_class)}"}

@@ -27,7 +27,7 @@ async def withdraw(client: Client, address: Address, objects: Sequence[str]) -> 
 def start_watchdog(
     kubeconfig: str | os.PathLike[str] | None, context: str | None, port: int, objects: Sequence[str]
 ) -> subprocess.Popen[bytes]:
-    """A shell that waits for the end of its input, which comes when this process dies, and then withdraws."""
+    """Starts a shell that deletes the objects if its stdin closes, which happens when this process dies."""
     command = [sys.executable, "-Pm", __name__, kubeconfig or "", context or "", str(port), *objects]
     waiting = ["/bin/sh", "-c", 'read -r line || exec "$@"', "trimtab-watchdog", *command]
     return subprocess.Popen(waiting, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)

@@ -1,4 +1,4 @@
-"""Turns whatever an author gives as an object into a plain dict that is ours to change."""
+"""Converts a dict or a typed model to a plain dict that the toolkit may modify."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ SET_BY_SERVER = {
 
 
 class BadValueError(UserError):
-    """The object has a name, so the mistake concerns no other."""
+    """An invalid value in one named object. It fails only that child."""
 
     def __init__(self, manifest: Object, problem: str) -> None:
         super().__init__(f"{manifest['kind']}/{manifest['metadata']['name']}: {problem}")
@@ -75,7 +75,7 @@ def as_manifest(value: Any, declared: Sequence[str] = ()) -> Object:
 
 
 def mistyped(manifest: Object) -> str:
-    """Names a number or the like where Kubernetes takes only a string. The server would answer with a 500."""
+    """Describes a value that must be a string and is not, or returns "". The server would give a 500."""
     maps = {f"metadata.{name}": manifest["metadata"].get(name) for name in ("labels", "annotations")}
     if (manifest["apiVersion"], manifest["kind"]) == ("v1", "ConfigMap"):
         maps |= {name: manifest.get(name) for name in ("data", "binaryData")}

@@ -71,7 +71,7 @@ def _named(
 
 
 def _kinds_in(view: ParentView, text: str) -> tuple[list[str], str]:
-    """The owned kinds that it begins with, with or without their API version, and what follows."""
+    """Splits a `Desired.delete` entry into the owned kinds that it may mean, and the rest of the text."""
     owns = view.reconciler.owns
     bare, _, rest = text.partition("/")
     kinds = [kind for kind in owns if kind.endswith(f"/{bare}")]
@@ -100,7 +100,7 @@ def retained_message(view: ParentView, child: CachedObject) -> str:
 
 
 def deletion_events(view: ParentView, deleted: Sequence[CachedObject]) -> list[Event]:
-    """As few as can name them all, since each is a write."""
+    """Names the deleted children in as few events as possible, since each event is a write."""
     batches: list[list[str]] = [[]]
     for child in deleted:
         name = title(child.kind, child.key, view.entry.key[0])

@@ -1,4 +1,4 @@
-"""Leaves a number of replicas as an autoscaler set it, and as it was when a manifest drops it."""
+"""Preserves a child's replicas when an autoscaler set them, or when the manifest stops stating them."""
 
 import msgspec
 
@@ -29,12 +29,12 @@ def yield_replicas(target: ChildTarget, live: CachedObject) -> str | None:
 
 
 def prepare(target: ChildTarget, operator: str) -> None:
-    """Before a child is written. The annotation lets a later pass tell new replicas from another change."""
+    """Records the stated replicas in an annotation, so that a later reconcile sees whether they changed."""
     manifest, live = target.manifest, target.live
     path = live.scaled.path if live and live.scaled else REPLICAS_PATH
     if (stated := field_at(manifest, path)) is not None:
         text = manifest["metadata"]["annotations"][REPLICAS] = msgspec.json.encode(stated).decode()
-        # After a replacement, the size that the child was scaled to is held by us.
+        # After a replacement we own the scaled number. Keep it while the stated one is unchanged.
         if live and live.metadata().annotations.get(REPLICAS) == text and _holds(live.owned(operator)):
             _copy(live, manifest, path)
     elif live:
@@ -42,7 +42,7 @@ def prepare(target: ChildTarget, operator: str) -> None:
 
 
 def carry_over(manifest: Object, live: CachedObject, owned: Object) -> None:
-    """An apply that left out replicas which only we hold would reset them to the default."""
+    """Copies the live replicas if we own the field, since an apply without it would reset it."""
     if _holds(owned) and field_at(manifest, REPLICAS_PATH) is None:
         _copy(live, manifest, REPLICAS_PATH)
 

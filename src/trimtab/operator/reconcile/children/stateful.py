@@ -1,4 +1,4 @@
-"""Says whether deleting a child would lose data, in it or in what goes with it. It does no I/O."""
+"""Says whether deleting a child would lose data, its own or its descendants'. It does no I/O."""
 
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
@@ -44,7 +44,7 @@ _SETTINGS_KINDS = {
 
 def is_stateful(kind: str, child: Object) -> bool:
     """Whether deleting it destroys something of its own that no manifest can bring back."""
-    if kind == "v1/Secret":  # It counts until it is known to be returned without `once`.
+    if kind == "v1/Secret":  # A Secret may hold a generated password, unless it is marked prunable.
         return PRUNABLE not in child["metadata"].get("annotations", ())
     if kind == "apps/v1/StatefulSet":
         policy = child.get("spec", {}).get("persistentVolumeClaimRetentionPolicy", {})
@@ -53,12 +53,12 @@ def is_stateful(kind: str, child: Object) -> bool:
 
 
 def holds_data(view: ParentView, child: CachedObject) -> bool:
-    """For a child that is to be replaced. A Secret is then returned with all its values."""
+    """Whether replacing the child loses data. A replaced Secret does not: it is returned with its values."""
     return child.kind != "v1/Secret" and bool(why_stateful(view, child))
 
 
 def why_stateful(view: ParentView, child: CachedObject) -> str:
-    """Words that follow "because", or "" if nothing is lost with it."""
+    """The reason, as a clause to follow "because", or "" if deleting the child loses nothing."""
     going, seen = [child], {child.uid}
     for entry in going:
         group, _, bare = split_kind(entry.kind)

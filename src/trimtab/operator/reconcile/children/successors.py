@@ -12,7 +12,7 @@ from trimtab.operator.reconcile.children.target import ChildTarget
 _WORKLOADS = {"apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/DaemonSet", "batch/v1/CronJob"}
 # Deleting one of these before its replacement exists is an outage.
 _SERVES = {*_WORKLOADS, "v1/Service", "networking.k8s.io/v1/Ingress"}
-# One of these replaces no other, and deleting an old one may free the quota that a new one needs.
+# These replace nothing, and deleting an old one may free the quota that a new one needs.
 _RUNS_ONCE = {"batch/v1/Job", "v1/Pod"}
 # References that a pod cannot start without: the field, and the key in it that holds the name.
 _NEEDED = {
@@ -41,14 +41,14 @@ def in_turn(targets: Sequence[ChildTarget]) -> Iterator[ChildTarget]:
 
 
 def unaffected(dropped: Sequence[CachedObject], targets: Sequence[ChildTarget]) -> Sequence[CachedObject]:
-    """Leaves out what an unwritten child may be meant to replace, and what is still in use."""
+    """The dropped children that are safe to delete: not in use, and not waiting for a replacement."""
     stuck = [target for target in targets if target.failure or target.waiting] if dropped else []
     if not stuck:
         return dropped
     missing = {(t.kind, t.key): t for t in stuck if _is_missing(t) and t.kind not in _RUNS_ONCE}
     needs = [(t, _needs(t) & missing.keys()) for t in targets if missing and t.kind in _WORKLOADS]
     needed = {place for _, places in needs for place in places}
-    # Any other child that failed may be failing for the quota that the old ones take up.
+    # Do not wait for other failed children: they may need the quota that the old ones use.
     awaited = [t for place, t in missing.items() if t.kind in _SERVES or not t.failure or place in needed]
     awaited += [t for t, places in needs if places]  # Its pods cannot start.
     candidates = [child for child in dropped if child.kind not in _RUNS_ONCE]
@@ -89,7 +89,7 @@ def _is_among(child: CachedObject, names: set[tuple[str, str]]) -> bool:
 
 
 def _awaits_successor(old: CachedObject, awaited: list[ChildTarget], targets: Sequence[ChildTarget]) -> bool:
-    """Not so if a newer child has a closer name: that is its successor, and may need its room."""
+    """Whether an unwritten child may replace `old`. False if a newer child has a more similar name."""
 
     def alike(among: Sequence[ChildTarget]) -> list[ChildTarget]:
         return [t for t in among if t.kind == old.kind and t.key[0] == old.key[0]]

@@ -1,4 +1,4 @@
-"""A child or an edit, resolved: the very object to apply, and what is there now."""
+"""A child or an edit, resolved: the manifest to apply, and the live object."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -23,10 +23,10 @@ class ChildTarget:
     action: Action | None = None
     waiting: str = ""  # Why it is not written yet.
     patched: bool = False
-    held: Action | None = None  # What is done once the children that it comes after are ready.
+    held: Action | None = None  # The action that is postponed until the children in `after` are ready.
     keep: bool = False
-    protect: bool = False  # Whether the marks that say if it may be deleted must change.
-    scaled_by: str = ""  # Whose number of replicas stays in place of the stated one.
+    protect: bool = False  # Whether its keep or prunable annotation must change.
+    scaled_by: str = ""  # Who scaled it, if their number of replicas overrides the manifest's.
     failure: Failure | None = None
     patch_failure: Failure | None = None  # A user's mistake, so the pass is not retried for it.
 
