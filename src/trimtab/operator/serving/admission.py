@@ -23,6 +23,7 @@ from trimtab.operator.reconcile.invoke import call
 from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.implicit_hooks import all_hooks, replicas_field, scaled
 from trimtab.operator.serving.request import Request, report_failure, restricted_client
+from trimtab.operator.serving.round_trip import rebased
 from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
 
 _BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
@@ -99,7 +100,8 @@ class Admission:
         result = await call(hook.function, given, request)
         if not isinstance(result, hook.resource or dict):
             raise UserError(f"it returned {type(result).__name__}, and a defaulter returns the object.")
-        after = result if isinstance(result, dict) else _rebased(own, before, to_object(result))
+        # Only the function's changes are applied, so that fields which the model does not know stay.
+        after = result if isinstance(result, dict) else rebased(own, before, to_object(result), renames=True)
         if kind_of(obj) != kind_of(own):
             after = await convert(self._operator, after, obj["apiVersion"])
         return _allowed_as(obj, after)
@@ -155,24 +157,6 @@ def _lenient(hook: Hook, obj: Object) -> Any:
     with suppress(ValueError):
         return parse_leniently(hook.resource, fields_of(copy.deepcopy(obj)))
     return None
-
-
-def _rebased(raw: Any, before: Any, after: Any) -> Any:
-    """`raw` with what the function changed. Fields that the model does not know stay as they came."""
-    if before == after:
-        return raw
-    if all(isinstance(value, dict) for value in (raw, before, after)):
-        merged = {key: value for key, value in raw.items() if key in after or key not in before}
-        for key, value in after.items():
-            if key not in before or before[key] != value:
-                merged[key] = _rebased(raw.get(key), before.get(key, {}), value) if key in raw else value
-        return merged
-    if all(isinstance(value, list) for value in (raw, before, after)) and len(raw) == len(before):
-        moved = any(a != b and a in before for a, b in zip(after, before, strict=False))
-        if len(after) == len(before) and not moved:
-            return [_rebased(*items) for items in zip(raw, before, after, strict=True)]
-        return [raw[before.index(item)] if item in before else item for item in after]
-    return after
 
 
 def _allowed_as(old: Object, new: Object) -> Object:

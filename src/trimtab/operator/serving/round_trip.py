@@ -56,7 +56,7 @@ def restore_items(version: str, body: Object, annotations: Mapping[str, str]) ->
     body = copy.deepcopy(body)
     for holder, saved in _places(version, body, annotations):
         if isinstance(now := holder.get(saved.path[-1]), list) and now != saved.value:
-            holder[saved.path[-1]] = _merged(saved.value, saved.instead_of, now)
+            holder[saved.path[-1]] = rebased(saved.value, saved.instead_of, now, renames=False)
     return body
 
 
@@ -75,33 +75,36 @@ def _places(
             yield holder, saved
 
 
-def _merged(original: Any, returned: Any, now: Any) -> Any:
-    """`original`, with the edits that turned `returned` into `now`."""
+def rebased(original: Any, returned: Any, now: Any, *, renames: bool) -> Any:
+    """A three-way merge: `original`, with the edits that turned `returned` into `now`.
+
+    With `renames`, a list item that has a new name at the same position counts as the same item.
+    """
     if now == returned:
         return original
     if all(isinstance(each, dict) for each in (original, returned, now)):
         fields = {
-            key: _merged(original.get(key, UNSET), returned.get(key, UNSET), now.get(key, UNSET))
+            key: rebased(*(each.get(key, UNSET) for each in (original, returned, now)), renames=renames)
             for key in original | now
         }
         return {key: value for key, value in fields.items() if value is not UNSET}
     if all(isinstance(each, list) for each in (original, returned, now)) and len(original) == len(returned):
-        pairs = _pairs(returned, now)
+        pairs = _pairs(returned, now, renames)
         return [
-            _merged(original[pairs[at]], returned[pairs[at]], item) if at in pairs else item
+            rebased(original[pairs[at]], returned[pairs[at]], item, renames=renames) if at in pairs else item
             for at, item in enumerate(now)
         ]
     return now
 
 
-def _pairs(before: list[Any], now: list[Any]) -> dict[int, int]:
+def _pairs(before: list[Any], now: list[Any], renames: bool) -> dict[int, int]:
     """Maps each index in `now` to one in `before`: by equal content, then by name, then by position."""
     pairs: dict[int, int] = {}
     left = dict(enumerate(before))
     identities: list[Callable[[int, Any], Any]] = [
         lambda _, item: item,
         lambda _, item: _name(item),
-        lambda at, item: at if len(before) == len(now) and _name(item) is None else None,
+        lambda at, item: at if len(before) == len(now) and (renames or _name(item) is None) else None,
     ]
     for identify in identities:
         places: dict[bytes, list[int]] = {}
