@@ -118,6 +118,7 @@ def test_an_object_from_before_a_rule_can_be_finalized_mended_and_deleted(cluste
 
 def test_a_defaulter_leaves_alone_the_fields_that_its_model_does_not_know(cluster):
     class Lid(Model):
+        name: str | None = None
         size: int
         shape: str | None = None
 
@@ -135,6 +136,8 @@ def test_a_defaulter_leaves_alone_the_fields_that_its_model_does_not_know(cluste
 
     def shape(pot, request):
         pot.spec.lids[0].shape = "round"
+        if pot.spec.lids[0].name:
+            del pot.spec.lids[1:]
         return pot
 
     for lid in (NewerLid, Lid):
@@ -144,6 +147,9 @@ def test_a_defaulter_leaves_alone_the_fields_that_its_model_does_not_know(cluste
             spec = {"lids": [{"size": 1, "hinge": "left"}, {"size": 2, "hinge": "right"}]}
             stored = cluster.apply(manifest("admission.trimtab.dev/v1/Pot", lid.__name__.lower(), spec=spec))
             assert stored["spec"]["lids"] == [{"size": 1, "hinge": "left", "shape": "round"}, spec["lids"][1]]
+            spec["lids"][0]["name"] = "top"
+            named = manifest("admission.trimtab.dev/v1/Pot", f"{lid.__name__.lower()}-named", spec=spec)
+            assert cluster.apply(named)["spec"]["lids"] == [{**spec["lids"][0], "shape": "round"}]
 
 
 @pytest.mark.parametrize("fail_open", [False, True])
