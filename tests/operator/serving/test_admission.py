@@ -17,6 +17,7 @@ from trimtab.operator.serving.installation import served_rules
 from trimtab.testing import Cluster
 
 VALIDATING = "admissionregistration.k8s.io/v1/ValidatingWebhookConfiguration"
+RBAC = "rbac.authorization.k8s.io"
 KETTLE = "admission.trimtab.dev/v1/Kettle"
 
 
@@ -204,6 +205,28 @@ def test_copies_are_asked_only_about_their_own_namespace_and_class(cluster):
         assert colour(other, "a") == "blue"
     handed_over = {"metadata": {"labels": {"trimtab.dev/class": "canary"}}, "spec": {"colour": None}}
     assert cluster.patch(Kettle, "a", handed_over)["spec"]["colour"] == "yellow"
+
+
+def test_only_a_user_who_may_use_a_class_avoids_the_validator_by_naming_it(cluster, control_plane):
+    def as_guest(*words):
+        command = [control_plane.program("kubectl"), "--kubeconfig", cluster.kubeconfig, "--cache-dir="]
+        done = subprocess.run([*command, "--as=guest", "-n", cluster.namespace, *words], capture_output=True)
+        return done.stderr.decode()
+
+    def allow(name, group, resource, verbs):
+        rule = {"apiGroups": [group], "resources": [resource], "verbs": verbs}
+        cluster.apply(manifest(f"{RBAC}/v1/Role", name, rules=[rule]))
+        role, user = {"apiGroup": RBAC, "kind": "Role", "name": name}, {"kind": "User", "name": "guest"}
+        cluster.apply(manifest(f"{RBAC}/v1/RoleBinding", name, roleRef=role, subjects=[user]))
+
+    cluster.run(kettles())
+    allow("kettles", "admission.trimtab.dev", "kettles", ["*"])
+    cluster.apply(kettle("a", {"labels": {"precious": "", "trimtab.dev/class": "nobody"}}, litres=20))
+    grow = ["patch", "kettles.admission.trimtab.dev/a", "--type=merge", '-p={"spec": {"litres": 30}}']
+    cluster.eventually(lambda: "too much for guest" in as_guest(*grow))
+    assert "It is precious" in as_guest("delete", grow[1])
+    allow("classes", "trimtab.dev", "classes", ["use"])
+    cluster.eventually(lambda: not as_guest(*grow))
 
 
 def test_a_review_that_bypasses_the_api_server_is_refused_and_the_registered_path_echoes_its_uid(cluster):

@@ -24,7 +24,7 @@ from trimtab.operator.serving.conversion import convert
 from trimtab.operator.serving.implicit_hooks import all_hooks, replicas_field, scaled
 from trimtab.operator.serving.request import Request, report_failure, restricted_client
 from trimtab.operator.serving.round_trip import rebased
-from trimtab.operator.serving.webhooks import hook_path, is_split_by_class
+from trimtab.operator.serving.webhooks import hook_path, is_split_by_class, validates_other_classes
 
 _BOOKKEEPING = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
 
@@ -56,6 +56,7 @@ class Admission:
             obj = scaled(old, field, obj)
         operation = asked["operation"].lower()
         ours = class_of(obj) == self._class or not is_split_by_class(self._operator, hook, self._class)
+        ours = ours or validates_other_classes(hook, self._class)
         # Allow updates that change only bookkeeping, so that an object older than a rule can still lose a
         # finalizer or be migrated.
         idle = operation == "update" and old and _without_bookkeeping(obj) == _without_bookkeeping(old)

@@ -12,6 +12,7 @@ from trimtab.operator.serving.round_trip import PREFIX
 
 TIMEOUT_SECONDS = 10
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_METADATA = "(object == null ? oldObject : object).metadata"
 
 
 def hook_path(hook: Hook) -> str:
@@ -24,6 +25,11 @@ def hook_path(hook: Hook) -> str:
 def is_split_by_class(operator: Declaration, hook: Hook, operator_class: str) -> bool:
     """False if the classless copy checks all objects: for others' kinds, a label must not evade a policy."""
     return bool(operator_class or hook.resource or hook.kind in operator.reconcilers)
+
+
+def validates_other_classes(hook: Hook, operator_class: str) -> bool:
+    """Otherwise a user could avoid a validator by naming a class that nobody runs."""
+    return hook.stage == "validate" and not operator_class
 
 
 def webhook(
@@ -45,7 +51,9 @@ def webhook(
         "scope": "*",
     }
     by_class = operator_class and f"{CLASS}={operator_class}"
-    conditions = [_in_class(operator_class)] if is_split_by_class(operator, hook, operator_class) else []
+    conditions = (
+        [_in_class(operator_class, hook)] if is_split_by_class(operator, hook, operator_class) else []
+    )
     name = f"{hook_path(hook).rpartition('/')[2]}.{operator.name}"
     selector = Selector.parse(",".join(filter(None, [hook.labels.text, by_class]))).structured()
     entry: Object = _entry(name, rule, selector, fail_open=hook.fail_open) | {"namespaceSelector": {}}
@@ -94,11 +102,16 @@ def probe_object(token: str) -> Object:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}
 
 
-def _in_class(operator_class: str) -> Object:
+def _in_class(operator_class: str, hook: Hook) -> Object:
     """Matches on the new class only. A selector also matches the old, whose copy may be down."""
-    labelled = f'has(object.metadata.labels) && "{CLASS}" in object.metadata.labels'
-    its_class = f'({labelled} ? object.metadata.labels["{CLASS}"] : "")'
-    return {"name": "class", "expression": f"object == null || {its_class} == {json.dumps(operator_class)}"}
+    labelled = f'has({_METADATA}.labels) && "{CLASS}" in {_METADATA}.labels'
+    its_class = f'({labelled} ? {_METADATA}.labels["{CLASS}"] : "")'
+    expression = f"{its_class} == {json.dumps(operator_class)}"
+    if validates_other_classes(hook, operator_class):
+        classes = 'authorizer.group("trimtab.dev").resource("classes")'
+        namespace = 'has(request.namespace) ? request.namespace : ""'
+        expression += f' || !{classes}.namespace({namespace}).name({its_class}).check("use").allowed()'
+    return {"name": "class", "expression": expression}
 
 
 def _has_saved_fields(name: str) -> str:
@@ -107,7 +120,6 @@ def _has_saved_fields(name: str) -> str:
 
 
 def _not_its_own(*prefixes: str) -> Object:
-    metadata = "(object == null ? oldObject : object).metadata"
-    name = f"(has({metadata}.name) ? {metadata}.name : {metadata}.generateName)"
+    name = f"(has({_METADATA}.name) ? {_METADATA}.name : {_METADATA}.generateName)"
     expression = f"!{json.dumps(prefixes)}.exists(p, {name}.startsWith(p))"
     return {"name": "not-the-operator", "expression": expression}
