@@ -3,7 +3,9 @@ import re
 import pytest
 from support.project import REPOSITORY
 
+# The tutorial's workflows need its scripts, so `workflow/test_manual.py` runs them.
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/workflows/*.md"))]
+PAGES.remove(REPOSITORY / "docs/workflows/tutorial.md")
 EXAMPLES = [
     pytest.param(example, id=f"{page.name}-{number}")
     for page in PAGES

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -58,3 +59,26 @@ def test_the_readme_s_first_commands_do_what_their_comments_say(project):
     runs = [project.trimtab(*shlex.split(line, comments=True), "--json") for line in lines]
     assert [set(run.states.values()) for run in runs] == [{"succeeded"}, {"cached"}, {"succeeded"}]
     assert "HELLO, WORLD" in runs[0].err and "HELLO, YOU" in runs[2].err and "$who changed" in runs[2].err
+
+
+def test_the_tutorial_s_commands_print_what_their_comments_say(project):
+    page = FILE.with_name("tutorial.md")
+    for name, script in zip(("prepare.py", "train.py"), blocks(page, "python"), strict=True):
+        project.write(name, script)
+    printed = []
+    for language, block in re.findall(r"(?s)```(yaml|sh)\n(.*?)```", page.read_text()):
+        if language == "yaml":
+            project.workflow(block)
+            continue
+        for line in block.splitlines():
+            if not line.startswith("trimtab "):
+                subprocess.run(line, shell=True, cwd=project.root, check=True)
+                continue
+            command, expected = line.split("  # ")
+            done = project.trimtab(*shlex.split(command)[1:], code=int("failed" in expected))
+            printed.append(done.out + done.err)
+            assert expected in printed[-1], line
+    first, _, _, edited, _, _, crashed, resumed, *_ = printed
+    assert "error=1.821" in first and "prepare: cached" in edited
+    assert [re.findall(r"\] \| epoch (\d)", run) for run in (crashed, resumed)] == [list("123"), list("45")]
+    assert round(float(project.read("saved/models/0.9.txt")), 3) == 3

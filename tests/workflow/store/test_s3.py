@@ -67,7 +67,7 @@ def test_a_url_input_is_checked_on_every_run_and_an_output_published_also_when_c
 
 
 def test_the_manual_s_example_fetches_and_publishes(project, bucket):
-    examples = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/workflows/cache.md").read_text())
+    examples = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/workflows/urls.md").read_text())
     (example,) = (text for text in examples if "s3://" in text)
     project.workflow(example.replace("s3://bucket/", url_of(bucket)))
     bucket.put("raw.csv", b"b\na\n")
