@@ -9,11 +9,11 @@ from support.gate import Gate
 from support.s3 import KEYS, names_in, url_of
 
 from trimtab.workflow.store.backends import aws
-from trimtab.workflow.store.backends import bucket as module
-from trimtab.workflow.store.backends.backend import StoreError
-from trimtab.workflow.store.backends.bucket import PART, Bucket
+from trimtab.workflow.store.backends.backend import StoreError, unmetered
+from trimtab.workflow.store.backends.bucket import BACKOFF, FEW_RETRIES, MANY_RETRIES, PART, Bucket, part_size
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.urls import Urls
 from trimtab.workflow.store.workspace import Workspace
 
@@ -26,8 +26,8 @@ DATA = os.urandom(PART + 1)
 def gate(s3_server, project, bucket, monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setitem(module.BACKOFF, "init_backoff", timedelta(seconds=0.001))
-    monkeypatch.setitem(module.BACKOFF, "max_backoff", timedelta(seconds=0.01))
+    monkeypatch.setitem(BACKOFF, "init_backoff", timedelta(seconds=0.001))
+    monkeypatch.setitem(BACKOFF, "max_backoff", timedelta(seconds=0.01))
     with Gate(s3_server.port) as server:
         for name, value in (project.environment | {"AWS_ENDPOINT_URL": server.endpoint}).items():
             monkeypatch.setenv(name, value)
@@ -73,9 +73,20 @@ def test_an_upload_survives_losing_the_answers_that_begin_and_complete_it(gate, 
     assert bucket.get("big").bytes() == DATA and gate.faults == {"answer": 2, "upload": 1}
 
 
+@pytest.mark.parametrize(
+    ("data", "request_"), [(b"small", "PUT"), (DATA, "partNumber=2")], ids=["one", "parts"]
+)
+def test_an_upload_that_s3_timed_out_is_sent_again(gate, backend, tmp_path, data, request_):
+    (tmp_path / "model").write_bytes(data)
+    store, tree = Store(backend, "store", "store"), Scanner(str(tmp_path), Ledger()).scan("model")
+    gate.decide = in_turn(*[s3_error(400, "RequestTimeout")] * 2, only=request_)
+    artifact = store.save(str(tmp_path), "model", tree, unmetered)
+    assert b"".join(store.read(artifact.digest)) == data and gate.faults["400"] == 2
+
+
 def test_an_outage_is_waited_for_once_and_a_store_that_never_answered_only_briefly(gate, backend):
     gate.decide = lambda _: (503, "")
-    few, many = module.FEW_RETRIES, module.MANY_RETRIES
+    few, many = FEW_RETRIES, MANY_RETRIES
     for client, retries in ((backend, many), (backend, few), (Bucket("s3", "another"), few)):
         gate.faults.clear()
         with pytest.raises(StoreError, match="is failing: status 503"):
@@ -93,7 +104,7 @@ def test_a_broken_download_goes_on_from_where_it_was_and_never_joins_two_version
 
 
 def test_the_time_that_a_part_takes_to_send_is_not_taken_for_silence(gate, bucket, monkeypatch):
-    monkeypatch.setattr(module, "SILENCE", 1.0)
+    monkeypatch.setattr(f"{Bucket.__module__}.SILENCE", 1.0)
     gate.decide = lambda request: time.sleep(1.1) if "partNumber=2" in request else None
     Bucket("s3", bucket.config["bucket"]).write("big", len(DATA), [DATA])
     assert bucket.head("big")["size"] == len(DATA)
@@ -114,7 +125,7 @@ def test_an_upload_that_is_given_up_is_aborted_and_leaves_no_object(gate, backen
 
 def test_the_largest_object_keeps_within_s3_s_limits_on_parts():
     for size in (PART + 1, 5 * 2**30 + 1, 10_000 * PART + 1, 5 * 2**40):
-        part = module.part_size(size)
+        part = part_size(size)
         assert 5 * 2**20 <= part <= 5 * 2**30 and size / part <= 10_000
 
 

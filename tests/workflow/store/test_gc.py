@@ -11,7 +11,7 @@ from support.in_process import command
 from support.project import eventually
 from support.s3 import names_in, url_of
 
-from trimtab.workflow.store.gc import collect as sweeping
+from trimtab.workflow.store.gc import collect
 from trimtab.workflow.store.gc.retention import Policy
 from trimtab.workflow.store.store import Store
 
@@ -156,11 +156,11 @@ def test_runs_whose_tasks_pass_files_through_the_store_succeed_beside_two_endles
         for _ in range(3):
             checkout.run("--isolate", *store)
 
-    def collect():
+    def run_gc():
         removed = 0
         while True:
             last = all(writer.done() for writer in writers)
-            removed += len(sweeping.collect_local_runs(Store.at(store[1]), Policy(keep=0), False).runs)
+            removed += len(collect.collect_local_runs(Store.at(store[1]), Policy(keep=0), False).runs)
             if last:
                 return removed
             time.sleep(0.05)
@@ -170,7 +170,7 @@ def test_runs_whose_tasks_pass_files_through_the_store_succeed_beside_two_endles
         for name, value in project.environment.items():
             patch.setenv(name, value)
         writers = [pool.submit(work, checkout) for checkout in (project, other_project)]
-        collectors = [pool.submit(collect) for _ in range(2)]
+        collectors = [pool.submit(run_gc) for _ in range(2)]
         assert [writer.result() for writer in writers] and sum(gc.result() for gc in collectors) >= 6
 
 

@@ -12,8 +12,7 @@ from support.project import eventually
 from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.backends.disk import Disk
-from trimtab.workflow.store.gc import claims
-from trimtab.workflow.store.gc import collect as sweeping
+from trimtab.workflow.store.gc import claims, collect
 from trimtab.workflow.store.gc.retention import Policy
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
@@ -132,14 +131,14 @@ def test_what_a_running_writer_relies_on_survives_every_interleaving(tmp_path, o
         ):
             raise Damaged("a miss")
 
-    def collect(store, _):
-        sweeping.collect_local_runs(store, EVERYTHING, dry_run=False)
+    def run_gc(store, _):
+        collect.collect_local_runs(store, EVERYTHING, dry_run=False)
 
     for writer_stop in itertools.count():
         for gc_stop in itertools.count():
             shutil.rmtree(top, ignore_errors=True)
             shutil.copytree(tmp_path / "old", top)
-            first, second = Actor(top, write, writer_stop), Actor(top, collect, gc_stop)
+            first, second = Actor(top, write, writer_stop), Actor(top, run_gc, gc_stop)
             first.go_on()
             second.finish()
             try:
@@ -157,12 +156,12 @@ def test_what_a_running_writer_relies_on_survives_every_interleaving(tmp_path, o
 
 
 def test_a_gc_that_stops_at_any_request_leaves_no_manifest_without_its_files(tmp_path, old, monkeypatch):
-    monkeypatch.setattr(sweeping, "_SWEEP_NAMES", 1)
+    monkeypatch.setattr(collect, "_SWEEP_NAMES", 1)
     artifact, top, states = old[1], tmp_path / "store", set()
     for stop in itertools.count():
         shutil.rmtree(top, ignore_errors=True)
         shutil.copytree(tmp_path / "old", top)
-        gc = Actor(top, lambda store, _: sweeping.collect_local_runs(store, EVERYTHING, False), stop)
+        gc = Actor(top, lambda store, _: collect.collect_local_runs(store, EVERYTHING, False), stop)
         states.add(held := Store.at(f"file://{top}").has(artifact))
         if held:
             assert_whole(top, artifact)
@@ -176,16 +175,16 @@ def test_a_gc_that_stops_at_any_request_leaves_no_manifest_without_its_files(tmp
 
 def test_a_gc_that_slept_past_its_lease_deletes_nothing(tmp_path, old, monkeypatch):
     store, artifact = old
-    refresh, looks = sweeping.Inventory.refresh, itertools.count()
+    refresh, looks = collect.Inventory.refresh, itertools.count()
 
     def sleep_during_the_second_look(inventory):
         if next(looks) == 1:
-            monkeypatch.setattr(sweeping, "_clocks", lambda: (time.time() + 3600, time.monotonic()))
+            monkeypatch.setattr(collect, "_clocks", lambda: (time.time() + 3600, time.monotonic()))
         return refresh(inventory)
 
-    monkeypatch.setattr(sweeping.Inventory, "refresh", sleep_during_the_second_look)
+    monkeypatch.setattr(collect.Inventory, "refresh", sleep_during_the_second_look)
     with pytest.raises(StoreError, match="held up"):
-        sweeping.collect_local_runs(store, EVERYTHING, dry_run=False)
+        collect.collect_local_runs(store, EVERYTHING, dry_run=False)
     assert_whole(tmp_path / "old", artifact)
 
 
@@ -200,13 +199,13 @@ def test_what_dead_processes_leave_holds_nobody_up_for_good(tmp_path, old):
     claims.write_names(store.backend, str(left[0]), [f"manifests/{artifact.digest[:2]}/{artifact.digest}"])
     for path in left[1:]:
         store.backend.write(str(path), 0, [])
-    assert sweeping.collect_local_runs(store, EVERYTHING, dry_run=False).runs == []
+    assert collect.collect_local_runs(store, EVERYTHING, dry_run=False).runs == []
     assert all(path.exists() for path in left)
     for path in left:
         os.utime(path, (long_ago, long_ago))
     store.claim_for(claims.LOCAL, "train-ccccc", pytest.fail)
     workspace(tmp_path / "made", store).save(["out"])
-    assert sweeping.collect_local_runs(store, Policy(keep=1), dry_run=False).runs == ["train-bbbbb"]
+    assert collect.collect_local_runs(store, Policy(keep=1), dry_run=False).runs == ["train-bbbbb"]
     assert not any(path.exists() for path in left)
 
 
@@ -216,5 +215,5 @@ def test_a_long_run_keeps_saying_that_it_runs(tmp_path, old, monkeypatch):
         (marker,) = tmp_path.glob("old/gc.claims/local/train-bbbbb/*.running")
         os.utime(marker, (0, 0))
         eventually(lambda: marker.stat().st_mtime)
-        assert sweeping.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == []
-    assert sweeping.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == ["train-bbbbb"]
+        assert collect.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == []
+    assert collect.collect_local_runs(old[0], EVERYTHING, dry_run=False).runs == ["train-bbbbb"]

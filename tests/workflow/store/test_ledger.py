@@ -35,6 +35,17 @@ def test_items_outlive_the_ledgers_and_threads_that_set_them(path):
     assert Ledger(path).items == {f"\udcff\0{n}": {"\udcfe": n} for n in range(1, 40)} | {"é": ["a", "b"]}
 
 
+def test_changes_without_a_commit_are_saved_in_order_by_the_next_commit(path):
+    ledger = Ledger(path)
+    ledger.set("gone", 1)
+    ledger.set("gone", None, commit=False)
+    ledger.set_soon("file", ["old"])
+    assert Ledger(path).items == {"gone": 1}
+    ledger.set("file", ["new"])
+    ledger.flush()
+    assert Ledger(path).items == {"file": ["new"]}
+
+
 def test_a_ledger_of_format_1_is_converted_by_a_writer_and_untouched_by_a_reader(path):
     path.parent.mkdir()
     path.with_suffix(".jsonl").write_bytes(OLD)

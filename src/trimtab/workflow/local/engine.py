@@ -74,8 +74,7 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
             stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice, summary.workflow))
             store.reuse([logs_path(folder.name)])
         site = request.site(folder, store, secrets, writable=True)
-        stack.callback(site.tracers.close)
-        stack.callback(site.digests.flush)
+        stack.callback(site.close)
         planner = Planner(
             request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
         )

@@ -28,6 +28,11 @@ class RunContext(CacheContext, kw_only=True):
         """Whether the folder was made for one attempt, and is deleted after it."""
         return self.root != self.home or self.machine.is_pod
 
+    def close(self) -> None:
+        self.tracers.close()
+        for records in (self.digests, self.keys, self.provenance):
+            records.flush()
+
 
 class Listener(Protocol):
     def launching(self, miss: str | None) -> None:

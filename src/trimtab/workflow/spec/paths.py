@@ -101,6 +101,10 @@ def with_parents(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
+def parents(path: str) -> Iterator[str]:
+    return with_parents(path.rpartition("/")[0])
+
+
 def holder(path: str, roots: Container[str]) -> str | None:
     """The item of `roots` that equals or contains `path`, if there is one."""
     while path and path not in roots:
@@ -147,5 +151,5 @@ class PathOwners:
             overlap = "is also written" if clash == path else f"overlaps {quote(clash)}, which is written"
             raise BadValue(f"{quote(path)} of {owner} {overlap} by {other}. Give each a path of its own")
         self._owners[path] = owner
-        for folder in with_parents(path.rpartition("/")[0]):
+        for folder in parents(path):
             self._holds[folder] = path

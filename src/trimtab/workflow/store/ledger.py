@@ -1,4 +1,4 @@
-"""Maps that outlive a run. Each is held in memory, and saved in a SQLite file of its own."""
+"""Key-value maps that last between runs. Each is loaded into memory, and saved in its own SQLite file."""
 
 import contextlib
 import json
@@ -39,8 +39,9 @@ class Ledger:
         self.items: dict[str, Any] = {}
         self._path, self._writable = path, writable and path is not None
         self._database: sqlite3.Connection | None = None
-        self._unsaved: list[tuple[str, bytes]] = []
-        self._lock, self._failed = threading.Lock(), False
+        # The changes since the last commit, in order. None is a deletion.
+        self._unsaved: list[tuple[str, str | bytes | None]] = []
+        self._lock, self._failed = threading.RLock(), False
         if path and os.path.exists(path):
             self._transact(
                 lambda database: self.items.update(json.loads(*database.execute(_READ).fetchone()))
@@ -48,21 +49,26 @@ class Ledger:
         if path and os.path.exists(old := path.with_suffix(".jsonl")):
             self._migrate(old)
 
-    def set(self, name: str, value: Any) -> None:
-        """None deletes the item."""
+    def set(self, name: str, value: Any, *, commit: bool = True) -> None:
+        """None deletes the item. Without `commit`, a crash before the next commit loses the change."""
+        if self.items.get(name) == value:
+            return
         if value is None:
-            self.delete([name] if name in self.items else [])
-        elif self.items.get(name) != value:
+            self.items.pop(name, None)
+        else:
             self.items[name] = value
-            self._write(_SET, [(json.dumps(name), json.dumps(value))])
+        if self._writable:
+            self._unsaved.append((json.dumps(name), None if value is None else json.dumps(value)))
+        if commit:
+            self.flush()
 
     def delete(self, names: Collection[str]) -> None:
-        for name in names:
-            self.items.pop(name, None)
-        self._write(_DELETE, [(json.dumps(name),) for name in names])
+        for name in list(names):
+            self.set(name, None, commit=False)
+        self.flush()
 
     def set_soon(self, name: str, value: list[str]) -> None:
-        """For items that are many and cheap to find again. They are saved in batches, or by `flush`."""
+        """A faster `set` without a commit, for the digests of many files."""
         self.items[name] = value
         if self._writable:
             self._unsaved.append((encode_basestring_ascii(name), msgspec.json.encode(value)))
@@ -70,12 +76,18 @@ class Ledger:
                 self.flush()
 
     def flush(self) -> None:
-        batch, self._unsaved = self._unsaved, []
-        self._write(_SET, batch)
+        """Commits all changes so far."""
 
-    def _write(self, statement: str, rows: Collection[tuple[str | bytes, ...]]) -> None:
-        if self._writable and rows:
-            self._transact(lambda database: database.executemany(statement, rows))
+        def write(database: "sqlite3.Connection") -> None:
+            database.executemany(_SET, [(name, value) for name, value in changes.items() if value])
+            database.executemany(_DELETE, [(name,) for name, value in changes.items() if not value])
+
+        with self._lock:
+            # Other threads may append meanwhile.
+            count = len(self._unsaved)
+            changes, self._unsaved[:count] = dict(self._unsaved[:count]), []
+            if changes:
+                self._transact(write)
 
     def _transact(self, work: "Callable[[sqlite3.Connection], object]") -> None:
         import sqlite3
@@ -103,14 +115,15 @@ class Ledger:
                         self._path.unlink()
 
     def _migrate(self, old: Path) -> None:
-        """Format 1 had a line of JSON for each change. That file stays until its items are saved."""
+        """Converts a format 1 ledger, which has a line of JSON for each change."""
         found: dict[str, Any] = {}
         for line in LineFile(old).lines():
             with contextlib.suppress(*_UNREADABLE):
                 name, found[name] = json.loads(line)
-        found = {name: value for name, value in found.items() if value is not None and isinstance(name, str)}
-        self.items = found | self.items
-        self._write(_SET, [(json.dumps(name), json.dumps(value)) for name, value in self.items.items()])
+        for name, value in found.items():
+            if isinstance(name, str) and name not in self.items:
+                self.set(name, value, commit=False)
+        self.flush()
         if self._writable and not self._failed:
             with contextlib.suppress(OSError):
                 old.unlink()

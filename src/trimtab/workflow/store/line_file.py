@@ -1,4 +1,4 @@
-"""A file that only grows by lines, so that a crash or a full disk costs at most the last line."""
+"""An append-only file of lines, so that a crash or a full disk costs at most the last line."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ class LineFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor: int | None = None
-        # A line that was cut short must not swallow the next one.
+        # If the last line may be incomplete, the next write starts with a line break.
         self._maybe_torn = True
         self._lock = threading.Lock()
 

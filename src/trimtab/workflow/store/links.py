@@ -27,7 +27,7 @@ class Links:
         root = os.path.realpath(self._root)
         parent = os.path.realpath(os.path.join(root, os.path.dirname(path)))
         trusted = bool(links) and all(self._is_users(link) for link in links if link != path)
-        if path.endswith("..") or not (_holds(root, parent) or (trusted and ".." not in path.split("/"))):
+        if path.endswith("..") or not (_contains(root, parent) or (trusted and ".." not in path.split("/"))):
             raise UnsafePath(
                 f"{quote(path)} would land outside the workflow's folder, in {parent}, by a link that a task "
                 "or a store made. Remove the link."
@@ -43,7 +43,7 @@ class Links:
             return path
         target = os.path.realpath(f"{root}/{path}")
         state = os.path.realpath(f"{root}/{paths.STATE_FOLDER}")
-        if any(_holds(target, needed) for needed in (root, state, os.path.realpath(self._store.top))):
+        if any(_contains(target, needed) for needed in (root, state, os.path.realpath(self._store.top))):
             raise UnsafePath(
                 f"{quote(path)} is a link to {target}, which holds the workflow or its store. "
                 "An output is cleared, so link it to a folder of its own."
@@ -74,5 +74,5 @@ class Links:
         return False
 
 
-def _holds(folder: str, path: str) -> bool:
+def _contains(folder: str, path: str) -> bool:
     return f"{path}/".startswith(os.path.join(folder, ""))

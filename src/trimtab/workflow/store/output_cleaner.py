@@ -30,7 +30,7 @@ class OutputCleaner:
         for below in sorted(found):
             if found[below].kind == "folder" and found[below].mode & 0o700 != 0o700:
                 os.chmod(join(full, below), 0o700)
-        held, failed, users = self._classify(path, place, found, wanted)
+        restorable, failed, users = self._classify(path, place, found, wanted)
         if users:
             moved_to = _move(full, users, free_name(self._replaced, path))
             self._notify(f"{path} has content that no task made. It is kept in {moved_to}")
@@ -42,11 +42,11 @@ class OutputCleaner:
                 folder = f"{self._provenance.folder_of(mark.run)}/{UNFINISHED}"
                 moved_to = _move(full, failed, free_name(folder, path))
                 self._notify(f"{path} was left by an attempt that did not finish. It is kept in {moved_to}")
-        self._sync(held, found)
+        self._sync(restorable, found)
         for below in sorted(found, reverse=True):
             if not same_content(found[below], wanted.get(below)):
                 self._delete(join(full, below), found[below].kind == "folder")
-        self._provenance.note(path, None)
+        self._provenance.note_cleared(path)
 
     def _delete(self, full: str, is_folder: bool) -> None:
         if not is_folder:
@@ -60,41 +60,39 @@ class OutputCleaner:
     def _classify(
         self, path: str, place: str, found: Tree, wanted: Tree
     ) -> tuple[dict[str, Stored], list[str], list[str]]:
-        """The files in the way: those that the store holds, those of a failed attempt, and the user's."""
+        """Sorts the files to remove: restorable from the store, left by a failed attempt, or the user's."""
         rest = [b for b, e in found.items() if e.kind != "folder" and not same_content(e, wanted.get(b))]
         failed: list[str] = []
         if mark := self._provenance.unfinished(path):
             failed = [below for below in rest if mark.wrote(below, join(f"{self._root}/{place}", below))]
             rest = list(set(rest).difference(failed))
-        held: dict[str, Stored] = {}
+        restorable: dict[str, Stored] = {}
         foreign = set(self._provenance.foreign_files(path))
         for stored in self._provenance.stored(path) if rest else ():
             with contextlib.suppress(Damaged):
                 tree = self._store.tree_of(stored.artifact)
-                same = [
-                    below
-                    for below in rest
-                    if same_content(found[below], tree.get(below)) and below not in foreign
-                ]
-                held |= dict.fromkeys(self._still_held(same, found, stored), stored)
-            if not (rest := [below for below in rest if below not in held]):
+                same = [b for b in rest if same_content(found[b], tree.get(b)) and b not in foreign]
+                restorable |= dict.fromkeys(self._still_stored(same, found, stored), stored)
+            if not (rest := [below for below in rest if below not in restorable]):
                 break
-        return held, failed, sorted(rest)
+        return restorable, failed, sorted(rest)
 
-    def _still_held(self, same: list[str], found: Tree, stored: Stored) -> list[str]:
+    def _still_stored(self, same: list[str], found: Tree, stored: Stored) -> list[str]:
         store = self._store
         # A manifest is written after its files and removed before them, so if it exists, they all do.
         if same and store.backend.remote and store.has(stored.artifact):
             return same
         return [b for b in same if found[b].kind == "link" or store.holds(found[b].content, found[b].size)]
 
-    def _sync(self, held: dict[str, Stored], found: Tree) -> None:
+    def _sync(self, restorable: dict[str, Stored], found: Tree) -> None:
         """Syncs the stored copy and its record before the deletion, so that a power cut cannot lose both."""
-        store, sources = self._store, {(stored.run, stored.artifact) for stored in held.values()}
+        store, sources = self._store, {(stored.run, stored.artifact) for stored in restorable.values()}
         folders = {folder for run, _ in sources if run and (folder := self._provenance.folder_of(run))}
         files = [f"{folder}/{name}" for folder in folders for name in ("run.json", "journal.jsonl")]
         if not store.backend.remote:
-            files += [store.blob_name(found[below].content) for below in held if found[below].kind == "file"]
+            files += [
+                store.blob_name(found[below].content) for below in restorable if found[below].kind == "file"
+            ]
             files += [store.manifest_name(made.digest) for _, made in sources if made.mode is None]
         disk.sync(files)
 

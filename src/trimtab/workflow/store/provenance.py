@@ -42,10 +42,15 @@ class Provenance:
         """`runs` is the history's folder. A link with a ctime after `began` does not count as the user's."""
         self._ledger, self._runs, self._history, self._began = ledger or Ledger(), runs, history, began
         self._trusted: dict[str, str] = {}
+        self.flush = self._ledger.flush
 
-    def note(self, path: str, what: Stored | Unfinished | None) -> None:
+    def note(self, path: str, what: Stored | Unfinished) -> None:
         # After a round trip through JSON an unchanged note equals the saved one, so it is not saved again.
         self._ledger.set(path, json.loads(json.dumps(what, default=_as_row)))
+
+    def note_cleared(self, path: str) -> None:
+        # A stale `Stored` note is harmless, because files are compared with the store before it is used.
+        self._ledger.set(path, None, commit=not isinstance(self._last(path), Stored))
 
     def _last(self, path: str) -> Stored | Unfinished | None:
         try:
@@ -64,7 +69,7 @@ class Provenance:
         return last.foreign_files if isinstance(last := self._last(path), Stored) else []
 
     def unfinished(self, path: str) -> Unfinished | None:
-        """A run that gc has removed no longer counts."""
+        """The note of a failed attempt at this path, unless gc has removed its run."""
         last = self._last(path)
         return last if isinstance(last, Unfinished) and os.path.isdir(self.folder_of(last.run)) else None
 

@@ -1,4 +1,4 @@
-"""Reads what a folder holds, hashing only the files that changed since they were last hashed."""
+"""Lists the files in a folder with their digests, hashing only those that have changed."""
 
 import hashlib
 import os
@@ -12,6 +12,8 @@ from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.tree import DIGEST, Tree, TreeEntry, join
 
 _ONE_READ = 2**16
+# A larger file is slow to hash again, so its digest is committed at once.
+_BATCHED_BYTES = 2**24
 
 
 class Scanner:
@@ -75,13 +77,16 @@ class Scanner:
         for chunk in self.meter(path, status.st_size, disk.read_chunks(full)):
             hasher.update(chunk)
         if settled:
-            self._digests.set(path, [signature, hasher.hexdigest()])
+            self._record(path, status, hasher.hexdigest())
         return hasher.hexdigest()
 
     def wrote(self, path: str, entry: TreeEntry) -> None:
         """Records the digest of a large file that was just written, so that it need not be hashed again."""
         if entry.size > CHUNK and _settle(status := os.stat(f"{self.root}/{path}")):
-            self._digests.set(path, [disk.signature(status), entry.content])
+            self._record(path, status, entry.content)
+
+    def _record(self, path: str, status: os.stat_result, digest: str) -> None:
+        self._digests.set(path, [disk.signature(status), digest], commit=status.st_size > _BATCHED_BYTES)
 
 
 def _settle(status: os.stat_result) -> bool:

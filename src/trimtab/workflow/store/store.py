@@ -12,7 +12,15 @@ import msgspec
 
 from trimtab.workflow.core.records import Artifact, Record, Results, TaskOutcome
 from trimtab.workflow.store import formats, tree
-from trimtab.workflow.store.backends.backend import Backend, Item, Meter, StoreError, unmetered
+from trimtab.workflow.store.backends.backend import (
+    Backend,
+    Item,
+    Meter,
+    RequestTimeout,
+    StoreError,
+    retry_on,
+    unmetered,
+)
 from trimtab.workflow.store.backends.by_url import open_url
 from trimtab.workflow.store.backends.disk import read_chunks
 from trimtab.workflow.store.gc.claims import Claims
@@ -20,6 +28,7 @@ from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry
 
 FORMAT = 1
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 class CacheEntry(msgspec.Struct):
@@ -49,19 +58,19 @@ class Store:
         except OSError as error:
             raise StoreError(f"cannot use the store {self.label}: {error.strerror}.") from None
 
-    def claim_for(self, home: str, run: str, notify: Callable[[str], None]) -> Claims:
-        """From now on, what is saved or reused here is kept from gc for as long as that run is."""
-        self._claims = Claims(self.backend, self.top, home, run, notify)
+    def claim_for(self, origin: str, run: str, notify: Callable[[str], None]) -> Claims:
+        """From now on, gc keeps each object that is saved or reused here for as long as it keeps the run."""
+        self._claims = Claims(self.backend, self.top, origin, run, notify)
         return self._claims
 
     @contextlib.contextmanager
     def running(
-        self, home: str, run: str, notify: Callable[[str], None], workflow: str | None = None
+        self, origin: str, run: str, notify: Callable[[str], None], workflow: str | None = None
     ) -> Iterator[None]:
-        """As `claim_for`, and meanwhile gc keeps the run. Keys that only read can still use the cache."""
+        """Calls `claim_for`, and marks the run as running. Read-only credentials only cause a warning."""
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(self.claim_for(home, run, notify).running(workflow))
+                stack.enter_context(self.claim_for(origin, run, notify).running(workflow))
             except (StoreError, OSError) as error:
                 cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
                 self._read_only = StoreError(f"cannot write to the store {self.label}: {cause}.")
@@ -73,14 +82,14 @@ class Store:
             self._claims.ended(succeeded)
 
     def claim(self, paths: Iterable[str], meter: Meter = unmetered) -> None:
-        """Comes before a write. A folder's own store needs none, since its lock keeps gc out."""
+        """Call this before a write. A folder's own store needs no claims, since its lock keeps gc out."""
         if self._read_only and any(paths):
             raise self._read_only
         if self._claims:
             self._claims.add(paths, meter)
 
     def reuse(self, paths: Iterable[str], meter: Meter = unmetered) -> bool:
-        """Claims what is there already. If this says True, check that it still is."""
+        """Claims existing objects. If this returns True, check that gc has not just deleted them."""
         if self._claims and not self._read_only:
             self._claims.add(paths, meter)
             return True
@@ -145,19 +154,12 @@ class Store:
                     raise StoreError(f"{path} changed while it was being stored.")
 
             if not self.holds(entry.content, entry.size):
-                self.backend.write(
-                    self.blob_name(entry.content), entry.size, meter(path, entry.size, chunks())
-                )
+                metered = meter(path, entry.size, chunks())
+                self.backend.write(self.blob_name(entry.content), entry.size, metered)
 
         self.claim(blob_paths(entries), meter)
-        self.each(
-            save_file, [(tree.join(top, p), entry) for p, entry in entries.items() if entry.kind == "file"]
-        )
-
-    def each(
-        self, transfer: Callable[[str, TreeEntry], None], files: Collection[tuple[str, TreeEntry]]
-    ) -> None:
-        each_file(transfer, files, at_once=self.backend.remote)
+        files = [(tree.join(top, path), entry) for path, entry in entries.items() if entry.kind == "file"]
+        each_file(save_file, files, self.backend.remote)
 
     def tree_of(self, artifact: Artifact) -> Tree:
         if artifact.mode is None:
@@ -192,12 +194,7 @@ class Store:
 
     def all_whole(self, records: list[Record]) -> list[Record]:
         """The records, with the results and outputs that were too large for the journal filled in."""
-        if not any(record.spilled for record in records):
-            return records
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(8) as pool:
-            return list(pool.map(self._whole, records))
+        return in_parallel(self._whole, records) if any(record.spilled for record in records) else records
 
     def _whole(self, record: Record) -> Record:
         if not record.spilled:
@@ -234,7 +231,7 @@ def blob_paths(entries: Tree) -> Iterator[str]:
 
 
 def paths_to_save(trees: Iterable[Tree]) -> Iterator[str]:
-    """Each file is named, since gc cannot read a manifest that is not there yet."""
+    """Lists each file too, since gc cannot read a manifest that has not been written yet."""
     for entries in trees:
         yield from blob_paths(entries)
         if entries[""].kind != "file":
@@ -271,15 +268,26 @@ def each_file(
     transfer: Callable[[str, TreeEntry], None], files: Collection[tuple[str, TreeEntry]], at_once: bool
 ) -> None:
     """Transfers each file. With `at_once`, small files go in parallel, since each mostly waits."""
+
+    def transfer_one(file: tuple[str, TreeEntry]) -> None:
+        retry_on(RequestTimeout, lambda: transfer(*file))
+
     small = dict(file for file in files if file[1].size < 2**21) if at_once and len(files) > 1 else {}
     if small:
-        from concurrent.futures import ThreadPoolExecutor
+        in_parallel(transfer_one, small.items())
+    for file in files:
+        if file[0] not in small:
+            transfer_one(file)
 
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(transfer, small, small.values()))
-    for path, entry in files:
-        if path not in small:
-            transfer(path, entry)
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = 8) -> list[R]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _hashing(chunks: Iterable[bytes], digest: str) -> Generator[bytes, None, bool]:

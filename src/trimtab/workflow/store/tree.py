@@ -27,7 +27,7 @@ FOLDER = TreeEntry("folder", 0o755)
 
 
 class Damaged(StoreError):
-    """The store has lost something, or holds something other than it should."""
+    """An object in the store is missing or corrupt."""
 
 
 def join(top: str, path: str) -> str:
@@ -44,9 +44,8 @@ def describe(tree: Tree) -> tuple[Artifact, bytes | None]:
         return Artifact(top.content, top.size, top.mode), None
     # The standard library's JSON, unlike msgspec, keeps names that are not UTF-8.
     manifest = json.dumps([[path, *tree[path]] for path in sorted(tree)], separators=(",", ":")).encode()
-    return Artifact(
-        hashlib.sha256(manifest).hexdigest(), sum(entry.size for entry in tree.values())
-    ), manifest
+    size = sum(entry.size for entry in tree.values())
+    return Artifact(hashlib.sha256(manifest).hexdigest(), size), manifest
 
 
 def parse(manifest: bytes) -> Tree:

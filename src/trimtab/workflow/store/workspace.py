@@ -11,7 +11,7 @@ from trimtab.workflow.store.links import Links
 from trimtab.workflow.store.output_cleaner import OutputCleaner
 from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.store import Store, paths_to_reuse, paths_to_save
+from trimtab.workflow.store.store import Store, each_file, paths_to_reuse, paths_to_save
 from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry, describe, join, same_content
 
 
@@ -25,7 +25,7 @@ class Workspace:
         notify: Callable[[str], None],
         provenance: Provenance | None = None,
     ) -> None:
-        """Files are written by way of `scratch`. The user's files that are in the way go to `replaced`."""
+        """Temporary files go to `scratch`. A user's file at an output's path is moved to `replaced`."""
         self.root, self.scanner, self.store, self.scratch = scanner.root, scanner, store, scratch
         self.provenance = provenance or Provenance()
         self.place = Links(self.root, store, self.provenance).place
@@ -116,7 +116,7 @@ class Workspace:
             if entry.kind == "folder":
                 os.makedirs(f"{self.root}/{path}", exist_ok=True)
         missing = [(path, entry) for path, entry, old in entries if not same_content(entry, old)]
-        self.store.each(write_file, [(path, entry) for path, entry in missing if entry.kind == "file"])
+        each_file(write_file, [item for item in missing if item[1].kind == "file"], self.store.backend.remote)
         # Links come last, so that nothing is written through one.
         for path, entry in missing:
             if entry.kind == "link":

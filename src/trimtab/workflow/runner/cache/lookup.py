@@ -59,7 +59,7 @@ def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | 
 
 def remember(key: Key, state: CurrentState, name: str) -> None:
     """Notes the entry that the instance last used, to try it first and to explain the next miss."""
-    state.context.keys.set(state.part.name, key.summary() | {_ENTRY: name})
+    state.context.keys.set(state.part.name, key.summary() | {_ENTRY: name}, commit=False)
 
 
 def entry_name(key: Key, reads: UsageRecord, image: str | None) -> str:

@@ -1,11 +1,13 @@
 """The interface of a storage backend."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from trimtab.errors import UserError
 
+T = TypeVar("T")
 CHUNK = 2**20
 # Passes on the chunks of a transfer, given its label and size. It may show progress, or raise to stop it.
 Meter = Callable[[str, int, Iterable[bytes]], Iterable[bytes]]
@@ -19,10 +21,14 @@ class StoreError(UserError):
     pass
 
 
+class RequestTimeout(StoreError):
+    """S3 gave up on a stalled upload. obstore does not retry this, because its status is 400."""
+
+
 class Item(NamedTuple):
     name: str
     size: int
-    # Changes whenever the content does. None when that cannot be promised.
+    # Changes whenever the content does. None if the backend has no such value.
     version: str | None
     # When it was written, by the store's clock.
     modified: float = 0.0
@@ -45,6 +51,14 @@ class Backend(Protocol):
         """Writes all of it or nothing."""
 
     def delete(self, name: str) -> None: ...
+
+
+def retry_on(error: type[StoreError], request: Callable[[], T]) -> T:
+    """For the few errors that obstore does not retry."""
+    for _ in range(3):
+        with contextlib.suppress(error):
+            return request()
+    return request()
 
 
 def without_secrets(url: str) -> str:

@@ -13,7 +13,7 @@ from obstore.store import from_url
 
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.backends import aws
-from trimtab.workflow.store.backends.backend import CHUNK, Item, StoreError
+from trimtab.workflow.store.backends.backend import CHUNK, Item, RequestTimeout, StoreError, retry_on
 from trimtab.workflow.store.backends.errors import BrokenTransfer, Forbidden, Unavailable, explain
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ T = TypeVar("T")
 PART = 8 * 2**20
 MOST_PARTS = 9_000  # S3 allows 10,000, and a log may grow while it is sent.
 LONGEST_NAME = 1024
-# Seconds for which a server may send nothing.
+# The read timeout: for how many seconds a server may send nothing.
 SILENCE = 60.0
 # An upload must send this many bytes in SILENCE.
 _SLOWEST = 2 * 2**20
@@ -48,8 +48,8 @@ class Bucket:
         self._retries = FEW_RETRIES
 
     def _connect(self, retries: int, minutes: int = 2, part: int = 0) -> "ObjectStore":
-        """obstore starts no retry `minutes` after a request began. claims.SWEEP_IS_DEAD relies on the 2."""
-        # obstore counts the time that it takes to send a part as silence.
+        """obstore retries a request for at most `minutes`. claims.SWEEP_IS_DEAD assumes the default."""
+        # obstore's read timeout also runs while a part is being sent.
         silence = timedelta(seconds=SILENCE * (1 + part / _SLOWEST))
         # The default timeout of 30 s covers a whole download, however large. Only silence should end one.
         # Every default endpoint is HTTPS, so plain HTTP is used only where the user's endpoint asks for it.
@@ -68,7 +68,7 @@ class Bucket:
             yield self._client(self._retries)
         except (BaseError, OSError, ValueError) as error:
             explained = explain(error, f"{self._url}/{name}")
-            # After an outage has outlasted one request, the next ones do not each wait for it again.
+            # If an outage has used up one request's retries, later requests fail quickly.
             self._retries = FEW_RETRIES if isinstance(explained, Unavailable) else MANY_RETRIES
             raise explained from None
         except BaseException as error:
@@ -103,16 +103,11 @@ class Bucket:
 
     def list(self, folder: str) -> Iterator[Item]:
         # obstore resumes a download that breaks off, but not a listing.
-        for _ in range(FEW_RETRIES):
-            with contextlib.suppress(BrokenTransfer):
-                return self._list(folder)
-        return self._list(folder)
+        return iter(retry_on(BrokenTransfer, lambda: self._list(folder)))
 
-    def _list(self, folder: str) -> Iterator[Item]:
+    def _list(self, folder: str) -> Iterable[Item]:
         with self._request(folder) as client:
-            return iter(
-                [_item(meta) for page in client.list(folder or None, chunk_size=1000) for meta in page]
-            )
+            return [_item(meta) for page in client.list(folder or None, chunk_size=1000) for meta in page]
 
     def read(self, name: str) -> Iterator[bytes]:
         found = self._find(name, lambda client: client.get(name))
@@ -127,11 +122,17 @@ class Bucket:
 
     def write(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         if size <= PART:
-            data = b"".join(chunks)
-            with self._request(name) as client:
-                uploader = client if len(data) <= _SLOWEST else self._client(MANY_RETRIES, 10, PART)
-                uploader.put(name, data, use_multipart=False)
-            return
+            retry_on(RequestTimeout, functools.partial(self._put, name, b"".join(chunks)))
+        else:
+            # The chunks can be read only once, so the caller must retry this.
+            self._put_in_parts(name, size, chunks)
+
+    def _put(self, name: str, data: bytes) -> None:
+        with self._request(name) as client:
+            uploader = client if len(data) <= _SLOWEST else self._client(MANY_RETRIES, 10, PART)
+            uploader.put(name, data, use_multipart=False)
+
+    def _put_in_parts(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         interruptions: list[Exception | KeyboardInterrupt] = []
 
         def watched() -> Iterator[bytes]:
@@ -157,9 +158,7 @@ class Bucket:
             client.delete(name)
 
 
-@functools.cache
-def connect(scheme: str, bucket: str) -> Bucket:
-    return Bucket(scheme, bucket)
+connect = functools.cache(Bucket)
 
 
 def part_size(size: int) -> int:

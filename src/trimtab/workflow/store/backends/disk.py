@@ -30,7 +30,7 @@ class Disk:
         return Item(name, status.st_size, version, status.st_mtime) if stat.S_ISREG(status.st_mode) else None
 
     def list(self, folder: str) -> Iterator[Item]:
-        for parent, _, names in os.walk(folder, onerror=_unless_missing):
+        for parent, _, names in os.walk(folder, onerror=_raise_unless_missing):
             yield from filter(None, (self.stat(f"{parent}/{name}") for name in names))
 
     def read(self, name: str) -> Iterator[bytes]:
@@ -48,7 +48,7 @@ class Disk:
             os.unlink(name)
 
 
-def _unless_missing(error: OSError) -> None:
+def _raise_unless_missing(error: OSError) -> None:
     """Raises for an unreadable folder, which must not look like an empty one."""
     if not isinstance(error, (FileNotFoundError, NotADirectoryError)):
         raise error
@@ -124,7 +124,7 @@ def same_disk(one: str, other: str) -> bool:
 
 
 def sync(files: Collection[str]) -> None:
-    """Returns once the files, and the folders that lead to them, would outlast a power cut."""
+    """Returns once the files, and the folders that lead to them, would survive a power cut."""
     if len(files) > _SYNCED_ONE_BY_ONE:
         return os.sync()
     parents = {os.path.dirname(file) for file in files}
@@ -154,13 +154,8 @@ def move(source: str, target: str) -> None:
             shutil.copytree(source, target, symlinks=True)
         else:
             shutil.copy2(source, target, follow_symlinks=False)
-        sync(
-            [
-                os.path.join(target, below).rstrip("/")
-                for below, status in files_in(target)
-                if stat.S_ISREG(status.st_mode)
-            ]
-        )
+        files = (below for below, status in files_in(target) if stat.S_ISREG(status.st_mode))
+        sync([os.path.join(target, below).rstrip("/") for below in files])
         remove(source)
 
 

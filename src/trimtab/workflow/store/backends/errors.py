@@ -2,7 +2,7 @@
 
 import re
 
-from trimtab.workflow.store.backends.backend import StoreError
+from trimtab.workflow.store.backends.backend import RequestTimeout, StoreError
 
 
 class Unavailable(StoreError):
@@ -10,7 +10,7 @@ class Unavailable(StoreError):
 
 
 class BrokenTransfer(StoreError):
-    """The server answered, but not to the end."""
+    """The connection broke in the middle of a response."""
 
 
 class Forbidden(StoreError):
@@ -18,7 +18,7 @@ class Forbidden(StoreError):
 
 
 def explain(error: BaseException, url: str) -> Exception:
-    """The error to raise in its place."""
+    """The error to raise in place of obstore's."""
     text, _, detail = str(error).partition("\n\nDebug source")
     status = found[1] if (found := re.search(r"status code: (\d{3})", text)) else ""
     code = re.search(r"<Code>(.*?)</Code>\s*<Message>(.*?)</Message>", text, re.DOTALL)
@@ -32,7 +32,9 @@ def explain(error: BaseException, url: str) -> Exception:
         return StoreError(f"{url}: there is no such bucket.")
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError(2, "there is no such object", url)
-    if status.startswith("5") or status in ("408", "429") or (code and code[1] == "RequestTimeout"):
+    if code and code[1] == "RequestTimeout":
+        return RequestTimeout(f"{url}: {server} is failing: {reason}.")
+    if status.startswith("5") or status in ("408", "429"):
         return Unavailable(f"{url}: {server} is failing: {reason}.")
     if status and is_sts:
         return StoreError(

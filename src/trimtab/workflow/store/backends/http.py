@@ -18,11 +18,11 @@ def _get(url: str) -> Iterator[requests.Response]:
     if re.match(r"\w+://[^/?#]*@", url):
         raise failure("a URL cannot hold a user or a password. Fetch it in a task, with a secret")
     headers = {"User-Agent": "trimtab", "Accept-Encoding": "identity"}
-    # The system's authorities, which a company may have added to.
+    # Use the system's CA certificates, since a company may have added its own.
     authorities = ssl.get_default_verify_paths().cafile or True
     try:
         with requests.get(url, headers=headers, stream=True, timeout=60, verify=authorities) as response:
-            if not response.ok:
+            if response.status_code >= 300:
                 raise failure(f"HTTP Error {response.status_code}: {response.reason}")
             yield response
     except ValueError:

@@ -20,11 +20,11 @@ from trimtab.workflow.store.tree import join
 
 # Namespaces' stores lie beside these two folders, and no namespace's name has a dot.
 CLAIMS, SWEEPS = "gc.claims", "gc.sweeps"
-# Empty files that say how a local run stands. "Partly" is a success of only some of its tasks.
+# Suffixes of the empty files that give a local run's state. "Partly" is a success with --only.
 RUNNING, SUCCEEDED, PARTLY, FAILED = ".running", ".succeeded", ".partly", ".failed"
 # An empty file whose name holds the digest of the name of the run's workflow.
 WORKFLOW = ".workflow"
-# A home is where a run lives: on somebody's machine, in a printed manifest, or else in one cluster.
+# A run's origin: a local machine, a printed manifest, or a cluster whose id is not known.
 LOCAL, PRINTED, SOME_CLUSTER = "local", "printed", "cluster"
 
 # gc starts no deletion this long after it last wrote its sweep.
@@ -32,17 +32,17 @@ SWEEP_LEASE = 60.0
 # By then a deletion that was under way has used up its retries (about 3 minutes) and its last timeout (1).
 SWEEP_IS_DEAD = SWEEP_LEASE + 300
 POLL, HEARTBEAT = 0.25, 3600.0
-# Long enough for a laptop to sleep through a holiday with a run on it.
+# A run with no heartbeat for this long has died. It is long because a laptop may be asleep.
 RUN_IS_DEAD = 7 * 86400.0
 
 
 def unique() -> str:
-    """Sorts by time, which orders what a store stamps with the same second."""
+    """A unique name that sorts by time, since a store's timestamps may have only whole seconds."""
     return f"{time.time_ns()}-{os.urandom(6).hex()}"
 
 
 def folder_record(snapshot: str | None, inputs: str | None) -> str:
-    """Stands in for a run's name where a folder is shipped for runs to come. No run's name has a "_"."""
+    """Replaces the run's name in claims for a folder that later runs will use. No run's name has "_"."""
     return f"folder_{(snapshot or '')[:16]}_{(inputs or '')[:16]}"
 
 
@@ -73,28 +73,28 @@ class Claims:
     """One process's claims for one run. Names are relative to the store's top."""
 
     def __init__(
-        self, backend: Backend, top: str, home: str, run: str, notify: Callable[[str], None]
+        self, backend: Backend, top: str, origin: str, run: str, notify: Callable[[str], None]
     ) -> None:
         self._backend, self._notify = backend, notify
-        self._folder, self._sweeps = join(top, f"{CLAIMS}/{home}/{run}"), join(top, SWEEPS)
-        self._safe: set[str] = set()
-        self._unneeded: dict[str, frozenset[str]] = {}
+        self._folder, self._sweeps = join(top, f"{CLAIMS}/{origin}/{run}"), join(top, SWEEPS)
+        self._claimed: set[str] = set()
+        self._swept: dict[str, frozenset[str]] = {}
 
     def add(self, names: Iterable[str], meter: Meter = unmetered) -> None:
-        """Once this returns, none of them is deleted while the run is kept. Some may be gone already."""
-        if not (new := set(names) - self._safe):
+        """After this, gc deletes none of these objects while it keeps the run. Some may be gone already."""
+        if not (new := set(names) - self._claimed):
             return
         claim = f"{self._folder}/{unique()}.json"
         write_names(self._backend, claim, new)
         for sweep in list(self._backend.list(self._sweeps)):
             if sweep.name.endswith(".json") and not new.isdisjoint(self._listed_in(sweep.name)):
                 self._wait_for(sweep, claim, meter)
-        self._safe |= new
+        self._claimed |= new
 
     def _listed_in(self, sweep: str) -> frozenset[str]:
-        if sweep not in self._unneeded:
-            self._unneeded[sweep] = frozenset(read_names(self._backend, sweep) or ())
-        return self._unneeded[sweep]
+        if sweep not in self._swept:
+            self._swept[sweep] = frozenset(read_names(self._backend, sweep) or ())
+        return self._swept[sweep]
 
     def _wait_for(self, sweep: Item, claim: str, meter: Meter) -> None:
         # The claim's stamp gives the store's own time, so no two machines' clocks are compared.
@@ -110,14 +110,14 @@ class Claims:
             time.sleep(POLL)
 
     def ended(self, succeeded: bool | None) -> None:
-        """gc keeps each workflow's newest success. It takes a run with no mark for a possible one."""
+        """Marks how the run ended, because gc keeps each workflow's newest success."""
         mark = {True: SUCCEEDED, None: PARTLY, False: FAILED}[succeeded]
         with contextlib.suppress(StoreError, OSError):
             self._backend.write(f"{self._folder}/{unique()}{mark}", 0, [])
 
     @contextlib.contextmanager
     def running(self, workflow: str | None = None) -> Iterator[None]:
-        """While this lasts, gc keeps the run whatever its flags. It also records the run's `workflow`."""
+        """Inside this block gc keeps the run, whatever its flags. Also records the run's `workflow`."""
         if workflow:
             self._backend.write(f"{self._folder}/0-{workflow_id(workflow)}{WORKFLOW}", 0, [])
         marker = f"{self._folder}/{unique()}{RUNNING}"
@@ -126,14 +126,14 @@ class Claims:
             with repeating(lambda: self._backend.write(marker, 0, []), HEARTBEAT):
                 yield
         finally:
-            # One that is left behind only keeps the run for longer.
+            # A marker that is left behind only makes gc keep the run for longer.
             with contextlib.suppress(StoreError, OSError):
                 self._backend.delete(marker)
 
 
 @contextlib.contextmanager
 def repeating(renew: Callable[[], None], seconds: float) -> Iterator[None]:
-    """Calls `renew` in a thread. A call that fails is made up for by the next."""
+    """Calls `renew` at intervals in a thread, and ignores its failures."""
     ended = threading.Event()
 
     def repeat() -> None:

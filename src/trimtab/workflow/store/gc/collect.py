@@ -1,10 +1,11 @@
-"""Removes from a shared store what no kept run has claimed, while others write. See claims.py for how."""
+"""Deletes unclaimed objects from a shared store while runs use it. claims.py explains the protocol."""
 
 import contextlib
 import itertools
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import Self
 
 from trimtab.workflow.core import naming
 from trimtab.workflow.spec.paths import STATE_FOLDER
@@ -22,7 +23,7 @@ _SWEEP_NAMES = 20_000
 
 
 def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
-    """Only a cluster can tell which of its runs are going, so those all stay."""
+    """Keeps every cluster run, because only the cluster knows which of them are still running."""
     collector = Collector(store)
     collector.list_contents(policy)
     runs = [collector.candidate(run, pinned=not _is_local(run)) for run in collector.newest_first()]
@@ -39,7 +40,7 @@ def _is_local(run: str) -> bool:
 
 
 class Collector:
-    """The claims are read first. So whatever is written later, or is missed by a listing, has a new claim."""
+    """Lists the claims before the objects, so any object that is written later has a newer claim."""
 
     def __init__(self, store: Store) -> None:
         if store.top.endswith(f"/{STATE_FOLDER}/store"):
@@ -60,7 +61,7 @@ class Collector:
     def list_contents(self, policy: Policy) -> None:
         self._contents = inventory.contents(self._store)
         if policy.max_size is not None:
-            # Runs are weighed one by one, which is quick once all their claims have been read together.
+            # Read all claims in parallel now, since each run's size is then computed in turn.
             self.inventory.needs(self.inventory.runs)
 
     def newest_first(self) -> list[str]:
@@ -73,14 +74,16 @@ class Collector:
 
     def candidate(self, run: str, pinned: bool) -> Candidate:
         ages = {name: max(0.0, self._now - item.modified) for name, item in self.inventory.runs[run].items()}
-        going = any(name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items())
+        is_running = any(
+            name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items()
+        )
         # A resumed run has several marks, and the last one counts.
         last = max((name for name in ages if not name.endswith((".json", claims.WORKFLOW))), default="")
         succeeded = None if not last or last.endswith(claims.PARTLY) else last.endswith(claims.SUCCEEDED)
         named = (name.removesuffix(claims.WORKFLOW)[-16:] for name in ages if name.endswith(claims.WORKFLOW))
-        home, _, name = run.partition("/")
+        origin, _, name = run.partition("/")
         workflow = max(named, default=claims.workflow_id(naming.workflow_of(name)))
-        return Candidate(run, f"{home}/{workflow}", min(ages.values()), pinned or going, succeeded)
+        return Candidate(run, f"{origin}/{workflow}", min(ages.values()), pinned or is_running, succeeded)
 
     def sizes(self, *runs: str) -> dict[str, int]:
         items = [item for name in self.inventory.needs(runs) for item in self._contents.get(name, ())]
@@ -88,11 +91,11 @@ class Collector:
         return {item.name: item.size for item in items}
 
     def adopt(self, run: str, paths: Collection[str], dry_run: bool) -> None:
-        """Keeps these, and if the run has no claim yet, writes one so that every other gc does too."""
+        """Keeps these objects. If the run has no claim yet, writes one, so that any other gc keeps them."""
         self._adopted.update(paths)
         if run not in self.inventory.runs and not dry_run:
-            home, _, name = run.partition("/")
-            claims.Claims(self._backend, self._store.top, home, name, lambda _: None).add(paths)
+            origin, _, name = run.partition("/")
+            claims.Claims(self._backend, self._store.top, origin, name, lambda _: None).add(paths)
 
     def sweep(self, kept: Collection[str], dry_run: bool) -> Cleaned:
         kept = set(kept)
@@ -125,12 +128,12 @@ class Collector:
         deleted: list[str] = []
         spared: set[str] = set()
         if unneeded:
-            # Whoever may not delete should find that out with a sweep that holds nobody up.
-            with _Sweep(self._store, ()):
+            # Test the permission to delete with an empty sweep, which blocks no run if it is left behind.
+            with _Sweep(self._store, ()).published():
                 pass
         for start in range(0, len(unneeded), _SWEEP_NAMES):
             batch = unneeded[start : start + _SWEEP_NAMES]
-            with _Sweep(self._store, batch) as sweep:
+            with _Sweep(self._store, batch).published() as sweep:
                 changed = self.inventory.refresh()
                 kept |= changed
                 spared |= self.inventory.needs(changed)
@@ -141,7 +144,7 @@ class Collector:
         return deleted
 
     def _abandoned_files(self) -> list[Item]:
-        """What processes that died have left: sweeps, and in a folder, half-written files."""
+        """The sweeps and half-written files that dead processes have left."""
         found = [item for _, item in inventory.below(self._store, claims.SWEEPS)]
         if not self._backend.remote:
             blobs = inventory.below(self._store, "blobs")
@@ -150,25 +153,24 @@ class Collector:
 
 
 class _Sweep:
-    """Tells runs what is about to go. They stop waiting for a sweep that is no longer written again."""
+    """A file that lists the objects which gc is about to delete. It is a lease, so it must be renewed."""
 
     def __init__(self, store: Store, names: Collection[str]) -> None:
         self._backend, self._names = store.backend, names
         self._name = join(store.top, f"{claims.SWEEPS}/{claims.unique()}.json")
         self._written = _clocks()
         self._in_doubt = False
-        self._exits = contextlib.ExitStack()
 
-    def __enter__(self) -> "_Sweep":
-        with self._exits as exits:
-            exits.callback(self._withdraw)
+    @contextlib.contextmanager
+    def published(self) -> Iterator[Self]:
+        try:
             self._renew()
-            exits.enter_context(claims.repeating(self._renew, claims.SWEEP_LEASE / 6))
-            self._exits = exits.pop_all()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._exits.close()
+            with claims.repeating(self._renew, claims.SWEEP_LEASE / 6):
+                yield self
+        finally:
+            # A deletion that got no answer may still happen, so then the sweep is left to expire.
+            if not self._in_doubt:
+                self._backend.delete(self._name)
 
     def _renew(self) -> None:
         began = _clocks()
@@ -189,12 +191,7 @@ class _Sweep:
             self._in_doubt = True
             raise
 
-    def _withdraw(self) -> None:
-        # A request that got no answer may still arrive, so then the sweep is left to expire.
-        if not self._in_doubt:
-            self._backend.delete(self._name)
-
 
 def _clocks() -> tuple[float, float]:
-    """The first may be set back, and the second stands still while a laptop sleeps."""
+    """Both are needed: wall time may be set back, and monotonic time stops while a laptop sleeps."""
     return time.time(), time.monotonic()

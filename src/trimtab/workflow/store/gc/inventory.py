@@ -1,23 +1,21 @@
-"""Reads which runs a shared store knows of, what each has claimed, and what the store holds."""
+"""Lists a shared store's runs, their claims, and its objects."""
 
 import contextlib
+import functools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
 
 from trimtab.workflow.core.records import Artifact
 from trimtab.workflow.store.backends.backend import Item
 from trimtab.workflow.store.gc import claims
-from trimtab.workflow.store.store import Store, blob_paths
+from trimtab.workflow.store.store import Store, blob_paths, in_parallel
 from trimtab.workflow.store.tree import Damaged, join
 
-T = TypeVar("T")
-R = TypeVar("R")
+at_once = functools.partial(in_parallel, threads=16)
 
 _DIGEST, _STEM = r"[0-9a-f]{64}", r"[^/]+\.[0-9a-f]{8}"
-# What names something comes before what it names, so a gc that stops midway breaks no promise. The patterns
-# are strict because a namespace's store lies inside this one, and a namespace may be called "logs".
+# In the order of deletion: an object goes before those that it refers to, in case gc is interrupted. The
+# patterns are strict because a namespace's store lies inside this one, and a namespace may be called "logs".
 _KINDS = {
     "cache": rf"{_DIGEST}(/[0-9a-f]{{32}})?\.json",
     "checkpoints": rf"[^/]+/{_STEM}\.json",
@@ -29,21 +27,13 @@ _KINDS = {
 _CLAIM = re.compile(r"([^/]+/[^/]+)/\d+-[0-9a-f]+\.(?:json|running|succeeded|partly|failed|workflow)")
 
 
-def at_once(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with ThreadPoolExecutor(16) as pool:
-        try:
-            return list(pool.map(work, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
 def below(store: Store, folder: str) -> Iterator[tuple[str, Item]]:
     top = join(store.top, folder)
     return ((item.name[len(top) + 1 :], item) for item in store.backend.list(top))
 
 
 def contents(store: Store) -> dict[str, list[Item]]:
-    """By the name that claims them, in the order to delete them. A run's logs share one name."""
+    """The objects by their name in claims, in the order of deletion. A run's logs share one name."""
     found: dict[str, list[Item]] = {}
     for kind, pattern in _KINDS.items():
         for path, item in below(store, kind):
@@ -54,7 +44,7 @@ def contents(store: Store) -> dict[str, list[Item]]:
 
 
 class Inventory:
-    """A run goes by `home/name` here."""
+    """Runs are identified as `origin/name`."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -64,7 +54,7 @@ class Inventory:
         self.refresh()
 
     def refresh(self) -> set[str]:
-        """The runs that have written something since the last look."""
+        """The runs that have written something since the last call."""
         changed = set()
         for path, item in below(self._store, claims.CLAIMS):
             if found := _CLAIM.fullmatch(path):
@@ -88,6 +78,6 @@ class Inventory:
         self._claimed[name] = claims.read_names(self._store.backend, name) or []
 
     def _read_manifest(self, name: str) -> None:
-        # One that is not there yet is being uploaded, and its writer has claimed each of its files.
+        # A missing manifest is still being uploaded, and its writer has claimed each of its files.
         with contextlib.suppress(Damaged):
             self._files[name] = list(blob_paths(self._store.tree_of(Artifact(name.rpartition("/")[2], 0))))

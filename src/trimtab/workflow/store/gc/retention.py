@@ -39,12 +39,12 @@ class Cleaned(NamedTuple):
 def choose(
     newest_first: Iterable[Candidate], policy: Policy, needs: Callable[[str], Mapping[str, int]]
 ) -> set[str]:
-    """`needs` gives the size of each object that a run needs. One that runs share counts once."""
+    """`needs` gives the size of each object that a run needs. A shared object counts once."""
     optional, seen = [], Counter[str]()
     newest_first = list(newest_first)
     kept = _newest_successes(newest_first)
     for candidate in newest_first:
-        # A pinned run takes no place, so that one which is still going cannot push out the last that ended.
+        # Pinned runs do not count towards `keep`, so a running one cannot displace a finished one.
         seen[candidate.workflow] += not candidate.pinned
         if candidate.run in kept or candidate.pinned or seen[candidate.workflow] <= policy.keep:
             kept.add(candidate.run)
@@ -52,19 +52,19 @@ def choose(
             optional.append(candidate.run)
     if policy.max_size is None:
         return kept.union(optional)
-    held = {name: size for run in kept for name, size in needs(run).items()}
-    total = sum(held.values())
+    counted = {name: size for run in kept for name, size in needs(run).items()}
+    total = sum(counted.values())
     for run in optional:
-        added = {name: size for name, size in needs(run).items() if name not in held}
+        added = {name: size for name, size in needs(run).items() if name not in counted}
         if (total := total + sum(added.values())) > policy.max_size:
             break
-        held |= added
+        counted |= added
         kept.add(run)
     return kept
 
 
 def _newest_successes(newest_first: list[Candidate]) -> set[str]:
-    """One for each workflow. Where none is known, it is the newest run that may have been one."""
+    """Each workflow's newest success, or else its newest run that may have succeeded."""
     found: dict[str, str] = {}
     for wanted in (True, None):
         for candidate in newest_first:
