@@ -44,6 +44,19 @@ def test_without_seccomp_any_file_package_or_variable_is_a_miss(project, tmp_pat
     assert (miss(), miss()) == ("$UNREAD changed", None)
 
 
+def test_without_seccomp_a_link_that_moves_to_another_folder_is_a_miss(project):
+    one_task(project, "cat a/b/latest/conf > out")
+    project.write("conf", "top")
+    project.write("a/conf", "below")
+    link = project.write("a/b/empty", "").with_name("latest")
+    # Both targets are scanned before the link is.
+    for target, expected in (("..", "below"), ("../..", "top")):
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+        project.run(prefix=NO_SECCOMP)
+        assert project.read("out") == expected
+
+
 def test_without_seccomp_a_file_that_changes_meanwhile_leaves_it_uncached(project):
     project.write("conf", "old")
     one_task(project, "cat conf > out; echo newer > conf")

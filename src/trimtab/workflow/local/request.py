@@ -89,7 +89,7 @@ class RunRequest:
         return RunContext(
             root=str(state.root),
             store=store,
-            home=str(state.root),
+            project_root=str(state.root),
             internal=(str(state.path), os.path.realpath(state.path)),
             machine=Machine(digests, lambda: state.read_private_key(create=writable)),
             tracers=Tracers(str(state.scratch)),

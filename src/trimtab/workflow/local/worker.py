@@ -17,7 +17,7 @@ from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.runner import sandbox
 from trimtab.workflow.runner.attempt import AttemptRunner
 from trimtab.workflow.runner.cache import inputs
-from trimtab.workflow.runner.context import RunContext
+from trimtab.workflow.runner.context import Listener, RunContext
 from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.backends import disk
@@ -25,7 +25,7 @@ from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.tree import Tree
 
 
-class Reporter:
+class Reporter(Listener):
     """Hears one attempt, writes its log, and tells the observer."""
 
     def __init__(self, part: Part, run: RunFolder, observer: RunObserver, watchdog: Watchdog) -> None:
@@ -37,15 +37,6 @@ class Reporter:
     def launching(self, miss: str | None) -> None:
         self._watchdog.start()
         self._observer.launching(self._part.name, self._part.attempt, miss)
-
-    def saving_to(self, note: str, places: Mapping[str, str]) -> None:
-        """The checkpoint is on this machine's disk already."""
-
-    def signalling(self) -> None:
-        """What the task leaves stays as it is."""
-
-    def ended(self, exit_code: int | None) -> None:
-        """The log stays open until the attempt has been stored."""
 
     def spawned(self, process: int, command: str) -> None:
         self._sessions.append(process)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trimtab.workflow.pod.uploads import Uploads
+from trimtab.workflow.runner.context import Listener
 
 
-class Console:
+class Console(Listener):
     """The container's log is the task's output. A copy is kept for the store."""
 
     def __init__(self, log: Path | None) -> None:
@@ -26,9 +27,6 @@ class Console:
     def notice(self, text: str) -> None:
         self.output(os.fsencode(f"trimtab: {text}\n"))
 
-    def launching(self, miss: str | None) -> None:
-        """Nothing to do, since the outcome holds the reason."""
-
     def saving_to(self, metadata: str, places: Mapping[str, str]) -> None:
         if self.uploads:
             self.uploads.start(metadata, places)
@@ -40,9 +38,3 @@ class Console:
     def ended(self, exit_code: int | None) -> None:
         if self.uploads:
             self.uploads.stop(exit_code)
-
-    def spawned(self, process: int, command: str) -> None:
-        """Nothing to do, since all processes end with the container."""
-
-    def transferred(self, label: str, done: int, total: int) -> None:
-        """Nothing to do, since a log shows no progress bars."""

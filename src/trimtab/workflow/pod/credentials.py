@@ -46,7 +46,7 @@ def load(base: str) -> None:
 
 
 def _forbid_tracing() -> None:
-    """Closes ptrace, and this process's environ, mem and fd in /proc, to all who lack CAP_SYS_PTRACE."""
+    """Blocks ptrace and /proc's environ, mem and fd of this process, except with CAP_SYS_PTRACE."""
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0)):
         raise UserError(f"cannot hide the store's keys from the task: {os.strerror(ctypes.get_errno())}")
 
@@ -59,7 +59,7 @@ def _erase(file: Path) -> None:
 
 
 def _value_of(key: Path, contents: dict[str, bytes]) -> str:
-    """The variable's value. One that needs a path gets that of the key which it names, or its own."""
+    """The variable's value. For a variable that names a file, it is the path of one of the keys."""
     data = contents[str(key)].removeprefix(b"\xef\xbb\xbf").strip()
     if key.name.endswith(("_FILE", "_CREDENTIALS", "_BUNDLE")) and not data.startswith(b"/"):
         # Never return the content as a path, because an error would then quote it.

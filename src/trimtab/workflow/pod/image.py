@@ -12,7 +12,7 @@ _WAIT_SECONDS = 90.0
 
 
 class ImageDigestFile:
-    """Only the kubelet knows what a tag led to. The operator copies that into an annotation on the pod."""
+    """Reads the image's digest. The operator copies it from the pod's status to a mounted annotation."""
 
     def __init__(self, base: str, stop: Stop) -> None:
         self._file, self._stop = Path(base, task_spec.IMAGE, task_spec.IMAGE_FILE), stop

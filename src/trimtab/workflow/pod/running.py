@@ -39,7 +39,7 @@ from trimtab.workflow.store.tree import Damaged, Tree, join
 from trimtab.workflow.store.urls import Urls
 
 _OWN_FOLDERS = (task_spec.WORK, task_spec.PART, task_spec.RUNTIME, task_spec.CREDENTIALS, task_spec.IMAGE)
-# A field beside the parts of an instance's last key. It holds its last checkpoint's run, name and path.
+# An extra field in an instance's stored key: the run, name and path of its last checkpoint.
 _CHECKPOINT = "its checkpoint"
 
 
@@ -70,7 +70,7 @@ class _Pod:
         self._context = RunContext(
             root=self._work,
             store=self._store,
-            home=f"{self._work}/folder",
+            project_root=f"{self._work}/folder",
             internal=tuple(f"{base}/{name}" for name in _OWN_FOLDERS),
             is_shared=bool(given.store),
             machine=Machine(Ledger(), lambda: os.urandom(32), image.mounts()),
@@ -137,24 +137,22 @@ class _Pod:
             part=part, listener=self._console, stop=self._stop, unread=unread, use_cache=given.use_cache
         )
         shipped = map(manifest_path, filter(None, (given.folder.snapshot, given.folder.inputs)))
-        store.claim(
-            [logs_path(part.run), *self._store_paths, *shipped],
-            attempt.workspace(self._context).scanner.meter,
-        )
-        brought: Tree = {}
+        workspace = attempt.workspace(self._context)
+        store.claim([logs_path(part.run), *self._store_paths, *shipped], workspace.scanner.meter)
+        source_inputs: Tree = {}
         for location in part.inputs if given.folder.inputs else ():
             if not location.url:
-                brought |= inputs.in_store(store, location, {"": Artifact(given.folder.inputs or "", 0)})
+                source_inputs |= inputs.in_store(
+                    store, location, {"": Artifact(given.folder.inputs or "", 0)}
+                )
         snapshot = store.tree_of(Artifact(given.folder.snapshot, 0)) if given.folder.snapshot else {}
-        context = sandbox.lay_out(attempt, self._context, self._context.home, snapshot, brought)
+        context = sandbox.lay_out(attempt, self._context, self._context.project_root, snapshot, source_inputs)
         os.chdir(context.root)
         mounts = {path: f"{self._base}/{task_spec.VOLUMES}/{n}" for n, path in enumerate(part.task.volumes)}
         sandbox.link_volumes(context.root, mounts)
         if given.launch > 1 and (saved := store.get(self._checkpoint, Artifact)):
             try:
-                attempt.workspace(self._context).reuse(
-                    TaskOutcome(state="running", outputs={"checkpoints": saved})
-                )
+                workspace.reuse(TaskOutcome(state="running", outputs={"checkpoints": saved}))
             except Damaged as error:
                 disk.remove(self._context.checkpoints)
                 self._console.notice(f"warning: it starts afresh: {error}")

@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 LONGEST_PAUSE = 45.0
 # A file that grows again this soon is still being written, though it was closed in between.
 _REOPEN_SECONDS = 5.0
-# Names that differ only in their numbers are shards of one save at first, and a series after this time.
+# Names that differ only in a number are shards of one save if they appear within this time, else steps.
 _SERIES_SECONDS = 60.0
-# A task that only ever adds new names has no saves to wait for, which is assumed after this time.
+# If a task only adds new files for this long, stop waiting for its first save to end.
 _LONGEST_FIRST_SAVE = 300.0
 # Group 1 is the number of a shard. The rest is a hash or a step's number.
 _NUMBER = re.compile(r"((?:rank|shard)[_-]?\d+|\d+-of-\d+)|[0-9a-f]{8,}|\d+")
@@ -33,7 +33,7 @@ class SaveDetector:
         # For each count of writes, the roles that have it, and when a role last reached it.
         self._roles: dict[int, set[str]] = {}
         self._reached: dict[int, float] = {}
-        # For each role, the roles that one of its saves went without, such as best.pt.
+        # For each role, the other roles that some of its saves did not write, such as best.pt.
         self._optional: dict[str, set[str]] = defaultdict(set)
         # When a name of each pattern was first written.
         self._appeared: dict[str, float] = {}
@@ -54,7 +54,7 @@ class SaveDetector:
                 self._expected = +self._present
 
     def is_whole(self, now: float) -> bool:
-        # Nothing says yet which files follow one that was written for the first time.
+        # During the first save, we do not yet know which other files belong to it.
         is_first = self._is_recent(1, now) and now - self._first_save_began < _LONGEST_FIRST_SAVE
         return not (self._is_writing or is_first or self._has_deleted_files(now) or self._awaits_a_file(now))
 

@@ -1,4 +1,4 @@
-"""The file that tells a pod what to run, and where the pod finds its things."""
+"""The file that tells a pod what to run, and the layout of the pod's folders."""
 
 import re
 import zlib
@@ -19,7 +19,7 @@ BASE = "/trimtab"
 # Below BASE.
 RUNTIME, PART, CREDENTIALS, WORK, VOLUMES = "runtime", "part", "credentials", "work", "volumes"
 SPEC_FILE = "part.json"
-# A folder below BASE, and its file that comes to hold the digest of the image.
+# A folder below BASE, and the file in it that gets the image's digest after the pod starts.
 IMAGE, IMAGE_FILE = "image", "digest"
 # A Secret in the namespace, which the init container copies to CREDENTIALS.
 STORE_SECRET = "trimtab-store"
@@ -50,7 +50,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True):
     uid: str
     task: Task
     record: Record
-    # Counts the instance's pods: its attempts, and those that the cluster took away.
+    # Counts the instance's pods, including evicted ones, which are not attempts.
     launch: int
     # The params that it mentions, and the run's own values.
     values: dict[str, str]
@@ -59,7 +59,7 @@ class TaskSpec(Struct, kw_only=True, omit_defaults=True):
     # If `needs` is too large for this file: the files that, joined, hold it compressed.
     needs_files: list[str] = []
     store: str | None = None
-    # Tells this cluster's runs from another's in the store.
+    # The origin in this run's gc claims, which identifies the cluster.
     home: str = ""
     folder: Folder
     use_cache: bool = True

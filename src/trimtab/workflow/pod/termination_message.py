@@ -10,7 +10,7 @@ from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import Store
 
 _LONGEST_NOTE = 600
-# Containers that a webhook adds, as a mesh's does, shrink the limit. This much is left with six.
+# A pod's containers share the size limit, and a webhook may add some. With six, each has this much.
 SURE_ROOM = 2048
 
 

@@ -4,19 +4,16 @@ import contextlib
 import os
 import shutil
 import signal
-import stat
 import threading
 import time
 from collections.abc import Callable, Mapping
 
 from trimtab.errors import UserError
 from trimtab.workflow.pod.saves import SaveDetector, Version
-from trimtab.workflow.spec import paths
 from trimtab.workflow.store.backends import disk
-from trimtab.workflow.store.backends.backend import unmetered
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.tree import FOLDER, Tree, TreeEntry
+from trimtab.workflow.store.tree import Tree, join
 
 # The least time between two uploads of the checkpoint, and of the log.
 INTERVAL = 30.0
@@ -24,9 +21,9 @@ _FIRST_LOG_SECONDS = 5.0
 _POLL = 0.25
 # A trainer keeps these open and appends to them all the time, so an upload does not wait for them.
 _LOG_SUFFIXES = (".log", ".out", ".err", ".txt", ".csv", ".tsv", ".jsonl", ".wandb")
-# If the task is killed this soon after it wrote to a file, that file may have been open.
+# If the task is killed this soon after it wrote to a file, that file may be incomplete.
 _KILLED_SECONDS = 5.0
-# A file that is still written this long after a signal was finished by the task's handler.
+# If an open file changes this long after a signal, the task's signal handler has finished it.
 _HANDLER_NANOSECONDS = 10**8
 # Each file's real path and status, by its path below the folder of checkpoints.
 Files = dict[str, tuple[str, os.stat_result]]
@@ -36,15 +33,15 @@ class Uploads:
     def __init__(
         self, folder: str, scratch: str, saved: Callable[[Tree, str], None], log: Callable[[], None]
     ) -> None:
-        """`saved` stores a copy of `folder`, given its tree and where it lies. `log` stores the log."""
+        """`saved` uploads a copy of `folder`, given the copy's tree and path. `log` uploads the log."""
         self._folder, self._stage = folder, f"{scratch}/checkpoint"
         self._saved, self._log = saved, log
         self._places: Mapping[str, str] = {}
         self._ended = threading.Event()
         self._threads = [threading.Thread(target=job, daemon=True) for job in (self._watch, self._upload_all)]
-        self._digests: dict[Version, str] = {}
+        self._scanner = _StageScanner(self._stage)
         self._logs: set[str] = set()
-        # The files at the last look, if they were a whole save.
+        # The files at the last poll, if they were a complete save.
         self._whole: Files | None = None
         # When the task was last signalled, its files then, and those of them that were open for writing.
         self._at_signal: tuple[int, dict[str, Version], set[str]] | None = None
@@ -78,9 +75,8 @@ class Uploads:
         killed = exit_code > 128 and not (self._at_signal and exit_code == 128 + signal.SIGTERM)
         if self._at_signal:
             signalled, before, writing = self._at_signal
-            if any(
-                versions[name][1] < signalled + _HANDLER_NANOSECONDS for name in writing & versions.keys()
-            ):
+            handled = signalled + _HANDLER_NANOSECONDS
+            if any(versions[name][1] < handled for name in writing & versions.keys()):
                 return False
             # The task handled the signal with a save of its own, and then it exited.
             if not killed and any(before.get(name) != versions[name] for name in versions.keys() - writing):
@@ -91,10 +87,7 @@ class Uploads:
 
     def _files(self) -> Files:
         return {
-            os.path.join(os.path.relpath(stored, self._folder), below).rstrip("/"): (
-                os.path.join(live, below).rstrip("/"),
-                status,
-            )
+            join(os.path.relpath(stored, self._folder), below): (join(live, below), status)
             for stored, live in self._places.items()
             for below, status in disk.files_in(live)
         }
@@ -126,7 +119,7 @@ class Uploads:
                 pause = max(_POLL, 20 * (time.monotonic() - now))
                 if versions != seen or writing:
                     writing = self._being_written(files)
-                    # A file that changed meanwhile was open too.
+                    # A file that changed during the search for open files counts as open too.
                     seen = self._versions(files := self._files())
                     writing |= {name for name in seen if seen[name] != versions.get(name)}
                 self._saves.update(now, seen, writing)
@@ -161,7 +154,7 @@ class Uploads:
             versions = self._versions(files)
             if self._versions(self._files()) != versions:
                 return False
-            tree = self._scan_stage()
+            tree = self._scanner.scan("")
             # The store refuses a file whose bytes are no longer those that were hashed.
             if any(_version(os.lstat(f"{self._stage}/{name}")) != known for name, known in versions.items()):
                 return False
@@ -170,18 +163,18 @@ class Uploads:
         finally:
             disk.remove(self._stage)
 
-    def _scan_stage(self) -> Tree:
-        """A new hard link changes a file's ctime, so the usual ledger would hash every file each time."""
-        scanner, tree = Scanner(self._stage, Ledger(), unmetered), {"": FOLDER}
-        for name, status in disk.files_in(self._stage):
-            tree |= dict.fromkeys(paths.with_parents(name.rpartition("/")[0]), FOLDER)
-            if stat.S_ISREG(status.st_mode):
-                if (version := _version(status)) not in self._digests:
-                    self._digests[version] = scanner.digest(name, status)
-                tree[name] = TreeEntry("file", status.st_mode & 0o777, status.st_size, self._digests[version])
-            elif stat.S_ISLNK(status.st_mode):
-                tree[name] = TreeEntry("link", content=os.readlink(f"{self._stage}/{name}"))
-        return tree
+
+class _StageScanner(Scanner):
+    """Ignores ctime. A new hard link changes it, so an ordinary Scanner would hash every file each time."""
+
+    def __init__(self, root: str) -> None:
+        super().__init__(root, Ledger())
+        self._known: dict[tuple[str, Version], str] = {}
+
+    def digest(self, path: str, status: os.stat_result) -> str:
+        if (key := (path, _version(status))) not in self._known:
+            self._known[key] = super().digest(path, status)
+        return self._known[key]
 
 
 def _version(status: os.stat_result) -> Version:

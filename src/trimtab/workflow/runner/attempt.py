@@ -30,14 +30,8 @@ class AttemptRunner(Struct, kw_only=True):
 
     def workspace(self, context: RunContext) -> Workspace:
         scanner = Scanner(context.root, context.digests, self._meter)
-        return Workspace(
-            scanner,
-            context.store,
-            context.scratch,
-            context.replaced,
-            self.listener.notice,
-            context.provenance,
-        )
+        store, notify = context.store, self.listener.notice
+        return Workspace(scanner, store, context.scratch, context.replaced, notify, context.provenance)
 
     def _meter(self, label: str, size: int, chunks: Iterable[bytes]) -> Iterable[bytes]:
         if self.stop.asked:
@@ -53,10 +47,10 @@ class AttemptRunner(Struct, kw_only=True):
             done += len(chunk)
             self.listener.transferred(label, done, size)
 
-    def run(self, context: RunContext, home: RunContext) -> TaskOutcome:
-        """Runs in the folder of `context`. The outputs end up in that of `home`, which may be the same."""
+    def run(self, context: RunContext, target: RunContext) -> TaskOutcome:
+        """Runs in the folder of `context`. The outputs go to that of `target`, which may be the same."""
         part, workspace = self.part, self.workspace(context)
-        home_workspace = workspace if home is context else self.workspace(home)
+        target_workspace = workspace if target is context else self.workspace(target)
         for location in part.inputs:
             if location.url:
                 context.urls.fetch(workspace, location.path, location.url)
@@ -65,7 +59,7 @@ class AttemptRunner(Struct, kw_only=True):
         found = lookup.look_up(key, state, use_cache=self.use_cache)
         if part.earlier and found is part.earlier:
             with contextlib.suppress(Damaged):
-                home_workspace.reuse(part.earlier, part.run)
+                target_workspace.reuse(part.earlier, part.run)
                 return part.earlier
             part.earlier = None
             found = lookup.look_up(key, state, use_cache=self.use_cache)
@@ -73,11 +67,11 @@ class AttemptRunner(Struct, kw_only=True):
             return TaskOutcome(state="waiting")
         if isinstance(found, TaskOutcome):
             try:
-                home_workspace.reuse(found, part.run)
+                target_workspace.reuse(found, part.run)
             except Damaged as error:
                 found = str(error).rstrip(".")
             else:
-                self._publish(home, home_workspace)
+                self._publish(target, target_workspace)
                 lookup.remember(key, state, found.key or "")
                 return found
         if not part.task.steps:
@@ -88,22 +82,17 @@ class AttemptRunner(Struct, kw_only=True):
         self.listener.launching(found)
         outcome = Launcher(key, state, context, workspace, self.listener, self.stop).run(self.granted)
         outcome.miss = printable(outcome.miss or found)
-        if outcome.state == "succeeded":
-            return self._copy_and_publish(outcome, context, home, home_workspace)
-        return outcome
-
-    def _copy_and_publish(
-        self, outcome: TaskOutcome, context: RunContext, home: RunContext, home_workspace: Workspace
-    ) -> TaskOutcome:
+        if outcome.state != "succeeded":
+            return outcome
         try:
-            for path, artifact in () if home is context else outcome.outputs.items():
-                home_workspace.restore(path, artifact, self.part.run)
-            self._publish(home, home_workspace)
+            for path, artifact in () if target is context else outcome.outputs.items():
+                target_workspace.restore(path, artifact, self.part.run)
+            self._publish(target, target_workspace)
         except FAILURES as error:
             return after_success(outcome, error, context)
         return outcome
 
-    def _publish(self, home: RunContext, home_workspace: Workspace) -> None:
+    def _publish(self, target: RunContext, target_workspace: Workspace) -> None:
         for output in self.part.outputs:
             if output.url:
-                home.urls.publish(home_workspace.scanner, output.path, output.url)
+                target.urls.publish(target_workspace.scanner, output.path, output.url)

@@ -35,7 +35,7 @@ class CheckpointMetadata(msgspec.Struct):
     mixed: str | None = None
 
     def is_data(self, dep: Dependency) -> bool:
-        # With no trace, a new file beside the workflow is more likely a module or a metadata than data.
+        # With no trace, a new file beside the workflow is more likely a module or a note than data.
         is_top = bool(self.reads.unobserved) and dep[:2] == (dependencies.LIST, "")
         return dep.is_data and not is_top and dep.subject not in self.programs
 
@@ -59,9 +59,9 @@ class Checkpoint:
         self._part = part = state.part
         self.folder = f"{context.checkpoints}/{key.checkpoint}"
         # Beside the folder are its metadata, and the outputs under `checkpoint` between two attempts.
-        self.metadata_file, self.held_outputs = f"{self.folder}.json", f"{self.folder}.outputs"
+        self.metadata_file, self.saved_outputs = f"{self.folder}.json", f"{self.folder}.outputs"
         self.outputs = [paths.locate_output(file, part.values).path for file in part.task.checkpoint]
-        # Where a run keeps what its attempts left, once it is of no use to the next one.
+        # Where a checkpoint or an output is moved when the next attempt cannot use it.
         self.unfinished = f"{os.path.dirname(context.checkpoints)}/{UNFINISHED}"
         # To rename an unused folder for the next task is much quicker than to remove it and make another.
         self._spare = f"{context.scratch}/unused-checkpoint"
@@ -70,6 +70,7 @@ class Checkpoint:
         self._programs: list[str] = []
         # By output, the files in it that no attempt wrote.
         self.users_files: dict[str, set[str]] = {}
+        # Why the result may not be cached: it mixes the work of different code or settings.
         self.mixed: str | None = None
 
     def begin(self) -> None:
@@ -79,13 +80,11 @@ class Checkpoint:
             if mark := self._mark_in_place(path):
                 full = self._workspace.full_path(path)
                 files = (below for below, _ in disk.files_in(full))
-                self.users_files[path] = {
-                    below for below in files if not mark.wrote(below, join(full, below))
-                }
+                self.users_files[path] = {name for name in files if not mark.wrote(name, join(full, name))}
             else:
                 self._workspace.clear(path)
-                if os.path.lexists(f"{self.held_outputs}/{path}"):
-                    disk.merge(f"{self.held_outputs}/{path}", self._workspace.full_path(path))
+                if os.path.lexists(saved := f"{self.saved_outputs}/{path}"):
+                    disk.merge(saved, self._workspace.full_path(path))
                     self._mark_as_own(path)
         if self.exists():
             self._check()
@@ -99,24 +98,18 @@ class Checkpoint:
 
     def _mark_as_own(self, path: str) -> None:
         """Marks the output now, so that a resume finds it even if trimtab is killed."""
-        self._workspace.provenance.note(path, Unfinished(self._part.run, None, self.held_outputs))
+        self._workspace.provenance.note(path, Unfinished(self._part.run, None, self.saved_outputs))
 
     def _mark_in_place(self, path: str) -> Unfinished | None:
         """The output's mark, if the output is still where this checkpoint's last attempt left it."""
         mark = self._workspace.provenance.unfinished(path)
-        return (
-            mark
-            if mark
-            and mark.checkpoint == self.held_outputs
-            and not os.path.lexists(f"{self.held_outputs}/{path}")
-            else None
-        )
+        was_moved = os.path.lexists(f"{self.saved_outputs}/{path}")
+        return mark if mark and mark.checkpoint == self.saved_outputs and not was_moved else None
 
     def places(self) -> dict[str, str]:
         """Maps where each part of the checkpoint is kept between attempts to where the task writes it."""
-        return {self.folder: self.folder} | {
-            f"{self.held_outputs}/{p}": self._workspace.full_path(p) for p in self.outputs
-        }
+        outputs = {f"{self.saved_outputs}/{path}": self._workspace.full_path(path) for path in self.outputs}
+        return {self.folder: self.folder} | outputs
 
     def exists(self) -> bool:
         return any(map(disk.has_content, self.places().values()))
@@ -139,11 +132,8 @@ class Checkpoint:
                 metadata = msgspec.convert(json.load(file), CheckpointMetadata)
         except (OSError, ValueError, RecursionError, msgspec.ValidationError):
             return self._resume_uncached("nothing says what its checkpoint was made from")
-        changes = [
-            c
-            for c in metadata.reads.changes(self._state, self._key.checkpoint_secret)
-            if c.dep != dependencies.ATTEMPT
-        ]
+        found = metadata.reads.changes(self._state, self._key.checkpoint_secret)
+        changes = [change for change in found if change.dep != dependencies.ATTEMPT]
         parts = [label for label in self._key.differences(metadata.key) if label != f"${values.ATTEMPT}"]
         data = [text for change in changes if metadata.is_data(change.dep) for text in change.describe()]
         if data := data + [label for label in parts if label.startswith("volume ")]:
@@ -152,10 +142,8 @@ class Checkpoint:
         self._inherited = [Dependency.parse(label) for label in metadata.reads.digests]
         other = [*parts, *(text for change in changes for text in change.describe())]
         other += ["its image"] if metadata.image and not self._context.image_matches(metadata.image) else []
-        if other or metadata.mixed:
-            self._resume_uncached(
-                f"{listed(other)} changed since its checkpoint was saved" if other else metadata.mixed or ""
-            )
+        if why := f"{listed(other)} changed since its checkpoint was saved" if other else metadata.mixed:
+            self._resume_uncached(why)
         return None
 
     def _resume_uncached(self, why: str) -> None:
@@ -171,13 +159,11 @@ class Checkpoint:
             if mark := self._workspace.provenance.unfinished(path):
                 self._workspace.provenance.note(path, msgspec.structs.replace(mark, checkpoint=target))
             self._workspace.clear(path)
-            if os.path.lexists(f"{self.held_outputs}/{path}"):
-                disk.merge(f"{self.held_outputs}/{path}", free_name(target, path))
+            if os.path.lexists(f"{self.saved_outputs}/{path}"):
+                disk.merge(f"{self.saved_outputs}/{path}", free_name(target, path))
         disk.remove(self.metadata_file)
-        where = (
-            "" if self._context.machine.is_pod else f". The checkpoint is kept in {os.path.relpath(target)}"
-        )
-        self._notify(f"{why}, so it starts afresh{where}")
+        where = f". The checkpoint is kept in {os.path.relpath(target)}"
+        self._notify(f"{why}, so it starts afresh{'' if self._context.machine.is_pod else where}")
 
     def complete(self, usage: Usage) -> None:
         """Adds what earlier attempts read, because this attempt resumed from their work."""
@@ -193,9 +179,8 @@ class Checkpoint:
         ran = (usage.name_of(path) for path, how in usage.programs.items() if how & events.RUN)
         programs = sorted({*self._programs, *filter(None, ran)})
         mixed = self.mixed or (why and f"when its checkpoint was saved, {why}")
-        metadata = CheckpointMetadata(
-            self._key.summary(), reads, programs, self._context.image(wait=False), mixed
-        )
+        image = self._context.image(wait=False)
+        metadata = CheckpointMetadata(self._key.summary(), reads, programs, image, mixed)
         disk.write_whole(self.metadata_file, [json.dumps(metadata, default=msgspec.structs.asdict).encode()])
         self._context.keys.set(self._ledger_name, [self._part.run, self._key.checkpoint])
 
@@ -203,7 +188,7 @@ class Checkpoint:
         """Moves the outputs under `checkpoint` out of a folder that is about to be deleted."""
         for path in self.outputs:
             if os.path.lexists(full := self._workspace.full_path(path)):
-                disk.merge(full, f"{self.held_outputs}/{path}")
+                disk.merge(full, f"{self.saved_outputs}/{path}")
 
     def remove(self, *, is_unused: bool) -> None:
         with contextlib.suppress(OSError):

@@ -1,7 +1,6 @@
-"""What the runner needs from whoever calls it: a folder to work in, and a listener for its events."""
+"""What the runner needs from its caller: a folder to work in, and a listener for its events."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
 
 from trimtab.workflow.runner.cache.context import CacheContext
 from trimtab.workflow.runner.observe.tracers import Tracers
@@ -15,7 +14,7 @@ class RunContext(CacheContext, kw_only=True):
     tracers: Tracers
     urls: Urls
     digests: Ledger
-    # Where the user's files go when they are in the way of an output.
+    # Where a user's file is moved if it lies at an output's path.
     replaced: str
     checkpoints: str
     # The image as written, or the operating system and architecture.
@@ -26,7 +25,7 @@ class RunContext(CacheContext, kw_only=True):
     @property
     def is_sandbox(self) -> bool:
         """Whether the folder was made for one attempt, and is deleted after it."""
-        return self.root != self.home or self.machine.is_pod
+        return self.root != self.project_root or self.machine.is_pod
 
     def close(self) -> None:
         self.tracers.close()
@@ -34,7 +33,9 @@ class RunContext(CacheContext, kw_only=True):
             records.flush()
 
 
-class Listener(Protocol):
+class Listener:
+    """Receives an attempt's events. By default it ignores them."""
+
     def launching(self, miss: str | None) -> None:
         """The task is about to run. `miss` says why it was not in the cache."""
 

@@ -33,22 +33,22 @@ def execute(
         with processes:
             for command in commands:
                 try:
-                    process = processes.start(
-                        command.words, command.folder, command.environment, command.last
-                    )
+                    process = processes.start(command)
                 except OSError as error:
                     return _not_started(command, error)
                 listener.spawned(process, command.shown)
                 if code := processes.wait():
-                    return TaskOutcome(state="failed", exit_code=_as_shells_do(code), reason=_describe(code))
+                    return TaskOutcome(
+                        state="failed", exit_code=_shell_exit_code(code), reason=_describe(code)
+                    )
         return TaskOutcome(state="succeeded", exit_code=0)
     except Stopped:
-        return TaskOutcome(state="cancelled", exit_code=_as_shells_do(processes.exit_code))
+        return TaskOutcome(state="cancelled", exit_code=_shell_exit_code(processes.exit_code))
     except TracerDied as error:
         return TaskOutcome(state="failed", reason=str(error))
     except TimedOut:
         reason = f"timed out after {task.timeout:g}s"
-        return TaskOutcome(state="failed", exit_code=_as_shells_do(processes.exit_code), reason=reason)
+        return TaskOutcome(state="failed", exit_code=_shell_exit_code(processes.exit_code), reason=reason)
     finally:
         if rest := masker.flush():
             listener.output(rest)
@@ -62,7 +62,7 @@ def _not_started(command: Command, error: OSError) -> TaskOutcome:
     return TaskOutcome(state="failed", exit_code=127 if error.errno == errno.ENOENT else 126, reason=reason)
 
 
-def _as_shells_do(code: int | None) -> int | None:
+def _shell_exit_code(code: int | None) -> int | None:
     return 128 - code if code and code < 0 else code
 
 

@@ -9,13 +9,12 @@ from collections.abc import Mapping
 
 from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.runner import commands, observation, results
-from trimtab.workflow.runner.cache import dependencies, lookup, ordering, resuming, side_files, variables
+from trimtab.workflow.runner.cache import dependencies, lookup, side_files, variables
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
-from trimtab.workflow.runner.cache.record import UsageRecord
+from trimtab.workflow.runner.cache.record import UsageRecord, store_for_resume
 from trimtab.workflow.runner.cache.state import CurrentState
-from trimtab.workflow.runner.cache.steering import check_steering
-from trimtab.workflow.runner.cache.usage import Usage
+from trimtab.workflow.runner.cache.usage import Usage, order_warning
 from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.context import Listener, RunContext, Stop, Stopped
 from trimtab.workflow.runner.execution import execute
@@ -53,14 +52,8 @@ class Launcher:
         listener: Listener,
         stop: Stop,
     ) -> None:
-        self._key, self._state, self._workspace, self._listener, self._stop = (
-            key,
-            state,
-            workspace,
-            listener,
-            stop,
-        )
-        self._part, self._context = state.part, context
+        self._key, self._state, self._part, self._context = key, state, state.part, context
+        self._workspace, self._listener, self._stop = workspace, listener, stop
         self._checkpoint = Checkpoint(key, state, context, workspace, listener.notice)
         self._results = f"{self._context.scratch}/{os.urandom(8).hex()}.results"
         self._outputs = Outputs(state, workspace, self._checkpoint)
@@ -128,9 +121,8 @@ class Launcher:
         if part.task.steps:
             planned = commands.steps(part.task, environment, self._listener)
         else:
-            planned = commands.scripts(
-                part, context.root, observed.environment(environment), f"{self._results}.script"
-            )
+            hooked = observed.environment(environment)
+            planned = commands.scripts(part, context.root, hooked, f"{self._results}.script")
         masker, began = Masker(context.secrets.values()), time.monotonic()
         try:
             outcome = execute(part.task, planned, self._results, masker, self._listener, self._stop, observed)
@@ -148,13 +140,11 @@ class Launcher:
         if missing := [quote(path) for path, place in places.items() if not os.path.lexists(place)]:
             raise BadValue(f'it did not write its output {listed(missing)}. Write it, or mend "outputs"')
         outcome.results = results.read(self._results, context.secrets)
-        check_steering(outcome.results, part.task.steering)
+        lookup.check_steering(outcome.results, part.task.steering)
         outcome.fingerprint, outcome.stamp = key.fingerprint, os.urandom(16).hex()
         is_seen = observed.saw_all_writes(places.values())
         foreign_files = self._outputs.foreign_files(observed.trace) if is_seen else {}
-        reads, outcome.miss = (
-            self._make_record(observed, foreign_files) if not part.task.steps else (None, None)
-        )
+        reads, outcome.miss = (None, None) if part.task.steps else self._make_record(observed, foreign_files)
         outcome.image = context.image(wait=False)
         if reads is None or key.uncached or outcome.miss or not context.is_shared:
             outcome.outputs = self._workspace.save(places, run=part.run)
@@ -162,7 +152,7 @@ class Launcher:
                 # If the task wrote no file of an output, a program that it called did, so none is foreign.
                 if len(files) < sum(1 for _ in disk.files_in(places[path])):
                     self._workspace.provenance.note(path, Stored(part.run, outcome.outputs[path], files))
-            outcome.reads = resuming.store_record(reads, context) if reads else None
+            outcome.reads = store_for_resume(reads, context) if reads else None
             return
         name = lookup.entry_name(key, reads, outcome.image)
         outcome.outputs = self._workspace.save(places, [entry_path(name)], part.run)
@@ -188,9 +178,9 @@ class Launcher:
         else:
             usage.edited += key.changed_since()
             foreign = [join(path, below) for path, files in foreign_files.items() for below in files]
-            why = usage.why_uncached() or (
-                f"something other than the task wrote {listed(foreign)}" if foreign else None
-            )
+            why = usage.why_uncached()
+            if not why and foreign:
+                why = f"something other than the task wrote {listed(foreign)}"
             if not why and context.machine.is_pod and context.is_shared and not context.image(wait=True):
                 why = "its pod did not learn which image it runs"
             self._explain(observed, why)
@@ -213,7 +203,7 @@ class Launcher:
         return written
 
     def _warn_of_order(self, observed: Observation) -> None:
-        if advice := ordering.warning(observed.trace, self._state):
+        if advice := order_warning(observed.trace, self._state):
             self._listener.notice(f"warning: {advice}")
 
     def _explain(self, observed: Observation, why: str | None) -> None:

@@ -24,26 +24,22 @@ if TYPE_CHECKING:
 # A word that could name a program: a name with no dot, or a full path.
 _PROGRAM = r"(?:^|[\s;&|(`])(/[\w./-]+|[a-z][\w-]*(?![\w./-]))"
 # Without a tracer: how often to look for a first save, and then how often to rewrite its metadata.
-_LOOK_SECONDS, _RENEW_SECONDS = 0.05, 30.0
+_POLL_SECONDS, _RENEW_SECONDS = 0.05, 30.0
 
 
 class Observation:
     def __init__(
         self, key: Key, state: CurrentState, checkpoint: Checkpoint, own: list[str], tracers: Tracers | str
     ) -> None:
-        """In place of `tracers` it may get the reason to do without a tracer."""
+        """If the attempt cannot be traced, `tracers` is the reason why."""
         self._key, self._state, self._checkpoint, self._own = key, state, checkpoint, own
         self.unobserved = tracers if isinstance(tracers, str) else None
         self.session: TraceSession | None = None
-        self._next_look = 0.0
+        self._next_poll = 0.0
         self._before: FolderScan | None = None
         if isinstance(tracers, Tracers):
             places = checkpoint.places().values()
-            saves = {
-                *places,
-                *map(os.path.realpath, places),
-                *(state.full(path) for path in checkpoint.outputs),
-            }
+            saves = {*places, *map(os.path.realpath, places), *map(state.full, checkpoint.outputs)}
             self.session = TraceSession(
                 tracers,
                 state.versioned_volumes,
@@ -59,9 +55,8 @@ class Observation:
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
         """Adds the hook to PYTHONPATH, unless that would override a default that the script gives it."""
-        if not self.session or any(
-            re.search(r"\$\{PYTHONPATH:?[-=][^}]", s) for s in self._state.part.task.scripts
-        ):
+        scripts = self._state.part.task.scripts
+        if not self.session or any(re.search(r"\$\{PYTHONPATH:?[-=][^}]", script) for script in scripts):
             return given
         hook = self.session.tracers.hook_folder()
         return given | {"PYTHONPATH": ":".join(filter(None, (hook, given.get("PYTHONPATH"))))}
@@ -73,10 +68,10 @@ class Observation:
                 data_sets.hash_early(self._state, self.trace, read)
 
     def tick(self) -> None:
-        if not self.session and time.monotonic() >= self._next_look:
+        if not self.session and time.monotonic() >= self._next_poll:
             if exists := self._checkpoint.exists():
                 self.write_checkpoint_metadata()
-            self._next_look = time.monotonic() + (_RENEW_SECONDS if exists else _LOOK_SECONDS)
+            self._next_poll = time.monotonic() + (_RENEW_SECONDS if exists else _POLL_SECONDS)
 
     def write_checkpoint_metadata(self) -> None:
         """A failure here must not end the task. Without metadata, a resumed result is just not cached."""
@@ -133,9 +128,8 @@ def why_unobserved(key: Key, state: CurrentState) -> str | None:
             return why
     # Look for a setuid program now, because a restart would repeat the script's earlier lines.
     words = {word for script in task.scripts for word in re.findall(_PROGRAM, script)}
-    program = next(
-        filter(None, (context.machine.setuid_program(word, state.search_path) for word in words)), None
-    )
+    programs = (context.machine.setuid_program(word, state.search_path) for word in words)
+    program = next(filter(None, programs), None)
     return str(NeedsSetuid(program)) if program and not context.machine.is_pod else None
 
 

@@ -35,9 +35,7 @@ class Outputs:
 
     def note_links(self, trace: Trace) -> None:
         inside = self._state.full("")
-        made = [
-            path for path, how in trace.uses.items() if how & events.MAKE_LINK and path.startswith(inside)
-        ]
+        made = [p for p, how in trace.uses.items() if how & events.MAKE_LINK and p.startswith(inside)]
         for full in filter(os.path.islink, {*made, *(inside + path for path in self.places)}):
             if self._links.get(path := full.removeprefix(inside)) != os.readlink(full):
                 self._workspace.provenance.note_link(path, os.readlink(full))
@@ -58,32 +56,26 @@ class Outputs:
             if path in self._checkpoint.outputs and status.st_ctime_ns <= trace.began:
                 yield below, status, below not in users
             else:
-                is_plain = trace.wrote(join(self._state.full(path), below))
-                yield below, status, is_plain or trace.wrote_by_any_name(join(place, below))
+                by_own_path = trace.wrote(join(self._state.full(path), below))
+                yield below, status, by_own_path or trace.wrote_by_any_name(join(place, below))
 
     def foreign_files(self, trace: Trace) -> dict[str, list[str]]:
         """By output, the files that something other than the task put there."""
-        found = {
-            path: [
-                below
-                for below, status, own in self._files(path, trace)
-                if not own and stat.S_ISREG(status.st_mode)
-            ]
-            for path in self.places
-        }
-        return {path: files for path, files in found.items() if files}
+        found: dict[str, list[str]] = {}
+        for path in self.places:
+            for below, status, own in self._files(path, trace):
+                if not own and stat.S_ISREG(status.st_mode):
+                    found.setdefault(path, []).append(below)
+        return found
 
     def mark_unfinished(self, trace: Trace, only_checkpoints: bool = False) -> None:
         """Notes which files the task wrote. Any other file in its outputs is the user's."""
         for path in self.places:
-            held_outputs = self._checkpoint.held_outputs if path in self._checkpoint.outputs else None
-            if held_outputs or not only_checkpoints:
-                files = {
-                    below: disk.signature(status) for below, status, own in self._files(path, trace) if own
-                }
-                self._workspace.provenance.note(
-                    path, Unfinished(self._state.part.run, files if trace.uses else None, held_outputs)
-                )
+            saved_outputs = self._checkpoint.saved_outputs if path in self._checkpoint.outputs else None
+            if saved_outputs or not only_checkpoints:
+                files = {name: disk.signature(found) for name, found, own in self._files(path, trace) if own}
+                mark = Unfinished(self._state.part.run, files if trace.uses else None, saved_outputs)
+                self._workspace.provenance.note(path, mark)
 
     def set_aside(self) -> Iterator[tuple[str, str]]:
         """Moves the outputs out of a folder that is about to be deleted, and yields where each one went."""

@@ -4,9 +4,10 @@ import os
 import select
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Protocol, Self
 
+from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.context import Stop, Stopped
 from trimtab.workflow.runner.observe.session import TraceSession
 from trimtab.workflow.runner.process_tree import ProcessTree, has_members
@@ -29,7 +30,7 @@ class Observed(Protocol):
 
 
 class Processes:
-    """All commands share one pipe, so what an earlier one left running may serve a later one."""
+    """All commands share one pipe, so a server that one starts can keep running for the next."""
 
     def __init__(
         self,
@@ -74,39 +75,38 @@ class Processes:
         """The last command's. It is negative for a signal."""
         return self._leader.returncode if self._leader else None
 
-    def start(
-        self, command: Sequence[str], folder: str | None, environment: Mapping[str, str], last: bool
-    ) -> int:
-        self._interrupt()
+    def start(self, command: Command) -> int:
+        self._raise_if_interrupted()
         # Forget empty sessions, because the system may reuse their ids for other processes.
         self._sessions[:] = filter(has_members, self._sessions)
         assert self._writer
         if self._session:
-            self._session.start(command, folder or os.getcwd(), environment, self._writer)
+            folder = command.folder or os.getcwd()
+            self._session.start(command.words, folder, command.environment, self._writer)
         self._leader = self._session or subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
+            command.words,
+            cwd=command.folder,
+            env=command.environment,
             stdin=subprocess.DEVNULL,
             stdout=self._writer,
             stderr=self._writer,
             start_new_session=True,
         )
         self._sessions.append(self._leader.pid)
-        if last:
+        if command.last:
             self._close_writer()
         return self._leader.pid
 
     def wait(self) -> int:
         assert self._leader
         while not self._wait(self._leader_ended, _TICK):
-            self._interrupt()
+            self._raise_if_interrupted()
         self._drain()
         if self._session:
             self._session.check()
         return self._leader.returncode or 0
 
-    def _interrupt(self) -> None:
+    def _raise_if_interrupted(self) -> None:
         if self._stop.asked:
             raise Stopped
         if time.monotonic() > self._deadline:
@@ -122,11 +122,8 @@ class Processes:
             self._writer = None
 
     def _leader_ended(self) -> bool:
-        return (
-            self._leader is None
-            or self._leader.poll() is not None
-            or bool(self._session and self._session.tracer_died)
-        )
+        has_exited = self._leader is None or self._leader.poll() is not None
+        return has_exited or bool(self._session and self._session.tracer_died)
 
     def _all_ended(self) -> bool:
         return not self._open and not any(map(has_members, self._sessions))

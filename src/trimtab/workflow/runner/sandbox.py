@@ -17,8 +17,10 @@ from trimtab.workflow.store.tree import FOLDER, Tree
 from trimtab.workflow.store.urls import Urls
 
 
-def lay_out(attempt: AttemptRunner, base: RunContext, root: str, snapshot: Tree, brought: Tree) -> RunContext:
-    """`brought` holds the inputs that no task makes. Every file of both trees is in the store."""
+def lay_out(
+    attempt: AttemptRunner, base: RunContext, root: str, snapshot: Tree, source_inputs: Tree
+) -> RunContext:
+    """`source_inputs` holds the inputs that no task makes. Both trees are in the store."""
     context = structs.replace(
         base,
         root=root,
@@ -27,23 +29,14 @@ def lay_out(attempt: AttemptRunner, base: RunContext, root: str, snapshot: Tree,
         urls=Urls(Ledger()),
         digests=Ledger(),
     )
-    wanted = dict(brought)
+    wanted = dict(source_inputs)
     for location in attempt.part.inputs:
         wanted |= inputs.in_store(context.store, location, attempt.part.artifacts)
-    # An input's folder is real here, even where the snapshot has a link.
-    parents = {parent: FOLDER for path in wanted for parent in paths.with_parents(path.rpartition("/")[0])}
-    # An output's folder is real too, because the user's link to a bigger disk is broken here.
-    above = (
-        parent
-        for output in attempt.part.outputs
-        for parent in paths.with_parents(output.path.rpartition("/")[0])
-    )
-    tree = (
-        snapshot
-        | {parent: FOLDER for parent in above if parent in snapshot and snapshot[parent].kind == "link"}
-        | parents
-        | wanted
-    )
+    # Links above an input or an output become real folders. A link to a bigger disk would be broken here.
+    above = {parent for output in attempt.part.outputs for parent in paths.parents(output.path)}
+    folders = {path for path in above & snapshot.keys() if snapshot[path].kind == "link"}
+    folders.update(parent for path in wanted for parent in paths.parents(path))
+    tree = snapshot | dict.fromkeys(folders, FOLDER) | wanted
     writable = {p: e._replace(mode=e.mode | 0o700) for p, e in tree.items() if e.kind == "folder"}
     attempt.workspace(context).write("", tree | writable | {"": FOLDER}, {})
     return context

@@ -25,19 +25,19 @@ class CacheContext(Struct, kw_only=True):
     # The folder in which the task runs.
     root: str
     # The workflow's own folder, which `root` may be a copy of.
-    home: str
+    project_root: str
     # trimtab's own folders, whose files are no task's inputs.
     internal: tuple[str, ...]
     scratch: str
     store: Store
-    # Whether the store outlasts a pod.
+    # False for a pod with no store, whose temporary store is lost when it ends.
     is_shared: bool = True
     machine: Machine
     provenance: Provenance
     side_files: SideFiles
     # The parts of each instance's last key, which explain a miss.
     keys: Ledger
-    # What every task inherits. It holds no secret.
+    # The variables that every task inherits, without the secrets.
     environment: dict[str, str]
     secrets: dict[str, str]
     image: ImageDigest = lambda *, wait: None

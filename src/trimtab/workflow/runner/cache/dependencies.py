@@ -11,7 +11,7 @@ MISSING = "missing"
 # The subject of these is a path: relative if it is in the workflow's folder, and else absolute.
 FILE = "file"  # Its content and its exec bit.
 EXISTS = "exists"  # Whether it is a file, a folder or missing.
-STAMP = "stamp"  # Its size and mtime, for data that it did not open or whose task is never cached.
+STAMP = "stamp"  # Its size and mtime. For data that was not opened, or for an uncached task.
 LINK = "link"  # Where it leads.
 LIST = "list"  # The names in it, apart from `names`.
 OUTPUTS = "outputs"  # The content of the outputs in it that the task does not wait for.
@@ -87,7 +87,7 @@ class Dependency(NamedTuple):
         return self.kind in (LIST, UPSTREAM)
 
 
-# It differs between the attempts that one result comes from, so a resume ignores it.
+# The attempt's number changes with each retry, so a resume ignores it.
 ATTEMPT = Dependency(VARIABLE, values.ATTEMPT)
 
 

@@ -13,7 +13,7 @@ from trimtab.workflow.runner.observe.trace import Trace
 
 SCRIPTS = (".mk", "Makefile", ".R", ".r", ".jl", ".js", ".ts", ".pl", ".rb", ".lua", ".awk")
 _LONGEST_SCRIPT = 2**20
-# What these read is reported by the hook, named in a script, or among the variables that always count.
+# These programs' variables are known: the hook reports them, a script names them, or they always count.
 _KNOWN_PROGRAMS = re.compile(r".*/(python[\d.t]*|uvx?|pixi|(ba|da)?sh|env)")
 
 
@@ -31,15 +31,13 @@ def used(trace: Trace, state: CurrentState, programs: Mapping[str, int]) -> Iter
                 reads_any |= is_own and variables.reads_any(text)
     reads_any |= any(_hides_its_reads(path, how) for path, how in programs.items())
     # A variable about the login counts only if the task's own script asks for it.
-    names = {
-        name for script in task.scripts for name in variables.named_in(script) if not variables.is_place(name)
-    }
+    named = (name for script in task.scripts for name in variables.named_in(script))
+    names = {name for name in named if not variables.is_place(name)}
     names |= {name for name in read if name and "/" not in name and variables.counts(name)}
     which = variables.ALL if reads_any else variables.NATIVE
     always = state.variables_among(which)
-    yield from (
-        Dependency(dependencies.VARIABLE, name) for name in sorted((names & state.inherited.keys()) | always)
-    )
+    for name in sorted((names & state.inherited.keys()) | always):
+        yield Dependency(dependencies.VARIABLE, name)
     yield Dependency.about(dependencies.OTHER_VARIABLES, which, always)
     if unset := names.difference(state.inherited, state.given, task.secrets, state.context.environment):
         yield Dependency.about(dependencies.UNSET, "", unset)

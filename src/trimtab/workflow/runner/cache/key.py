@@ -33,7 +33,7 @@ class Key:
         task = part.task
         self.uncached = why_uncached(part)
         self._files, self.declared = self._read_inputs(strict=True)
-        # Edited code may go on from a checkpoint. Other values or data may not.
+        # A task may resume from its checkpoint after a change of code, but not of values or data.
         data = {label: content for label, content in self._files.items() if not label.endswith(CODE_SUFFIXES)}
         self._checkpoint = [part.name, part.values, data]
         self.checkpoint = _digest(self._checkpoint)[:32]

@@ -9,29 +9,23 @@ from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.trace import Trace
-
-
-def add_dependencies(usage: Usage, trace: Trace) -> None:
-    """A package that was installed while the task ran goes to `usage.edited`."""
-    for dep in _used(usage, trace):
-        usage.add(dep)
+from trimtab.workflow.store.tree import join
 
 
 def load_early(trace: Trace, state: CurrentState) -> None:
     """Reads the packages' lists of files while the task runs, since that takes tens of milliseconds."""
     for site in trace.reported[events.SEARCH]:
-        if site.endswith(packages.SITE_NAMES) and not (
-            state.machine.is_pod and state.machine.is_platform(site)
-        ):
+        if site.endswith(packages.SITE_NAMES) and not state.machine.is_in_image(site):
             _ = state.machine.packages(site).owners
 
 
-def _used(usage: Usage, trace: Trace) -> Iterator[Dependency]:
+def used(usage: Usage, trace: Trace) -> Iterator[Dependency]:
+    """A package that was installed while the task ran goes to `usage.edited`."""
     state, edited, machine = usage.state, usage.edited, usage.state.machine
 
     def counted(folder: str) -> str | None:
         name = usage.name_of(os.path.normpath(folder))
-        in_image = machine.is_pod and name and name.startswith("/") and machine.is_platform(name)
+        in_image = name and name.startswith("/") and machine.is_in_image(name)
         return None if in_image or trace.is_own(folder) else name
 
     sites: dict[str, set[str]] = {}
@@ -45,11 +39,8 @@ def _used(usage: Usage, trace: Trace) -> Iterator[Dependency]:
             yield Dependency(dependencies.STARTUP, name)
     for folder, _, wanted in (subject.rpartition("/") for subject in trace.reported[events.DISTRIBUTION]):
         if not _is_standard(folder) and (name := counted(folder)) is not None:
-            yield (
-                Dependency(dependencies.PACKAGE, name, (wanted,))
-                if wanted
-                else Dependency(dependencies.PLUGINS, name)
-            )
+            kind, names = (dependencies.PACKAGE, (wanted,)) if wanted else (dependencies.PLUGINS, ())
+            yield Dependency(kind, name, names)
     searched = {folder: set(trace.reported[events.MODULE]) for folder in trace.reported[events.SEARCH]}
     for folder, _, module in (subject.rpartition("/") for subject in trace.reported[events.SUBMODULE]):
         searched.setdefault(folder, set()).add(module)
@@ -94,9 +85,7 @@ def _modules(
     own = {entry for entry in found if trace.wrote(f"{folder}/{entry}")}
     # An entry that the task used is checked for edits elsewhere. Check the others here.
     unused = (entry for entry in found if entry not in own and f"{folder}/{entry}" not in trace.uses)
-    edited += [
-        os.path.join(name, e) for e in unused if e.endswith(".py") and _is_newer(f"{folder}/{e}", trace)
-    ]
+    edited += [join(name, e) for e in unused if e.endswith(".py") and _is_newer(f"{folder}/{e}", trace)]
     there = {entry.partition(".")[0] for entry in found}
     if present := there - {entry.partition(".")[0] for entry in own}:
         yield Dependency.about(dependencies.MODULES, name, present)

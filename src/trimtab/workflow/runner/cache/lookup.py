@@ -1,15 +1,18 @@
 """Answers whether an instance needs to run: for a run, a dry run, the check before a submit, and a pod."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from trimtab.workflow.core.records import Record, TaskOutcome
+import msgspec
+
+from trimtab.workflow.core.records import Record, Results, TaskOutcome
 from trimtab.workflow.runner.cache import dependencies
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.record import ChangedDependency, UsageRecord
 from trimtab.workflow.runner.cache.state import CurrentState
-from trimtab.workflow.runner.cache.steering import check_steering
+from trimtab.workflow.spec import limits
+from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import CacheEntry
 from trimtab.workflow.store.tree import Damaged
 
@@ -20,7 +23,7 @@ _ENTRY = "entry"
 
 
 def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | str:
-    """The outcome from before a resume or from the cache, or else why the instance has to run."""
+    """The outcome from the resumed run or from the cache, or else the reason for the miss."""
     part, context = state.part, state.context
     if part.earlier and _is_still_valid(part.earlier, key, state):
         return part.earlier
@@ -36,11 +39,7 @@ def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | 
         changes = _without_fixed_variables(reads.changes(state, key.secret, known), state)
         if first := next(changes, None):
             why = why or explain([first, *changes])
-        elif stale := [
-            p
-            for p in reads.side_files
-            if context.side_files.is_shared(p) and f"{dependencies.FILE} {p}" not in reads.digests
-        ]:
+        elif stale := reads.unchecked_side_files(context.side_files):
             why = why or f"another task reads {listed(stale)}, which is not among its outputs"
         elif not context.image_matches(entry.image):
             why = why or "its image changed"
@@ -49,10 +48,7 @@ def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | 
         else:
             check_steering(entry.results, part.task.steering)
             return _cached(name, entry, key)
-    parts = (
-        key.differences({label: digest for label, digest in last.items() if label != _ENTRY}) if last else []
-    )
-    if parts:
+    if last and (parts := [label for label in key.differences(last) if label != _ENTRY]):
         return f"{listed(parts)} changed"
     return why or ("its earlier result is not in this store" if last else "no earlier result")
 
@@ -84,9 +80,8 @@ def _without_fixed_variables(
     changes: Iterator[ChangedDependency], state: CurrentState
 ) -> Iterator[ChangedDependency]:
     """Drops a pod's variables, which its image and spec fix, unless they come from other objects."""
-    points_elsewhere = state.is_remote and any(
-        word in str(state.part.task.pod) for word in ("valueFrom", "envFrom")
-    )
+    patches = str(state.part.task.pod) if state.is_remote else ""
+    points_elsewhere = "valueFrom" in patches or "envFrom" in patches
     for change in changes:
         own = change.dep.subject.startswith("TRIMTAB_")
         if change.now is not None or change.dep.kind not in dependencies.VARIABLES or points_elsewhere or own:
@@ -100,9 +95,7 @@ def _is_still_valid(earlier: Record, key: Key, state: CurrentState) -> bool:
         return True  # Nothing that it read can be known, as for a Roiergasias task.
     if not (reads := _reads_of(earlier, state)):
         return False
-    return not any(
-        c.now is not None and c.dep != dependencies.ATTEMPT for c in reads.changes(state, key.secret)
-    )
+    return all(c.now is None or c.dep == dependencies.ATTEMPT for c in reads.changes(state, key.secret))
 
 
 def _reads_of(earlier: Record, state: CurrentState) -> UsageRecord | None:
@@ -129,3 +122,14 @@ def _cached(name: str, entry: CacheEntry, key: Key) -> TaskOutcome:
         stamp=name[-32:],
         image=entry.image,
     )
+
+
+def check_steering(results: Results, steering: Collection[str]) -> None:
+    """Checks the size of the results that decide what runs next."""
+    used = {name: results[name] for name in steering if name in results}
+    if (size := len(msgspec.json.encode(used))) > limits.STEERING_RESULT_BYTES:
+        raise BadValue(
+            f'its results that feed "when", "matrix" or "image" ({", ".join(used)}) take {size:,} '
+            f"bytes, and the limit is 3 KB ({limits.STEERING_RESULT_BYTES:,}). "
+            "Report a count, and put the list in an output"
+        )

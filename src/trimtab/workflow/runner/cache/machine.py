@@ -60,7 +60,7 @@ class Machine:
     def __init__(
         self, digests: Ledger, private_key: Callable[[], bytes], mounts: Iterable[str] | None = None
     ) -> None:
-        """`mounts` is given in a pod, where all that is not in one of them belongs to the image."""
+        """Only a pod has `mounts`. There, every path outside them belongs to the image."""
         self.digests, self._private_key = digests, private_key
         self.is_pod = mounts is not None
         self.mounts = tuple(
@@ -85,15 +85,13 @@ class Machine:
         real = self.memoized(("real", folder), lambda: os.path.realpath(folder or "/")).rstrip("/")
         return not (f"{path}/".startswith(self.mounts) or f"{real}/{name}/".startswith(self.mounts))
 
+    def is_in_image(self, path: str) -> bool:
+        return self.is_pod and self.is_platform(path)
+
     def libraries(self, root: str) -> list[str]:
         """The parts of the platform from which every program loads dozens of files."""
-        folders = [
-            "/lib",
-            "/lib64",
-            "/usr/lib",
-            "/usr/lib64",
-            *(() if self.is_pod else ("/etc", "/usr/share")),
-        ]
+        folders = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"]
+        folders += [] if self.is_pod else ["/etc", "/usr/share"]
         return [f for f in folders if not any(path.startswith(f"{f}/") for path in (root, *self.mounts))]
 
     def memoized(self, question: object, answer: Callable[[], T]) -> T:
@@ -125,7 +123,7 @@ class Machine:
         return self._search_paths[python]
 
     def setuid_program(self, word: str, folders: tuple[str, ...]) -> str | None:
-        """The program that a word of a script names, if observing would keep it from gaining its rights."""
+        """The setuid program that a word of a script names, if it would not work under the tracer."""
         if (word, folders) not in self._setuid:
             path = word if word.startswith("/") else None if "/" in word else self.which(word, folders)
             self._setuid[word, folders] = path if path and setuid.would_lose_privileges(path) else None

@@ -88,10 +88,7 @@ class Packages:
     @cached_property
     def plugins(self) -> str:
         """Every entry point but the commands, which most packages have and no import loads."""
-        texts = (
-            self._read(f"{name}/entry_points.txt") for names in self.installed.values() for name in names
-        )
+        texts = (self._read(f"{name}/entry_points.txt") for name in self.names if name.endswith(METADATA))
         sections = [section.strip() for text in texts for section in re.split(r"(?m)^\[", text)]
-        return "\n".join(
-            sorted(s for s in sections if s and not s.startswith(("console_scripts", "gui_scripts")))
-        )
+        commands = ("console_scripts", "gui_scripts")
+        return "\n".join(sorted(s for s in sections if s and not s.startswith(commands)))

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import msgspec
 
 from trimtab.workflow.runner.cache import dependencies
+from trimtab.workflow.runner.cache.context import CacheContext
 from trimtab.workflow.runner.cache.dependencies import MISSING, Dependency
 from trimtab.workflow.runner.cache.machine import installation_of
+from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.cache.state import CannotTell, CurrentState
 
 # Separates the two values of a dependency that may have either one.
 EITHER = "\0|"
 _FILE, _PROGRAM = f"{dependencies.FILE} ", f"{dependencies.PROGRAM} "
+# A record up to this size travels in the outcome, which a pod reports in about 2 KB.
+_INLINE_BYTES = 700
 
 
 class ChangedDependency(NamedTuple):
@@ -28,7 +32,7 @@ class ChangedDependency(NamedTuple):
 
 
 class UsageRecord(msgspec.Struct, omit_defaults=True):
-    # By each dependency's label.
+    # The digest of each dependency's value, by its label.
     digests: dict[str, str]
     # Where the folder, the user's home and each program's installation were.
     root: str = ""
@@ -36,7 +40,7 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
     installations: dict[str, str] = {}
     # Why reads were not observed. The record then covers the whole folder, packages and environment.
     unobserved: str = ""
-    # The files that it left in the folder, outside its outputs.
+    # The files that the task left in the folder, outside its outputs.
     side_files: list[str] = []
 
     @classmethod
@@ -54,7 +58,7 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
         programs = (Dependency.parse(label).subject for label in values if label.startswith(_PROGRAM))
         installations = {name: prefix for name in programs if (prefix := _installation(name, state))}
         home = state.context.environment.get("HOME", "")
-        return cls(digests, state.context.home, home, installations, unobserved or "")
+        return cls(digests, state.context.project_root, home, installations, unobserved or "")
 
     def encode(self) -> str:
         # The standard library's JSON, unlike msgspec, keeps names that are not UTF-8.
@@ -68,10 +72,13 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
         except (ValueError, RecursionError, msgspec.ValidationError):
             return None
 
+    def unchecked_side_files(self, known: SideFiles) -> list[str]:
+        """The side files that another task reads, and that this record has no digest of."""
+        return [p for p in self.side_files if known.is_shared(p) and _FILE + p not in self.digests]
+
     def identity(self) -> str:
-        return hashlib.sha256(
-            " ".join(map("".join, self.digests.items())).encode(errors="backslashreplace")
-        ).hexdigest()
+        text = " ".join(map("".join, self.digests.items()))
+        return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
     def changes(
         self, state: CurrentState, secret: bytes, known: dict[Dependency, str] | None = None
@@ -89,25 +96,20 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
                     pass
             dep = Dependency.parse(label)
             try:
-                needed, *others = (
-                    relocation.places(dep) if relocation and dep.kind in dependencies.PATHS else (dep,)
-                )
-                found = [
-                    (place, known.get(place) or known.setdefault(place, state.value(place)))
-                    for place in filter(None, (needed, *others))
-                ]
+                places = relocation.places(dep) if relocation and dep.kind in dependencies.PATHS else (dep,)
+                found = [(p, known.get(p) or known.setdefault(p, state.value(p))) for p in places if p]
             except CannotTell:
                 yield ChangedDependency(dep, None)
                 continue
             except (ValueError, LookupError):
-                # A damaged record holds a label that no task gave.
+                # The label is malformed, so the record is damaged.
                 yield ChangedDependency(dep, MISSING)
                 continue
             # If a path has several possible locations, only those that exist are compared.
-            meant = [(place, now) for place, now in found if place is needed or now != MISSING] or found[:1]
-            yield from [ChangedDependency(place, now) for place, now in meant if digest(now) not in allowed][
-                :1
-            ]
+            existing = [
+                (place, now) for place, now in found if place is places[0] or now != MISSING
+            ] or found[:1]
+            yield from [ChangedDependency(p, now) for p, now in existing if digest(now) not in allowed][:1]
 
 
 class _Relocation:
@@ -117,7 +119,7 @@ class _Relocation:
     """
 
     def __init__(self, record: UsageRecord, state: CurrentState, installations: dict[str, str]) -> None:
-        self._record, self._root, self._installations = record, state.context.home, installations
+        self._record, self._root, self._installations = record, state.context.project_root, installations
         self._home = state.context.environment.get("HOME", "")
         self._prefixes = tuple(installations)
 
@@ -125,7 +127,10 @@ class _Relocation:
     def between(cls, record: UsageRecord, state: CurrentState) -> "_Relocation | None":
         now = {old: _installation(name, state) or "/usr" for name, old in record.installations.items()}
         moved = {old: new for old, new in now.items() if old != new}
-        same = (record.root, record.home) == (state.context.home, state.context.environment.get("HOME", ""))
+        same = (record.root, record.home) == (
+            state.context.project_root,
+            state.context.environment.get("HOME", ""),
+        )
         return None if same and not moved else cls(record, state, moved)
 
     def is_unmoved(self, path: str) -> bool:
@@ -133,7 +138,7 @@ class _Relocation:
         return not path.startswith("/") and not f"{self._record.root}/{path}".startswith(self._prefixes)
 
     def places(self, dep: Dependency) -> tuple[Dependency | None, ...]:
-        """The dependency that must hold, if any, and then those that must hold if their paths exist."""
+        """The dependency that must match, if any, and then those that must match if their paths exist."""
         path, old = dep.subject, self._record
         was = os.path.join(old.root, path)
         for prefix in sorted(self._installations, key=len, reverse=True):
@@ -150,7 +155,7 @@ class _Relocation:
 def _installation(program: str, state: CurrentState) -> str | None:
     """The folder that the program is installed in, unless it holds the workflow, as for ~/bin."""
     prefix = installation_of(state.machine.which(program, state.search_path) or "")
-    return None if f"{state.context.home}/".startswith(f"{prefix}/") else prefix
+    return None if f"{state.context.project_root}/".startswith(f"{prefix}/") else prefix
 
 
 def _keyed_digest(secret: bytes) -> Callable[[str], str]:
@@ -162,3 +167,29 @@ def _keyed_digest(secret: bytes) -> Callable[[str], str]:
         return hasher.hexdigest()
 
     return digest
+
+
+def store_for_resume(reads: UsageRecord, context: CacheContext) -> str:
+    """Stores what an uncached task read, for `TaskOutcome.reads`. Returns the record or its digest."""
+    is_pod, digests = context.machine.is_pod, reads.digests
+    counted = {k: digests[k] for k in digests if _counts_for_resume(Dependency.parse(k), reads, context)}
+    text = (UsageRecord(counted) if is_pod else msgspec.structs.replace(reads, digests=counted)).encode()
+    if len(text) <= _INLINE_BYTES * (2 if is_pod and not context.is_shared else 1):
+        return text
+    # If the store does not outlast the pod, the record is lost, and a resume runs the task again.
+    return context.store.save_bytes(text.encode())
+
+
+def _counts_for_resume(dep: Dependency, reads: UsageRecord, context: CacheContext) -> bool:
+    # A resume often comes from another shell, which is no reason to do finished work again.
+    if dep.kind in (dependencies.OTHER_VARIABLES, dependencies.UNSET) or (
+        dep.kind == dependencies.VARIABLE and reads.unobserved
+    ):
+        return False
+    if context.machine.is_pod:
+        # The client that resumes a cluster run can check only the workflow's folder.
+        has_room = context.is_shared or dep.kind == dependencies.FILE
+        if not has_room or dep.kind not in dependencies.PATHS or dep.subject.startswith("/"):
+            return False
+    # The whole folder includes the logs of the task that failed, and what later tasks have written since.
+    return not (reads.unobserved and (dep.is_data or dep.kind == dependencies.OUTPUTS))

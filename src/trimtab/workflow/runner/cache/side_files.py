@@ -13,14 +13,14 @@ from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.store.ledger import Ledger
 
 # Only this many are kept for one execution, since a task that unpacks an archive may write millions.
-_MOST = 100
+_MOST_FILES = 100
 
 
 def written_by(trace: Trace, inside: str, name_of: Callable[[str], str | None]) -> list[str]:
     """The files that the task left in the folder, outside its outputs. Those nearest the top come first."""
     written = (path for path, how in trace.uses.items() if how & events.CHANGES and path.startswith(inside))
     names = [name for path in written if (name := name_of(path)) and "__pycache__" not in name]
-    nearest = heapq.nsmallest(_MOST, names, key=lambda name: name.count("/"))
+    nearest = heapq.nsmallest(_MOST_FILES, names, key=lambda name: name.count("/"))
     return [name for name in nearest if os.path.isfile(inside + name)]
 
 
@@ -38,10 +38,9 @@ class SideFiles:
 
     def note_reads(self, task: str, trace: Trace, inside: str) -> Iterator[tuple[str, str]]:
         """Yields each file that the task opened and another task wrote, with that task."""
-        for path in [
-            path for path in list(self._ledger.items) if trace.uses.get(inside + path, 0) & events.OPENED
-        ]:
-            if (writer := self._entry(path)[0]) not in (task, ""):
+        for path in list(self._ledger.items):
+            is_opened = trace.uses.get(inside + path, 0) & events.OPENED
+            if is_opened and (writer := self._entry(path)[0]) not in (task, ""):
                 self._ledger.set(path, [writer, True])
                 yield path, writer
 

@@ -42,7 +42,7 @@ class CurrentState:
         self._scanner, self._expected = scanner, expected
         self._outside = Scanner("", context.machine.digests, scanner.meter)
         self._inside = f"{context.root}/"
-        # Set when this process asks on behalf of a pod.
+        # Set for the check before a submit, which looks up the cache on behalf of a pod.
         self.is_remote = False
 
     @cached_property
@@ -60,14 +60,12 @@ class CurrentState:
     @cached_property
     def search_path(self) -> tuple[str, ...]:
         text = self.given.get("PATH", self.context.environment.get("PATH", os.defpath))
-        return self.machine.memoized(
-            text,
-            lambda: tuple(os.path.normpath(folder) for folder in text.split(":") if folder.startswith("/")),
-        )
+        folders = (os.path.normpath(folder) for folder in text.split(":") if folder.startswith("/"))
+        return self.machine.memoized(text, lambda: tuple(folders))
 
     @cached_property
     def versioned_volumes(self) -> list[str]:
-        """Their links and the links' targets. A volume's version stands for all that is in it."""
+        """The paths of volumes with a version, and their links' targets. Reads there are not recorded."""
         links = [self.full(path) for path, v in self.part.task.volumes.items() if v.version is not None]
         targets = map(os.path.realpath, links)
         return [*links, *(real for real in targets if not self._inside.startswith(f"{real.rstrip('/')}/"))]
@@ -104,9 +102,8 @@ class CurrentState:
         """The value of a FILE dependency, with a fast path for an ordinary file."""
         if self._expected is None:
             try:
-                return self.of_status(
-                    dependencies.FILE, path, os.stat(path if path[0] == "/" else self._inside + path)
-                )
+                status = os.stat(path if path[0] == "/" else self._inside + path)
+                return self.of_status(dependencies.FILE, path, status)
             except OSError:
                 pass
         return self._file(dependencies.FILE, path)
@@ -141,7 +138,7 @@ class CurrentState:
         if kind != dependencies.FILE:
             return _of_entry(kind, TreeEntry("file", status.st_mode, status.st_size))
         if path.endswith("pyvenv.cfg"):
-            return _settings_of_environment(self.full(path))
+            return _venv_settings(self.full(path))
         scanner = self._outside if path.startswith("/") else self._scanner
         return scanner.digest(path, status) + ("x" if status.st_mode & 0o100 else "")
 
@@ -162,9 +159,8 @@ class CurrentState:
             found = []
         if not self._expected or folder.startswith("/"):
             return found
-        return self._expected.names(folder).union(
-            n for n in found if not self._expected.covers(join(folder, n))
-        )
+        on_disk = {name for name in found if not self._expected.covers(join(folder, name))}
+        return self._expected.names(folder) | on_disk
 
     def _stable_names(self, folder: str, names: Iterable[str]) -> list[str]:
         """Leaves out the outputs of this task and of later ones, which may or may not exist yet."""
@@ -181,9 +177,8 @@ class CurrentState:
 
     def modules(self, folder: str, found: Iterable[str], wanted: Iterable[str]) -> list[str]:
         stems = set(wanted)
-        return self._stable_names(
-            folder, (n for n in found if n.partition(".")[0] in stems and _MODULE_FILE.fullmatch(n))
-        )
+        files = (name for name in found if name.partition(".")[0] in stems and _MODULE_FILE.fullmatch(name))
+        return self._stable_names(folder, files)
 
     def unordered_outputs(self, folder: str) -> dict[str, dict[str, str]]:
         """The outputs in the folder that the task does not wait for, each with its files' values.
@@ -208,16 +203,13 @@ class CurrentState:
         while pending:
             path = pending.pop()
             found[path] = self._file(dependencies.FILE, path)
-            if found[path] == "folder" and os.path.realpath(self.full(path)) not in self._above(path):
+            if found[path] == "folder" and os.path.realpath(self.full(path)) not in self._real_parents(path):
                 pending += (join(path, name) for name in self.names(path) or () if name not in NEVER_READ)
         return found
 
-    def _above(self, path: str) -> set[str]:
-        """The real paths of its parents. A link to one of them would be followed without end."""
-        return {
-            os.path.realpath(self.full(parent))
-            for parent in ("", *paths.with_parents(path.rpartition("/")[0]))
-        }
+    def _real_parents(self, path: str) -> set[str]:
+        """A link to one of these would be followed without end."""
+        return {os.path.realpath(self.full(parent)) for parent in ("", *paths.parents(path))}
 
     def _last_stored(self, top: str) -> dict[str, str]:
         with contextlib.suppress(Damaged, StopIteration):
@@ -255,8 +247,8 @@ class CurrentState:
                 if file.read(2) == b"#!":
                     # Installers write the environment's own path into its scripts.
                     return hashlib.sha256(file.read().replace(os.fsencode(prefix), b"")).hexdigest()
-        return self._file(dependencies.FILE, path) + _settings_of_environment(
-            f"{prefix}/pyvenv.cfg" if prefix else ""
+        return self._file(dependencies.FILE, path) + (
+            _venv_settings(f"{prefix}/pyvenv.cfg") if prefix else ""
         )
 
     def _variables(self, dep: Dependency) -> str:
@@ -275,18 +267,13 @@ class CurrentState:
         return self.inherited.keys() & variables.among(tuple(self.context.environment), which)
 
     def _portable(self, text: str) -> str:
-        return (
-            re.sub(rf"{re.escape(self.context.home)}(?=$|[/: ])", "\0", text)
-            if self.context.home in text
-            else text
-        )
+        root = self.context.project_root
+        return re.sub(rf"{re.escape(root)}(?=$|[/: ])", "\0", text) if root in text else text
 
 
 def outputs_value(outputs: dict[str, dict[str, str]]) -> str:
     """The value of an OUTPUTS dependency."""
-    return ascii(
-        sorted(item for contents in outputs.values() for item in contents.items() if item[1] != MISSING)
-    )
+    return ascii(sorted(item for files in outputs.values() for item in files.items() if item[1] != MISSING))
 
 
 def _of_entry(kind: str, entry: TreeEntry | None) -> str:
@@ -298,14 +285,9 @@ def _of_entry(kind: str, entry: TreeEntry | None) -> str:
     return content + ("x" if entry.mode & 0o100 else "")
 
 
-def _settings_of_environment(file: str) -> str:
+def _venv_settings(file: str) -> str:
     """The lines of a pyvenv.cfg that matter. The others say only where and how it was made."""
-    try:
-        with open(file, errors="replace") as settings:
-            return ascii(
-                re.findall(
-                    r"(?m)^(?:version|version_info|include-system-site-packages) *= *(.*)", settings.read()
-                )
-            )
-    except OSError:
-        return ""
+    pattern = r"(?m)^(?:version|version_info|include-system-site-packages) *= *(.*)"
+    with contextlib.suppress(OSError), open(file, errors="replace") as settings:
+        return ascii(re.findall(pattern, settings.read()))
+    return ""

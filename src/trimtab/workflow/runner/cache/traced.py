@@ -1,13 +1,14 @@
-"""Turns a trace into the dependencies that an execution depended on."""
+"""Turns the trace of an execution into its dependencies."""
 
 import os
 import stat
 from collections.abc import Collection, Mapping
 
-from trimtab.workflow.runner.cache import data_sets, dependencies, environment, libraries, secrecy
+from trimtab.workflow.runner.cache import data_sets, dependencies, environment, libraries, variables
 from trimtab.workflow.runner.cache.dependencies import MISSING, Dependency
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS
 from trimtab.workflow.runner.cache.record import EITHER
+from trimtab.workflow.runner.cache.state import CurrentState
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.events import OPENED, Status
@@ -18,6 +19,8 @@ from trimtab.workflow.spec import paths
 _SMALL = 2**20
 # Stands for the content of a file that changed after the task read it. No file has this value.
 _UNKNOWN = "unknown"
+# A shorter secret could match a path by chance.
+_SHORTEST_SECRET = 8
 
 
 def add_dependencies(
@@ -25,9 +28,10 @@ def add_dependencies(
 ) -> None:
     """The key already covers the files in `declared`. `unlisted` has, by folder, names to leave out."""
     _PathUsage(usage, trace).add(declared, unlisted or {})
-    libraries.add_dependencies(usage, trace)
+    for dep in libraries.used(usage, trace):
+        usage.add(dep)
     usage.daemons += trace.reported[events.DAEMON]
-    usage.unseen = secrecy.drop_secrets(usage.values, usage.state)
+    usage.unseen = _drop_secrets(usage.values, usage.state)
     for dep in environment.used(trace, usage.state, usage.programs):
         usage.add(dep)
 
@@ -70,7 +74,7 @@ class _PathUsage:
 
     def _add_outside(self, path: str, how: int, first: Status | None) -> None:
         machine, (folder, _, base) = self._context.machine, path.rpartition("/")
-        if self._inside.startswith(f"{path.rstrip('/')}/") or (machine.is_pod and machine.is_platform(path)):
+        if self._inside.startswith(f"{path.rstrip('/')}/") or machine.is_in_image(path):
             return
         is_program = folder in self._state.search_path and not how & events.CHANGES
         if is_program and (not first or machine.which(base, self._state.search_path) == path):
@@ -128,11 +132,8 @@ class _PathUsage:
             return dependencies.FILE
         if name.startswith("/") or paths.holder(name, self._state.part.task.volumes):
             return dependencies.STAMP
-        return (
-            dependencies.FILE
-            if now.st_size <= _SMALL or self._state.known_digest(name, now)
-            else dependencies.STAMP
-        )
+        is_cheap = now.st_size <= _SMALL or self._state.known_digest(name, now)
+        return dependencies.FILE if is_cheap else dependencies.STAMP
 
     def _add_missing(self, name: str, how: int, now: os.stat_result | None) -> None:
         if not how & events.CHANGES and now:
@@ -140,9 +141,7 @@ class _PathUsage:
             self._usage.edited.append(name)
             self._usage.add(Dependency(dependencies.EXISTS, name))
         elif not how & events.CHANGES:
-            self._usage.values[f"{dependencies.EXISTS} {name}"] = (
-                MISSING if _is_absent(self._state.full(name)) else "unreadable"
-            )
+            self._usage.values[f"{dependencies.EXISTS} {name}"] = _why_not_found(self._state.full(name))
         elif now and stat.S_ISREG(now.st_mode):
             # The task made a file that it had looked for, so the next run may find it missing or present.
             kind = self._kind(name, events.READ, now)
@@ -171,8 +170,8 @@ class _PathUsage:
             name = self._usage.name_of(path)
             if name is None or "__pycache__" in name or trace.uses.get(path, 0) & events.CHANGES:
                 continue
-            is_tools = path in made and path.startswith(self._tool_folders)
-            if name.startswith("/") and (is_tools or self._context.machine.is_platform(path)):
+            is_tool_cache = path in made and path.startswith(self._tool_folders)
+            if name.startswith("/") and (is_tool_cache or self._context.machine.is_platform(path)):
                 continue
             if found := None if name.startswith("/") else self._state.unread.unordered_writer(name):
                 self._usage.unordered[found[0]] = found[1]
@@ -182,16 +181,12 @@ class _PathUsage:
                 self._usage.values[Dependency.about(dependencies.LIST, name, own).label] = listing
 
     def _add_own_folders(self) -> None:
-        """The next run may find a folder that this one made, and use it as it is then."""
+        """A folder that the task made may still exist on the next run, which would read it as it is."""
         trace = self._trace
         for path in (*trace.own_listings, *trace.reusable):
             name, now = self._usage.name_of(path), _status(path)
-            if (
-                not name
-                or not now
-                or (path.startswith(self._tool_folders) and name.startswith("/"))
-                or "__pycache__" in name
-            ):
+            is_tool_cache = path.startswith(self._tool_folders) and name == path
+            if not name or not now or is_tool_cache or "__pycache__" in name:
                 continue
             if stat.S_ISREG(now.st_mode):
                 self._add_missing(name, events.REPLACE, now)
@@ -201,8 +196,8 @@ class _PathUsage:
 
     def _note_script(self, path: str, how: int, first: Status | None) -> None:
         if first and how & OPENED and (first[0] & stat.S_IXUSR or path.endswith(environment.SCRIPTS)):
-            is_systems = not path.startswith(self._inside) and self._context.machine.is_platform(path)
-            self._usage.programs |= {} if is_systems else {path: how}
+            is_system = not path.startswith(self._inside) and self._context.machine.is_platform(path)
+            self._usage.programs |= {} if is_system else {path: how}
 
     def _drop_implied_folders(self, uses: Mapping[str, int]) -> None:
         """The use of a file implies its folders, whose own names may differ in another checkout."""
@@ -218,12 +213,12 @@ class _PathUsage:
                 self._usage.values.pop(label, None)
 
 
-def _is_absent(path: str) -> bool:
+def _why_not_found(path: str) -> str:
     try:
         os.stat(path)
     except OSError as error:
-        return not isinstance(error, PermissionError)
-    return True
+        return "unreadable" if isinstance(error, PermissionError) else MISSING
+    return MISSING
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -237,3 +232,20 @@ def _differs(first: Status, now: os.stat_result | None, how: int) -> bool:
     if now is None or (now.st_size, now.st_mtime_ns, now.st_ino) != (first[1], first[2], first[4]):
         return True
     return now.st_ctime_ns != first[3] and not how & events.CHANGE_MODE
+
+
+def _drop_secrets(values: dict[str, str], state: CurrentState) -> str | None:
+    """Removes paths that contain a secret, as records are plain text. Returns a reason not to cache."""
+    declared = {state.context.secrets[name].strip() for name in state.part.task.secrets}
+    inherited = {value for name, value in state.inherited.items() if variables.may_hold_password(name, value)}
+    why = None
+    for secret in declared | inherited:
+        text = os.path.normpath(secret).removeprefix(state.full(""))
+        for label in [label for label in values if text in label] if len(text) >= _SHORTEST_SECRET else ():
+            # A secret may be the path of a key, which counts by the secret's name alone.
+            if values[label] == MISSING or (secret in declared and Dependency.parse(label).subject == text):
+                del values[label]
+            elif secret in declared:
+                del values[label]
+                why = "the path of a file that it read holds one of its secrets"
+    return why

@@ -1,6 +1,7 @@
 """Where reads cannot be observed, lists everything that the task may have read."""
 
 import contextlib
+import functools
 import glob
 import json
 import os
@@ -27,7 +28,8 @@ class FolderScan:
     def __init__(self, state: CurrentState) -> None:
         self._state, self._root = state, state.context.root
         self._sites: set[str] = set()
-        self._visited: set[int] = set()
+        # The device and inode of each folder that has been scanned.
+        self._visited: set[tuple[int, int]] = set()
         self._events: list[events.Event] = [(events.VARIABLE, b"", None)]
         # By folder, the outputs in it that the task does not wait for.
         self._outputs: dict[str, dict[str, dict[str, str]]] = {}
@@ -35,7 +37,7 @@ class FolderScan:
         self._programs = sorted({"python", "python3", *(word for word in words if "/" not in word)})
         self._walk(self._root)
         # Count which commit is checked out, but not the whole history.
-        for path in ("HEAD", "refs/heads"):
+        for path in ("HEAD", "refs/heads", "packed-refs"):
             self._walk(f"{self._root}/.git/{path}")
         if not state.machine.is_pod:
             self._add_pythons(word for word in words if re.search(r"/bin/[\w.-]+$", word))
@@ -51,12 +53,10 @@ class FolderScan:
             usage.values[Dependency(dependencies.OUTPUTS, folder).label] = outputs_value(before)
             now = self._state.unordered_outputs(folder) if usage.exact else before
             usage.edited += [path for path in before.keys() | now.keys() if before.get(path) != now.get(path)]
-        machine = self._state.machine
+        mounted = self._state.machine.mounts
         known = tuple(f"{path}/" for path in (*self._state.context.internal, *self._state.versioned_volumes))
         # The task's `pod` or a webhook has added such a mount, and the scan did not enter it.
-        if mounts := [
-            m for m in machine.mounts if usage.exact and os.path.isdir(m) and not m.startswith(known)
-        ]:
+        if usage.exact and (mounts := [m for m in mounted if os.path.isdir(m) and not m.startswith(known)]):
             usage.unseen = f"it may have read {mounts[0]}"
 
     def add_dependencies_afterwards(self, usage: Usage, trace: Trace, declared: set[str]) -> None:
@@ -100,18 +100,18 @@ class FolderScan:
                 continue
             if stat.S_ISREG(found[0]):
                 self._events.append((events.READ, encoded, found))
-            elif stat.S_ISDIR(found[0]) and found[4] not in self._visited:
-                self._visited.add(found[4])
-                pending += self._enter(path)
+            elif stat.S_ISDIR(found[0]):
+                if (identity := (_device_of(path), found[4])) not in self._visited:
+                    self._visited.add(identity)
+                    pending += self._enter(path)
+                elif os.path.islink(path):
+                    # The folder's files are recorded under another name, so record where this link leads.
+                    self._events.append((events.RESOLVE, encoded, found))
 
     def _counts_elsewhere(self, name: str) -> bool:
         """A volume counts by its version, and another task's output in its folder's OUTPUTS dependency."""
-        state = self._state
-        return (
-            name in state.part.task.volumes
-            or state.unread.is_output(name)
-            or bool(state.unread.unordered_writer(name))
-        )
+        volumes, unread = self._state.part.task.volumes, self._state.unread
+        return name in volumes or unread.is_output(name) or bool(unread.unordered_writer(name))
 
     def _enter(self, folder: str) -> list[str]:
         try:
@@ -150,26 +150,27 @@ class FolderScan:
         state = self._state
         environment = state.context.environment | state.given
         programs = [state.machine.which(name, state.search_path) or "" for name in self._programs]
-        prefixes = [
-            os.path.join(self._root, os.path.expanduser(path)).rpartition("/bin/")[0] for path in named
-        ]
-        prefixes += [program.rpartition("/bin/")[0] for program in programs]
-        folders = [
-            source for prefix in set(filter(None, prefixes)) for source in self._add_environment(prefix)
-        ]
-        folders += [
-            os.path.join(self._root, folder) for folder in environment.get("PYTHONPATH", "").split(":")
-        ]
+        named = (os.path.join(self._root, os.path.expanduser(path)) for path in named)
+        prefixes = {path.rpartition("/bin/")[0] for path in (*named, *programs)} - {""}
+        folders = [source for prefix in prefixes for source in self._add_environment(prefix)]
+        folders += [os.path.join(self._root, path) for path in environment.get("PYTHONPATH", "").split(":")]
         # A shim such as pyenv's must be run to learn its search path.
+        ask = functools.partial(_sys_path, folder=self._root, environment=environment)
         for python in {program for program in programs if re.search(r"/python[\d.]*$", program)}:
-            for folder in state.machine.search_path_of(python, lambda p: _ask(p, self._root, environment)):
+            for folder in state.machine.search_path_of(python, ask):
                 folders += self._add_site(folder) if folder.endswith(packages.SITE_NAMES) else []
         for folder in folders:
             if not folder.endswith(packages.SITE_NAMES):
                 self._walk(os.path.normpath(folder))
 
 
-def _ask(python: str, folder: str, environment: dict[str, str]) -> list[str]:
+def _device_of(path: str) -> int:
+    with contextlib.suppress(OSError):
+        return os.stat(path).st_dev
+    return 0
+
+
+def _sys_path(python: str, folder: str, environment: dict[str, str]) -> list[str]:
     try:
         asked = subprocess.run(
             [python, "-c", _ASK_PYTHON],

@@ -1,11 +1,13 @@
-"""The dependencies that one execution depended on, and what would keep its result out of the cache."""
+"""One execution's dependencies, and the reasons not to cache its result."""
 
 from collections.abc import Collection
 
-from trimtab.workflow.runner.cache import dependencies, ordering
+from trimtab.workflow.runner.cache import dependencies
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import listed
 from trimtab.workflow.runner.cache.state import CurrentState
+from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe.trace import Trace
 from trimtab.workflow.spec import paths
 
 # This also matches the state folder of a run that the task starts.
@@ -16,7 +18,7 @@ class Usage:
     def __init__(self, state: CurrentState, own: Collection[str], *, exact: bool) -> None:
         """`own` holds the full paths of the task's outputs and checkpoint.
 
-        Only an `exact` usage may go into the cache. Any other serves a resume, so large files are not hashed.
+        Only an `exact` usage may go into the cache. Others are for resuming, and skip large files.
         """
         self.state, self.exact = state, exact
         self.own = tuple(f"{path}/" for path in own)
@@ -43,9 +45,12 @@ class Usage:
             self.values[dep.label] = self.state.value(dep)
 
     def why_uncached(self) -> str | None:
-        """Why the result may not be cached."""
         if self.unordered:
-            return ordering.advice(self.unordered, self.state)
+            path, writer = next(iter(self.unordered.items()))
+            is_own = writer == self.state.part.task.name
+            who = "another of its instances" if is_own else f"the later task {writer}"
+            advice = _missing_inputs(self.unordered, self.state)
+            return advice or f"it read {listed([path])}, which {who} writes"
         if daemons := sorted(self.daemons):
             return f"it used {listed(daemons)}, and what the program behind that reads cannot be observed"
         if self.unseen:
@@ -65,3 +70,23 @@ class Usage:
             name = path[len(self._inside) :]
             return None if _STATE in f"/{name}/" else name
         return None if below.startswith(self._internal) or _STATE in below else path
+
+
+def order_warning(trace: Trace, state: CurrentState) -> str | None:
+    """Advice for a failed or uncached task that read another task's output without waiting for it."""
+    inside = state.full("")
+    read = (path for path, how in trace.uses.items() if how & events.READ and not how & events.CHANGES)
+    found = (state.unread.unordered_writer(p.removeprefix(inside)) for p in read if p.startswith(inside))
+    return _missing_inputs(dict(filter(None, found)), state)
+
+
+def _missing_inputs(unordered: dict[str, str], state: CurrentState) -> str | None:
+    task, later = state.part.task, state.unread.comes_later
+    if missing := [path for path, writer in unordered.items() if writer != task.name and not later(path)]:
+        declared = [file.path for file in task.inputs or ()]
+        line = paths.as_yaml_list([*declared, *(path.replace("$", "$$") for path in missing)])
+        has_urls = any(file.url for file in task.inputs or ())
+        fix = 'Add it to "inputs"' if has_urls else f"Give it this line: inputs: {line}"
+        first = missing[0]
+        return f"it read {listed([first])} without waiting for {unordered[first]}, which writes it. {fix}"
+    return None

@@ -81,15 +81,11 @@ def named_in(script: str) -> set[str]:
 
 
 def named_in_other(text: str) -> set[str]:
-    """For text that a shell may have read as data. Names are stored, so "pa$sword" must not give one."""
+    """As `named_in`, for text that may be data. Names are stored, so "pa$sword" must not yield one."""
     return named_in(re.sub(r"(?<=\w)\$(?=\w*[a-z])", " ", text))
 
 
 def reads_any(script: str) -> bool:
     """Whether a shell script reads variables whose names are not in its text."""
-    return (
-        re.search(
-            r"\$\{!\w+[}:*@]|\b(?:export|declare) +-\w*[pn]|\bcompgen\b|/environ\b|\beval\b.*\\\$", script
-        )
-        is not None
-    )
+    pattern = r"\$\{!\w+[}:*@]|\b(?:export|declare) +-\w*[pn]|\bcompgen\b|/environ\b|\beval\b.*\\\$"
+    return re.search(pattern, script) is not None

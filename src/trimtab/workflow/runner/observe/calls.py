@@ -185,7 +185,7 @@ class CallDecoder:
         is_inline = any(word.startswith(b"-") and word[1:].isalpha() and b"c" in word for word in given)
         for word in given if is_inline or program.endswith(b"/printenv") else ():
             self._recorder.add_event(events.SCRIPT, word if is_inline else b"$" + word)
-        # Its script comes through a pipe or is cut short here, or it prints the whole environment.
+        # Count all variables if the script is piped in or too long to read, or if all are printed.
         named = [word for word in given if not word.startswith(b"-") and word != b"pipefail"]
         if not named or program.endswith(b"/envsubst") or any(len(word) >= 4096 for word in given):
             self._recorder.add_event(events.VARIABLE, b"")
@@ -214,13 +214,11 @@ class CallDecoder:
         if refused or not os.path.lexists(source):
             self._recorder.use(thread, source, events.ACCESS)
             return self._recorder.use(thread, target, events.ACCESS)
-        is_link = os.path.islink(source)
+        link = events.MAKE_LINK if os.path.islink(source) else 0
         if os.path.isdir(source):
             self._forget_folders(thread)
         self._recorder.use(thread, source, events.READ | events.REPLACE | events.MOVE_IN)
-        return self._recorder.use(
-            thread, target, events.REPLACE | events.MOVE_IN | events.MAKE_LINK * is_link
-        )
+        return self._recorder.use(thread, target, events.REPLACE | events.MOVE_IN | link)
 
     def _link(self, thread: int, old_folder: int, old: int, new_folder: int, new: int, *_: int) -> None:
         target = self._find(thread, new_folder, new)

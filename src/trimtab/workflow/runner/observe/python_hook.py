@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 # As in events.py.
 REPORTS, FOR_IMPORTS, UNWATCHED = "/dev/null/trimtab/", "/././", 0x7472696D
-# These modules pass the environment on, or pick from it only how to reach the network. So does a library's
-# function that uses one of these names.
-PASSING = ("subprocess", "urllib.request")
-STARTING = frozenset(("subprocess", "Popen", "fork_exec", "execve", "posix_spawn"))
+# These modules only pass the environment to a child, or read its proxy settings. The same is assumed of a
+# library's function that uses one of SPAWNING_NAMES.
+FORWARDING_MODULES = ("subprocess", "urllib.request")
+SPAWNING_NAMES = frozenset(("subprocess", "Popen", "fork_exec", "execve", "posix_spawn"))
 HELPERS = ("os", "collections.abc", "_collections_abc")
 METADATA = ("importlib.metadata", "importlib_metadata")
 HERE = os.path.dirname(__file__)
@@ -35,11 +35,11 @@ def report(kind: str, subject: str) -> None:
             pass  # It holds a NUL, so nothing has that name.
 
 
-def passes_on(frame: "Any") -> bool:
+def only_forwards(frame: "Any") -> bool:
     code = frame.f_code
-    is_librarys = "/lib/python3" in code.co_filename or code.co_filename.startswith("<frozen")
-    return is_librarys and (
-        frame.f_globals.get("__name__") in PASSING or not STARTING.isdisjoint(code.co_names)
+    is_library = "/lib/python3" in code.co_filename or code.co_filename.startswith("<frozen")
+    return is_library and (
+        frame.f_globals.get("__name__") in FORWARDING_MODULES or not SPAWNING_NAMES.isdisjoint(code.co_names)
     )
 
 
@@ -64,7 +64,7 @@ def watch_environment() -> None:
         taking_all.clear()
         while True:
             taking_all.add((id(frame), frame.f_code, frame.f_lasti))
-            if passes_on(frame):
+            if only_forwards(frame):
                 return iterate(self)
             if not frame.f_back or frame.f_globals.get("__name__") not in HELPERS:
                 report("variable", "")
@@ -75,11 +75,9 @@ def watch_environment() -> None:
         report("variable", "")
         return represent(self)
 
-    environ.__getitem__, environ.__iter__, environ.__repr__ = (
-        watched_getitem,
-        watched_iterate,
-        watched_represent,
-    )
+    environ.__getitem__ = watched_getitem
+    environ.__iter__ = watched_iterate
+    environ.__repr__ = watched_represent
 
 
 def absolute(folder: "Any") -> str:
@@ -177,7 +175,7 @@ def restart_interrupted_calls() -> None:
         vars(sys.modules["signal"])["setitimer"] = setitimer
 
 
-def load_the_real_one() -> None:
+def load_users_sitecustomize() -> None:
     """Imports the user's own sitecustomize, if there is one, in place of this module."""
     own = sys.modules.pop(__name__)
     try:
@@ -197,4 +195,4 @@ if __name__ == "sitecustomize":
     watch_environment()
     watch_imports()
     restart_interrupted_calls()
-    load_the_real_one()
+    load_users_sitecustomize()

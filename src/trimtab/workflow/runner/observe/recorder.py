@@ -1,4 +1,4 @@
-"""Keeps the first use of each path by a task, with the path's state at that moment."""
+"""Records the first use of each path by a task, with the path's state at that moment."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.events import Event, Status
 
 _KERNEL = (b"/proc/", b"/sys/", b"/dev/")
-_UNNORMAL = re.compile(rb"/(?:\.?(?:/|\Z)|\.\.)").search
+_NEEDS_NORMALIZING = re.compile(rb"/(?:\.?(?:/|\Z)|\.\.)").search
 _LIB = (b"/lib", b"/lib64")
 _REPORTED = {
     b"search": events.SEARCH,
@@ -46,7 +46,7 @@ class Recorder:
         self._starting: dict[int, dict[bytes, Event]] = {}
         self._unhooked: set[int] = set()
         self._ran: set[int] = set()
-        # Whether it has written to its checkpoint, and has read something, since the last report.
+        # Since the last report: whether the task wrote to its checkpoint, and whether it read anything new.
         self.saved = self.has_news = False
 
     def is_irrelevant(self, path: bytes) -> bool:
@@ -69,12 +69,12 @@ class Recorder:
         given = path
         if path.startswith(events.REPORTS):
             return self._parse_report(thread, path[len(events.REPORTS) :])
-        if _UNNORMAL(path):
+        if _NEEDS_NORMALIZING(path):
             path = self._normalize(thread, path)
         if self._links and not how & events.REPLACE:
             path = self._through_own_links(path)
-        is_pythons = path.find(b"/python3") >= 0
-        if is_pythons and not how & events.CHANGES and _is_library(path):
+        may_be_library = path.find(b"/python3") >= 0
+        if may_be_library and not how & events.CHANGES and _is_library(path):
             if path.find(b"/encodings/__") < 0:
                 self._libraries.add(given)
             elif thread in self._starting:
@@ -97,7 +97,7 @@ class Recorder:
         if not (saves or how & events.CHANGES):
             self.has_news = True
             folder = path.rpartition(b"/")[0]
-            if not (is_pythons or self._links or path.startswith(self._system) or folder.endswith(_LIB)):
+            if not (may_be_library or self._links or path.startswith(self._system) or folder.endswith(_LIB)):
                 self._ordinary.add(folder)
         return self.events.append((how, path, status_of(path)))
 

@@ -67,7 +67,7 @@ class Tracer:
                 self._setuid_is_off = setuid_is_off
             case refusal:
                 return self._refuse(refusal)
-        # An older kernel is only slower.
+        # Kernels before 6.6 lack this flag, and are only slower without it.
         with contextlib.suppress(OSError):
             fcntl.ioctl(listener, seccomp.SET_FLAGS, seccomp.SYNC_WAKE_UP)
         # In this order, so that an attempt has begun before its first call is answered.
@@ -104,7 +104,7 @@ class Tracer:
         try:
             notification = fcntl.ioctl(listener, seccomp.RECEIVE, _EMPTY)
         except OSError:
-            return  # A signal came first.
+            return  # A signal interrupted the call before we received it.
         token, thread, number, architecture, a, b, c, d, e = _unpack(notification)
         recorder = self._recorder
         try:
