@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that a local workflow run does not wait for aiohttp and pydantic.
-_HOMES = {
+_EXPORTS = {
     "errors": ["UserError"],
     "kube.client": ["Client"],
     "kube.errors": ["ApiError"],
@@ -68,9 +68,9 @@ _HOMES = {
 if not TYPE_CHECKING:  # Hidden, so that type checkers still report a misspelt name.
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _EXPORTS.items():
             if name in names:
-                return getattr(importlib.import_module(f"trimtab.{home}"), name)
+                return getattr(importlib.import_module(f"trimtab.{module}"), name)
         raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -2,11 +2,11 @@
 
 
 class UserError(Exception):
-    """Something the user can mend. The message says what is wrong, where, and what to do."""
+    """An error that the user can fix. The message says what is wrong, where, and what to do."""
 
     _exit_code = 2
 
 
 def exit_code_of(error: UserError) -> int:
-    """A function, because an attribute would be part of the public `ApiError`."""
+    """This is a function because an attribute would become public API of `ApiError`."""
     return error._exit_code

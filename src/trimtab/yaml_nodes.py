@@ -71,11 +71,11 @@ class YamlFile:
         raise UserError(f"{self.name}:{place.line}:{place.column}: {message}")
 
     def show(self, word: str) -> str:
-        """How a message refers to a tag or an alias. It is not quoted here, since it may be a token."""
+        """How a message refers to a tag or an alias. By default it is hidden, since it may be a password."""
         return "this"
 
     def count(self, place: Position, values: int, characters: int = 0) -> None:
-        """Adds to the file's expanded size. A short file can stand for a huge one."""
+        """Adds to the file's expanded size. Aliases can make a short file expand to a huge one."""
         self._values += values
         self._characters += characters
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:

@@ -14,6 +14,7 @@ NODE_LABEL = "trimtab.dev/node"
 LABEL_VALUE = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
 LABEL_RULE = 'up to 63 letters, digits, "-", "_" or "."'
 OBJECT_NAME = r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?"
+_LABEL_NAME = f"(?:{OBJECT_NAME}/)?{LABEL_VALUE}"
 QUANTITY = r"(?:\d+(?:\.\d*)?|\.\d+)(?:[KMGTPE]i|[mkMGTPE]|[eE]\d+)?"
 RESOURCES = {
     "cpu": (QUANTITY, "a quantity such as 2 or 500m"),
@@ -38,9 +39,7 @@ def read_node(fields: Fields, node: Node | None) -> dict[str, str]:
     selector = {}
     for label, value in node.items.items():
         key = Scalar(node.keys[label], label)
-        fields.matching(
-            key, "a node label", f"(?:{OBJECT_NAME}/)?{LABEL_VALUE}", "a name such as example.com/pool"
-        )
+        fields.matching(key, "a node label", _LABEL_NAME, "a name such as example.com/pool")
         selector[label] = fields.matching(value, "a label's value", f"(?:{LABEL_VALUE})?", LABEL_RULE) or ""
     return selector
 
@@ -129,12 +128,6 @@ def read_schedule(fields: Fields, node: Node) -> Schedule:
         fix = suggest(zone.text, zones, "Use a name such as Europe/Paris.")
         fields.error(zone.place, f"there is no time zone {quote(zone.text)}.{fix}")
     keep = fields.count(given.get("keep"), '"keep"', 0, 100_000)
-    return Schedule(
-        cron=expression,
-        timezone=zone.text if zone else "UTC",
-        overlap=fields.matching(
-            given.get("overlap"), '"overlap"', "|".join(OVERLAPS), "skip, allow or replace"
-        )
-        or "skip",
-        keep=KEPT_RUNS if keep is None else keep,
-    )
+    overlap = fields.matching(given.get("overlap"), '"overlap"', "|".join(OVERLAPS), "skip, allow or replace")
+    timezone = zone.text if zone else "UTC"
+    return Schedule(expression, timezone, overlap or "skip", KEPT_RUNS if keep is None else keep)

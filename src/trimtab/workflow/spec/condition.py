@@ -124,11 +124,9 @@ def holds(condition: Condition, values: Mapping[str, str]) -> bool:
     """Evaluates from the left and stops early, so a state can guard a result that may be missing."""
     if isinstance(condition, Junction):
         outcomes = (holds(term, values) for term in condition.terms)
-        return (
-            not next(outcomes)
-            if condition.word == "not"
-            else {"and": all, "or": any}[condition.word](outcomes)
-        )
+        if condition.word == "not":
+            return not next(outcomes)
+        return all(outcomes) if condition.word == "and" else any(outcomes)
     if isinstance(condition, Comparison):
         return _compare(condition, values)
     text = fill(condition.text, values)
@@ -143,9 +141,8 @@ def _compare(comparison: Comparison, values: Mapping[str, str]) -> bool:
     compare, ordering = _OPERATORS[comparison.symbol], comparison.symbol not in ("==", "!=")
     if any(map(is_state, operands)) and {left, right} == {"succeeded", "cached"}:
         # "cached" equals "succeeded", or a run would take another branch whenever the cache is warm.
-        left, right = (
-            "succeeded" if is_state(o) else t for o, t in zip(operands, (left, right), strict=True)
-        )
+        left = "succeeded" if is_state(comparison.left) else left
+        right = "succeeded" if is_state(comparison.right) else right
     numbers = [Decimal(text) for text in (left.strip(), right.strip()) if re.fullmatch(_NUMBER, text)]
     literal_text = any(operand.quoted and "$" not in operand.text for operand in operands)
     if len(numbers) == 2 and (ordering or not literal_text):

@@ -65,9 +65,8 @@ class FileLinker:
                 draft.reads.add(producer)
         order = {name: position for position, name in enumerate(self.drafts)}
         # If two possible links would make a cycle, keep the one that follows the file's order.
-        for draft, declared, producer in sorted(
-            self._possible_links, key=lambda g: order[g[2]] > order[g[0].task.name]
-        ):
+        self._possible_links.sort(key=lambda link: order[link[2]] > order[link[0].task.name])
+        for draft, declared, producer in self._possible_links:
             too_late = self.drafts[producer].task.final and not draft.task.final
             if not too_late and self._may_follow(draft, producer):
                 self._add_producer(draft, declared, producer)
@@ -90,7 +89,7 @@ class FileLinker:
         file = declared.file
         named = mentions(f"{file.path} {file.url}")
         # An empty axis counts as unknown, so a glob still links to its task and skips its stale outputs.
-        axes = {n: v for n, v in draft.task.matrix.items() if v and not isinstance(v, str) and n in named}
+        axes = matrix.known_axes(draft.task.matrix, named)
         fixed = {name: self._params.get(name, UNKNOWN) for name in named}
         try:
             for combination in matrix.combinations(axes):
@@ -99,17 +98,15 @@ class FileLinker:
                 self._diagnostics.count(declared.path.place, 1 + text.count("/") // 2, len(text))
                 yield combination, location
         except BadValue as error:
-            self._report(declared, error)
+            self._report(declared, f"{error}.")
 
-    def _report(self, declared: DeclaredFile, error: BadValue) -> None:
-        self._diagnostics.error(declared.path.place, f"{error}.".replace("\\x00", "…"))
+    def _report(self, declared: DeclaredFile, message: str) -> None:
+        self._diagnostics.error(declared.path.place, message.replace("\\x00", "…"))
 
     def _add_output(self, draft: TaskDraft, declared: DeclaredFile) -> None:
         task, text, place = draft.task, declared.path.text, declared.path.place
         if "*" in text or "?" in text:
-            self._diagnostics.error(
-                place, f"output {quote(text)} is a glob. Name each file, or their folder."
-            )
+            self._report(declared, f"output {quote(text)} is a glob. Name each file, or their folder.")
             return
         varying = [name for name, axis in task.matrix.items() if isinstance(axis, str) or len(axis) > 1]
         for what in filter(None, (declared.path, declared.url)):
@@ -119,8 +116,8 @@ class FileLinker:
                 return
         for combination, location in self._locations(draft, declared, paths.locate_output):
             if volume := paths.holder(location.path, task.volumes):
-                self._diagnostics.error(
-                    place, f"this output is in volume {quote(volume)}, which is never copied. Remove it."
+                self._report(
+                    declared, f"this output is in volume {quote(volume)}, which is never copied. Remove it."
                 )
             if _is_wholly_unknown(location):
                 self._unknown_writers.add(task.name)
@@ -130,30 +127,27 @@ class FileLinker:
             if url := location.url:
                 url += posixpath.basename(location.path) * url.endswith("/")
                 self._publishers[url] = task.name
-                for folder in paths.with_parents(url.rpartition("/")[0]):
+                for folder in paths.parents(url):
                     self._below.setdefault(folder, {})[task.name] = None
             if UNKNOWN not in location.path:
                 self.outputs[location.path] = place
-                if not self._set_owner(
-                    declared, location.path, f"task {quote(matrix.instance_name(task.name, combination))}"
-                ):
+                instance = matrix.instance_name(task.name, combination)
+                if not self._set_owner(declared, location.path, f"task {quote(instance)}"):
                     return
 
     def _add_download(self, draft: TaskDraft, declared: DeclaredFile) -> None:
         assert declared.url
-        if unused := (set(mentions(declared.url.text)) & draft.task.matrix.keys()) - set(
-            mentions(declared.path.text)
-        ):
-            self._diagnostics.error(
-                declared.path.place,
-                f"each instance fetches another URL to this path. Put ${min(unused)} in it.",
+        in_url, in_path = set(mentions(declared.url.text)), set(mentions(declared.path.text))
+        if unused := (in_url & draft.task.matrix.keys()) - in_path:
+            self._report(
+                declared, f"each instance fetches another URL to this path. Put ${min(unused)} in it."
             )
             return
         for _, location in self._locations(draft, declared, paths.locate_input):
             if UNKNOWN not in location.path:
                 self._set_owner(declared, location.path, f"the download of {quote(location.url or '')}")
             self._follow_publishers(draft, declared.url, (location.url or "").rstrip("/"))
-        if not set(mentions(declared.url.text)) - self._params.keys():
+        if in_url <= self._params.keys():
             self._urls[declared.path.text] = declared.url.text
 
     def _follow_publishers(self, draft: TaskDraft, text: Scalar, url: str) -> None:
@@ -167,7 +161,7 @@ class FileLinker:
         try:
             self._owners.add(path, owner)
         except BadValue as error:
-            self._report(declared, error)
+            self._report(declared, f"{error}.")
             return False
         return True
 
@@ -196,10 +190,8 @@ class FileLinker:
                 elif match.task != task.name:
                     self._possible_links.append((draft, declared, match.task))
                 elif match.certain and match.encloses and not location.glob:
-                    message = (
-                        f"{quote(location.path)} is both an input and an output of task {quote(task.name)}."
-                    )
-                    self._diagnostics.error(declared.path.place, f"{message} Write the output to a new path.")
+                    both = f"{quote(location.path)} is both an input and an output of task {quote(task.name)}"
+                    self._report(declared, f"{both}. Write the output to a new path.")
             if not matches and UNKNOWN not in location.path:
                 self.sources.append(FolderInput(task.name, location, declared.path.place))
 

@@ -17,7 +17,7 @@ from trimtab.workflow.spec.values import BadValue
 
 
 def find(folder: Path, location: Location) -> list[str]:
-    """What the input names. A file called `data[1].csv` is itself before it is a glob."""
+    """The paths that the input matches. If a file `data[1].csv` exists, that name is not a glob."""
     if os.path.exists(os.path.join(folder, location.path)):
         return [location.path]
     found = glob.glob(location.glob, root_dir=folder, recursive=True) if location.glob else []
@@ -33,7 +33,7 @@ def check(
         diagnostics.error(
             files.outputs[output], "this output would replace the workflow's file. Name another path."
         )
-    # Only an output that is there already can hold a script.
+    # Only an output that already exists can contain a script.
     at_risk = {
         files.writers[path] for path in files.outputs if os.path.lexists(os.path.join(file.parent, path))
     }
@@ -67,7 +67,7 @@ def _fix(folder: Path, path: str, outputs: Collection[str]) -> str:
     if "\\" in path:
         return 'Write paths with "/".'
     parent = next((p for p in paths.with_parents(path) if os.path.isdir(folder / p)), "")
-    rest = path.removeprefix(f"{parent}/").partition("/")[2] if parent else path.partition("/")[2]
+    rest = path.removeprefix(f"{parent}/").partition("/")[2]
     try:
         names = os.listdir(folder / parent)[: SUGGESTED_FROM // 2]
     except OSError as error:
@@ -77,8 +77,6 @@ def _fix(folder: Path, path: str, outputs: Collection[str]) -> str:
     match = closest(path, itertools.chain(there, outputs), cutoff=0.8)
     if match and unicodedata.normalize("NFC", match) == unicodedata.normalize("NFC", path):
         return f"The folder spells its accents another way: {match!a}, not {path!a}."
-    return (
-        f"Did you mean {quote(match)}?"
-        if match
-        else 'Create it, or add it to the "outputs" of the task that does.'
-    )
+    if match:
+        return f"Did you mean {quote(match)}?"
+    return 'Create it, or add it to the "outputs" of the task that does.'

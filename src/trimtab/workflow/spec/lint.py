@@ -1,4 +1,4 @@
-"""Warns about what is allowed, but is usually a mistake that would give a stale result."""
+"""Warns about workflows that are valid, but probably have a mistake."""
 
 import posixpath
 import re

@@ -9,17 +9,7 @@ from pathlib import Path
 
 from trimtab.errors import UserError
 from trimtab.workflow.roiergasias import parser
-from trimtab.workflow.spec import (
-    budget,
-    cluster_keys,
-    folder,
-    graph,
-    lint,
-    matrix,
-    quick_check,
-    sampling,
-    settings,
-)
+from trimtab.workflow.spec import budget, cluster_keys, folder, graph, lint, matrix, quick_check, settings
 from trimtab.workflow.spec.diagnostics import FLAGS, Diagnostics, quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.files import FileLinker
@@ -48,12 +38,8 @@ def locate(path: Path) -> Path:
             f"{file}: this is not a regular file. Save the workflow in the folder that it runs in."
         )
     nearby = [str(file.parent / other) for other in glob.glob("*.y*ml", root_dir=file.parent)]
-    fix = suggest(
-        str(file),
-        nearby,
-        "Name a workflow file, or write one:\n\n  tasks:\n    hello:\n      run: echo Hello",
-    )
-    raise UserError(f"{file}: there is no such file.{fix}")
+    advice = "Name a workflow file, or write one:\n\n  tasks:\n    hello:\n      run: echo Hello"
+    raise UserError(f"{file}: there is no such file.{suggest(str(file), nearby, advice)}")
 
 
 def load(
@@ -116,9 +102,8 @@ def _check_only(workflow: WorkflowFile, only: Collection[str], diagnostics: Diag
     for name in only:
         named = name.partition("[")[0]
         if named not in workflow.tasks:
-            diagnostics.error(
-                FLAGS, f"--only: there is no task {quote(named)}.{suggest(named, workflow.tasks)}"
-            )
+            fix = suggest(named, workflow.tasks)
+            diagnostics.error(FLAGS, f"--only: there is no task {quote(named)}.{fix}")
         elif name != named:
             instances.setdefault(named, []).append(name)
     for named, names in instances.items():
@@ -148,7 +133,7 @@ def _read_workflow(
     for draft in drafts.values():
         ReferenceLinker(draft, drafts, params, diagnostics).link()
     files = FileLinker(drafts, params, diagnostics)
-    with sampling.few_instances(drafts) if sampled else contextlib.nullcontext():
+    with quick_check.few_instances(drafts) if sampled else contextlib.nullcontext():
         files.link()
     if diagnostics.wants_warnings:
         lint.unordered_outputs(drafts, files.writers, diagnostics)
@@ -198,25 +183,18 @@ def _read_tasks(
     for section in ("tasks", "finally"):
         mapping = fields.mapping(root.items.get(section), f'"{section}"')
         for name, node in mapping.items.items():
+            place = mapping.keys[name]
             if name in drafts:
-                fields.error(
-                    mapping.keys[name], f'{quote(name)} is under both "tasks" and "finally". Rename one.'
-                )
+                fields.error(place, f'{quote(name)} is under both "tasks" and "finally". Rename one.')
                 continue
             budget.spend(35 + 2 * len(defaults.volumes))
-            draft = drafts[name] = read_task(
-                fields, Scalar(mapping.keys[name], name), node, defaults, params, lists
-            )
+            draft = drafts[name] = read_task(fields, Scalar(place, name), node, defaults, params, lists)
             # Each value in a path is looked for among the matrix's names.
-            uses = sum(
-                1 + f"{file.path.text}{file.url and file.url.text}".count("$")
-                for file in (*draft.inputs, *draft.outputs)
-            )
+            files = (*draft.inputs, *draft.outputs)
+            uses = sum(1 + f"{file.path.text}{file.url and file.url.text}".count("$") for file in files)
             budget.spend(uses * len(draft.task.matrix) / 10)
             draft.task.final = section == "finally"
-            instances += matrix.size(
-                {n: axis for n, axis in draft.task.matrix.items() if axis and not isinstance(axis, str)}
-            )
+            instances += matrix.size(matrix.known_axes(draft.task.matrix, draft.task.matrix))
             try:
                 matrix.check_size(instances)
             except BadValue as error:

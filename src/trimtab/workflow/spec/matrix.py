@@ -3,13 +3,14 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import msgspec
 
 from trimtab.workflow.spec import budget, limits
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import parse_count
+from trimtab.workflow.spec.model import Matrix
 from trimtab.workflow.spec.values import BadValue
 
 _PUNCTUATION = frozenset(' ,=[]"')
@@ -60,6 +61,11 @@ def check_size(instances: int) -> None:
     if instances > limits.INSTANCES:
         many = f"{instances:,}" if instances < 10**18 else "countless"
         raise BadValue(f"this makes {many} task instances, and a run's limit is {limits.INSTANCES:,}")
+
+
+def known_axes(axes: Matrix, names: Container[str]) -> dict[str, tuple[str, ...]]:
+    """Those of the named axes whose values are known before the run, and are not empty."""
+    return {name: axis for name, axis in axes.items() if axis and not isinstance(axis, str) and name in names}
 
 
 def size(axes: Mapping[str, Sequence[str]]) -> int:

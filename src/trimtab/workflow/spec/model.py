@@ -7,6 +7,8 @@ from msgspec import Struct
 
 DEFAULT_GRACE = 30.0  # as for a pod
 KEPT_RUNS = 10
+# For each axis: its values, or the `task.result` that will give them.
+Matrix = dict[str, tuple[str, ...] | str]
 
 
 class File(Struct, frozen=True):
@@ -38,13 +40,13 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     final: bool = False
 
     needs: tuple[str, ...] = ()
-    # The needed tasks whose outputs and results it does not read.
+    # Those of `needs` whose outputs and results this task does not read.
     follows: tuple[str, ...] = ()
-    # The needed tasks whose state `when` mentions.
+    # Those of `needs` whose state `when` mentions.
     tolerates: tuple[str, ...] = ()
     # The values that its scripts, `env` and paths mention.
     mentions: tuple[str, ...] = ()
-    # For each shell variable that stands for a result in the scripts: that `task.result`.
+    # Maps each shell variable that replaces a `${task.result}` in the scripts to that `task.result`.
     renamed: dict[str, str] = {}
     # This task's results that another task's `when`, `matrix` or `image` mentions.
     steering: tuple[str, ...] = ()
@@ -56,8 +58,7 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}
     secrets: dict[str, str] = {}
     volumes: dict[str, Volume] = {}
-    # For each axis: its values, or the `task.result` that will hold them.
-    matrix: dict[str, tuple[str, ...] | str] = {}
+    matrix: Matrix = {}
     parallel: int | None = None
     when: str | None = None
     allow_failure: bool = False

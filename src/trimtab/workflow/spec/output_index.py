@@ -20,7 +20,7 @@ class Match(Struct, frozen=True, order=True):
     task: str
     # False when it depends on a value that is not known yet, or on what an output folder will hold.
     certain: bool
-    # Whether the output is the input or holds it.
+    # Whether the output equals the input or contains it.
     encloses: bool
 
 

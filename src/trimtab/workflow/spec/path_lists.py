@@ -1,13 +1,12 @@
 """Expands one input or output for all matrix instances at once, much faster than the full check does."""
 
 import itertools
-import math
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from trimtab.workflow.spec import budget, paths, values
+from trimtab.workflow.spec import budget, matrix, paths, values
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile
 
@@ -19,9 +18,9 @@ class PathList:
     def __init__(self, task: Task, declared: DeclaredFile, params: Mapping[str, str]) -> None:
         self.task, self.declared, self.file = task, declared, declared.file
         named = values.mentions(f"{self.file.path} {self.file.url}")
-        self._axes = {n: v for n, v in task.matrix.items() if v and not isinstance(v, str) and n in named}
+        self._axes = matrix.known_axes(task.matrix, named)
         self._fixed = {name: params.get(name, UNKNOWN) for name in named}
-        self.count = math.prod(map(len, self._axes.values()))
+        self.count = matrix.size(self._axes)
         budget.spend(10 + sum(map(len, self._axes.values())) / 15)
         self._longest = {name: max(map(len, axis)) for name, axis in self._axes.items()}
         self._above: dict[int, set[str]] = {}
@@ -52,15 +51,12 @@ class PathList:
     def filled(self, text: str) -> list[str]:
         budget.spend(5 + self.count * (0.15 + text.count("$") / 15 + self.length(text) / 500))
         slots = {name: f"{{{at}}}" for at, name in enumerate(self._axes)}
-        pieces, end = [], 0
+        form, end = "", 0
         for match in values.MENTION.finditer(text):
-            slot = slots.get(values.name_in(match) or "")
-            pieces += [
-                _literal(text[end : match.start()]),
-                slot or _literal(values.fill(match[0], self._fixed)),
-            ]
+            form += _literal(text[end : match.start()])
+            form += slots.get(values.name_in(match) or "") or _literal(values.fill(match[0], self._fixed))
             end = match.end()
-        form = "".join(pieces) + _literal(text[end:])
+        form += _literal(text[end:])
         return list(itertools.starmap(form.format, itertools.product(*self._axes.values())))
 
     @cached_property
@@ -95,7 +91,7 @@ class PathList:
             self._above[depth] = {"/".join(path.split("/", depth + 1)[: depth + 1]) for path in self.paths}
         return self._above[depth]
 
-    def holds(self, other: "PathList") -> str | None:
+    def contains(self, other: "PathList") -> str | None:
         """One of its paths that equals or contains one of the other list's paths, if there is any."""
         for depth in sorted(self.depths):
             if depth <= max(other.depths):

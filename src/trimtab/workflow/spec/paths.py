@@ -67,7 +67,7 @@ def _check_size(text: str, what: str) -> None:
     if len(text) > limits.PATH_CHARACTERS or text.count("/") > limits.NESTING:
         most = f"{limits.PATH_CHARACTERS:,} characters or {limits.NESTING} levels"
         raise BadValue(f"{what} {quote(text)} is over the limit of {most}")
-    # For all that is done with a path: each folder above it is looked up, and indexed.
+    # Charge now for the later work on the path: each of its parents is looked up and indexed.
     budget.spend(12 + (1 + text.count("/")) * (2 + len(text) / 200))
 
 
@@ -141,10 +141,10 @@ class PathOwners:
 
     def __init__(self) -> None:
         self._owners: dict[str, str] = {}
-        self._holds: dict[str, str] = {}
+        self._written_below: dict[str, str] = {}
 
     def add(self, path: str, owner: str) -> None:
-        if clash := holder(path, self._owners) or self._holds.get(path):
+        if clash := holder(path, self._owners) or self._written_below.get(path):
             other = self._owners[clash]
             if clash == path and other == owner:
                 return
@@ -152,4 +152,4 @@ class PathOwners:
             raise BadValue(f"{quote(path)} of {owner} {overlap} by {other}. Give each a path of its own")
         self._owners[path] = owner
         for folder in parents(path):
-            self._holds[folder] = path
+            self._written_below[folder] = path

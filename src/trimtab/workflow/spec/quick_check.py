@@ -4,14 +4,16 @@ The operator uses this to accept or refuse a large matrix quickly. If it cannot 
 will pass, it raises Inconclusive. It never links tasks: only the full check decides their order.
 """
 
+import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import structs
 
 from trimtab.workflow.spec import budget, graph, limits, paths
 from trimtab.workflow.spec.diagnostics import Diagnostics, quote
+from trimtab.workflow.spec.model import Matrix
 from trimtab.workflow.spec.output_index import OutputIndex
 from trimtab.workflow.spec.path_lists import PathList
 from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile, TaskDraft
@@ -21,10 +23,15 @@ from trimtab.workflow.spec.values import BadValue
 _PATH_STEPS, _GLOB_STEPS = 40, 200
 _WILD = re.compile(rf"[*?[{UNKNOWN}]")
 _RESERVED = rf"\n((?i:\.git|{re.escape(paths.STATE_FOLDER)}))[/\n]"
+# The size of the sample that the full check sees first: instances of one task, and paths in all.
+_INSTANCES, _PATHS = 16, 200
 
 
 class Inconclusive(Exception):
     """Only the full check can tell whether this is a mistake."""
+
+    def __init__(self, listed: PathList, what: str) -> None:
+        super().__init__(f"{quote(listed.file.path)} of task {quote(listed.task.name)} {what}")
 
 
 class QuickCheck:
@@ -36,7 +43,7 @@ class QuickCheck:
         self._folders = {_first_folder(each.path.text) for each in files}
         self._index = OutputIndex()
         self._written: list[PathList] = []
-        # The tasks that each one may come after.
+        # For each task, the tasks that it may depend on.
         self._possible = {name: set(draft.edges) for name, draft in drafts.items()}
         self._varying: list[PathList] = []
         self._downloads: dict[str, str] = {}
@@ -56,29 +63,21 @@ class QuickCheck:
     def _needs_check(self, declared: DeclaredFile) -> bool:
         """A path in a folder that no matrix uses has already been fully checked."""
         budget.spend(2)
-        return (
-            None in self._folders
-            or (first := _first_folder(declared.path.text)) is None
-            or first in self._folders
-        )
-
-    def _inconclusive(self, listed: PathList, what: str) -> Inconclusive:
-        return Inconclusive(f"{quote(listed.file.path)} of task {quote(listed.task.name)} {what}")
+        first = _first_folder(declared.path.text)
+        return first is None or first in self._folders or None in self._folders
 
     def _locate(self, listed: PathList, is_output: bool) -> None:
         try:
             listed.locate(is_output)
         except BadValue as error:
-            raise self._inconclusive(
-                listed, f"is wrong in some instance: {error}".replace("\\x00", "…")
-            ) from None
+            raise Inconclusive(listed, f"is wrong in some instance: {error}".replace("\\x00", "…")) from None
         if listed.longest > limits.PATH_CHARACTERS or "://" in "\n".join(listed.written):
-            raise self._inconclusive(listed, "is a URL or too long in some instance")
+            raise Inconclusive(listed, "is a URL or too long in some instance")
         first = None not in self._folders and _first_folder(listed.file.path)
         if first and any(shape.path.partition("/")[0] != first for shape in listed.shapes):
-            raise self._inconclusive(listed, f"is outside {quote(first)} in some instance")
+            raise Inconclusive(listed, f"is outside {quote(first)} in some instance")
         if "\n~/" in listed.lines:
-            raise self._inconclusive(listed, "is outside the workflow's folder in some instance")
+            raise Inconclusive(listed, "is outside the workflow's folder in some instance")
         longest = listed.longest + listed.length(listed.file.url or "")
         levels = max(f"{shape.path}{shape.url}".count("/") for shape in listed.shapes)
         # A download is also compared with what each task publishes.
@@ -88,37 +87,36 @@ class QuickCheck:
         budget.expect(listed.count * (steps + levels * (4 + longest / 100) + longest * listed.is_glob))
 
     def _count(self, listed: PathList, values: int, characters: int = 0) -> None:
+        place = listed.declared.path.place
         with budget.limited(None):
-            self._diagnostics.count(
-                listed.declared.path.place, listed.count * values, listed.count * characters
-            )
+            self._diagnostics.count(place, listed.count * values, listed.count * characters)
 
     def _add(self, listed: PathList, is_output: bool) -> None:
         self._locate(listed, is_output)
         if "\n." in listed.lines and (found := listed.search(_RESERVED)):
-            raise self._inconclusive(listed, f"is in {quote(found[1])} in some instance")
+            raise Inconclusive(listed, f"is in {quote(found[1])} in some instance")
         if listed.file.url is not None:
             self._check_urls(listed, listed.file.url, is_output)
         for volume in listed.task.volumes if is_output else ():
             budget.spend(1 + len(listed.lines) / 500)
             if f"\n{volume}/" in listed.lines or f"\n{volume}\n" in listed.lines:
-                raise self._inconclusive(listed, f"is in volume {quote(volume)} in some instance")
+                raise Inconclusive(listed, f"is in volume {quote(volume)} in some instance")
         if is_output and len(listed.distinct) < listed.count:
             [(path, _)] = Counter(listed.paths).most_common(1)
-            raise self._inconclusive(listed, f"is {quote(path)} in two instances")
+            raise Inconclusive(listed, f"is {quote(path)} in two instances")
         for depth in sorted(listed.depths)[:-1]:
             budget.spend(listed.count)
             deeper = (path.split("/") for path in listed.paths if path.count("/") > depth)
             if shared := listed.distinct.intersection("/".join(each[: depth + 1]) for each in deeper):
-                raise self._inconclusive(
+                raise Inconclusive(
                     listed, f"is {quote(min(shared))} in one instance, and inside it in another"
                 )
         for other in self._overlapping(listed):
-            clash = listed.holds(other) or other.holds(listed)
+            clash = listed.contains(other) or other.contains(listed)
             # Two tasks may fetch one URL to one path.
             fetched_twice = not is_output and not other.is_output
             if clash and not (fetched_twice and len(listed.depths | other.depths) == 1):
-                raise self._inconclusive(
+                raise Inconclusive(
                     listed, f"overlaps a path of task {quote(other.task.name)} at {quote(clash)}"
                 )
         for shape in listed.shapes:
@@ -131,14 +129,12 @@ class QuickCheck:
         schemes = paths.OUTPUT_SCHEMES if is_output else paths.INPUT_SCHEMES
         starts = tuple(f"{scheme}://" for scheme in schemes)
         budget.spend(len(urls) / 3)
-        wrong = (
-            u for u in urls if (u in starts or not u.startswith(starts)) and UNKNOWN not in u.split(":")[0]
-        )
-        if listed.length(text) > limits.PATH_CHARACTERS or next(wrong, None) is not None:
-            raise self._inconclusive(listed, "has a wrong URL in some instance")
+        wrong = (url for url in urls if url in starts or not url.startswith(starts))
+        if listed.length(text) > limits.PATH_CHARACTERS or any(UNKNOWN not in u.split(":")[0] for u in wrong):
+            raise Inconclusive(listed, "has a wrong URL in some instance")
         for path, url in () if is_output else zip(listed.paths, urls, strict=True):
             if self._downloads.setdefault(path, url) != url:
-                raise self._inconclusive(listed, f"fetches a second URL to {quote(path)}")
+                raise Inconclusive(listed, f"fetches a second URL to {quote(path)}")
 
     def _overlapping(self, listed: PathList) -> list[PathList]:
         """The outputs and downloads that may overlap the path of some instance."""
@@ -158,17 +154,13 @@ class QuickCheck:
         for other in overlapping:
             producer = other.task.name
             if producer == draft.task.name:
-                if not listed.is_glob and (path := other.holds(listed)):
-                    raise self._inconclusive(listed, f"is in the task's own output {quote(path)}")
+                if not listed.is_glob and (path := other.contains(listed)):
+                    raise Inconclusive(listed, f"is in the task's own output {quote(path)}")
             elif producer not in self._possible[draft.task.name] and _may_read(listed, other):
                 if other.task.final and not draft.task.final:
-                    raise self._inconclusive(
-                        listed, f"may be an output of {quote(producer)}, which runs last"
-                    )
+                    raise Inconclusive(listed, f"may be an output of {quote(producer)}, which runs last")
                 if draft.task.name in graph.upstream(self._possible, producer, draft.task.name):
-                    raise self._inconclusive(
-                        listed, f"may be an output of {quote(producer)}, which comes after it"
-                    )
+                    raise Inconclusive(listed, f"may be an output of {quote(producer)}, which comes after it")
                 self._possible[draft.task.name].add(producer)
 
     def _expect_comparisons(
@@ -196,10 +188,8 @@ class QuickCheck:
         visits = repeats * _nodes(below) * (levels if "**" in listed.file.path else 1)
         visits += listed.count * sum(_unknown_names(other) for other in below)
         # A possible link that would make a cycle is tried again for each instance.
-        guessed = {
-            other.task.name for other in overlapping if wild or UNKNOWN in other.lines
-        } - draft.edges.keys()
-        visits += listed.count * len(guessed - {draft.task.name}) * len(self._drafts)
+        guessed = {other.task.name for other in overlapping if wild or UNKNOWN in other.lines}
+        visits += listed.count * len(guessed - draft.edges.keys() - {draft.task.name}) * len(self._drafts)
         names = listed.longest * max(other.longest for other in below) / 300 if wild else 0
         budget.expect(visits * (8 + names))
 
@@ -235,16 +225,35 @@ def _unknown_names(listed: PathList) -> int:
 def _may_read(listed: PathList, output: PathList) -> bool:
     """Whether the full check could find a certain link. An uncertain link never causes an error."""
     if not listed.is_glob:
-        return "." in listed.distinct or bool(listed.holds(output) or output.holds(listed))
+        return "." in listed.distinct or bool(listed.contains(output) or output.contains(listed))
     for shape in listed.shapes:
         head, recursive, _ = (shape.glob or "").partition("**")
         ending = re.split(rf"[*?\]/{UNKNOWN}]", shape.glob or "")[-1]
         budget.spend(1 + len(output.lines) / 300)
-        ends_so = f"{ending}/" in output.lines or f"{ending}\n" in output.lines
-        if (
-            not recursive
-            or ends_so
-            or min(output.depths) <= head.count("/") - head.endswith("/") - (not head)
-        ):
+        has_ending = f"{ending}/" in output.lines or f"{ending}\n" in output.lines
+        fixed_depth = head.count("/") - head.endswith("/") - (not head)
+        if not recursive or has_ending or min(output.depths) <= fixed_depth:
             return True
     return False
+
+
+@contextlib.contextmanager
+def few_instances(drafts: Mapping[str, TaskDraft]) -> Iterator[None]:
+    """Shortens each matrix inside the block. A few values find most mistakes at little cost."""
+    whole = {name: draft.task.matrix for name, draft in drafts.items() if draft.task.matrix}
+    files = [(name, file) for name in whole for file in (*drafts[name].inputs, *drafts[name].outputs)]
+    size = max(2, min(_INSTANCES, _PATHS // (len(files) or 1)))
+    for name in whole:
+        drafts[name].task.matrix = _shorten(whole[name], size)
+    yield
+    for name in whole:
+        drafts[name].task.matrix = whole[name]
+
+
+def _shorten(axes: Matrix, size: int) -> Matrix:
+    long = [name for name, axis in axes.items() if not isinstance(axis, str) and len(axis) > 1]
+    each = max(2, round(size ** (1 / (len(long) or 1))))
+    lengths = dict.fromkeys(long[: size.bit_length()], each)
+    return {
+        name: axis if isinstance(axis, str) else axis[: lengths.get(name, 1)] for name, axis in axes.items()
+    }

@@ -10,7 +10,8 @@ from trimtab.workflow.spec.tasks import TaskDraft
 from trimtab.yaml_nodes import Position, Scalar
 
 _END_STATES = ("succeeded", "cached", "failed", "skipped", "cancelled")
-_COUNTED_WHEN_NAMED = (values.RUN, values.ATTEMPT, values.SCHEDULED_TIME, values.UPSTREAM)
+# These count for the cache's key if a script names them anywhere.
+_KEYED_IF_NAMED = (values.RUN, values.ATTEMPT, values.SCHEDULED_TIME, values.UPSTREAM)
 
 
 class ReferenceLinker:
@@ -22,7 +23,7 @@ class ReferenceLinker:
         diagnostics: Diagnostics,
     ) -> None:
         self._draft, self._task, self._drafts = draft, draft.task, drafts
-        self._params, self._diagnostics = params, diagnostics
+        self._params, self._diagnostics, self._error = params, diagnostics, diagnostics.error
         self._mentions: dict[str, None] = {values.OUTCOME: None} if draft.task.final else {}
 
     def link(self) -> None:
@@ -38,9 +39,7 @@ class ReferenceLinker:
                 self._mentions |= dict.fromkeys(self._read_text(text))
         for source in draft.axis_sources:
             if (name := values.mentions(source.text)[0]) in task.matrix or name in values.BUILT_IN:
-                self._diagnostics.error(
-                    source.place, "a matrix takes its values from a param or a task's result."
-                )
+                self._error(source.place, "a matrix takes its values from a param or a task's result.")
         if draft.when:
             self._check_condition(draft.when)
         for text in filter(None, (*draft.axis_sources, draft.settings.image, draft.when)):
@@ -53,7 +52,7 @@ class ReferenceLinker:
         budget.spend(2)
         other = self._drafts.get(name)
         if other is None:
-            self._diagnostics.error(place, f"there is no task {quote(name)}.{suggest(name, self._drafts)}")
+            self._error(place, f"there is no task {quote(name)}.{suggest(name, self._drafts)}")
         else:
             self._draft.edges.setdefault(name, (place, why))
         return other is not None
@@ -63,9 +62,7 @@ class ReferenceLinker:
         if task not in self._draft.edges:
             place = self._diagnostics.find(scalar.place, f"${{{name}}}")
             if task not in self._drafts and self._is_value(result):
-                self._diagnostics.error(
-                    place, f"there is no task {quote(task)}. Write the value as ${result}."
-                )
+                self._error(place, f"there is no task {quote(task)}. Write the value as ${result}.")
                 return False
             if not self._need(task, place, f"mentions ${{{name}}} of"):
                 return False
@@ -92,21 +89,20 @@ class ReferenceLinker:
         if "$" not in scalar.text:
             return []
         values.spend_on(scalar.text)
-        known, outcome = [], [values.OUTCOME] if self._task.final else []
+        known = []
+        built_in = (values.RUN, values.SCHEDULED_TIME, *also, *([values.OUTCOME] if self._task.final else []))
         found = {m[0]: values.name_in(m) for m in values.MENTION.finditer(scalar.text) if not m["dollar"]}
         self._diagnostics.count(scalar.place, len(found))
         budget.spend(3 * len(found))
         for text, name in found.items():
             if name and "." in name:
                 known += [name] if self._read_result(name, scalar) else []
-            elif name and (
-                self._is_value(name) or name in (values.RUN, values.SCHEDULED_TIME, *outcome, *also)
-            ):
+            elif name and (self._is_value(name) or name in built_in):
                 known.append(name)
             else:
                 unopened = '"${" must open ${name} or ${task.result}. Write "$$" for a plain "$".'
                 place = self._diagnostics.find(scalar.place, text)
-                self._diagnostics.error(place, self._unknown(name) if name else unopened)
+                self._error(place, self._unknown(name) if name else unopened)
         return known
 
     def _unknown(self, name: str) -> str:
@@ -124,7 +120,7 @@ class ReferenceLinker:
         return f"there is no param or matrix value {quote(name)}.{suggest(name, choices, fix)}"
 
     def _read_script(self, script: Scalar) -> None:
-        self._mentions |= {name: None for name in _COUNTED_WHEN_NAMED if name in script.text}
+        self._mentions |= {name: None for name in _KEYED_IF_NAMED if name in script.text}
         if shell.picks_interpreter(script.text):
             return
         budget.spend(shell.steps(script.text))
@@ -153,7 +149,7 @@ class ReferenceLinker:
     def _check_shell_variable(self, script: Scalar, name: str, text: str) -> None:
         """Environment variables are usually upper case, so another unset variable is likely a mistake."""
         if name == values.OUTCOME and not self._task.final:
-            self._diagnostics.error(self._diagnostics.find(script.place, text), self._unknown(name))
+            self._error(self._diagnostics.find(script.place, text), self._unknown(name))
         if name.upper() == name or name in self._task.env or name in self._task.secrets:
             return
         if shell.may_set(script.text, name):
@@ -161,7 +157,7 @@ class ReferenceLinker:
         choices = [*self._params, *self._task.matrix]
         self._diagnostics.count(script.place, len(choices))
         if name in self._drafts or (choices and closest(name, choices, cutoff=0.75)):
-            self._diagnostics.error(self._diagnostics.find(script.place, text), self._unknown(name))
+            self._error(self._diagnostics.find(script.place, text), self._unknown(name))
         elif self._diagnostics.wants_warnings:
             self._diagnostics.warn(
                 self._diagnostics.find(script.place, text),
@@ -173,7 +169,7 @@ class ReferenceLinker:
         try:
             parsed = condition.parse(when.text)
         except condition.BadCondition as error:
-            self._diagnostics.error(when.place, f'"when" cannot be read: {error}.')
+            self._error(when.place, f'"when" cannot be read: {error}.')
             self._task.when = None
             return
         for comparison in condition.comparisons(parsed):
@@ -181,9 +177,7 @@ class ReferenceLinker:
                 is_state = condition.is_state(state) or values.mentions(state.text) == [values.OUTCOME]
                 if is_state and "$" not in other.text and other.text not in _END_STATES:
                     fix = suggest(other.text, _END_STATES)
-                    self._diagnostics.error(
-                        when.place, f"nothing ends in the state {quote(other.text)}.{fix}"
-                    )
+                    self._error(when.place, f"nothing ends in the state {quote(other.text)}.{fix}")
 
     def _rename_results(self) -> None:
         results = [name for name in self._mentions if "." in name]

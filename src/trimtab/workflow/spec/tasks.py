@@ -9,7 +9,7 @@ from msgspec import Struct
 from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
-from trimtab.workflow.spec.model import File, Task
+from trimtab.workflow.spec.model import File, Matrix, Task
 from trimtab.workflow.spec.settings import TaskSettings
 from trimtab.workflow.spec.values import BadValue
 from trimtab.yaml_nodes import ListNode, MapNode, Node, Position, Scalar
@@ -18,7 +18,7 @@ KEYS = (
     *("run", "needs", "inputs", "outputs", "checkpoint", "matrix", "parallel", "when"),
     *("allow_failure", "cache", "approve", "node", *settings.KEYS),
 )
-# Stands for a value that is not known while the file is checked. No real value can hold it.
+# Stands for a value that is not known while the file is checked. No real value contains it.
 UNKNOWN = "\0"
 
 
@@ -68,9 +68,8 @@ def read_task(
     given = mapping.items
     own = settings.read_settings(fields, mapping, defaults, params)
     texts = [*own.env.values(), *filter(None, [own.image])]
-    fields.diagnostics.count(
-        name.place, len(texts) + len(own.secrets) + len(own.volumes), sum(len(each.text) for each in texts)
-    )
+    count = len(texts) + len(own.secrets) + len(own.volumes)
+    fields.diagnostics.count(name.place, count, sum(len(each.text) for each in texts))
     scripts = _read_scripts(fields, given.get("run"), name)
     inputs = _read_files(fields, given.get("inputs"), '"inputs"')
     outputs = _read_files(fields, given.get("outputs"), '"outputs"')
@@ -153,9 +152,9 @@ def _read_checkpoint(fields: Fields, node: Node | None, outputs: list[DeclaredFi
 
 def _read_matrix(
     fields: Fields, node: Node | None, params: Mapping[str, str], lists: set[str]
-) -> tuple[dict[str, tuple[str, ...] | str], list[Scalar]]:
+) -> tuple[Matrix, list[Scalar]]:
     mapping = fields.mapping(node, '"matrix"')
-    axes: dict[str, tuple[str, ...] | str] = {}
+    axes: Matrix = {}
     sources = []
     for name, value in mapping.items.items():
         settings.check_value_name(fields, name, mapping.keys[name], "a matrix value")
