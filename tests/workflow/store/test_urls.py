@@ -1,4 +1,5 @@
 import functools
+import gzip
 import http.server
 import threading
 
@@ -25,6 +26,14 @@ def web(other_project):
                 self.send_header("Transfer-Encoding", "chunked")
                 self.end_headers()
                 return self.wfile.write(b"2\r\nhi\r\n0\r\n\r\n")
+            if self.path == "/data.gz":
+                self.send_response(200)
+                self.send_header("Content-Encoding", "gzip")
+                self.end_headers()
+                return self.wfile.write(gzip.compress(b"rows"))
+            if self.path == "/nowhere":
+                self.send_response(302)
+                return self.end_headers()
             if self.path != "/short":
                 return super().do_GET()
             self.send_response(200)
@@ -52,7 +61,7 @@ def test_a_fetched_input_follows_its_source_and_a_local_edit_is_kept(project, ot
     assert [path.read_text() for path in project.root.glob(".trimtab/replaced/*/data/raw")] == ["mine"]
 
 
-def test_a_weak_etag_does_not_vouch_for_the_content(project, other_project, web):
+def test_a_weak_etag_does_not_skip_a_download(project, other_project, web):
     project.workflow(f"tasks: {{t: {{run: cat raw, inputs: [{{raw: '{web}/weak'}}]}}}}")
     for content in "12":
         other_project.write("weak", content)
@@ -63,8 +72,12 @@ def test_a_download_follows_a_redirect_keeps_the_query_and_needs_no_length(web):
     assert b"".join(read(f"{web}/moved")) == b"hi"
 
 
+def test_a_compressed_file_is_saved_as_the_server_sent_it(web):
+    assert gzip.decompress(b"".join(read(f"{web}/data.gz"))) == b"rows"
+
+
 @pytest.mark.parametrize(
-    ("path", "words"), [("absent?token=t0ps3cret", "404"), ("short", "91 more expected")]
+    ("path", "words"), [("absent?token=t0ps3cret", "404"), ("short", "91 more expected"), ("nowhere", "302")]
 )
 def test_a_failed_download_fails_the_task_and_leaves_no_part(project, web, path, words):
     project.workflow(f"tasks: {{t: {{run: cat raw, inputs: [{{raw: '{web}/{path}'}}]}}}}")

@@ -46,4 +46,6 @@ def stat(url: str) -> Item:
 
 def read(url: str) -> Iterator[bytes]:
     with _get(url) as response:
+        # Some servers label a .gz file as gzip-encoded, and requests would then unpack it.
+        response.raw.headers.discard("Content-Encoding")
         yield from response.iter_content(CHUNK)
