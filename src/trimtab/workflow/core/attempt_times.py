@@ -1,4 +1,4 @@
-"""When each instance waited and ran, as it follows from a run's changes and their times."""
+"""Works out when each instance waited and ran, from a run's changes and their times."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,9 +9,9 @@ from trimtab.workflow.core.records import UNFINISHED, Record, Shape
 
 class TimedAttempt(Struct, kw_only=True):
     number: int
-    # On a cluster a pod that is taken away spends no attempt, but leaves a log.
+    # The log's number. An evicted pod does not count as an attempt, but leaves a log.
     log: int
-    # When nothing that it needs held it up any longer.
+    # When it became ready to start.
     ready: float
     started: float | None
     ended: float | None = None
@@ -28,7 +28,7 @@ class Period(Struct):
 
 class AttemptTimes:
     def __init__(self, shapes: Mapping[str, Shape], start: float, *, in_pods: bool) -> None:
-        """`in_pods`, an attempt starts some time after it is handed out, and `place` says when."""
+        """With `in_pods`, an attempt starts later than its "running" record, and `place` says when."""
         self.shapes, self.now, self._in_pods = shapes, start, in_pods
         # One for the start, and one for each resume.
         self.passes = [Period(start)]
@@ -44,7 +44,7 @@ class AttemptTimes:
             self.passes.clear()
         else:
             self.passes[-1].end = self.now
-        # What a crash left open.
+        # End the attempts and approvals that a crash left open.
         for name in {*self.attempts, *self.approvals}:
             self._release(name, "failed")
         self.passes.append(Period(at))
@@ -60,7 +60,7 @@ class AttemptTimes:
                 self.attempts[record.name].pop()
             elif attempt:
                 attempt.exit_code, attempt.reason = record.exit_code, record.reason
-            # One that is pending again will be retried.
+            # An instance that is pending again has failed, and will be retried.
             self._release(record.name, "failed" if record.state == "pending" else record.state)
             if record.state == "waiting":
                 self.approvals.setdefault(record.name, []).append(Period(self.now))
@@ -109,7 +109,7 @@ class AttemptTimes:
         )
 
     def _was_only_checked(self, record: Record) -> bool:
-        """A resume looks at what succeeded earlier, and keeps it or asks for approval anew."""
+        """Whether a resume only checked an earlier success, and kept it or asked for approval again."""
         kept = not self._in_pods and (record.started or self.now) < self.passes[-1].start
         return record.state == "waiting" or kept
 

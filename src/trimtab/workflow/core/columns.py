@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 
 def choose(rows: Iterable[Mapping[str, str]], most: int) -> tuple[list[str], int]:
-    """The names in order of appearance, and how many were left out: first those that never differ."""
+    """The names in order of appearance, and how many were left out. Constant columns go first."""
     first: dict[str, str] = {}
     differing = set()
     for row in rows:

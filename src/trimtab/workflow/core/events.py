@@ -17,7 +17,7 @@ class RunObserver:
         """The run has its name, and waits for another run in its folder to end."""
 
     def began(self, run: str, states: TaskStates) -> None:
-        """From here on, `stop_requested` is asked. `states` stays up to date."""
+        """From here on, `stop_requested` is polled. `states` stays up to date."""
 
     def changed(self, records: list[Record]) -> None: ...
 

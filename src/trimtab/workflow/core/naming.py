@@ -1,4 +1,4 @@
-"""How a run and its start are written, here and on a cluster."""
+"""Makes the names and timestamps of runs, both local and on a cluster."""
 
 import os
 import re
@@ -17,7 +17,7 @@ def new_run(workflow: str) -> str:
 
 
 def workflow_of(run: str) -> str:
-    """For a run that does not say which workflow it is of. A name that somebody chose stands for itself."""
+    """For a run that stores no workflow name. Removes the random suffix, if the name has one."""
     return re.sub(f"-[{_LETTERS}]{{5}}$", "", run)
 
 

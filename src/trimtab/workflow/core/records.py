@@ -1,4 +1,4 @@
-"""What became of a run and its task instances. These are stored, so a field may be added but not changed."""
+"""The outcomes of a run and its task instances. These are stored, so a field may be added but not changed."""
 
 from typing import Annotated, Literal
 
@@ -43,13 +43,13 @@ class TaskOutcome(Struct, kw_only=True, omit_defaults=True):
     cached_from: str | None = None
     # While this stays the same, a resumed run keeps the outcome.
     fingerprint: str | None = None
-    # Stands for this outcome in the keys of the tasks that follow: the key, or else something unique.
+    # Identifies this outcome in the cache keys of later tasks. It is the key, or else a unique value.
     stamp: str | None = None
-    # What a result that is not cached had used, for a resume: JSON, or the digest of that in the store.
+    # What an uncached task read, for a resume to check: JSON, or its digest in the store.
     reads: str | None = None
     # On a cluster, the digest of its image.
     image: str | None = None
-    # Set when it was too large for a pod's termination message: the digest of all of it in the store.
+    # The digest of the whole outcome in the store, if it was too large for a termination message.
     spilled: str | None = None
 
 
@@ -78,14 +78,14 @@ class Summary(Struct, kw_only=True):
     isolate: bool = False
     store: str | None = None
     counts: dict[str, int] = {}
-    # The short ones as text, by `task.result`. None until the run has ended.
+    # The short results as text, by `task.result`. None until the run has ended.
     results: dict[str, str] | None = None
-    # Those of them whose text is JSON, such as a number. None if that was not recorded.
+    # The names of the results whose text is JSON, such as a number. None if that was not recorded.
     non_strings: list[str] | None = None
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
-    """A task's place in its run. The workflow file may have changed since."""
+    """A task's place in the graph. It is stored with the run, since the workflow file may change."""
 
     needs: tuple[str, ...] = ()
     mentions: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.matrix import text_of
 
-# A run's description holds these, and must stay small enough to list thousands.
+# Limits on a summary's results, so that thousands of runs can be listed.
 _BRIEF_RESULTS, _BRIEF_LENGTH = 50, 100
 
 
@@ -24,7 +24,7 @@ class TaskStates:
     def update(self, records: Iterable[Record]) -> None:
         for record in records:
             instances = self.tasks.setdefault(record.task, {})
-            # A matrix that was not known at the start stood under its task's name.
+            # A matrix's first instance replaces the placeholder that has the task's name.
             if old := instances.get(record.name) or (record.matrix and instances.pop(record.task, None)):
                 self.counts[old.state] -= 1
             instances[record.name] = record
@@ -57,7 +57,7 @@ class TaskStates:
         summary.non_strings = self.non_strings(summary.results)
 
     def brief_results(self) -> dict[str, str]:
-        """Those that fit a column in a list of runs."""
+        """The results that fit a column in a list of runs."""
         short = (pair for pair in self.results() if max(map(len, pair)) <= _BRIEF_LENGTH)
         return dict(itertools.islice(short, _BRIEF_RESULTS))
 

@@ -8,7 +8,7 @@ from trimtab.workflow.spec.paths import Location
 
 
 class Stamp(Struct, frozen=True):
-    """Stands for all that a needed task did."""
+    """Identifies the outcomes of all instances of a needed task."""
 
     digest: str
     cached: bool
@@ -26,7 +26,7 @@ class Part(Struct, kw_only=True, omit_defaults=True):
     outputs: tuple[Location, ...] = ()
     # The inputs that may be missing, because a task that makes them did not succeed.
     optional: tuple[str, ...] = ()
-    # This run's outputs that its inputs reach.
+    # The outputs of this run that match its inputs.
     artifacts: dict[str, Artifact] = {}
     needs: dict[str, Stamp] = {}
     # The content of $TRIMTAB_UPSTREAM.

@@ -71,12 +71,9 @@ def _read_step(fields: Fields, node: Node) -> RoiergasiasStep | None:
         fields.error(node.place, 'a step has one key: print, environment or execute. Start each with "- ".')
     if "environment" in step:
         return _read_variables(fields, fields.items(step["environment"], '"environment"'))
-    if "print" in step:
-        return RoiergasiasStep("print", tuple(line.text for line in fields.scalars(step["print"], '"print"')))
-    if "execute" in step:
-        return RoiergasiasStep(
-            "execute", tuple(line.text for line in fields.scalars(step["execute"], '"execute"'))
-        )
+    for kind in ("print", "execute"):
+        if kind in step:
+            return RoiergasiasStep(kind, tuple(line.text for line in fields.scalars(step[kind], f'"{kind}"')))
     return None
 
 

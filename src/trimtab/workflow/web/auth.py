@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-# With any port, so that `ssh -L` works. Another name is somebody else's, even if it resolves to us.
+# With any port, so that `ssh -L` works. Other names are refused, to stop DNS rebinding.
 _HOSTS = ("127.0.0.1", "localhost", "::1")
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -39,7 +39,7 @@ class Guard:
         linked = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
         if foreign or (linked and request.path.startswith("/api/")):
             raise web.HTTPForbidden(text="This request did not come from trimtab's page.")
-        # Tunnels to two servers differ only in the browser's port.
+        # The name has the port, so that tunnels to two servers do not share a cookie.
         cookie = f"trimtab-{port}"
         in_url = self._is_token(request.query.get("token"))
         # Every port of the host gets the cookie, so it holds only the token's second half. The page keeps

@@ -9,7 +9,7 @@ WINDOW = 2**16
 MOST_LINES = 400
 _LINES_ABOVE = 100
 _BLOCK = 4 * 2**20
-# One request searches this much, so the page can show progress, and a search that is given up ends.
+# One request searches this much, so the page can show progress, and an abandoned search stops.
 STRETCH = 64 * 2**20
 MOST_MATCHES = 100
 _CONTEXT = 200
@@ -18,7 +18,7 @@ _BREAK = re.compile(rb"[\r\n]")
 _INSIDE_CHARACTER = bytes(range(0x80, 0xC0))
 _CUT_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]{0,2}\Z")
 
-# Its offset and its bytes.
+# A line's offset and its bytes.
 Line = tuple[int, bytes]
 
 
@@ -63,7 +63,7 @@ def _whole_at_start(lines: list[Line], keep: int) -> list[Line]:
 
 
 def _whole_at_end(lines: list[Line], size: int) -> list[Line]:
-    """Drops a last line that the window cut. One that fills the window comes in pieces."""
+    """Drops a last line that the window cut. A line that fills the window comes in pieces."""
     if not lines or lines[-1][1].endswith(b"\n") or lines[-1][0] + len(lines[-1][1]) == size:
         return lines
     start, data = lines[-1]
@@ -83,12 +83,12 @@ def _window(lines: list[Line], otherwise: int, size: int) -> dict[str, object]:
 
 
 def _shown(line: bytes) -> str:
-    """Of a line that a progress bar redraws, the last drawing."""
+    """Keeps only the text after the last carriage return, as a terminal shows a progress bar."""
     return line.rstrip(b"\r\n").rpartition(b"\r")[2].decode(errors="replace")
 
 
 def search(log: LogFile, text: str, start: int) -> dict[str, object]:
-    """The lines from `start` on that hold the text in any case, and where to go on."""
+    """The lines from `start` on that hold the text in any case, and where to continue."""
     size, position, matches = log.size(), start, list[tuple[int, str]]()
     overlap = 4 * len(text) + _CONTEXT
     while position < min(size, start + STRETCH) and len(matches) < MOST_MATCHES:

@@ -6,7 +6,7 @@ from trimtab.workflow.web.table import Row, clip, number
 
 _MOST_POINTS = 10_000
 _MOST_CHOICES = 100
-# More could not be told apart.
+# More colours would be hard to tell apart.
 _MOST_COLOURS = 8
 # Such params only number the repeats of a trial, and make a dull axis.
 _REPEATS = ("seed", "fold", "repeat")
@@ -61,7 +61,7 @@ def _label(value: str | float | None) -> str:
 
 
 def _thinned(points: list[tuple[Row, str | float, float]]) -> list[tuple[Row, str | float, float]]:
-    """Evenly by rank, so the best and the worst stay."""
+    """Samples the points evenly by rank, so the best and the worst stay."""
     if len(points) <= _MOST_POINTS:
         return points
     ranked = sorted(points, key=lambda point: point[2])

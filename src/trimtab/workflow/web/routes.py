@@ -5,11 +5,11 @@ import contextlib
 import hashlib
 import os
 import re
+import urllib.parse
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
-from urllib.parse import quote as escape
 
 import msgspec
 from aiohttp import web
@@ -55,7 +55,7 @@ def _task(request: web.Request) -> str:
 class Routes:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        # Reading a run changes what was read before, so one thread reads runs and describes them.
+        # Reading a run updates the AttemptTimes of earlier reads, so only one thread may use them.
         self._reader = ThreadPoolExecutor(1)
 
     def table(self) -> list[web.RouteDef]:
@@ -147,7 +147,7 @@ class Routes:
             window = await asyncio.to_thread(logs.around, log, middle)
         else:
             window = await asyncio.to_thread(logs.before, log, end)
-        # A pod's log gives way to the store's, whose offsets may differ.
+        # "copy" tells the page when the store's log replaces the pod's, since their offsets may differ.
         return _json({"copy": hashlib.sha256(os.fsencode(log.name)).hexdigest()[:12], **window})
 
     async def _search(self, request: web.Request) -> web.Response:
@@ -189,7 +189,7 @@ class Routes:
 async def _download(
     request: web.Request, name: str, kind: str, size: int | None, chunks: Iterator[bytes]
 ) -> web.StreamResponse:
-    disposition = f"attachment; filename*=UTF-8''{escape(name, safe='')}"
+    disposition = f"attachment; filename*=UTF-8''{urllib.parse.quote(name, safe='')}"
     response = web.StreamResponse(
         headers={
             "Content-Type": kind,

@@ -19,7 +19,7 @@ from trimtab.workflow.web import auth
 from trimtab.workflow.web.routes import Routes
 
 _PAGE = Path(__file__).with_name("page")
-# Not from `mimetypes`, which believes whatever the machine's own table says.
+# Not from `mimetypes`, whose table depends on the machine and may be wrong.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 _VIEWS = ("/", "/compare", "/runs/{run}", "/runs/{run}/{view:timeline|tasks}")
 # An address may name many runs, and other programs on localhost leave large cookies.
@@ -37,7 +37,7 @@ def listen(port: int, *, or_any: bool) -> socket.socket:
 
 
 async def serve(engine: Engine, listener: socket.socket, announce: Callable[[str], None]) -> None:
-    """Until Ctrl-C or TERM."""
+    """Serves until Ctrl-C or TERM."""
     port = listener.getsockname()[1]
     guard = auth.Guard()
     application = web.Application(middlewares=[guard.check, _explain])
@@ -85,5 +85,5 @@ async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A request that is not HTTP gets its answer, and is worth no traceback."""
+    """Hides the traceback of a malformed request, which gets its 400 anyway."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -90,7 +90,7 @@ def brief(value: Raw, most: int = CELL) -> str:
 def number(value: str | float | None) -> float | None:
     if isinstance(value, str):
         try:
-            # Python reads "1_0" as ten, and nobody else does.
+            # Python reads "1_0" as ten, which a user would not expect.
             value = None if "_" in value else float(value)
         except ValueError:
             return None
@@ -130,7 +130,7 @@ def _comparing(name: str, sign: str, wanted: str) -> Callable[[Row], bool]:
 
 
 def ordered(rows: Sequence[Row], sort: str) -> Sequence[Row]:
-    """By a key, downwards with a leading "-". Either way numbers come first, and missing values last."""
+    """Sorts by a key, descending with a leading "-". Numbers always come first, and missing values last."""
     if not sort:
         return rows
     key, downwards = sort.removeprefix("-"), sort.startswith("-")

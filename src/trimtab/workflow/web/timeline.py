@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Timeline:
-    """Times are seconds into the run, less those between a run's end and its resume."""
+    """Times are seconds into the run, not counting the gap between a run's end and its resume."""
 
     def __init__(self, run: RunDetails) -> None:
         self._run, self._times = run, run.times
@@ -58,7 +58,7 @@ class Timeline:
         }
 
     def _find_pauses(self) -> list[tuple[float, float]]:
-        """The long stretches in which nothing went on but waiting for approval. The page draws them short."""
+        """The long periods in which the run only waited for approval. The page draws them short."""
         if not self._times.approvals:
             return []
         attempts = itertools.chain.from_iterable(self._times.attempts.values())

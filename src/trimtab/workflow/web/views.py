@@ -23,7 +23,7 @@ _NOTABLE = ("waiting", "running", "failed", "cancelled")
 
 
 def state_of(found: RunDetails, task: str, counts: Mapping[str, int]) -> str:
-    """Given its instances'. A sweep that may lose some trials has not failed for doing so."""
+    """A task's state, from its instances'. With `allow_failure`, one success outweighs the failures."""
     forgiven = _shape(found, task).allow_failure and any(map(counts.get, DONE))
     return next(state for state in _RANKED if counts.get(state) and not (forgiven and state == "failed"))
 
@@ -31,7 +31,7 @@ def state_of(found: RunDetails, task: str, counts: Mapping[str, int]) -> str:
 def run(found: RunDetails) -> dict[str, object]:
     boxes = {task: Counter[str](r.state for r in rs.values()) for task, rs in found.states.tasks.items()}
     focus = _focus(found, boxes)
-    # Of a larger graph, the part around what matters now.
+    # If the graph is too large, draw only the tasks around the focus.
     first = max(0, min(list(boxes).index(focus) - _MOST_BOXES // 2, len(boxes) - _MOST_BOXES)) if focus else 0
     drawn = dict(itertools.islice(boxes.items(), first, first + _MOST_BOXES))
     return {
@@ -97,7 +97,7 @@ def instance(found: RunDetails, name: str) -> Record:
 
 
 def attempts(found: RunDetails, record: Record) -> list[TimedAttempt]:
-    """Each that has a log, or will. A look in the cache is none."""
+    """The attempts that have a log, or will have one. A cache hit is not an attempt."""
     listed = [
         attempt if attempt.ended else structs.replace(attempt, state=record.state, reason=record.reason)
         for attempt in found.times.attempts.get(record.name, ())
@@ -107,7 +107,7 @@ def attempts(found: RunDetails, record: Record) -> list[TimedAttempt]:
 
 
 def last_log(found: RunDetails, record: Record) -> int | None:
-    """0 stands for the last log of another run: the one it was cached from, or that this one resumes."""
+    """0 means the last log of another run: the one that cached the task, or that this run resumes."""
     if not record.cached_from and (listed := attempts(found, record)):
         return listed[-1].log
     return 0 if record.cached_from or record.attempts else None

@@ -58,7 +58,7 @@ onRedraw(() => {
   ]);
   endUse();
   document.title = `${title ?? "Runs"} · trimtab`;
-  // The link that had the focus went with the last view.
+  // The focused link was removed with the previous view.
   if (shown !== undefined && shown !== title) main().focus({ preventScroll: true });
   shown = title;
 });

@@ -1,4 +1,4 @@
-// Fetches what the views ask for, and keeps it fresh for as long as they go on asking.
+// Fetches what the views ask for, and polls it for as long as they use it.
 
 import { withKey } from "./access.js";
 import { redraw } from "./dom.js";
@@ -7,7 +7,7 @@ const slots = new Map();
 let used = new Set();
 let trouble = null;
 
-/** Why the server is of no use just now, if it is not. */
+/** Why requests to the server are failing, if they are. */
 export const outage = () => trouble;
 
 export class Outage extends Error {}
@@ -42,7 +42,7 @@ export function load(name, url, every) {
   used.add(name);
   if (!slots.has(name)) slots.set(name, {});
   const slot = slots.get(name);
-  // A run that has just ended is asked for less often, and has news.
+  // Fetch again when the interval changes, since a run that has just ended has new data.
   if (slot.url !== url || slot.every !== every) {
     Object.assign(slot, { url, every });
     fetchInto(slot);
@@ -85,7 +85,7 @@ export function endUse() {
   }
 }
 
-/** How often to ask about something that is going on, or else at rest. */
+/** The polling interval, which is shorter while something is running. */
 export const pace = (live) => (live ? 1000 : 5000);
 
 addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -1,4 +1,4 @@
-// What appears over the page: one dialog, and a passing message.
+// What appears over the page: one dialog, and a brief message.
 
 import { h, redraw } from "./dom.js";
 

@@ -3,7 +3,7 @@
 const BATCH = 200;
 
 export class Search {
-  // Each is an offset and the line around it.
+  // Each match is an offset and the line around it.
   matches = [];
   position = 0;
   size = 0;

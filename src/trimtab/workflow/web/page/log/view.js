@@ -12,7 +12,7 @@ import { Search } from "./search.js";
 import { LogWindow } from "./window.js";
 
 const POLL_MILLISECONDS = 700;
-// More is fetched when the view comes this near to an end of what is held.
+// More is fetched when the view comes this near to an end of the loaded lines.
 const NEAR_PIXELS = 600;
 
 class LogView extends HTMLElement {
@@ -25,7 +25,7 @@ class LogView extends HTMLElement {
   #following = true;
   #target = null;
   #timer;
-  // Polls go on once more after the task has ended, for its last lines.
+  // Poll once more after the task has ended, for its last lines.
   #owed = false;
   #drawnLines = new WeakMap();
 
@@ -76,7 +76,7 @@ class LogView extends HTMLElement {
     if (!held.loaded) await held.jump(this.#target);
     else if (this.#following) await held.later();
     else await held.measure();
-    // It writes faster than anybody reads.
+    // The task writes faster than anybody can read.
     if (this.#following && !held.reachesEnd && !held.busy) await held.jump();
     this.#search?.grewTo(held.size);
   }
@@ -227,7 +227,7 @@ class LogView extends HTMLElement {
     this.#fill(pane);
   }
 
-  /** A progress bar takes many bytes for one line, and what is too short to scroll could never ask for more. */
+  /** Loads until the view can scroll, since only scrolling loads more. One line can fill a whole fetch. */
   #fill(pane) {
     const held = this.#window;
     if (!held.loaded || held.busy || held.error || outage() || !this.isConnected || !held.hasRoom) return;
@@ -238,7 +238,7 @@ class LogView extends HTMLElement {
 
 const below = (pane) => pane.scrollHeight - pane.scrollTop - pane.clientHeight;
 
-/** Remembers where, to tell the user's scrolling from its own. */
+/** Remembers the position, to tell the user's scrolling from the page's. */
 function place(pane, top) {
   if (Math.abs(pane.scrollTop - top) < 1) return;
   pane.scrollTop = top;

@@ -1,4 +1,4 @@
-// The stretch of a log that the page holds. It slides, so a log of any size costs the same.
+// The part of a log that the page has loaded. It moves as the user scrolls, so a log of any size costs the same.
 
 import { Outage } from "../core/data.js";
 
@@ -16,11 +16,11 @@ export class LogWindow {
   jumping = false;
   error = null;
   #next = 0;
-  // Tells one copy of the log from another. Null if there is none.
+  // Identifies the log's source, a pod or the store. Null if there is no log.
   copy = null;
   #turn = 0;
 
-  /** `read(query)` fetches some lines. `onchange(jumped)` is told whether the stretch is another. */
+  /** `read(query)` fetches some lines. `onchange(jumped)` is told whether the window moved to another place. */
   constructor(read, onchange) {
     Object.assign(this, { read, onchange });
   }
@@ -29,12 +29,12 @@ export class LogWindow {
     return this.end >= this.size;
   }
 
-  /** Whether more can be fetched with nothing dropped for it. */
+  /** Whether more lines can be fetched without dropping any. */
   get hasRoom() {
     return this.#fitting([...this.lines, ...this.lines]) === 2 * this.lines.length;
   }
 
-  /** With no offset, to the end. */
+  /** With no offset, it jumps to the end. */
   jump(offset) {
     return this.#fetch({ around: offset }, true, (got) => this.#take(got, got.lines));
   }
@@ -54,7 +54,7 @@ export class LogWindow {
     });
   }
 
-  /** Only learns how large it has become. */
+  /** Updates only the log's size. */
   measure() {
     return this.#fetch({ after: Number.MAX_SAFE_INTEGER }, false, () => {});
   }
@@ -80,7 +80,7 @@ export class LogWindow {
     if (got instanceof Error) {
       this.error = got instanceof Outage ? this.error : got.message;
     } else if (!jumped && got.copy !== this.copy) {
-      // A pod's log has given way to the store's, whose offsets may differ.
+      // The store's log has replaced the pod's, and its offsets may differ.
       return this.jump(this.reachesEnd ? undefined : this.start);
     } else {
       Object.assign(this, { size: got.size, loaded: true, error: null });

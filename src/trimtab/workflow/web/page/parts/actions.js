@@ -50,7 +50,7 @@ async function approve(run, task) {
 
 async function resume(run) {
   const answer = await act(apiPath(run, "resume"), `Resumed ${run}.`);
-  // On a cluster it goes on under a new name.
+  // On a cluster the resumed run has a new name.
   if (answer && answer.run !== run && here().path[1] === run) go(runPath(answer.run));
 }
 

@@ -74,7 +74,7 @@ export function pager({ page, pages, size, matching }, name = "page", extra = {}
   );
 }
 
-/** What stands in for something that has not arrived, or cannot. */
+/** A placeholder for data that is loading or failed to load. */
 export function absent({ error }) {
   return error ? h("p.problem", { role: "alert" }, sentence(error)) : h("p.loading", "Loading…");
 }

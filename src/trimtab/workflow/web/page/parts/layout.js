@@ -6,7 +6,7 @@ const GAP = { across: 52, down: 18 };
 const LANE = 4;
 const SWEEPS = 4;
 
-/** Each task's needs, less those that another of its needs already leads to. Needs come before their tasks. */
+/** Each task's needs, without those implied by another need. Needs come before their tasks. */
 function directNeeds(tasks) {
   const ancestors = new Map();
   return new Map(

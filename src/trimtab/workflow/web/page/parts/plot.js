@@ -57,7 +57,7 @@ function layOut(data) {
   return laidOut.get(data);
 }
 
-/** Where several colors have several points at one x, each color steps aside a little. */
+/** Where several colors have several points at one x, each color is shifted sideways a little. */
 function dodge(series, room) {
   const repeats = ([, points]) => new Set(points.map((point) => point.x)).size < points.length;
   if (!series.some(repeats)) return;
@@ -67,7 +67,7 @@ function dodge(series, room) {
   });
 }
 
-/** Its line goes through the mean at each x. */
+/** A color's line goes through the mean at each x. */
 function drawSeries(points, index, data) {
   const place = (left, top) => `${left.toFixed(1)} ${top.toFixed(1)}`;
   const stacks = [...Map.groupBy(points, (point) => point.left)];

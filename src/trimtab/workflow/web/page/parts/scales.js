@@ -64,7 +64,7 @@ function times(sorted, mostTicks) {
   return { at, ticks: local.map((moment) => tick(moment + offset)) };
 }
 
-/** Learning rates and the like: spread over decades, with most of them at the low end. */
+/** Whether to use a log scale: the values span powers of ten, and most are at the low end. */
 function suitsLog(sorted) {
   const [least, middle, most] = [sorted[0], sorted[(sorted.length - 1) >> 1], sorted.at(-1)];
   return sorted.length > 2 && least > 0 && most / least >= 99 && middle < most / 8;

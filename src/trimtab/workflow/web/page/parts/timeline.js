@@ -32,7 +32,7 @@ function axis({ length, pauses }) {
   return { place, ticks };
 }
 
-/** With several names there is room only for the values. */
+/** A matrix with several axes has room only for their values. */
 const instanceLabel = ({ name, task, values }) =>
   values.length > 1 ? values.join(", ") : name.slice(task.length + 1, -1);
 
