@@ -49,7 +49,7 @@ def start(request: RunRequest, attached: bool) -> str:
 
 
 def _reap(process: "subprocess.Popen[bytes]") -> None:
-    """Holds stdin open until the run ends, since an attached run takes its closing as a cancellation."""
+    """Holds stdin open until the run ends, since an attached run cancels itself when stdin closes."""
     with contextlib.suppress(OSError), process:
         process.wait()
 

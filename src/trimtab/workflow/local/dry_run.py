@@ -14,7 +14,6 @@ from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.local.stale_outputs import StaleOutputs
-from trimtab.workflow.local.writers import Writers
 from trimtab.workflow.runner.cache import inputs, lookup
 from trimtab.workflow.runner.cache.expected import ExpectedFolder, Layer
 from trimtab.workflow.runner.cache.inputs import Unread
@@ -39,16 +38,15 @@ class CachePredictor:
     ) -> None:
         state = request.state
         self.request = request
-        self.site = site = request.site(RunFolder(state.runs / run), store, {}, writable=False)
-        self.scanner = Scanner(site.root, site.digests)
-        self.workspace = Workspace(self.scanner, store, None, "", lambda _: None, site.provenance)
+        self.context = context = request.context(RunFolder(state.runs / run), store, {}, writable=False)
+        self.scanner = Scanner(context.root, context.digests)
+        self.workspace = Workspace(self.scanner, store, None, "", lambda _: None, context.provenance)
         tasks = request.workflow.tasks.items()
-        unheld = {name: structs.replace(task, parallel=None, approve=False) for name, task in tasks}
-        workflow = structs.replace(request.workflow, tasks=unheld)
+        unrestricted = {name: structs.replace(task, parallel=None, approve=False) for name, task in tasks}
+        workflow = structs.replace(request.workflow, tasks=unrestricted)
         self.planner = Planner(workflow, run, time, request.only, earlier)
         written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
         self.stale = StaleOutputs(workflow, self.planner.groups, written, state.root)
-        self._writers = Writers(workflow, self.stale)
         self._unread: dict[str, Unread] = {}
         # The paths that the run would have restored or cleared by now, and what it would have put there.
         self._replaced: set[str] = set()
@@ -56,7 +54,7 @@ class CachePredictor:
         self.cleared: set[str] = set()
 
     def follow(self) -> dict[str, str]:
-        """Finishes each part that needs no run. Returns why each of the next ones does."""
+        """Finishes each cached part. Returns the reason for each cache miss that it reaches."""
         misses = {}
         while part := self.planner.take(0):
             try:
@@ -64,7 +62,7 @@ class CachePredictor:
                 if isinstance(found, TaskOutcome):
                     self.expect(found)
             except (BadValue, Damaged, UnsafePath, OSError) as error:
-                found = describe_failure(error, self.site.root)
+                found = describe_failure(error, self.context.root)
             self.stale.claim(part)
             if isinstance(found, str):
                 misses[part.name] = printable(found)
@@ -75,7 +73,7 @@ class CachePredictor:
     def expect(self, outcome: TaskOutcome) -> None:
         for path, artifact in outcome.outputs.items():
             if not self.workspace.matches(path, artifact):
-                self._restored.add(path, self.site.store.tree_of(artifact))
+                self._restored.add(path, self.context.store.tree_of(artifact))
                 self._replaced.add(path)
 
     def predict(self, part: Part) -> TaskOutcome | str:
@@ -87,29 +85,32 @@ class CachePredictor:
         if (unavailable := why_uncached(part) or (None if use_cache else "--no-cache")) and not part.earlier:
             return unavailable
         for location in part.inputs:
-            if location.url and not self.site.urls.is_current(self.scanner, location.path, location.url):
+            if location.url and not self.context.urls.is_current(self.scanner, location.path, location.url):
                 return f"{location.path} must be fetched to tell"
         if task.name not in self._unread:
-            claimed = self.planner.groups[task.name].claimed
-            self._unread[task.name] = Unread(claimed, task.volumes, task.name, self._writers)
+            self._unread[task.name] = self.stale.unread_by(task)
         return lookup.look_up(*self.key_and_state(part, self._unread[task.name]), use_cache=use_cache)
 
     def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, CurrentState]:
-        """As they will be once the earlier tasks' outputs are restored, and stale ones cleared."""
+        """Computes both as they will be once earlier outputs are restored and stale ones cleared."""
         expected = ExpectedFolder([self._restored], self._replaced) if self._replaced else None
         key = Key(
-            part, self.site.platform, self.scanner, unread, functools.partial(self.list_input, part, unread)
+            part,
+            self.context.platform,
+            self.scanner,
+            unread,
+            functools.partial(self.list_input, part, unread),
         )
-        return key, CurrentState(part, self.site, self.scanner, unread, expected)
+        return key, CurrentState(part, self.context, self.scanner, unread, expected)
 
     def list_input(self, part: Part, unread: Unread, location: Location) -> Tree:
         restored = {path: made for path, made in part.artifacts.items() if path in self._replaced}
         found = inputs.in_folder(self.scanner, location, unread)
         kept = {path: entry for path, entry in found.items() if not paths.holder(path, self._replaced)}
-        return kept | inputs.in_store(self.site.store, location, restored)
+        return kept | inputs.in_store(self.context.store, location, restored)
 
     def users_files(self, states: TaskStates) -> list[str]:
-        """Those that are in the way of an output, and that the run would move."""
+        """The user's files that are in the way of an output, which the run would move."""
         wanted: dict[str, Artifact | None] = dict.fromkeys(self.cleared)
         for record in states.records():
             wanted |= record.outputs
@@ -126,18 +127,19 @@ class CachePredictor:
 def predict(request: RunRequest) -> tuple[TaskStates, list[str]]:
     """The tasks, and the user's files that the run would move.
 
-    What would run, or may, stays pending: with `miss` if that is certain, and with `reason` if not.
+    A task that is not cached stays pending. It has `miss` if it will run, and `reason` if it may.
     """
     store = request.state.store(request.store_url)
     store.check(create=False)
     folder = request.run_folder()
     started = naming.timestamp(request.started)
-    ahead = CachePredictor(request, store, folder.name, started, folder.earlier())
-    misses, states = ahead.follow(), TaskStates()
+    predictor = CachePredictor(request, store, folder.name, started, folder.earlier())
+    misses, states = predictor.follow(), TaskStates()
     states.update(
-        _explain(record, misses, ahead.planner, request.workflow) for record in ahead.planner.changes()
+        _explain(record, misses, predictor.planner, request.workflow)
+        for record in predictor.planner.changes()
     )
-    return states, ahead.users_files(states)
+    return states, predictor.users_files(states)
 
 
 def _explain(record: Record, misses: dict[str, str], planner: Planner, workflow: WorkflowFile) -> Record:

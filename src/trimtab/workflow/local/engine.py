@@ -23,7 +23,6 @@ from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Worker
-from trimtab.workflow.local.writers import Writers
 from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import unmetered
@@ -47,7 +46,7 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
     _allow_open_files(jobs)
     folder = request.run_folder()
     summary = _describe(request, folder)
-    # The run counts as live until everything else has been put away.
+    # `live` closes last, so the run counts as running until all cleanup is done.
     with contextlib.ExitStack() as live, contextlib.ExitStack() as stack:
         try:
             lock = stack.enter_context(state.lock(lambda: _queue(state, folder, summary, observer, live)))
@@ -63,7 +62,7 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
         state.scratch.mkdir()
         stack.callback(_remove_quietly, state.scratch)
         watchdog = Watchdog(state.root, state.scratch, state.links, lock)
-        # If trimtab fails, it is left to do its work.
+        # On an exception, leave the watchdog running so that it kills the tasks.
         stack.push(lambda error, *_: None if error else watchdog.dismiss())
         if mounts:
             watchdog.start()
@@ -73,28 +72,23 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
         if request.store_url:
             stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice, summary.workflow))
             store.reuse([logs_path(folder.name)])
-        site = request.site(folder, store, secrets, writable=True)
-        stack.callback(site.close)
+        context = request.context(folder, store, secrets, writable=True)
+        stack.callback(context.close)
         planner = Planner(
             request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
         )
         written = Ledger(state.ledger_of(request.file.name, "outputs"))
         stale = StaleOutputs(request.workflow, planner.groups, written, state.root)
-        snapshot = _snapshot(site, lambda p: p in mounts or stale.is_output(p)) if request.isolate else None
+        snapshot = (
+            _snapshot(context, lambda p: p in mounts or stale.is_output(p)) if request.isolate else None
+        )
         executor = Executor(
             planner=planner,
             run=folder,
-            worker=Worker(
-                home=site,
-                volumes=mounts,
-                snapshot=snapshot,
-                is_output=stale.is_output,
-                shares_logs=bool(request.store_url),
-            ),
+            worker=Worker(context, mounts, snapshot, stale.is_output, shares_logs=bool(request.store_url)),
             observer=observer,
             gpus=gpus,
             stale=stale,
-            writers=Writers(request.workflow, stale),
             watchdog=watchdog,
             jobs=jobs,
             forced=request.forced,
@@ -171,11 +165,11 @@ def _remove_quietly(path: Path) -> None:
         disk.remove(path)
 
 
-def _snapshot(site: RunContext, leave_out: Callable[[str], bool]) -> Tree:
+def _snapshot(context: RunContext, leave_out: Callable[[str], bool]) -> Tree:
     from trimtab.workflow.store import snapshot
 
-    tree = snapshot.take(Scanner(site.root, site.digests), leave_out)
-    site.store.save_files(site.root, "", tree, unmetered)
+    tree = snapshot.take(Scanner(context.root, context.digests), leave_out)
+    context.store.save_files(context.root, "", tree, unmetered)
     return tree
 
 

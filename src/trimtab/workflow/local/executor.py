@@ -18,7 +18,6 @@ from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
-from trimtab.workflow.local.writers import Writers
 from trimtab.workflow.runner.attempt import AttemptRunner
 from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import listed
@@ -34,7 +33,6 @@ class Executor(Struct, kw_only=True):
     observer: RunObserver
     gpus: Gpus
     stale: StaleOutputs
-    writers: Writers
     watchdog: Watchdog
     jobs: int
     # The tasks and instances that run even if the cache has them.
@@ -50,7 +48,7 @@ class Executor(Struct, kw_only=True):
     _journal_failed: bool = False
 
     def execute(self) -> None:
-        # The run can be read, with all its tasks, by the time that the observer hears of it.
+        # Record the tasks first, so that the run can be read as soon as the observer knows its name.
         first = self._record_changes()
         self.observer.began(self.run.name, self.states)
         self.observer.changed(first)
@@ -107,7 +105,7 @@ class Executor(Struct, kw_only=True):
         return changes
 
     def _start_ready(self) -> None:
-        # Before a retry's "running" replaces the record that says why the last attempt failed.
+        # Publish first, or a retry's "running" would replace the record of why the last attempt failed.
         self._publish()
         while len(self._running) < self.jobs and (
             part := self.planner.take(time.time(), self.gpus.available)
@@ -124,9 +122,7 @@ class Executor(Struct, kw_only=True):
         task, granted = part.task, self.gpus.lend(part.task.gpus)
         reporter = Reporter(part, self.run, self.observer, self.watchdog)
         if task.name not in self._unread:
-            self._unread[task.name] = Unread(
-                self.planner.groups[task.name].claimed, task.volumes, task.name, self.writers
-            )
+            self._unread[task.name] = self.stale.unread_by(task)
         attempt = AttemptRunner(
             part=part,
             listener=reporter,

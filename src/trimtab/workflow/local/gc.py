@@ -1,4 +1,4 @@
-"""Removes old runs, and what only they kept in the folder's own store."""
+"""Removes old runs, and the data in the folder's store that no other run needs."""
 
 import contextlib
 import functools
@@ -15,8 +15,7 @@ from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.backends import disk
-from trimtab.workflow.store.gc import retention
-from trimtab.workflow.store.gc.retention import Candidate, Cleaned, Policy
+from trimtab.workflow.store.gc.retention import EVERY_RUN, Candidate, Cleaned, Policy, choose, success
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.store import Store, blob_paths, paths_to_reuse
 from trimtab.workflow.store.tree import Damaged
@@ -28,7 +27,7 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
     with state.lock(_refuse):
         store, now = state.store(None), time.time()
         store.check(create=False)
-        # What names something comes before what it names, so a crash leaves no promise that is not kept.
+        # Cache entries are deleted first and blobs last, so that a crash leaves no dangling reference.
         held = {
             item.name: item.size
             for part in ("cache", "manifests", "blobs")
@@ -45,19 +44,15 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
 
         candidates = [
             Candidate(
-                s.run,
-                s.file,
-                max(0.0, now - s.started),
-                s.state == "running",
-                retention.success(s.state, s.only),
+                s.run, s.file, max(0.0, now - s.started), s.state == "running", success(s.state, s.only)
             )
             for s in history.summaries(state)
         ]
         # A run whose run.json is damaged is no candidate, and its journal may still name outputs.
-        everything = policy == retention.EVERY_RUN
-        kept = set(history.names(state)) if everything else retention.choose(candidates, policy, needs)
+        everything = policy == EVERY_RUN
+        kept = set(history.names(state)) if everything else choose(candidates, policy, needs)
         needed = {name: size for run in kept for name, size in needs(run).items()}
-        # One that is live is queued, and starts when gc has finished.
+        # gc holds the folder's lock, so a live run is a queued one. It starts when gc has finished.
         runs = sorted(
             run for run in set(history.names(state)) - kept if not RunFolder(state.runs / run).is_live()
         )

@@ -15,7 +15,7 @@ class Gpus:
         largest = max(tasks, key=lambda task: task.gpus)
         self._free = _visible() if largest.gpus else []
         self._most = largest.gpus
-        # With none to be seen there may still be one to share, such as a Mac's.
+        # If no GPU is visible, the machine may still have one, as a Mac does. Tasks then take turns.
         self._unseen = not self._free
         self._lent = False
         if self._unseen and largest.gpus:

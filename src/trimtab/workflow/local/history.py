@@ -24,14 +24,14 @@ from trimtab.workflow.store.provenance import Provenance, Stored
 from trimtab.workflow.store.store import file_stem
 
 CRASHED = "trimtab ended before the run did"
-# For files at an output's path that the last run did not put there. Those of older runs are set aside.
+# How many runs are searched to recognise a file at an output's path. An older run's file is moved aside.
 _RUNS_SEARCHED = 20
 _RESTART = b'"start"\n'
 _UNREADABLE = (OSError, *UNREADABLE)
 
 
 class Moment(msgspec.Struct, omit_defaults=True):
-    """When the journal's next lines were written. At a start or a resume it also says where."""
+    """When the journal's next lines were written. At a start or a resume it also names the machine."""
 
     at: Time
     node: str | None = None
@@ -100,7 +100,7 @@ class RunFolder:
         self._journal.append(_now() + _encoder.encode_lines(records))
 
     def events_since(self, offset: int) -> tuple[Iterator[Record | Moment | None], int]:
-        """What the journal has gained, and the offset to ask from next time."""
+        """The journal's new events, and the offset to ask from next time."""
         with contextlib.suppress(FileNotFoundError), self._journal.path.open("rb") as file:
             file.seek(offset)
             whole = (data := file.read())[: data.rfind(b"\n") + 1]
@@ -148,7 +148,7 @@ _moments = msgspec.json.Decoder(Moment)
 
 
 def _now(node: str | None = None) -> bytes:
-    # Rounded down, so that nothing which follows seems to have come first.
+    # Rounded down, so that no later event seems to be earlier.
     return _encoder.encode(Moment(time.time_ns() // 10**6 / 1000, node)) + b"\n"
 
 
@@ -162,7 +162,7 @@ def _decode(lines: Iterable[bytes]) -> Iterator[Record | Moment | None]:
 
 
 def abandoned(states: TaskStates) -> list[Record]:
-    """How the unfinished instances of a run that crashed have ended."""
+    """Final records for the instances that a crashed run left unfinished."""
     return [
         msgspec.structs.replace(r, state="failed" if r.state == "running" else "cancelled", reason=CRASHED)
         for r in states.records()
@@ -181,7 +181,7 @@ def names(state: StateFolder) -> list[str]:
 
 
 def summaries(state: StateFolder) -> list[Summary]:
-    """Newest first. A run that crashed before it could be described is left out."""
+    """Newest first. Leaves out a run that crashed before it wrote its run.json."""
     found = []
     for name in names(state):
         with contextlib.suppress(UserError):

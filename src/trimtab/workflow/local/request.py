@@ -1,4 +1,4 @@
-"""What the user asked to run, checked and joined with the run that it resumes. It writes nothing."""
+"""What the user asked to run, checked and merged with the settings of a resumed run. It writes nothing."""
 
 import os
 import shlex
@@ -57,7 +57,7 @@ class RunRequest:
         self.forced = frozenset((options.only or selected) if options.no_cache else ())
 
     def run_folder(self) -> RunFolder:
-        """That of the run which it resumes, or else a new one that does not exist yet."""
+        """The resumed run's folder, or else a new one that does not exist yet."""
         if self.earlier:
             return RunFolder(self.state.runs / self.earlier.run)
         return history.new_run(self.state, self.workflow.name)
@@ -79,12 +79,14 @@ class RunRequest:
         note = RunFolder(self.state.runs / run).checkpoints / f"{checkpoint}.json"
         return self.resume_command(run) if note.exists() else None
 
-    def site(self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool) -> RunContext:
+    def context(
+        self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool
+    ) -> RunContext:
         state = self.state
         hidden = {name for task in self.workflow.tasks.values() for name in task.secrets}
         hidden |= {name for name in os.environ if name.startswith("TRIMTAB_")} - {"TRIMTAB_STORE"}
         digests = Ledger(state.digests, writable=writable)
-        # By the disk's own clock. A run has just made the scratch folder.
+        # The start time by the disk's clock, read from the scratch folder that the run has just made.
         began = state.scratch.stat().st_ctime_ns if writable else 2**63
         return RunContext(
             root=str(state.root),

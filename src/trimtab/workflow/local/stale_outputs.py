@@ -1,16 +1,17 @@
-"""Finds outputs of earlier runs that a task would mistake for this run's, as after a smaller sweep."""
+"""Knows which task writes each path, and finds old outputs that a task would mistake for this run's."""
 
 import collections
 import os
 import posixpath
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
+from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.spec import folder, paths, values
-from trimtab.workflow.spec.model import WorkflowFile
+from trimtab.workflow.spec.model import Task, WorkflowFile
 from trimtab.workflow.spec.output_index import could_be
 from trimtab.workflow.spec.tasks import UNKNOWN
 from trimtab.workflow.spec.values import BadValue
@@ -27,11 +28,11 @@ class StaleOutputs:
         self._old: dict[str | None, set[str]] = collections.defaultdict(set)
         for path, task in list(written.items.items()):
             if isinstance(task, str) and os.path.lexists(f"{root}/{path}"):
-                # None gathers the paths that their task no longer writes.
+                # The key None holds the paths that their task no longer writes.
                 self._old[task if self._may_write(task, path) else None].add(path)
             else:
                 written.set(path, None)
-        # As macOS does by default.
+        # The disk ignores case by default on macOS.
         self._ignores_case = os.path.exists(root / paths.STATE_FOLDER.upper())
         self._claims = paths.PathOwners()
         # What this run writes, and the folders that hold it, each in the form that `_fold` gives.
@@ -39,6 +40,24 @@ class StaleOutputs:
         self._parents: set[str] = set()
         self._sifted: set[str] = set()
         self._seen: set[tuple[str, str]] = set()
+        # Bounded, since a long chain would otherwise hold a set for each of its tasks.
+        self._ancestors = lru_cache(maxsize=32)(self._find_ancestors)
+
+    def unread_by(self, task: Task) -> Unread:
+        """The paths that do not count as the task's inputs."""
+        return Unread(self._groups[task.name].claimed, task.volumes, task.name, self)
+
+    def precedes(self, first: str, second: str) -> bool:
+        one, other = self._workflow.tasks[first], self._workflow.tasks[second]
+        return first in other.needs or (other.final and not one.final) or first in self._ancestors(second)
+
+    def _find_ancestors(self, task: str) -> set[str]:
+        seen, pending = set[str](), [task]
+        while pending:
+            new = set(self._workflow.tasks[pending.pop()].needs) - seen
+            seen |= new
+            pending += new
+        return seen
 
     def _shapes(self, task: str) -> list[str]:
         outputs = self._workflow.tasks[task].outputs if task in self._workflow.tasks else ()
@@ -72,7 +91,7 @@ class StaleOutputs:
         return disk.fold(path) if self._ignores_case else path
 
     def clash(self, part: Part) -> str | None:
-        """Why it must not run, if an output of its is another's in this folder, though spelt otherwise."""
+        """An error message if the part's output and another differ only in case, which the disk ignores."""
         try:
             for output in part.outputs if self._ignores_case else ():
                 self._claims.add(self._fold(output.path), part.name)
@@ -107,7 +126,7 @@ class StaleOutputs:
         return bool(paths.holder(path, self._written.items) or paths.holder(path, self._fixed_outputs))
 
     def reaches_output(self, path: str) -> bool:
-        """Whether it is, lies in or holds an output of this run so far."""
+        """Whether the path is an output of this run so far, is inside one, or contains one."""
         path = self._fold(path)
         return path in self._parents or paths.holder(path, self._current) is not None
 

@@ -37,7 +37,7 @@ class StateFolder:
         return Store.at(url) if url else Store(Disk(), f"{self.path}/store", f"{paths.STATE_FOLDER}/store")
 
     def read_private_key(self, *, create: bool) -> bytes:
-        """Keys the digests of passwords in this folder's cache entries. It never leaves the folder."""
+        """The key for the digests of passwords in this folder's cache entries. It is never uploaded."""
         if create and not self.private_key.exists():
             write_whole(str(self.private_key), [os.urandom(32)], 0o600)
         try:
@@ -55,7 +55,7 @@ class StateFolder:
 
     @contextlib.contextmanager
     def lock(self, busy: Callable[[], None]) -> Iterator[int]:
-        """Calls `busy` while another process holds it. The kernel frees the lock of one that dies."""
+        """Calls `busy` while another process holds it. The kernel frees it if that process dies."""
         if os.environ.get(values.RESULTS, "").startswith(f"{self.scratch}/"):
             raise UserError(
                 f"a task of a run in {self.root} would wait for that run forever. Use another folder."

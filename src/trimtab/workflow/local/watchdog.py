@@ -32,7 +32,7 @@ class Watchdog:
         self._starting = threading.Lock()
 
     def start(self) -> None:
-        """Comes before all that it may have to undo. A run that finds everything cached does without."""
+        """Call this before starting a task or linking a volume. A fully cached run never needs it."""
         with self._starting:
             self._process = self._process or subprocess.Popen(
                 [sys.executable, "-SPc", _PROGRAM, *self._paths],
@@ -63,12 +63,12 @@ def clean_up(told: bytes, root: str, scratch: str, links: str) -> None:
             sessions.add(session)
         else:
             sessions.discard(-session)
-    family = ProcessTree(sessions, values.RESULTS, f"{scratch}/")
-    family.terminate()
+    processes = ProcessTree(sessions, values.RESULTS, f"{scratch}/")
+    processes.terminate()
     end = time.monotonic() + _GRACE
-    while family.members() and time.monotonic() < end:
+    while processes.members() and time.monotonic() < end:
         time.sleep(0.05)
-    family.kill()
+    processes.kill()
     if os.path.exists(links):
         from trimtab.workflow.local import volumes
         from trimtab.workflow.store.ledger import Ledger

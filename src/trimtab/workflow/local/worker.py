@@ -26,7 +26,7 @@ from trimtab.workflow.store.tree import Tree
 
 
 class Reporter(Listener):
-    """Hears one attempt, writes its log, and tells the observer."""
+    """Receives one attempt's events, writes its log, and passes them to the observer."""
 
     def __init__(self, part: Part, run: RunFolder, observer: RunObserver, watchdog: Watchdog) -> None:
         self._part, self._run, self._observer, self._watchdog = part, run, observer, watchdog
@@ -71,10 +71,10 @@ class Reporter(Listener):
         return Path(self._log.name)
 
 
-class Worker(Struct, kw_only=True):
-    home: RunContext
+class Worker(Struct):
+    context: RunContext
     volumes: Mapping[str, str]
-    # Set for --isolate, with the test for a path that a task of this workflow writes.
+    # The folder's snapshot with --isolate, and None without.
     snapshot: Tree | None
     is_output: Callable[[str], bool]
     shares_logs: bool
@@ -84,34 +84,36 @@ class Worker(Struct, kw_only=True):
         try:
             with self.clearing if stale else contextlib.nullcontext():
                 for path in stale:
-                    attempt.workspace(self.home).clear(path)
-            return attempt.run(self.home, self.home) if self.snapshot is None else self._isolated(attempt)
+                    attempt.workspace(self.context).clear(path)
+            return (
+                attempt.run(self.context, self.context) if self.snapshot is None else self._isolated(attempt)
+            )
         except FAILURES as error:
-            return failure(error, self.home)
+            return failure(error, self.context)
         finally:
             if (log := reporter.close()) and self.shares_logs:
                 self._share(attempt, log)
 
     def _isolated(self, attempt: AttemptRunner) -> TaskOutcome:
-        part, home = attempt.part, attempt.workspace(self.home)
+        part, workspace = attempt.part, attempt.workspace(self.context)
         brought: Tree = {}
         for location in part.inputs:
             if not location.url and not paths.holder(location.path, part.task.volumes):
-                found = inputs.in_folder(home.scanner, location, attempt.unread)
+                found = inputs.in_folder(workspace.scanner, location, attempt.unread)
                 brought |= {
                     p: entry for p, entry in found.items() if not (location.made_by and self.is_output(p))
                 }
-        home.store.save_files(home.root, "", brought, home.scanner.meter)
-        root = f"{self.home.scratch}/{os.urandom(8).hex()}"
+        workspace.store.save_files(workspace.root, "", brought, workspace.scanner.meter)
+        root = f"{self.context.scratch}/{os.urandom(8).hex()}"
         try:
-            site = sandbox.lay_out(attempt, self.home, root, self.snapshot or {}, brought)
+            isolated = sandbox.lay_out(attempt, self.context, root, self.snapshot or {}, brought)
             sandbox.link_volumes(root, {path: self.volumes[path] for path in part.task.volumes})
-            return attempt.run(site, self.home)
+            return attempt.run(isolated, self.context)
         finally:
             disk.remove(root)
 
     def _share(self, attempt: AttemptRunner, log: Path) -> None:
-        store = self.home.store
+        store = self.context.store
         try:
             name = store.log_name(attempt.part.run, log.name)
             store.backend.write(name, log.stat().st_size, disk.read_chunks(str(log)))
