@@ -6,7 +6,7 @@ metadata:
   name: cronworkflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:b3c7f46ef392892ae15f682e
+    trimtab.dev/definition: v1:03d7904cf5d69a066e568c51
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -96,7 +96,7 @@ spec:
                   - kind
                 default: []
               suspend:
-                description: Starts no runs. The times that pass meanwhile are not made up for.
+                description: Starts no runs. The times that are missed meanwhile are skipped.
                 type: boolean
                 default: false
             required:

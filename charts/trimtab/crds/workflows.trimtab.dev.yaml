@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:98e76768eba1de1e4545f6eb
+    trimtab.dev/definition: v1:faff9faceb553098fe0e2ec7
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -98,8 +98,7 @@ spec:
                   message: is immutable
               resumes:
                 type: object
-                description: The run that this one goes on with. Its tasks see that run's name, time and
-                  checkpoints.
+                description: The run that this one resumes. Its tasks see that run's name, time and checkpoints.
                 properties:
                   run:
                     type: string
@@ -163,13 +162,13 @@ spec:
                   - kind
                 default: []
               approved:
-                description: The tasks that may start when they come to wait for approval.
+                description: The tasks that are approved. A task may be listed before it waits.
                 type: array
                 items:
                   type: string
                 default: []
               declined:
-                description: The tasks that are skipped instead.
+                description: The tasks whose approval is refused. They are skipped.
                 type: array
                 items:
                   type: string

@@ -104,6 +104,21 @@ def test_a_run_is_approved_and_resumed_and_keeps_what_it_was_told(project, here)
     assert run.wait().state == "succeeded" and run.logs("publish") == "b\n"
 
 
+def test_each_approval_is_for_the_next_task_also_in_a_queued_resume_of_another_file(project, here):
+    gates = "tasks: {a: {approve: true, run: 'true'}, b: {approve: true, needs: [a], run: 'true'}}"
+    run = Project(project.write("gates.yaml", gates)).submit()
+    run.cancel()
+    run.wait()
+    project.workflow(SLOW)
+    here.submit()
+    resumed = Project(project / "workflow.yaml").get(run.name).resume(wait=False)
+    assert resumed.tasks == {}
+    project.write("go", "")
+    resumed.approve()
+    resumed.approve()
+    assert resumed.wait(timeout=60).tasks == {"a": "succeeded", "b": "succeeded"}
+
+
 def test_a_second_run_is_queued_where_it_can_be_seen_and_cancelled(project, here):
     project.workflow(SLOW)
     first, second, third = here.submit(), here.submit(), here.submit()

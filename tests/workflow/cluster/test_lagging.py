@@ -12,7 +12,6 @@ from support.stand_in import end
 
 from trimtab.testing import Cluster
 from trimtab.workflow.cluster import names
-from trimtab.workflow.cluster.controller import operator as operator_module
 from trimtab.workflow.cluster.controller.operator import build
 from trimtab.workflow.cluster.resource import Workflow
 
@@ -71,8 +70,8 @@ def test_an_operator_that_takes_over_with_an_old_cache_goes_on(cluster, proxy):
 
 
 def test_a_job_whose_pod_is_unseen_runs_again_only_if_the_pod_is_gone(cluster, proxy, monkeypatch):
-    monkeypatch.setattr(operator_module, "_FIRST_LOOKUP", 0.2)
-    monkeypatch.setattr(operator_module, "_LONGEST_LOOKUP_INTERVAL", 0.2)
+    monkeypatch.setattr("trimtab.workflow.cluster.controller.operator._FIRST_LOOKUP", 0.2)
+    monkeypatch.setattr("trimtab.workflow.cluster.controller.operator._LONGEST_LOOKUP_INTERVAL", 0.2)
     proxy.run(build("trimtab:test"))
     proxy.held.add("pods")
     submit(cluster, "tasks: {a: {run: x}, gone: {run: x}}")

@@ -14,8 +14,8 @@ from support.stand_in import end
 from trimtab import Context, Patch
 from trimtab.workflow.cluster import journal, names, replay
 from trimtab.workflow.cluster.controller import manifests, pod_status, reconcile
-from trimtab.workflow.cluster.controller import status as reporting
 from trimtab.workflow.cluster.controller.operator import build
+from trimtab.workflow.cluster.controller.status import StatusThrottle
 from trimtab.workflow.cluster.resource import KIND, Workflow
 
 
@@ -292,7 +292,7 @@ def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator, 
     """benchmarks/cluster runs one of 5,000."""
     monkeypatch.setattr(journal, "PAGE_BYTES", 1024)
     monkeypatch.setattr(replay, "KEPT_PARTS", 5)
-    monkeypatch.setattr(reporting, "_LISTED", 5)
+    monkeypatch.setattr("trimtab.workflow.cluster.controller.status._LISTED", 5)
     cluster.simulate_nodes(exit_code=lambda pod: 0)
     submit(cluster, "tasks: {t: {run: x, matrix: {i: 15}}, gather: {run: x, needs: [t]}}", parallelism=8)
     status = reach(cluster, "Succeeded", timeout=120)
@@ -302,7 +302,7 @@ def test_a_large_sweep_keeps_the_workflow_small_and_few_jobs(cluster, operator, 
 
 
 def test_reports_of_progress_take_turns_and_none_waits_over_a_minute():
-    turns = reporting.StatusThrottle()
+    turns = StatusThrottle()
     due = [turns.next(100) for _ in range(1000)]
     assert due[0] == 101 and 10 <= sum(time < 106 for time in due) <= 30 and max(due) == 160
     assert turns.next(200) == 201

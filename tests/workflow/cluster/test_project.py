@@ -2,13 +2,19 @@
 
 import asyncio
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 from support.in_process import command
 
 from trimtab import Project
+from trimtab.kube.errors import UnreachableError
 from trimtab.workflow.api import connect
+from trimtab.workflow.api.cluster import ClusterEngine
+from trimtab.workflow.cluster.client import connection
+from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow
 
 
@@ -45,6 +51,44 @@ def test_a_run_is_the_same_as_on_this_machine_also_inside_an_event_loop(
     assert (row["workflow"], row["results.train.loss"]) == (project.root.name, 0.25)
     listed = command(project, "runs", "--json", *remote).json["runs"]
     assert listed[0]["results"] == {"train.loss": 0.25, "train.label": "7"}
+
+
+def test_threads_that_connect_at_once_share_one_event_loop(monkeypatch):
+    both, new_loop = threading.Barrier(2), asyncio.new_event_loop
+
+    def together():
+        both.wait(60)
+        return new_loop()
+
+    async def current():
+        return asyncio.get_running_loop()
+
+    monkeypatch.setattr(connection, "_loops", {})
+    monkeypatch.setattr(asyncio, "new_event_loop", together)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda _: connection.blocking(current)(), range(2))
+    assert first is second
+
+
+def test_a_wait_survives_a_lost_connection_and_an_interrupted_read_loses_nothing(project, there):
+    project.workflow("tasks: {t: {approve: true, run: 'true'}}")
+    run, summary = there.submit(), ClusterEngine.summary
+    calls = []
+
+    def flaky(engine, name):
+        calls.append(name)
+        if len(calls) == 2:
+            raise UnreachableError("the cluster is away.")
+        if len(calls) == 3:
+            connect(project.root, True, engine.place).approve(name, "t")
+        return summary(engine, name)
+
+    assert run.tasks == {"t": "waiting"}
+    with mock.patch.object(ClusterEngine, "summary", flaky):
+        assert run.wait().state == "succeeded"
+    with mock.patch.object(Replay, "apply", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        run.outputs()
+    assert run.tasks == {"t": "succeeded"} and run.notices == ["the cluster is away. Trying again."]
 
 
 def test_every_way_to_resume_keeps_the_run_s_settings(project, cluster, there, on_cluster):

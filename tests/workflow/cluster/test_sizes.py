@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from trimtab.workflow.cluster.controller import status as reporting
 from trimtab.workflow.cluster.controller.manifests import Manifests
+from trimtab.workflow.cluster.controller.status import run_status
 from trimtab.workflow.cluster.journal import Entry
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.cluster.resource import Workflow, WorkflowSpec
@@ -35,5 +35,5 @@ def test_5000_results_of_1_kb_reach_the_gathering_task_and_stay_out_of_the_workf
     assert len(need.records) == 5000 and need.records[-1].results == results
 
     replay.apply(Entry(at=0, instance="gather", outcome=TaskOutcome(state="succeeded")))
-    status = reporting.status(replay, {}, 5001, datetime.now(UTC))
+    status = run_status(replay, {}, 5001, datetime.now(UTC))
     assert status.phase == "Succeeded" and len(json.dumps(status.model_dump(mode="json"))) < 256_000

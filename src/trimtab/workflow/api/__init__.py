@@ -1,4 +1,4 @@
-"""The one way to start, read and steer runs. The command line, the web page and `Project` all use it."""
+"""The interface to start, read and control runs. The command line, the web page and `Project` all use it."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ __all__ = ["LATEST", "Engine", "LogFile", "Options", "RunDetails", "RunRequest",
 def connect(
     path: Path, cluster: bool = False, namespace: str | None = None, context: str | None = None
 ) -> Engine:
-    """Only the engine in use is imported, since the cluster's takes longer to load than a short run."""
+    """Imports only the engine in use. The cluster engine takes longer to load than a short run takes."""
     if cluster:
         from trimtab.workflow.api.cluster import ClusterEngine
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from trimtab import ApiError, Client
 from trimtab.errors import UserError
+from trimtab.kube.errors import UnreachableError
 from trimtab.workflow.api.engine import (
     CACHED_RUNS,
     Engine,
@@ -26,7 +27,7 @@ from trimtab.workflow.cluster.client.connection import Connection
 from trimtab.workflow.cluster.client.follower import Follower
 from trimtab.workflow.cluster.client.reader import ClusterRun
 from trimtab.workflow.cluster.client.watch import WatchedRuns
-from trimtab.workflow.cluster.resource import KIND, Origin, Workflow
+from trimtab.workflow.cluster.resource import KIND, Origin, Workflow, has_ended
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
@@ -40,6 +41,7 @@ from trimtab.workflow.store.gc.retention import Cleaned, Policy
 
 class ClusterEngine(Engine):
     on_cluster = True
+    transient_errors = (UnreachableError,)
 
     def __init__(self, path: Path, namespace: str | None, context: str | None) -> None:
         super().__init__(path)
@@ -68,11 +70,7 @@ class ClusterEngine(Engine):
         return logs.LogCopies(self.cluster)
 
     def summaries(self, *, watch: bool = False) -> list[Summary]:
-        return (
-            self._watched.newest_first()
-            if watch
-            else list(map(runs.summary, runs.newest_first(self.cluster)))
-        )
+        return self._watched.newest_first() if watch else runs.summaries(self.cluster)
 
     def _get(self, name: str) -> Workflow:
         if re.fullmatch("[a-z0-9][a-z0-9.-]{0,252}", name) and (found := self.cluster.get(KIND, name)):
@@ -80,17 +78,9 @@ class ClusterEngine(Engine):
         known = [run.name for run in runs.newest_first(self.cluster)]
         raise UnknownRun.among(name, known, f"the namespace {self.place}", " --cluster")
 
-    def _reader(self, run: Workflow) -> ClusterRun:
-        found = self._cached.pop(run.uid, None)
-        found = self._cached[run.uid] = found or ClusterRun(self.cluster, run)
-        if len(self._cached) > CACHED_RUNS:
-            self._cached.pop(next(iter(self._cached.copy())), None)
-        return found
-
     def _caught_up(self, name: str) -> ClusterRun:
-        found = self._reader(run := self._get(name))
-        with found.lock:
-            found.catch_up(run)
+        found = ClusterRun(self.cluster, run := self._get(name))
+        found.catch_up(run)
         return found
 
     def summary(self, name: str) -> Summary:
@@ -100,17 +90,17 @@ class ClusterEngine(Engine):
         run = self._get(name)
         summary, store = runs.summary(run), functools.partial(reader.store_of, run)
         try:
-            found = self._reader(run)
+            # It is out of the cache while it changes, so no other thread sees it, and Ctrl-C discards it.
+            found = self._cached.pop(run.uid, None) or ClusterRun(self.cluster, run)
         except UserError as mistake:
-            times, notices = (
-                AttemptTimes({}, summary.started, in_pods=True),
-                [f"{name} cannot start:\n{mistake}"],
-            )
-            return RunDetails(summary=summary, states=TaskStates(), times=times, store=store, notices=notices)
+            times = AttemptTimes({}, summary.started, in_pods=True)
+            return RunDetails(summary, TaskStates(), times, store, [f"{name} cannot start:\n{mistake}"])
+        found.catch_up(run)
+        records = found.records()
+        self._cached[run.uid] = found
+        for uid in list(self._cached)[:-CACHED_RUNS]:
+            self._cached.pop(uid, None)
         notices = [condition.message for condition in run.conditions if condition.reason == "ReconcileError"]
-        with found.lock:
-            found.catch_up(run)
-            records = found.records()
         try:
             records = found.with_spilled(records)
         except UserError as error:
@@ -122,33 +112,34 @@ class ClusterEngine(Engine):
             notices.append("No operator has taken this run yet.")
         elif run.status.phase == "Failed" and run.status.message and not states.counts["failed"]:
             notices.append(run.status.message)
-        return RunDetails(summary=summary, states=states, times=found.times, store=store, notices=notices)
+        return RunDetails(summary, states, found.times, store, notices)
 
-    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: bool = False) -> None:
+    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: RunObserver | None = None) -> None:
         found = self._caught_up(name)
         records = found.replay.states.named(task)
-        if follow and not found.ended:
-            Follower(ClusterRun(self.cluster, found.run), _OutputOnly(sink), task).follow()
+        if follow and not has_ended(found.run):
+            Follower(found, _OutputOnly(sink, follow), task).follow()
         else:
-            logs.read(found, records, sink)
+            logs.read(self.cluster, found.run, records, sink)
 
     def log_file(self, run: RunDetails, record: Record, number: int) -> LogFile | None:
-        found, attempt = self._reader(self._get(run.summary.run)), run.times.current(record.name)
+        found, attempt = self._get(run.summary.run), run.times.current(record.name)
         if not (run.live and attempt and attempt.log == number):
             stored = logs.StoredLogs(found)
             by_launch = stored.of(record, follow_cache=not number)
             if stored.store and (name := by_launch.get(number or max(by_launch, default=0))):
                 return LogFile(stored.store.backend, name)
-        for pod in found.pods():
+        for pod in reader.started_pods(self.cluster, found):
             if reader.launch_of(pod) == (record.name, number):
                 return LogFile(Disk(), self._log_copies.path(pod))
         return None
 
-    def prepare(self, options: Options) -> RunRequest:
-        request = super().prepare(options)
+    def prepare(self, options: Options, path: Path | None = None) -> RunRequest:
+        request = super().prepare(options, path)
         if earlier := request.earlier:
             require_ended(earlier)
-            if not self._caught_up(earlier.run).replay.workflow.tasks.keys() & request.workflow.tasks.keys():
+            tasks = ClusterRun(self.cluster, self._get(earlier.run)).replay.workflow.tasks
+            if tasks.keys().isdisjoint(request.workflow.tasks):
                 raise UserError(
                     f"{earlier.run} has none of the tasks of {request.file}. Name the file that it ran."
                 )
@@ -156,16 +147,15 @@ class ClusterEngine(Engine):
 
     @contextlib.contextmanager
     def _manifest(self, request: RunRequest, observer: RunObserver, *, now: bool) -> Iterator[dict[str, Any]]:
-        """One that is not applied `now` says nothing of the cache, which may change, unless it resumes."""
+        """Without `now`, the cache is checked only for a resume, since it may change before the apply."""
         name, start = naming.new_run(request.workflow.name), None
         if earlier := request.earlier and self._caught_up(request.earlier.run):
             start = submit.Start(earlier.replay.origin, {r.name: r for r in earlier.states().records()})
         elif now:
-            start = submit.Start(
-                Origin(run=name, uid="", scheduled_time=naming.timestamp(request.started)), {}
-            )
-        home = submit.home_for(self.cluster, request) if now else None
-        with submit.ship(request, self.place, home, observer.notice, start) as spec:
+            origin = Origin(run=name, uid="", scheduled_time=naming.timestamp(request.started))
+            start = submit.Start(origin, {})
+        prefix = submit.prefix_for(self.cluster, request) if now else None
+        with submit.ship(request, self.place, prefix, observer.notice, start) as spec:
             if earlier:
                 yield resume.manifest(earlier, spec)
             else:
@@ -214,12 +204,17 @@ class ClusterEngine(Engine):
 
 
 class _OutputOnly(RunObserver):
-    def __init__(self, sink: LogSink) -> None:
-        self._sink = sink
+    def __init__(self, sink: LogSink, observer: RunObserver) -> None:
+        self._sink, self._observer = sink, observer
 
     def began(self, run: str, states: TaskStates) -> None:
         self._states = states
 
+    def notice(self, line: str) -> None:
+        self._observer.notice(line)
+
     def output(self, name: str, data: bytes) -> None:
-        record = self._states.tasks[name.partition("[")[0]][name]
-        self._sink(record, record.attempts, data)
+        task = name.partition("[")[0]
+        # A matrix's pod may start between the reading of the journal and the listing of pods.
+        record = self._states.tasks[task].get(name) or Record(name=name, task=task, state="running")
+        self._sink(record, record.attempts or 1, data)

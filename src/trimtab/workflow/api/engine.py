@@ -1,4 +1,4 @@
-"""What can be done with runs, wherever they are. An engine prints nothing and installs no signal handler."""
+"""The base class of the local and cluster engines. They print nothing and install no signal handler."""
 
 import contextlib
 import json
@@ -31,13 +31,13 @@ LogSink = Callable[[Record, int, bytes], None]
 Purpose = Literal["read", "cancel", "approve"]
 
 
-class RunDetails(Struct, kw_only=True):
+class RunDetails(Struct):
     summary: Summary
     states: TaskStates
-    # Unlike the states, it changes when the run is read again.
+    # Not a copy: the next read of the run updates this object.
     times: AttemptTimes
     store: Callable[[], Store]
-    # What concerns the run as a whole, such as why it cannot start.
+    # Messages about the whole run, such as why it cannot start.
     notices: list[str] = []
 
     @property
@@ -70,6 +70,8 @@ class Engine(ABC):
     """Every method blocks, and may be called from any thread."""
 
     on_cluster = False
+    # Errors that may go away by themselves, so a caller that waits for a run tries again.
+    transient_errors: tuple[type[UserError], ...] = ()
     # The folder or the namespace.
     place: str
 
@@ -79,22 +81,23 @@ class Engine(ABC):
 
     @abstractmethod
     def summaries(self, *, watch: bool = False) -> list[Summary]:
-        """Every run, newest first. `watch` is for a caller that will ask again and again."""
+        """Every run, newest first. `watch` is for a caller that will call this repeatedly."""
 
     @abstractmethod
     def summary(self, name: str) -> Summary:
-        """Its counts and results may be missing until it has ended."""
+        """The counts and results may be missing until the run has ended."""
 
     @abstractmethod
     def read(self, name: str, *, partial: bool = False) -> RunDetails:
-        """With `partial`, results that the store cannot give are a notice and not an error."""
+        """With `partial`, a failure to fetch results from the store gives a notice and not an error."""
 
     @abstractmethod
-    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: bool = False) -> None: ...
+    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: RunObserver | None = None) -> None:
+        """With `follow`, it continues until the run ends, and that observer gets any notices."""
 
     @abstractmethod
     def log_file(self, run: RunDetails, record: Record, number: int) -> LogFile | None:
-        """Number 0 is the last log in the run that made the record, which may be an earlier run."""
+        """`number` 0 means the last log of the run that made the record, which may be an earlier run."""
 
     @abstractmethod
     def preview(self, request: RunRequest, observer: RunObserver) -> Preview: ...
@@ -109,7 +112,7 @@ class Engine(ABC):
 
     @abstractmethod
     def collect(self, policy: Policy, store: str | None, *, dry_run: bool) -> Cleaned:
-        """Removes old runs, and what only they needed."""
+        """Removes old runs, and the stored data that no other run needs."""
 
     @abstractmethod
     def default_run(self, purpose: Purpose) -> str:
@@ -124,31 +127,32 @@ class Engine(ABC):
     @abstractmethod
     def _send_approval(self, name: str, task: str) -> None: ...
 
-    def prepare(self, options: Options) -> RunRequest:
-        """Checks what the user asked for, and joins it with the run that it resumes. It writes nothing."""
-        named, earlier = self._path, None
+    def prepare(self, options: Options, path: Path | None = None) -> RunRequest:
+        """Checks what the user asked for, and adds the settings of a resumed run. It writes nothing."""
+        named, earlier = path or self._path, None
         if options.resume == LATEST:
             earlier = self._last_run_of(loading.locate(named))
         elif options.resume is not None:
             earlier = self.summary(options.resume)
         # The run knows its file, so the user need not name it.
         file = loading.locate(named / earlier.file if earlier and os.path.isdir(named) else named)
-        # A local run goes on in place, whereas a cluster makes a new run, which may be of another file.
+        # A local resume continues the same run. A cluster makes a new run, which may use another file.
         if earlier and earlier.file != file.name and not self.on_cluster:
             raise UserError(f"{earlier.run} is a run of {earlier.file}, not of {file.name}.")
         return RunRequest(file, options, earlier)
 
-    def resume(self, name: str, observer: RunObserver, *, attached: bool = False) -> str:
-        """Like `submit`, with the folder as it is now. Returns the name under which the run goes on."""
-        require_ended(self.summary(name))
-        return self.submit(self.prepare(Options(resume=name)), observer, attached=attached)
+    def prepare_resume(self, name: str) -> RunRequest:
+        require_ended(summary := self.summary(name))
+        # The engine lists the runs of all files in the folder, so this may be another file's run.
+        own_file = file if os.path.isfile(file := self.folder / summary.file) else None
+        return self.prepare(Options(resume=name), own_file)
 
     def resume_as_submitted(self, name: str) -> str:
         """On a cluster this uses the code that the run was shipped with, so it needs no folder."""
-        return self.resume(name, RunObserver())
+        return self.submit(self.prepare_resume(name), RunObserver())
 
     def find(self, run: str | None, task: str | None, purpose: Purpose = "read") -> tuple[str, str | None]:
-        """The run and the task that a command's words mean. A lone word may be a task of the default run."""
+        """Resolves the RUN and TASK arguments. A single argument may be a task of the default run."""
         if run is None:
             return self.default_run(purpose), task
         try:

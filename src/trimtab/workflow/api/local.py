@@ -45,17 +45,17 @@ class _JournalFollower:
         with self._lock:
             summary = self._folder.summary()
             self._read_new_lines()
-            states = self._states.copy()
+            # While a resume is queued, the journal still describes the previous execution.
+            states = TaskStates() if summary.queued and summary.state == "running" else self._states.copy()
         if summary.state != "running":
             states.update(history.abandoned(states))
         if summary.results is None:
             states.summarise(summary)
         store = functools.partial(self._state.store, summary.store)
-        notices = self._folder.notices()
-        return RunDetails(summary=summary, states=states, times=self._times, store=store, notices=notices)
+        return RunDetails(summary, states, self._times, store, self._folder.notices())
 
     def _read_new_lines(self) -> None:
-        events, self._offset = self._folder.events_since(self._offset)
+        events, offset = self._folder.events_since(self._offset)
         for event in events:
             if isinstance(event, Record):
                 # Each start and resume saves the graph before its first record.
@@ -69,6 +69,7 @@ class _JournalFollower:
                 self._times.begin(event.at, event.node)
             else:
                 self._times.now = event.at
+        self._offset = offset  # Last, so that Ctrl-C in the loop loses no line.
 
 
 class LocalEngine(Engine):
@@ -81,7 +82,7 @@ class LocalEngine(Engine):
         self.place = os.fsencode(self._state.root).decode(errors="replace")
 
     def summaries(self, *, watch: bool = False) -> list[Summary]:
-        """A run that crashed before it could be described is left out."""
+        """Leaves out a run that crashed before it wrote its run.json."""
         ended, running, top = {}, [], str(self._state.runs)
         for name in history.names(self._state):
             with contextlib.suppress(OSError, UserError):
@@ -105,14 +106,14 @@ class LocalEngine(Engine):
 
     def summary(self, name: str) -> Summary:
         summary = (folder := self._run_folder(name)).summary()
-        # A run records its end a moment before it has tidied up.
+        # A run saves its final state just before it cleans up, and is running until it has.
         summary.state = "running" if folder.is_live() else summary.state
         return summary
 
     def read(self, name: str, *, partial: bool = False) -> RunDetails:
         return self._follower(self._run_folder(name).name).read()
 
-    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: bool = False) -> None:
+    def logs(self, name: str, task: str | None, sink: LogSink, *, follow: RunObserver | None = None) -> None:
         logs, ended = Logs(self._state, self._run_folder(name)), set()
         while True:
             run = self.read(name)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.workflow.api import Options, connect
-from trimtab.workflow.api.run import Notices, Run, finish
+from trimtab.workflow.api import Options, RunRequest, connect
+from trimtab.workflow.api.run import Run, start
 
 
 class Project:
@@ -52,7 +52,7 @@ class Project:
         isolate: bool = False,
     ) -> Run:
         """Runs the workflow, and returns when it has ended, however it ended. Ctrl-C cancels the run."""
-        return finish(self._engine, *self._start(params, only, jobs, no_cache, isolate, attached=True))
+        return start(self._engine, self._request(params, only, jobs, no_cache, isolate), wait=True)
 
     def submit(
         self,
@@ -63,9 +63,8 @@ class Project:
         no_cache: bool = False,
         isolate: bool = False,
     ) -> Run:
-        """Starts a run and does not wait for it. The run goes on if this process ends."""
-        name, notices = self._start(params, only, jobs, no_cache, isolate, attached=False)
-        return Run(self._engine, self._engine.summary(name), notices.texts)
+        """Starts a run and does not wait for it. The run continues if this process ends."""
+        return start(self._engine, self._request(params, only, jobs, no_cache, isolate), wait=False)
 
     def runs(self) -> list[Run]:
         """Every run, newest first."""
@@ -74,16 +73,9 @@ class Project:
     def get(self, name: str) -> Run:
         return Run(self._engine, self._engine.summary(name))
 
-    def _start(
-        self,
-        params: Mapping[str, object] | None,
-        only: str | Iterable[str],
-        jobs: int | None,
-        no_cache: bool,
-        isolate: bool,
-        *,
-        attached: bool,
-    ) -> tuple[str, Notices]:
+    def _request(
+        self, params: object, only: str | Iterable[str], jobs: int | None, no_cache: bool, isolate: bool
+    ) -> RunRequest:
         if jobs is not None and not (isinstance(jobs, int) and jobs > 0):
             raise UserError(f'"jobs" must be a whole number from 1 up, not {jobs!r}.')
         if not isinstance(params, Mapping | None):
@@ -96,9 +88,7 @@ class Project:
             isolate=bool(isolate),
             store=self._store or os.environ.get("TRIMTAB_STORE") or None,
         )
-        request = self._engine.prepare(options)
-        notices = Notices(request.workflow.warnings)
-        return self._engine.submit(request, notices, attached=attached), notices
+        return self._engine.prepare(options)
 
 
 def _as_text(name: str, value: object) -> str:

@@ -1,6 +1,5 @@
-"""`Run`, the public way to read and steer one run from Python."""
+"""`Run`, the public way to read and control one run from Python."""
 
-import contextlib
 import html
 import itertools
 import json
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.workflow.api.engine import Engine
+from trimtab.workflow.api import Engine, RunRequest
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, RunState, State, Summary
 from trimtab.workflow.spec.matrix import text_of
@@ -26,11 +25,12 @@ class Notices(RunObserver):
         self.texts = list(texts)
 
     def notice(self, line: str) -> None:
-        self.texts.append(line)
+        if line not in self.texts:
+            self.texts.append(line)
 
 
 class Run:
-    """One run of a workflow, as a `Project` gives it. While it runs, each attribute is read anew."""
+    """One run of a workflow, as a `Project` returns it. While it runs, each attribute is up to date."""
 
     def __init__(self, _engine: Engine, _summary: Summary, _notices: Iterable[str] = ()) -> None:
         self._engine, self._summary, self._notices = _engine, _summary, Notices(_notices)
@@ -53,14 +53,12 @@ class Run:
     @property
     def tasks(self) -> dict[str, State]:
         """The state of each task, or of each instance of a matrix."""
-        return {
-            record.name: record.state
-            for record in self._engine.read(self.name, partial=True).states.records()
-        }
+        states = self._engine.read(self.name, partial=True).states
+        return {record.name: record.state for record in states.records()}
 
     @property
     def results(self) -> dict[str, dict[str, Any]]:
-        """By the same names as `tasks`. Each value has the type that its task gave it."""
+        """The keys are those of `tasks`. Each value has the type that its task gave it."""
         return {
             record.name: {name: json.loads(bytes(value)) for name, value in record.results.items()}
             for record in self._engine.read(self.name).states.records()
@@ -118,30 +116,35 @@ class Run:
         self._engine.cancel(self.name)
 
     def approve(self, task: str | None = None) -> None:
-        """Lets a task start. If the task is still held up by others, this waits for its turn first."""
+        """Waits until the task asks for approval, and then lets it start."""
 
-        def is_decided() -> bool:
+        def states_of(name: str | None) -> set[State]:
             run = self._engine.read(self.name, partial=True)
-            states = {record.state for record in run.states.named(task)} if run.states.tasks else {"pending"}
-            return not run.live or "waiting" in states or "pending" not in states
+            if not run.live:
+                return set()
+            return {record.state for record in run.states.named(name)} if run.states.tasks else {"pending"}
 
-        self._poll(is_decided, None)
-        self._engine.approve(self.name, task)
+        # After a resume, a task is "running" while it is checked, and may then ask for approval again.
+        self._poll(lambda: "waiting" in (now := states_of(task)) or not now & {"pending", "running"}, None)
+        approved = self._engine.approve(self.name, task)
+        # Otherwise a second call would find the same task still waiting, and not the next one.
+        self._poll(lambda: "waiting" not in states_of(approved), None)
 
     def resume(self, *, wait: bool = True) -> "Run":
-        """Goes on from what succeeded, with the folder as it is now. On a cluster that makes a new run."""
-        notices = Notices()
-        name = self._engine.resume(self.name, notices, attached=wait)
+        """Continues from what succeeded, with the folder as it is now. On a cluster that makes a new run."""
         try:
-            if wait:
-                return finish(self._engine, name, notices)
-            return Run(self._engine, self._engine.summary(name), notices.texts)
+            return start(self._engine, self._engine.prepare_resume(self.name), wait=wait)
         finally:
             self._summary = self._engine.summary(self.name)
 
     def _poll(self, is_done: Callable[[], bool], timeout: float | None) -> None:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        while not is_done():
+        while True:
+            try:
+                if is_done():
+                    return
+            except self._engine.transient_errors as error:
+                self._notices.notice(f"{error} Trying again.")
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{self.name} is still running after {timeout} s.")
             time.sleep(0.5 if self._engine.on_cluster else 0.03)
@@ -149,9 +152,7 @@ class Run:
     def _repr_html_(self) -> str:
         """Jupyter shows this."""
         run = self._engine.read(self.name, partial=True)
-        rows = [
-            _html_row("td", _cells(record)) for record in itertools.islice(run.states.records(), _MOST_ROWS)
-        ]
+        rows = [_html_row("td", _cells(r)) for r in itertools.islice(run.states.records(), _MOST_ROWS)]
         hidden = run.states.counts.total() - len(rows)
         notes = [_pairs(run.summary.params.items()), *self._notices.texts, *run.notices[:_MOST_ROWS]]
         notes += [f"{hidden:,} more tasks are not shown."] * bool(hidden)
@@ -164,22 +165,27 @@ class Run:
         )
 
 
-def finish(engine: Engine, name: str, notices: Notices) -> Run:
-    """Waits for a run. The first interrupt cancels it, and the second kills its tasks."""
+def start(engine: Engine, request: RunRequest, *, wait: bool) -> Run:
+    """While it waits, the first interrupt cancels the run, and the second kills its tasks."""
+    notices = Notices(request.workflow.warnings)
+    name = engine.submit(request, notices, attached=wait)
 
-    def wait() -> Run:
-        return Run(engine, engine.summary(name), notices.texts).wait()
+    def get() -> Run:
+        return Run(engine, engine.summary(name), notices.texts)
 
     def interrupt() -> None:
-        with contextlib.suppress(UserError):  # It may have just ended.
+        try:
             engine.cancel(name, interrupt=True)
+        except UserError:
+            if get().state == "running":  # Otherwise it has just ended by itself.
+                raise
 
     try:
-        return wait()
+        return get().wait() if wait else get()
     except KeyboardInterrupt:
         try:
             interrupt()
-            wait()
+            get().wait()
         except KeyboardInterrupt:
             interrupt()
         raise

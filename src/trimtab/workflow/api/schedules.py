@@ -1,4 +1,4 @@
-"""Makes, reads and steers a namespace's schedules."""
+"""Creates, reads and controls a namespace's schedules."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,7 +23,7 @@ class Schedules:
         self.engine = ClusterEngine(path, namespace, context)
 
     def manifest(self, request: RunRequest, name: str | None, observer: RunObserver) -> dict[str, Any]:
-        """To be applied later, by somebody else."""
+        """Ships the folder, and returns the manifest without applying it."""
         _schedule_in(request)
         name, namespace = name or _default_name(request), self.engine.place
         with submit.ship(request, namespace, None, observer.notice) as spec:
@@ -32,10 +32,10 @@ class Schedules:
     def apply(
         self, request: RunRequest, name: str | None, observer: RunObserver
     ) -> tuple[str, bool, datetime | None]:
-        """Returns its name, whether it is new, and its next time, which is None while it is suspended."""
+        """Returns the schedule's name, whether it is new, and its next time (None while suspended)."""
         when, name, cluster = _schedule_in(request), name or _default_name(request), self.engine.cluster
-        before, home = cluster.get(KIND, name), submit.home_for(cluster, request)
-        with submit.ship(request, cluster.namespace, home, observer.notice) as spec:
+        before, prefix = cluster.get(KIND, name), submit.prefix_for(cluster, request)
+        with submit.ship(request, cluster.namespace, prefix, observer.notice) as spec:
             after = cluster.apply(submit.wrap(KIND, name, cluster.namespace, spec))["spec"]
         if before and (dropped := [flag for flag in _flags(before["spec"]) if flag not in _flags(after)]):
             observer.notice(f"warning: {name} no longer has {', '.join(dropped)}.")
@@ -86,7 +86,7 @@ def _schedule_in(request: RunRequest) -> Schedule:
 
 
 def _default_name(request: RunRequest) -> str:
-    """It must keep every letter, or two workflows could get one name and replace each other's schedule."""
+    """The name must keep every letter, or two workflows could replace each other's schedule."""
     given = request.workflow.name
     name = naming.slug(given)
     if name.replace("-", "") != "".join(filter(str.isalnum, given.lower())) or not given.isascii():

@@ -1,1 +1,1 @@
-"""The workflow operator, and submitting to it."""
+"""The workflow operator, and its client."""

@@ -1,4 +1,4 @@
-"""Checks small workflows at once and larger ones in the background, so that none holds up another."""
+"""Checks small workflows at once and larger ones in the background, so that small ones never wait."""
 
 import asyncio
 import threading

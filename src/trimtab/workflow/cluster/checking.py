@@ -1,4 +1,4 @@
-"""Checks a workflow for a cluster. Under a budget, all that can refuse it comes before the costly work."""
+"""Checks a workflow for a cluster. With a budget, every check that can fail runs before the costly work."""
 
 import base64
 import math

@@ -1,4 +1,4 @@
-"""Installs the workflow operator, as the toolkit would any other."""
+"""Installs the workflow operator, with the toolkit's installer."""
 
 from collections.abc import AsyncIterator
 
@@ -41,7 +41,7 @@ async def apply(client: Client, install: Install) -> AsyncIterator[Object]:
 
 
 async def _deploy(client: Client, install: Install, manifest: Object) -> None:
-    """Of two installs at once, at least the later sees the other when it looks again, and withdraws."""
+    """Checks again after the apply. If two installs race, the later one deletes its Deployment."""
     is_new = await client.get(_DEPLOYMENT, install.name, install.home) is None
     made = await client.apply(manifest)
     try:
@@ -63,7 +63,7 @@ async def _refuse_a_second_operator(client: Client, install: Install) -> None:
     try:
         deployments = await client.list(_DEPLOYMENT, labels=labels)
     except ApiError as error:
-        if error.code != 403:  # Whoever administers one namespace cannot look, and may still install.
+        if error.code != 403:  # A namespace's admin cannot list all, and may still install.
             raise
         return
     for deployment in deployments:
@@ -79,7 +79,7 @@ async def _refuse_a_second_operator(client: Client, install: Install) -> None:
 
 
 async def _ensure_crd(client: Client, crd: Object) -> None:
-    await install_crd(client, crd)  # It passes over a refusal, since someone else may have installed it.
+    await install_crd(client, crd)  # This ignores a 403, since an admin may have installed the CRD.
     spec = crd["spec"]
     if await lacks(client, f"{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['kind']}"):
         raise UserError(

@@ -40,7 +40,7 @@ class Reader:
         self.count = 0
 
     def read(self, page: dict[str, Any] | None) -> tuple[list[Entry], bool]:
-        """The new entries on the current page. If that page is full it says so, and moves on to the next."""
+        """The new entries on the current page. Also returns whether it is full, and if so moves on."""
         # A deleted run of the same name may have left a page behind.
         if not page or page["metadata"].get("labels", {}).get(names.RUN) != self._uid:
             return [], False

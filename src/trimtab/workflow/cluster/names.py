@@ -17,7 +17,7 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
 def _unique(*words: str) -> str:
-    """At most 56 characters. Of a long first word the start is kept, so that the others still show."""
+    """At most 56 characters. A long first word is cut short, so that the others still show."""
     slugs = [re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-") for word in words]
     rest = "-".join(slugs[1:])
     readable = f"{slugs[0][: max(20, 42 - len(rest))].strip('-')}-{rest}"[:43].strip("-") or "x"

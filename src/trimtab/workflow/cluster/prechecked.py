@@ -1,9 +1,10 @@
-"""Decides which of the outcomes that a run was submitted with still hold on the cluster. It does no I/O.
+"""Decides which outcomes from the cache check at submit time are valid on the cluster. It does no I/O.
 
-A cached outcome belongs to one digest of its image, and only a kubelet can say where a tag leads now. So the
-first such part of each image gets a pod, and the others wait to hear which digest that pod runs.
+A cached outcome is valid for one image digest, and only a kubelet can resolve a tag. So the first cached part
+of each image gets a pod, the probe. The other parts wait until the probe's digest is known.
 """
 
+import operator
 from collections import deque
 from collections.abc import Mapping
 
@@ -12,21 +13,24 @@ from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.pod.task_spec import digest_in
 
+# All that later tasks can see of an outcome.
+_product = operator.attrgetter("stamp", "outputs", "results")
+
 
 class Prechecked:
     def __init__(self, records: Mapping[str, Record], groups: Mapping[str, Group]) -> None:
         self._records, self._groups = records, groups
         self._digests: dict[str, str] = {}
-        # The tasks that follow one whose outcome turned out otherwise.
-        self._void: set[str] = set()
-        # By instance, the image that its pod will tell the digest of. By image, the parts that wait for that.
+        # The tasks downstream of a task whose real outcome differs from the prechecked one.
+        self._invalid: set[str] = set()
+        # Maps each probe's instance to its image, and each image to the parts that wait for its digest.
         self.probes: dict[str, str] = {}
         self._held: dict[str, list[Part]] = {}
         self.released: deque[Part] = deque()
 
     def record(self, part: Part) -> Record | None:
         record = self._records.get(part.name)
-        return record if record and record.state in DONE and part.task.name not in self._void else None
+        return record if record and record.state in DONE and part.task.name not in self._invalid else None
 
     def holds(self, record: Record, image: str) -> bool:
         if record.state != "cached" or record.image is None:
@@ -43,7 +47,7 @@ class Prechecked:
         return False
 
     def learn(self, instance: str, digest: str | None) -> None:
-        """With no digest, the next part that waits gets a pod in its turn."""
+        """If the probe gave no digest, the next waiting part becomes the probe."""
         if (image := self.probes.pop(instance, None)) is not None:
             if digest:
                 self._digests[image] = digest
@@ -59,13 +63,9 @@ class Prechecked:
     def compare(self, part: Part, outcome: TaskOutcome) -> None:
         self.learn(part.name, outcome.image)
         record = self.record(part)
-        if record and (record.stamp, record.outputs, record.results) != (
-            outcome.stamp,
-            outcome.outputs,
-            outcome.results,
-        ):
+        if record and _product(record) != _product(outcome):
             pending = [self._groups[part.task.name]]
             while pending:
-                later = [group for group in pending.pop().dependents if group.task.name not in self._void]
-                self._void.update(group.task.name for group in later)
+                later = [group for group in pending.pop().dependents if group.task.name not in self._invalid]
+                self._invalid.update(group.task.name for group in later)
                 pending += later

@@ -1,4 +1,4 @@
-"""A run's state as it follows from its spec and its journal, and from nothing else. It does no I/O."""
+"""Computes a run's state from only its spec and its journal. It does no I/O."""
 
 from collections import deque
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.spec import budget, model, values
 from trimtab.workflow.spec.values import BadValue
 
-# The Jobs of this many ended parts are left to look at. All of a large sweep's would burden the cluster.
+# The Jobs of this many ended parts are kept for debugging. Keeping all would burden the cluster.
 KEPT_PARTS = 30
 
 
@@ -38,7 +38,7 @@ class Replay:
         on_change: Callable[[list[Record]], None] | None = None,
         workflow: model.WorkflowFile | None = None,
     ) -> None:
-        """`workflow` stands in for the spec's."""
+        """If `workflow` is given, it is used in place of the one in the spec."""
         spec = run.spec
         self.name, self._parallelism, self._on_change = run.name, spec.parallelism, on_change
         self._finished = checking.finished_records(spec.finished)
@@ -46,7 +46,7 @@ class Replay:
             workflow = checking.load(spec.workflow, spec.params, spec.only, spec.store is not None)
         self.workflow = workflow
         self.origin = origin_of(run)
-        # What was only cached is no earlier success, and would still have to be approved.
+        # A record with no attempts came from the cache check. Its task still needs its approval.
         earlier = {name: record for name, record in self._finished.items() if record.attempts}
         self.states = TaskStates()
         self.launches: dict[str, Launch] = {}
@@ -103,7 +103,7 @@ class Replay:
         self._publish()
 
     def _take(self) -> bool:
-        # A retry is taken at once and waits as a launch, so that no clock decides the order.
+        # A retry is taken at once and its Launch holds the backoff, so the order depends on no clock.
         released = self.prechecked.released
         part = released.popleft() if released else self.planner.take(float("inf"))
         if part and not self._needs_no_pod(part):

@@ -46,7 +46,7 @@ class WorkflowSpec(Model):
     finished: Annotated[str | None, Immutable()] = None
     """Records of the instances that need no pod, as base64 of zlib of JSON."""
     resumes: Annotated[Origin | None, Immutable()] = None
-    """The run that this one goes on with. Its tasks see that run's name, time and checkpoints."""
+    """The run that this one resumes. Its tasks see that run's name, time and checkpoints."""
     scheduled_time: Annotated[str | None, Immutable()] = Field(
         default=None, max_length=20, pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ$"
     )
@@ -56,9 +56,9 @@ class WorkflowSpec(Model):
     ] = Field(default=[], max_length=100)
     """Changes to its Jobs, such as to their resources or scheduling."""
     approved: list[str] = Field(default=[])
-    """The tasks that may start when they come to wait for approval."""
+    """The tasks that are approved. A task may be listed before it waits."""
     declined: list[str] = Field(default=[])
-    """The tasks that are skipped instead."""
+    """The tasks whose approval is refused. They are skipped."""
     cancel: Annotated[bool, Rule("self || !oldSelf", "cannot be taken back")] = False
     """Stops the run. Tasks get their grace period, and `finally` runs."""
     ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=2**31 - 1)
@@ -97,6 +97,10 @@ class Workflow(
     columns={"Phase": "status.phase", "Progress": "status.progress"},
 ):
     """One run of a trimtab workflow."""
+
+
+def has_ended(run: Workflow) -> bool:
+    return run.status is not None and run.status.phase in ENDED
 
 
 def origin_of(run: Workflow) -> Origin:

@@ -14,9 +14,9 @@ def store_url(url: str, namespace: str) -> str:
 
 
 async def of(client: Client) -> str:
-    """Tells the client's namespace from one of the same name in another cluster.
+    """A prefix that differs between namespaces of the same name in different clusters.
 
-    Every namespace has this ConfigMap, and unlike the Namespace it can be read by all who can follow a run.
+    Every namespace has this ConfigMap, and unlike the Namespace it is readable by everyone who follows runs.
     """
     found = await client.get(CONFIG_MAP, "kube-root-ca.crt")
     return f"cluster-{found['metadata']['uid']}" if found else SOME_CLUSTER

@@ -1,8 +1,7 @@
-"""Blocking calls to one namespace. They run on a loop of their own, so the caller may be inside another."""
+"""Blocking calls to one namespace. They use their own event loop, so they also work inside another."""
 
 import asyncio
 import concurrent.futures
-import functools
 import os
 import threading
 import weakref
@@ -17,18 +16,19 @@ from trimtab.workflow.cluster.resource import KIND
 P = ParamSpec("P")
 T = TypeVar("T")
 _THREAD = "trimtab-cluster"
-
-
-@functools.cache
-def _loop(process: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since a fork has none of its parent's threads."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
-    return loop
+# By process id, since a forked process has none of its parent's threads.
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def start(work: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":
-    return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    if (process := os.getpid()) not in _loops:
+        loop = asyncio.new_event_loop()
+        # Several threads may get here at once, and a client must stay on one loop.
+        if _loops.setdefault(process, loop) is loop:
+            threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+        else:
+            loop.close()
+    return asyncio.run_coroutine_threadsafe(work, _loops[process])
 
 
 def blocking(call: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
@@ -37,7 +37,7 @@ def blocking(call: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C it would otherwise go on.
+            future.cancel()  # Otherwise the request would continue after Ctrl-C.
 
     return wait
 
@@ -46,13 +46,9 @@ class Connection:
     def __init__(self, namespace: str | None, context: str | None) -> None:
         self.client = client = Client(context=context)
         self.namespace = client.namespace = namespace or client.namespace
-        self.get, self.list, self.create = (
-            blocking(client.get),
-            blocking(client.list),
-            blocking(client.create),
-        )
-        self.apply, self.patch = blocking(client.apply), blocking(client.patch)
-        self.delete = blocking(client.delete)
+        self.get, self.list = blocking(client.get), blocking(client.list)
+        self.create, self.apply = blocking(client.create), blocking(client.apply)
+        self.patch, self.delete = blocking(client.patch), blocking(client.delete)
         weakref.finalize(self, _close, client, os.getpid())
         if blocking(lacks)(client, KIND):
             raise UserError("This cluster has no workflow operator. Run: trimtab install --image IMAGE")
@@ -64,7 +60,7 @@ class Connection:
 
 
 async def lacks(client: Client, kind: str) -> bool:
-    """Whether the cluster has no such kind. It takes no permission to learn that."""
+    """Whether the cluster has no such kind. This needs no RBAC permission."""
     try:
         await client.get(kind, "any")
     except ApiError as error:

@@ -13,7 +13,7 @@ _MOST_NAMED = 10
 
 
 def choose(cluster: Connection, folder: Path, purpose: str) -> str:
-    """Of the runs of the folder's workflows, the only one to "cancel" or "approve", or else the newest."""
+    """Among the runs of the folder's workflows, the only one that fits `purpose`, or else the newest."""
     own = dict(_workflows_in(folder))
     known = [
         summary
@@ -26,9 +26,8 @@ def choose(cluster: Connection, folder: Path, purpose: str) -> str:
         fix = ' For another workflow\'s, name one from "trimtab runs --cluster".' if own else ""
         raise UserError(f"there are no runs{whose} in the namespace {cluster.namespace}.{fix}")
     running = [run for run in known if run.state == "running"]
-    fitting = {"cancel": running, "approve": [run for run in running if "waiting" in run.counts]}.get(
-        purpose, []
-    )
+    waiting = [run for run in running if "waiting" in run.counts]
+    fitting = {"cancel": running, "approve": waiting}.get(purpose, [])
     if len(fitting) > 1:
         listed = ", ".join(run.run for run in fitting[:_MOST_NAMED])
         raise UserError(f"that could mean {len(fitting)} runs. Name one: {listed}.")
@@ -36,12 +35,12 @@ def choose(cluster: Connection, folder: Path, purpose: str) -> str:
 
 
 def _workflows_in(folder: Path) -> Iterator[tuple[str, str | None]]:
-    """Each one's name; and its text, for runs that were written by hand and store no name."""
+    """Each workflow's name and text. The text identifies hand-written runs, which store no name."""
     for file in (*folder.glob("*.yaml"), *folder.glob("*.yml")):
         try:
             text = loading.read(file)
             yield loading.parse(text, file, to_run=False).name, text
         except UserError:
-            # A mistake in it must not widen the choice to everybody's runs.
+            # A broken workflow.yaml must not make everybody's runs candidates.
             if file.stem == "workflow":
                 yield folder.resolve().name, None

@@ -8,14 +8,14 @@ from trimtab.errors import UserError
 from trimtab.kube.errors import UnreachableError
 from trimtab.workflow.cluster.client import connection, logs, reader
 from trimtab.workflow.cluster.client.reader import ClusterRun, Pod, launch_of
-from trimtab.workflow.cluster.resource import KIND, Workflow
+from trimtab.workflow.cluster.resource import KIND, Workflow, has_ended
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record
 
 _POLL = 0.5
 # After this long with no status, the user is asked whether an operator is running.
 _OPERATOR_WAIT = 15.0
-# How long a pod that has ended may take to hand over the rest of its log.
+# How long a pod that has ended may take to send the rest of its log.
 _LOG_WAIT = 10.0
 
 
@@ -23,10 +23,8 @@ class Follower:
     def __init__(self, run: ClusterRun, observer: RunObserver, only: str | None = None) -> None:
         """With `only`, the output of other tasks is not fetched."""
         self._run, self._observer, self._only = run, observer, only
-        # By the pod's uid, its instance and the copying of its log.
+        # Maps a pod's uid to its instance and the future that streams its log.
         self._streams: dict[str, tuple[str, concurrent.futures.Future[None]]] = {}
-        # What has been read and not yet reported, which a lost connection must not lose.
-        self._changes: list[Record] = []
         self._had_pod: set[str] = set()
         self._shown: set[str] = set()
 
@@ -42,7 +40,7 @@ class Follower:
                 except UnreachableError as error:
                     self._observer.notice(f"{error} Trying again.")
                 else:
-                    if run.ended:
+                    if has_ended(run.run):
                         return self._finish_streams({name for name, _ in self._streams.values()})
                 if run.run.status is None and time.monotonic() - began > _OPERATOR_WAIT:
                     self._observer.notice(
@@ -58,17 +56,16 @@ class Follower:
         found = run.cluster.get(KIND, run.run.name)
         if found is None or found["metadata"]["uid"] != run.run.uid:
             raise UserError(f"{run.run.name} was deleted.")
-        progress = run.catch_up(Workflow.from_object(found))
-        self._changes += progress.changes
-        self._had_pod |= progress.ended
+        run.catch_up(Workflow.from_object(found))
+        pods = reader.started_pods(run.cluster, run.run)
+        # Taken only after the last request, so that a lost connection loses nothing.
+        changes, ended = run.new_records, run.newly_ended
+        run.new_records, run.newly_ended = [], set()
+        self._had_pod |= ended
         # A task's last lines are shown before its end, and its end before the next task's start.
-        pods = run.pods()
-        self._start_streams([pod for pod in pods if launch_of(pod)[0] in progress.ended])
-        changes, self._changes = self._changes, []
+        self._start_streams([pod for pod in pods if launch_of(pod)[0] in ended])
         self._finish_streams({r.name for r in changes if r.state != "running"} - run.replay.launches.keys())
-        self._show_missed(
-            [r for r in changes if r.state in ("succeeded", "failed") and r.name in self._had_pod]
-        )
+        self._show_missed([record for record in changes if record.state in ("succeeded", "failed")])
         self._observer.changed(changes)
         self._start_streams(pods)
         for task in run.run.status.tasks if run.run.status else ():
@@ -78,9 +75,7 @@ class Follower:
             if condition.reason == "ReconcileError":
                 self._observer.notice(condition.message)
         answered = run.run.spec.approved + run.run.spec.declined
-        if answer := self._observer.tick(
-            [task for task in run.replay.planner.waiting if task not in answered]
-        ):
+        if answer := self._observer.tick([t for t in run.replay.planner.waiting if t not in answered]):
             reader.answer(run.cluster, run.run.name, *answer)
 
     def _is_wanted(self, instance: str) -> bool:
@@ -107,17 +102,18 @@ class Follower:
                 self._observer.notice(f'{instance}: its live output broke off. "trimtab logs" has the rest.')
 
     def _show_missed(self, ended: list[Record]) -> None:
-        """Shows the stored log of each whose pod was gone, or out of reach, before its log was read."""
-        missed = [r for r in ended if self._is_wanted(r.name) and r.name not in self._shown]
+        """Shows the stored log of each instance whose pod was gone or unreachable when it was read."""
+        run, unseen, show = self._run, self._had_pod - self._shown, self._observer.output
+        missed = [record for record in ended if record.name in unseen and self._is_wanted(record.name)]
         for record in missed:
             self._observer.placed(record.name, None)
-        if missed and self._run.run.spec.store:
+        if missed and run.run.spec.store:
             try:
-                logs.read(self._run, missed, lambda r, _, chunk: self._observer.output(r.name, chunk), True)
+                logs.read(run.cluster, run.run, missed, lambda r, _, chunk: show(r.name, chunk), True)
             except UserError as error:
                 self._observer.notice(f"Some output cannot be shown: {error}")
 
     def _finish_streams(self, instances: set[str]) -> None:
-        going = [stream for name, stream in self._streams.values() if name in instances]
-        for stream in concurrent.futures.wait(going, _LOG_WAIT).done:
+        streams = [stream for name, stream in self._streams.values() if name in instances]
+        for stream in concurrent.futures.wait(streams, _LOG_WAIT).done:
             stream.result()

@@ -1,4 +1,4 @@
-"""Removes a namespace's old runs, and from its store what only they needed."""
+"""Removes a namespace's old runs, and the stored data that no other run needs."""
 
 import time
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from trimtab.workflow.cluster import store_prefix
 from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.client.runs import newest_first, summary
-from trimtab.workflow.cluster.resource import ENDED, KIND, ShippedFolder, Workflow, origin_of
+from trimtab.workflow.cluster.resource import KIND, ShippedFolder, Workflow, has_ended, origin_of
 from trimtab.workflow.cluster.schedules import resource as schedules
 from trimtab.workflow.cluster.schedules.resource import CronWorkflow
 from trimtab.workflow.store.gc import claims, retention
@@ -14,20 +14,20 @@ from trimtab.workflow.store.gc.collect import Collector
 from trimtab.workflow.store.gc.retention import Candidate, Cleaned, Policy
 from trimtab.workflow.store.store import Store, manifest_path
 
-# A printed manifest has this long to be applied. From then on its object keeps its folder.
+# The folder of a --dry-run manifest is kept this long. After that it stays only if an object uses it.
 _PRINTED_SECONDS = 30 * 86400
 
 
 def collect(cluster: Connection, url: str | None, policy: Policy, dry_run: bool) -> Cleaned:
-    # The order matters. What is being submitted is marked in the store until its object exists, and a
-    # schedule makes a run with its old folder before it reports that it has seen a new one.
+    # Read the store's claims first, since a submit holds a claim until its object exists. Then list schedules
+    # before runs, since a schedule may start a run with its old folder until it reports the new one.
     store = Store.at(store_prefix.store_url(url, cluster.namespace)) if url else None
     collector = Collector(store) if store else None
-    home = blocking(store_prefix.of)(cluster.client) if store else ""
+    prefix = blocking(store_prefix.of)(cluster.client) if store else ""
     crons = cluster.list(schedules.KIND, cluster.namespace)
     runs = newest_first(cluster)
     schedules_found = [CronWorkflow.from_object(cron) for cron in crons]
-    namespace = _Namespace(home, schedules_found, runs)
+    namespace = _Namespace(prefix, schedules_found, runs)
     if collector:
         collector.list_contents(policy)
     kept = retention.choose(
@@ -44,24 +44,20 @@ def collect(cluster: Connection, url: str | None, policy: Policy, dry_run: bool)
     if removed and not dry_run:
         # One of them may have been resumed meanwhile.
         runs = [run for run in newest_first(cluster) if run.name not in names]
-        namespace = _Namespace(home, schedules_found, runs)
+        namespace = _Namespace(prefix, schedules_found, runs)
         kept |= set(map(namespace.record, runs))
     for record, folder in namespace.folders_of(kept).items():
-        kept |= {f"{where}/{record}" for where in (home, claims.PRINTED)}
+        kept |= {f"{where}/{record}" for where in (prefix, claims.PRINTED)}
         paths = [manifest_path(digest) for digest in (folder.snapshot, folder.inputs) if digest]
-        collector.adopt(f"{home}/{record}", paths, dry_run)
+        collector.adopt(f"{prefix}/{record}", paths, dry_run)
     if not all(map(_is_observed, crons)):
         kept |= {run for run in collector.inventory.runs if claims.is_folder(run)}
     cleaned = collector.sweep(kept, dry_run)
-    others = {run.partition("/")[0] for run in collector.inventory.runs} - {
-        home,
-        claims.LOCAL,
-        claims.PRINTED,
-    }
+    others = {run.partition("/")[0] for run in collector.inventory.runs}
     notes = [
         f"Another cluster has runs in this store, and they stay. If it is gone, delete "
         f"{store.label}/{claims.CLAIMS}/{other}/"
-        for other in sorted(others)
+        for other in sorted(others - {prefix, claims.LOCAL, claims.PRINTED})
     ]
     return cleaned._replace(runs=sorted(names.union(cleaned.runs)), notes=tuple(notes))
 
@@ -71,25 +67,25 @@ def _is_observed(cron: dict[str, Any]) -> bool:
 
 
 class _Namespace:
-    """A run goes by its record in the store, which it shares with the runs that resume it."""
+    """Groups the runs by their record in the store. A run and its resumes share one record."""
 
-    def __init__(self, home: str, crons: list[CronWorkflow], runs: list[Workflow]) -> None:
-        self._home, self._crons = home, crons
+    def __init__(self, prefix: str, crons: list[CronWorkflow], runs: list[Workflow]) -> None:
+        self._prefix, self._crons = prefix, crons
         self._runs: dict[str, list[Workflow]] = {}
         for run in runs:
             self._runs.setdefault(self.record(run), []).append(run)
 
     def record(self, run: Workflow) -> str:
-        return f"{self._home}/{origin_of(run).run}"
+        return f"{self._prefix}/{origin_of(run).run}"
 
     def candidates(self, collector: Collector | None) -> list[Candidate]:
-        """Newest first. A run whose Workflow is gone is judged like the others, for the sake of its cache."""
+        """Newest first. A run whose Workflow is gone is still a candidate, since its cache has value."""
         found = {record: self._candidate(record, runs) for record, runs in self._runs.items()}
         if not collector:
             return sorted(found.values(), key=lambda candidate: candidate.age)
         for record in collector.newest_first():
             where = record.partition("/")[0]
-            stored = collector.candidate(record, pinned=where not in (self._home, claims.PRINTED))
+            stored = collector.candidate(record, pinned=where not in (self._prefix, claims.PRINTED))
             if known := found.get(record):
                 found[record] = known._replace(pinned=known.pinned or stored.pinned)
             elif stored.pinned or (where == claims.PRINTED and stored.age < _PRINTED_SECONDS):
@@ -99,17 +95,14 @@ class _Namespace:
         return sorted(found.values(), key=lambda candidate: candidate.age)
 
     def _candidate(self, record: str, runs: list[Workflow]) -> Candidate:
-        # A schedule's own "keep" rules its runs.
+        # A schedule's runs are pinned, since its own "keep" setting removes them.
         names, now = {cron.name for cron in self._crons}, time.time()
-        pinned = any(
-            not (run.status and run.status.phase in ENDED) or run.labels.get(schedules.LABEL) in names
-            for run in runs
-        )
+        pinned = any(not has_ended(run) or run.labels.get(schedules.LABEL) in names for run in runs)
         ended = max(
             run.status.finished_at.timestamp() if run.status and run.status.finished_at else now
             for run in runs
         )
-        workflow = f"{self._home}/{claims.workflow_id(summary(runs[0]).workflow)}"
+        workflow = f"{self._prefix}/{claims.workflow_id(summary(runs[0]).workflow)}"
         outcomes = {retention.success(summary(run).state, run.spec.only) for run in runs}
         succeeded = True if True in outcomes else None if None in outcomes else False
         return Candidate(record, workflow, max(0.0, now - ended), pinned, succeeded)
@@ -125,6 +118,5 @@ class _Namespace:
         }
 
     def folder_records(self, record: str) -> list[str]:
-        return [
-            f"{where}/{name}" for name in self.folders_of({record}) for where in (self._home, claims.PRINTED)
-        ]
+        prefixes = (self._prefix, claims.PRINTED)
+        return [f"{prefix}/{name}" for name in self.folders_of({record}) for prefix in prefixes]

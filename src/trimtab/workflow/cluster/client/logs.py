@@ -13,8 +13,9 @@ from trimtab import ApiError
 from trimtab.errors import UserError
 from trimtab.workflow.cluster.client import connection
 from trimtab.workflow.cluster.client.connection import Connection
-from trimtab.workflow.cluster.client.reader import ClusterRun, Pod, launch_of, store_of
+from trimtab.workflow.cluster.client.reader import Pod, launch_of, started_pods, store_of
 from trimtab.workflow.cluster.controller.pod_status import main_state
+from trimtab.workflow.cluster.resource import Workflow, origin_of
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.store.store import file_stem
 
@@ -26,26 +27,27 @@ _FIRST_WAIT = 0.3
 class StoredLogs:
     """Lists each run's logs in the store once."""
 
-    def __init__(self, run: ClusterRun) -> None:
-        self._origin = run.replay.origin.run
-        self.store = store = store_of(run.run) if run.run.spec.store else None
+    def __init__(self, run: Workflow) -> None:
+        self._origin = origin_of(run).run
+        self.store = store = store_of(run) if run.spec.store else None
         self._logs_of = functools.cache(lambda owner: store.logs_of(owner) if store else {})
 
     def of(self, record: Record, *, follow_cache: bool = True) -> dict[int, str]:
-        """By the number of their launch. A cached instance has those of the run that made it."""
+        """Maps launch numbers to logs. A cached instance has the logs of the run that it came from."""
         owner = (follow_cache and record.cached_from) or self._origin
         return self._logs_of(owner).get(file_stem(record.name), {})
 
 
 def read(
-    run: ClusterRun,
+    cluster: Connection,
+    run: Workflow,
     records: Iterable[Record],
     sink: Callable[[Record, int, bytes], None],
     only_last: bool = False,
 ) -> None:
     """Gives `sink` each launch's log, and an empty chunk after each."""
     logs, pods = StoredLogs(run), dict[str, dict[int, Pod]]()
-    for pod in run.pods():
+    for pod in started_pods(cluster, run):
         instance, launch = launch_of(pod)
         pods.setdefault(instance, {})[launch] = pod
     for record in records:
@@ -55,11 +57,8 @@ def read(
             write = functools.partial(sink, record, 0 if record.cached_from else launch)
             # While a pod runs, the store has only the start of its log.
             ask_pod = launch not in stored or (launch in live and "running" in main_state(live[launch]))
-            if (
-                not (ask_pod and _from_pod(run.cluster, live[launch], write))
-                and logs.store
-                and launch in stored
-            ):
+            got_from_pod = ask_pod and _from_pod(cluster, live[launch], write)
+            if not got_from_pod and logs.store and launch in stored:
                 for chunk in logs.store.backend.read(stored[launch]):
                     write(chunk)
             write(b"")
@@ -92,11 +91,9 @@ class LogCopies:
             if uid not in self._copies:
                 # It is deleted when it is dropped, or when the process exits.
                 file = tempfile.NamedTemporaryFile(buffering=0, prefix="trimtab-log-")  # noqa: SIM115
-                self._copies[uid] = (
-                    file,
-                    connection.start(self._cluster.copy_log(name, file.write, follow=True)),
-                )
-                concurrent.futures.wait([self._copies[uid][1]], _FIRST_WAIT)
+                copying = connection.start(self._cluster.copy_log(name, file.write, follow=True))
+                self._copies[uid] = file, copying
+                concurrent.futures.wait([copying], _FIRST_WAIT)
             self._copies.move_to_end(uid)
             if len(self._copies) > _MOST_COPIES:
                 self._copies.popitem(last=False)[1][1].cancel()

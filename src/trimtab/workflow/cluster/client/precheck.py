@@ -56,12 +56,12 @@ class _Precheck(CachePredictor):
         self._shipped, self._gone, self._snapshot = shipped, gone, Layer(shipped["snapshot"])
 
     def key_and_state(self, part: Part, unread: Unread) -> tuple[Key, CurrentState]:
-        """As its pod would have them, in a folder of the snapshot and its own inputs."""
+        """Computes both as the pod would, whose folder has only the snapshot and the task's inputs."""
         matrix = self.planner.groups[part.task.name].records[part.name].matrix
         image = values.fill(part.task.image or DEFAULT_IMAGE, self.planner.scope(matrix))
-        # The operator checks the digest, since only a kubelet can tell where a tag leads.
-        site = structs.replace(
-            self.site, environment={}, side_files=SideFiles(Ledger()), image=lambda *, wait: ANY_IMAGE
+        # The operator checks the digest, since only a kubelet can resolve a tag.
+        context = structs.replace(
+            self.context, environment={}, side_files=SideFiles(Ledger()), image=lambda *, wait: ANY_IMAGE
         )
         arriving, own = _Unshipped(part, self._arrives), Layer()
 
@@ -71,7 +71,7 @@ class _Precheck(CachePredictor):
 
         key = Key(part, image, self.scanner, arriving, list_input)
         in_pod = Unread({output.path for output in part.outputs}, part.task.volumes)
-        state = CurrentState(part, site, self.scanner, in_pod, ExpectedFolder([own, self._snapshot], None))
+        state = CurrentState(part, context, self.scanner, in_pod, ExpectedFolder([own, self._snapshot], None))
         state.is_remote = True
         return key, state
 
@@ -87,7 +87,7 @@ class _Precheck(CachePredictor):
         if any(artifact in self._gone for artifact in found.outputs.values()):
             return "its output is gone"
         task = self.request.workflow.tasks[part.task.name]
-        # These have work to do even when they are cached, or depend on how the run goes.
+        # These tasks upload to a URL even when cached, or depend on what happens in the run.
         needs_pod = task.final or task.approve or any(output.url for output in part.outputs)
         return "it needs its pod" if needs_pod and found is not part.earlier else found
 
@@ -99,12 +99,12 @@ def finished(
     earlier: Mapping[str, Record],
     shipped: Mapping[str, Tree],
 ) -> str | None:
-    """For `spec.finished`. Outputs are looked for once they are claimed, when gc can no longer take them."""
+    """The value of `spec.finished`. It claims outputs before it checks them, so gc cannot remove them."""
     gone: set[Artifact] = set()
     while True:
-        ahead = _Precheck(request, store, origin, earlier, shipped, gone)
-        ahead.follow()
-        records = [record for record in ahead.planner.records() if record.state in DONE and record.stamp]
+        precheck = _Precheck(request, store, origin, earlier, shipped, gone)
+        precheck.follow()
+        records = [record for record in precheck.planner.records() if record.state in DONE and record.stamp]
         store.reuse(path for record in records for path in paths_to_reuse(record))
         outputs = list({artifact for record in records for artifact in record.outputs.values()})
         missing = {
@@ -116,14 +116,14 @@ def finished(
 
 
 def pack(records: list[Record], earlier: Mapping[str, Record]) -> str | None:
-    """The finished records, and for the rest of a resumed run's, just their count of attempts."""
+    """Encodes the finished records, and the attempt counts of a resumed run's other instances."""
     done = {record.name for record in records}
     records = records + [
         Record(name=name, task=record.task, state="pending", attempts=record.attempts)
         for name, record in earlier.items()
         if name not in done and record.attempts
     ]
-    # Tasks come after those that they need, so any first part of the list holds together.
+    # Tasks come after those that they need, so the list can be cut at any point.
     while len(data := zlib.compress(msgspec.json.encode(records))) > _ROOM:
         if any(record.state == "succeeded" for record in records[len(records) * 3 // 4 :]):
             raise UserError(

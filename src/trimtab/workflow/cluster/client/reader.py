@@ -1,8 +1,7 @@
 """Reads one run by replaying its journal, as the operator does. Each entry is replayed once."""
 
 import contextlib
-import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import structs
 
@@ -12,9 +11,8 @@ from trimtab.workflow.cluster import journal, names
 from trimtab.workflow.cluster.client import runs
 from trimtab.workflow.cluster.client.connection import Connection
 from trimtab.workflow.cluster.controller import pod_status
-from trimtab.workflow.cluster.controller.manifests import MAIN
 from trimtab.workflow.cluster.replay import Replay
-from trimtab.workflow.cluster.resource import ENDED, KIND, Workflow
+from trimtab.workflow.cluster.resource import KIND, Workflow, has_ended
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.records import UNFINISHED, Record, Shape
 from trimtab.workflow.core.run_state import TaskStates
@@ -23,60 +21,48 @@ from trimtab.workflow.store.store import Store
 Pod = dict[str, Any]
 
 
-class Progress(NamedTuple):
-    """What has happened since the run was last read."""
-
-    changes: list[Record]
-    # The instances that have had a pod end.
-    ended: set[str]
-
-
 class ClusterRun:
     def __init__(self, cluster: Connection, run: Workflow) -> None:
         """Raises UserError if the run's file has a mistake."""
         self.cluster, self.run = cluster, run
-        self._changes: list[Record] = []
-        self.replay = Replay(run, self._changes.extend)
+        # What `catch_up` has found since a follower last took it: records, and the instances whose pod ended.
+        self.new_records: list[Record] = []
+        self.newly_ended: set[str] = set()
+        self._untimed: list[Record] = []
+        self.replay = Replay(run, self._untimed.extend)
         shapes = {name: Shape.of(task) for name, task in self.replay.workflow.tasks.items()}
         self.times = AttemptTimes(shapes, runs.summary(run).started, in_pods=True)
-        self.lock = threading.Lock()
         self._journal = journal.Reader(run.uid)
         self._is_complete = False
         self._spilled: dict[str, Record] = {}
 
-    @property
-    def ended(self) -> bool:
-        return self.run.status is not None and self.run.status.phase in ENDED
-
-    def catch_up(self, run: Workflow) -> Progress:
+    def catch_up(self, run: Workflow) -> None:
         """`run` is the object as it is now."""
-        progress = Progress([], set())
         self.run, more = run, not self._is_complete
         while more:
             page = self.cluster.get(names.CONFIG_MAP, names.journal(run.name, self._journal.page))
             entries, more = self._journal.read(page)
             for entry in entries:
-                self._take_changes(progress)
+                self._time_changes()
                 self.times.now = entry.at
                 if entry.instance:
-                    progress.ended.add(entry.instance)
+                    self.newly_ended.add(entry.instance)
                     self.times.place(entry.instance, entry.started, entry.node)
                     if entry.outcome is None:
                         self.times.disrupt(entry.instance, entry.disrupted or "")
                 self.replay.apply(entry)
-        self._take_changes(progress)
-        self._is_complete = self.ended
-        return progress
+        self._time_changes()
+        self._is_complete = has_ended(run)
 
-    def _take_changes(self, progress: Progress) -> None:
-        self.times.observe(self._changes)
-        progress.changes.extend(self._changes)
-        self._changes.clear()
+    def _time_changes(self) -> None:
+        self.times.observe(self._untimed)
+        self.new_records += self._untimed
+        self._untimed.clear()
 
     def records(self) -> list[Record]:
-        """With what the journal does not say: which tasks have not really started, and why."""
+        """The journal's records, corrected for the pods that have not started yet."""
         status = self.run.status
-        if self.ended:
+        if has_ended(self.run):
             return [
                 structs.replace(r, state="cancelled", reason=status and status.message)
                 if r.state in UNFINISHED
@@ -85,15 +71,11 @@ class ClusterRun:
             ]
         # The status lags, and in a large run it lists only some tasks, so the pods are asked too.
         with contextlib.suppress(ApiError):
-            for pod in self.pods():
+            for pod in started_pods(self.cluster, self.run):
                 instance, launch = launch_of(pod)
                 if (attempt := self.times.current(instance)) and attempt.log == launch:
-                    began = next(
-                        (state.get("startedAt") for state in pod_status.main_state(pod).values()), None
-                    )
-                    self.times.place(
-                        instance, began and pod_status.seconds(began), pod["spec"].get("nodeName")
-                    )
+                    began = pod_status.started_at(pod)
+                    self.times.place(instance, began, pod["spec"].get("nodeName"))
         listed = {task.name: task for task in status.tasks} if status else {}
 
         def update(record: Record) -> Record:
@@ -122,10 +104,12 @@ class ClusterRun:
     def states(self) -> TaskStates:
         return TaskStates(self.with_spilled(self.records()))
 
-    def pods(self) -> list[Pod]:
-        """Those whose task has started, oldest first."""
-        pods = self.cluster.list(names.POD, self.run.namespace, labels=f"{names.RUN}={self.run.uid}")
-        return sorted(filter(_has_started, pods), key=lambda pod: pod["metadata"]["creationTimestamp"])
+
+def started_pods(cluster: Connection, run: Workflow) -> list[Pod]:
+    """The run's pods whose main container has started, oldest first."""
+    pods = cluster.list(names.POD, run.namespace, labels=f"{names.RUN}={run.uid}")
+    started = [p for p in pods if pod_status.main_status(p) and "waiting" not in pod_status.main_state(p)]
+    return sorted(started, key=lambda pod: pod["metadata"]["creationTimestamp"])
 
 
 def answer(cluster: Connection, run: str, task: str, approved: bool) -> None:
@@ -146,10 +130,5 @@ def store_of(run: Workflow) -> Store:
 
 def launch_of(pod: Pod) -> tuple[str, int]:
     """The pod's instance, and how many pods that instance has had, this one included."""
-    notes = pod["metadata"]["annotations"]
-    return notes[names.INSTANCE], int(notes[names.LAUNCH])
-
-
-def _has_started(pod: Pod) -> bool:
-    statuses = pod.get("status", {}).get("containerStatuses", ())
-    return any(status["name"] == MAIN and "waiting" not in status.get("state", {}) for status in statuses)
+    annotations = pod["metadata"]["annotations"]
+    return annotations[names.INSTANCE], int(annotations[names.LAUNCH])

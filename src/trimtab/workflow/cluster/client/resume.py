@@ -1,4 +1,4 @@
-"""Makes the `Workflow` that goes on with an earlier one."""
+"""Makes the `Workflow` that resumes an earlier one."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -17,21 +17,21 @@ def manifest(earlier: ClusterRun, shipped: dict[str, Any] | None = None) -> dict
     run, replay, summary = earlier.run, earlier.replay, runs.summary(earlier.run)
     spec = run.spec.model_dump(by_alias=True, exclude_none=True, exclude={"approved", "declined", "cancel"})
     records = {record.name: record for record in replay.states.records()}
-    spec |= shipped or {"finished": pack(list(_lasting_successes(replay)), records)}
+    spec |= shipped or {"finished": pack(list(_successes_to_keep(replay)), records)}
     spec["resumes"] = replay.origin.model_dump(by_alias=True)
     made = run_manifest(summary.workflow, summary.file, run.namespace, spec)
     made["metadata"]["labels"] = {key: text for key, text in run.labels.items() if key == names.CLASS}
     return made
 
 
-def _lasting_successes(replay: Replay) -> Iterator[Record]:
-    """Each success whose needs will not run again."""
-    settled: set[str] = set()
+def _successes_to_keep(replay: Replay) -> Iterator[Record]:
+    """The records that succeeded, of the tasks whose dependencies will not run again."""
+    not_rerun: set[str] = set()
     for name, task in replay.workflow.tasks.items():
         records = replay.states.tasks.get(name, {}).values()
-        stands = not task.final and settled.issuperset(task.needs)
-        # One that was skipped is skipped again, unless it is approved this time.
-        lasting = DONE if task.approve else (*DONE, "skipped")
-        if stands and all(record.state in lasting for record in records):
-            settled.add(name)
-        yield from (record for record in records if stands and record.state in DONE)
+        needs_are_done = not task.final and not_rerun.issuperset(task.needs)
+        # A skipped task will be skipped again, except one that the user may approve this time.
+        final_states = DONE if task.approve else (*DONE, "skipped")
+        if needs_are_done and all(record.state in final_states for record in records):
+            not_rerun.add(name)
+        yield from (record for record in records if needs_are_done and record.state in DONE)

@@ -13,7 +13,7 @@ from trimtab.workflow.core.records import RunState, Summary
 from trimtab.workflow.spec import loading
 
 _STATES: dict[str, RunState] = {"Succeeded": "succeeded", "Failed": "failed", "Cancelled": "cancelled"}
-# A workflow with no "name" is named after its file. No "name" can be this.
+# A workflow with no "name" is named after its file. This file name is never a valid "name".
 _NO_FILE = "\n"
 
 
@@ -24,6 +24,10 @@ def newest_first(cluster: Connection) -> list[Workflow]:
         key=lambda run: (run["metadata"]["creationTimestamp"], int(run["metadata"]["resourceVersion"]))
     )
     return [Workflow.from_object(run) for run in reversed(found)]
+
+
+def summaries(cluster: Connection) -> list[Summary]:
+    return list(map(summary, newest_first(cluster)))
 
 
 def summary(run: Workflow) -> Summary:
@@ -48,7 +52,7 @@ def summary(run: Workflow) -> Summary:
 
 
 def is_of(run: Summary, workflow: str) -> bool:
-    """A run that stores no name has only the slug of one."""
+    """A run with no name annotation is matched by the slug at the start of its own name."""
     return run.workflow == workflow or (not run.file and run.workflow == naming.slug(workflow))
 
 

@@ -40,7 +40,7 @@ _MOST_JOBS = 1000
 
 
 class Start(NamedTuple):
-    """Where a run starts from: its first name, and what it has done already if it resumes."""
+    """A run's origin, and for a resume, the records of the earlier run."""
 
     origin: Origin
     records: dict[str, Record]
@@ -50,13 +50,13 @@ def no_namespace(cluster: Connection) -> UserError:
     return UserError(f'there is no namespace "{cluster.namespace}". Name another with -n.')
 
 
-def home_for(cluster: Connection, request: RunRequest) -> str | None:
-    home = blocking(store_prefix.of)(cluster.client) if request.store_url else None
-    if home == claims.SOME_CLUSTER:  # What is shipped to a mistyped namespace would never be cleaned up.
+def prefix_for(cluster: Connection, request: RunRequest) -> str | None:
+    prefix = blocking(store_prefix.of)(cluster.client) if request.store_url else None
+    if prefix == claims.SOME_CLUSTER:  # What is shipped to a mistyped namespace would never be cleaned up.
         with contextlib.suppress(ApiError):  # Few users may read a Namespace.
             if cluster.get("v1/Namespace", cluster.namespace) is None:
                 raise no_namespace(cluster)
-    return home
+    return prefix
 
 
 def run_manifest(
@@ -69,29 +69,22 @@ def run_manifest(
 
 def wrap(kind: str, name: str, namespace: str, spec: dict[str, Any]) -> dict[str, Any]:
     api_version, _, bare = kind.rpartition("/")
-    return {
-        "apiVersion": api_version,
-        "kind": bare,
-        "metadata": {"name": name, "namespace": namespace},
-        "spec": {
-            key: value
-            for key, value in spec.items()
-            if value not in (None, "", [], {}) and value is not False
-        },
-    }
+    given = {key: v for key, v in spec.items() if v not in (None, "", [], {}) and v is not False}
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": api_version, "kind": bare, "metadata": metadata, "spec": given}
 
 
 @contextlib.contextmanager
 def ship(
     request: RunRequest,
     namespace: str,
-    home: str | None,
+    prefix: str | None,
     notify: Callable[[str], None],
     start: Start | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Gives the spec. Make its object before the block ends: until then, gc leaves what it names alone.
+    """Yields the spec. Create its object inside the block, where gc cannot remove the uploaded files.
 
-    `home` is None if the cluster is not known. With `start`, the spec says what needs no pod.
+    `prefix` is None if the cluster is not known. With `start`, the spec lists the cached instances.
     """
     options, text = request.options, loading.read(request.file)
     checking.check_for_cluster(request.workflow, request.only, has_store=request.store_url is not None)
@@ -112,9 +105,9 @@ def ship(
             digests = {name: describe(tree)[0].digest for name, tree in trees.items() if len(tree) > 1}
             record = claims.folder_record(digests.get("snapshot"), digests.get("inputs"))
             owner = store.claim_for(
-                home or claims.PRINTED, start.origin.run if home and start else record, notify
+                prefix or claims.PRINTED, start.origin.run if prefix and start else record, notify
             )
-            stack.enter_context(owner.running(request.workflow.name if home and start else None))
+            stack.enter_context(owner.running(request.workflow.name if prefix and start else None))
         if start and (store or start.records):
             cache = store or Store.at(f"file://{stack.enter_context(tempfile.TemporaryDirectory())}")
             finished = precheck.finished(request, cache, start.origin, start.records, trees)
@@ -178,7 +171,7 @@ def _gather(request: RunRequest) -> dict[str, Tree]:
 
 
 def _locations(task: Task, params: dict[str, str]) -> Iterator[Location]:
-    """A value that only the run will know stands as "*", so all that it could name is shipped."""
+    """A value that is not known yet becomes "*", so every file that the path could match is shipped."""
     for file in task.inputs or ():
         named = values.mentions(file.path)
         axes = {

@@ -6,7 +6,7 @@ from trimtab import Context
 
 _KIND, _LABEL = "v1/ServiceAccount", "trimtab.dev/runs-tasks"
 READS = (_KIND, _LABEL)
-# Azure's webhook passes over a pod without the label, whatever its account says.
+# Azure's webhook ignores a pod without this label, even if its account has the annotation.
 _AZURE_ACCOUNT, _AZURE_POD = "azure.workload.identity/client-id", "azure.workload.identity/use"
 
 

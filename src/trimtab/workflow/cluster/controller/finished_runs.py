@@ -1,4 +1,4 @@
-"""What becomes of a run's objects once it has ended."""
+"""Reconciles a run that has ended: stops its remaining pods, and deletes it when its TTL is over."""
 
 from datetime import timedelta
 
@@ -19,7 +19,7 @@ def fail(run: Workflow, message: str, context: Context) -> Desired:
 
 
 def reconcile_finished(run: Workflow, status: WorkflowStatus, context: Context) -> Desired:
-    """Keeps the journal and the parts that ended. A request that was held up may bring others even now."""
+    """Keeps the journal and finished Jobs, and prunes the rest. A delayed create may still add a Job."""
     busy = [pod for pod in context.list(POD, labels={names.RUN: run.uid}) if pod_status.is_busy(pod)]
     jobs = {job["metadata"]["name"] for job in context.children(JOB)}
     jobs -= {pod["metadata"]["labels"].get(names.PART) for pod in busy}

@@ -26,7 +26,7 @@ Object = dict[str, Any]
 MAIN = "main"
 USER = 65532
 RUNTIME, RUNTIME_VOLUME = f"{BASE}/{task_spec.RUNTIME}", f"trimtab-{task_spec.RUNTIME}"
-# Stands for the runner's image in the key of a task that names none.
+# The image name in the cache key of a task that names no image.
 DEFAULT_IMAGE = "trimtab"
 _SECRET_MOUNT = {"name": f"trimtab-{task_spec.CREDENTIALS}", "mountPath": f"{BASE}/secret"}
 _KEYS_MOUNT = {"name": "trimtab-keys", "mountPath": f"{BASE}/{task_spec.CREDENTIALS}"}
@@ -35,7 +35,7 @@ _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["A
 UPLOAD_SECONDS = 60
 _INLINE_NEEDS = 2**14
 _PIECE = 700_000  # A ConfigMap holds 1 MiB.
-_LARGEST_ORDER = 10**6
+_LARGEST_TASK_SPEC = 10**6
 _RUNNER = {"containers": MAIN, "initContainers": RUNTIME_VOLUME}
 _LIMITS = {"memory": "memory", "disk": "ephemeral-storage", "gpu": "nvidia.com/gpu"}
 
@@ -44,8 +44,8 @@ class Manifests:
     def __init__(self, run: Workflow, replay: Replay, runner_image: str) -> None:
         self._run, self._replay, self._runner_image = run, replay, runner_image
         self.labels = {names.WORKFLOW: names.label(run.name), **({names.RUN: run.uid} if run.uid else {})}
-        # Tells this cluster's runs from another's in a store. The operator fills it in.
-        self.home = ""
+        # Separates this cluster's runs from another's in a store. The operator sets it.
+        self.store_prefix = ""
         # What the namespace sets for its pods. The operator fills it in, and a task's `pod` overrides it.
         self.account: Object = {}
         self._needs: dict[str, tuple[list[Need], list[Object]]] = {}
@@ -59,7 +59,7 @@ class Manifests:
         }
 
     def needs_of(self, task: Task) -> tuple[list[Need], list[Object]]:
-        """The records that it needs, or if they are large, ConfigMaps of them that its instances share."""
+        """The records of the task's needs. Large ones go in ConfigMaps that its instances share."""
         if task.name not in self._needs:
             groups = filter(None, map(self._replay.planner.groups.get, task.needs))
             needs = [
@@ -102,8 +102,8 @@ class Manifests:
         record = Record(
             name=part.name, task=task.name, matrix=matrix, state="running", attempts=part.attempt - 1
         )
-        text = msgspec.json.encode(self._order(launch, record, image, template))
-        if len(text) > _LARGEST_ORDER:
+        text = msgspec.json.encode(self._task_spec(launch, record, image, template))
+        if len(text) > _LARGEST_TASK_SPEC:
             raise BadValue(
                 "its scripts and values are over a ConfigMap's limit of 1 MiB. Move them into files"
             )
@@ -122,7 +122,7 @@ class Manifests:
             },
         ]
 
-    def _order(self, launch: Launch, record: Record, image: str, template: Object) -> TaskSpec:
+    def _task_spec(self, launch: Launch, record: Record, image: str, template: Object) -> TaskSpec:
         spec, task = self._run.spec, launch.part.task
         mentioned = {values.RUN, values.SCHEDULED_TIME, *task.mentions, *values.mentions(task.when or "")}
         needs, pieces = self.needs_of(task)
@@ -141,7 +141,7 @@ class Manifests:
             needs=needs,
             needs_files=[key for piece in pieces for key in piece["binaryData"]],
             store=spec.store,
-            home=self.home,
+            home=self.store_prefix,
             folder=Folder(**spec.folder.model_dump(by_alias=False)) if spec.folder else Folder(),
             use_cache=not spec.no_cache
             or (bool(spec.only) and {task.name, record.name}.isdisjoint(spec.only)),
@@ -150,7 +150,7 @@ class Manifests:
         )
 
     def needs_digest(self, task: Task) -> bool:
-        """Whether its pod has to learn which image it runs, for the cache."""
+        """Whether the task's pod needs its image's digest for the cache key."""
         return self._run.spec.store is not None and task.cache and task.inputs is not None
 
     def _env_patches(self) -> list[Object]:
@@ -245,7 +245,7 @@ def copier(runner_image: str, *key_mounts: Object) -> Object:
         "name": RUNTIME_VOLUME,
         "image": runner_image,
         "command": ["/opt/trimtab/copy", RUNTIME, *(mount["mountPath"] for mount in key_mounts)],
-        # A quota refuses a container that names none.
+        # A ResourceQuota rejects a container that sets no resources.
         "resources": {
             "requests": {"cpu": "10m", "memory": "32Mi"},
             "limits": {"cpu": "1", "memory": "128Mi"},

@@ -19,7 +19,7 @@ from trimtab.workflow.cluster.schedules.resource import CronWorkflow
 from trimtab.workflow.roiergasias import operator as roiergasias
 
 NAME = "workflows"
-# Most pods start sooner than this, and cost no request.
+# Seconds until events are listed for a pod that has not started. Most pods start sooner.
 _FIRST_LOOKUP = 3.0
 _LONGEST_LOOKUP_INTERVAL = 60.0
 _LOST_JOURNAL = "Some of this run's journal was deleted. It stops here, so that no finished task runs again."
@@ -47,7 +47,7 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
         if not cached:
             if not context.children(CONFIG_MAP) and schedules.is_held(run, context):
                 return Desired(conditions=[Condition("Ready", False, "Pending", "waiting for its schedule")])
-            # A run that has begun goes on, even if the release that accepted it had higher limits.
+            # A run that has begun continues, even if the release that accepted it had higher limits.
             begun = bool(run.status and run.status.progress)
             check = checks.start(run.uid, functools.partial(CachedRun, run, runner_image), limited=not begun)
             if not (begun or context.children(CONFIG_MAP)) and (later := checks.postponed(check)):
@@ -62,9 +62,9 @@ def build(runner_image: str, with_roiergasias: bool = False) -> Operator:
             cached.large = not check.quick
             cached.manifests.account = accounts.chosen(context)
             if client := _client(context):
-                cached.manifests.home = await store_prefix.of(client) if run.spec.store else ""
+                cached.manifests.store_prefix = await store_prefix.of(client) if run.spec.store else ""
                 await cached.fetch(client)
-        elif cached.journal.count < recorded:  # Another release had the run meanwhile.
+        elif cached.journal.count < recorded:  # Another operator process has written entries.
             await cached.fetch(context.client)
         cache.put(run.uid, cached, now)
         await cached.catch_up(context)
@@ -94,7 +94,7 @@ def _client(context: Context) -> Client | None:
 def _report(
     run: Workflow, cached: CachedRun, step: RunReconciliation, throttle: StatusThrottle, now: datetime
 ) -> WorkflowStatus:
-    """The first status and the last are written at once. Those between wait for their turn."""
+    """The first status and the last are written at once. The others are throttled."""
     shown = run.status if cached.replay.planner.state == "running" else None
     if shown and cached.status_due and now.timestamp() < cached.status_due:
         return shown

@@ -1,14 +1,12 @@
-"""Reads from a part's pod how it is doing. The Job's own status comes a second later, and says less."""
+"""Reads a part's status from its pod. The Job's status comes a second later, and has less detail."""
 
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from trimtab.workflow.cluster.controller.manifests import MAIN
+from trimtab.workflow.cluster.controller.manifests import MAIN, Object
 from trimtab.workflow.core.records import DONE, TaskOutcome
-
-Object = dict[str, Any]
 
 # Time for a registry to come back, or for somebody to create the Secret.
 START_GRACE = 120.0
@@ -21,13 +19,18 @@ _STUCK = (
 
 
 class PartStatus(NamedTuple):
-    """With neither an outcome nor a disruption, it goes on."""
+    """The part is still active if it has neither an outcome nor a disruption."""
 
     outcome: TaskOutcome | None = None
     disrupted: str | None = None
     running: bool = False
-    stalled: str | None = None
-    look_again: float | None = None
+    # Why it cannot start or end.
+    blocked: str | None = None
+    recheck_at: float | None = None
+
+
+def failed(reason: str, exit_code: int | None = None) -> PartStatus:
+    return PartStatus(TaskOutcome(state="failed", exit_code=exit_code, reason=reason))
 
 
 def seconds(timestamp: str) -> float:
@@ -44,12 +47,15 @@ def main_state(pod: Object) -> Object:
     return state
 
 
+def started_at(pod: Object) -> float | None:
+    began = next((state.get("startedAt") for state in main_state(pod).values()), None)
+    return seconds(began) if began else None
+
+
 def is_busy(pod: Object) -> bool:
-    """Whether it would go on holding its node's resources, for a sidecar or for a start that never comes."""
+    """Whether the pod still holds resources, as when a sidecar runs or a container never starts."""
     status = pod.get("status", {})
-    ended = [
-        ("terminated" in container.get("state", {})) for container in status.get("containerStatuses", ())
-    ]
+    ended = ["terminated" in container.get("state", {}) for container in status.get("containerStatuses", ())]
     return status.get("phase") not in ("Succeeded", "Failed") and not (ended and all(ended))
 
 
@@ -66,7 +72,7 @@ def judge(pod: Object, now: float) -> PartStatus:
         lost_at = seconds(deadline) + LOST_AFTER
         if now >= lost_at:
             return PartStatus(disrupted=disruption or "its pod's node stopped answering")
-        return PartStatus(stalled="its pod is being deleted", look_again=lost_at)
+        return PartStatus(blocked="its pod is being deleted", recheck_at=lost_at)
     if "running" in main_state(pod):
         return PartStatus(running=True)
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
@@ -75,11 +81,11 @@ def judge(pod: Object, now: float) -> PartStatus:
             cause = pulling + waiting.get("message", waiting["reason"])
             give_up = _ready_to_start(pod) + START_GRACE
             if now >= give_up:
-                return PartStatus(TaskOutcome(state="failed", reason=cause[:600]))
-            return PartStatus(stalled=cause, look_again=give_up)
+                return failed(cause[:600])
+            return PartStatus(blocked=cause, recheck_at=give_up)
     scheduled = conditions.get("PodScheduled", {})
-    # An autoscaler may be at work, so this never fails.
-    return PartStatus(stalled=scheduled.get("message") if scheduled.get("status") == "False" else None)
+    # An unschedulable pod never fails its task, since an autoscaler may add a node.
+    return PartStatus(blocked=scheduled.get("message") if scheduled.get("status") == "False" else None)
 
 
 def _ready_to_start(pod: Object) -> float:
@@ -98,11 +104,7 @@ def _of_failed_start(pod: Object, disruption: str | None) -> PartStatus:
     if not disruption and "deletionTimestamp" not in pod["metadata"]:
         for init in status.get("initContainerStatuses", ()):
             if code := init.get("state", {}).get("terminated", {}).get("exitCode"):
-                return PartStatus(
-                    TaskOutcome(
-                        state="failed", reason=f"its init container {init['name']} exited with {code}"
-                    )
-                )
+                return failed(f"its init container {init['name']} exited with {code}")
     return PartStatus(disrupted=disruption or status.get("message") or "its pod was deleted")
 
 
@@ -113,33 +115,26 @@ def _of_ended(pod: Object, ended: Object, disruption: str | None) -> PartStatus:
         return PartStatus(outcome)
     if status.get("reason") == "Evicted" and not disruption:
         # The kubelet evicts a pod that passes its own disk limit, which a rerun would pass too.
-        return PartStatus(
-            TaskOutcome(state="failed", exit_code=code, reason=status.get("message", "evicted")[:600])
-        )
+        return failed(status.get("message", "evicted")[:600], code)
     if ended.get("reason") == "OOMKilled":
         main = next(container for container in pod["spec"]["containers"] if container["name"] == MAIN)
         limit = main.get("resources", {}).get("limits", {}).get("memory")
         fix = f'the limit is {limit}. Raise "memory"' if limit else 'its node had no more. Set "memory"'
-        return PartStatus(
-            TaskOutcome(state="failed", exit_code=code, reason=f'out of memory: {fix} in "resources"')
-        )
+        return failed(f'out of memory: {fix} in "resources"', code)
     if outcome and outcome.state == "failed":
         return PartStatus(outcome)
     vanished = "deletionTimestamp" in pod["metadata"] or ended.get("reason") == "ContainerStatusUnknown"
     if disruption or vanished or (outcome and outcome.state == "cancelled"):
         return PartStatus(disrupted=disruption or "its pod was deleted")
     detail = f": {ended['message'][:500]}" if ended.get("message") else ""
-    return PartStatus(TaskOutcome(state="failed", exit_code=code, reason=f"exit code {code}{detail}"))
+    return failed(f"exit code {code}{detail}", code)
 
 
 def _reported(ended: Object) -> TaskOutcome | None:
     if not ended.get("message"):
         took = [seconds(ended[key]) for key in ("startedAt", "finishedAt") if ended.get(key)] or [0]
-        return (
-            None
-            if ended["exitCode"]
-            else TaskOutcome(state="succeeded", exit_code=0, seconds=took[-1] - took[0])
-        )
+        success = TaskOutcome(state="succeeded", exit_code=0, seconds=took[-1] - took[0])
+        return None if ended["exitCode"] else success
     try:
         # A result may span lines as it was written, and the journal has one entry to a line.
         return msgspec.json.decode(msgspec.json.format(ended["message"], indent=-1), type=TaskOutcome)

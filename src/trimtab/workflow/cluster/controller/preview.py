@@ -16,7 +16,7 @@ from trimtab.workflow.spec.values import BadValue
 
 
 def parts(file: Path, params: Mapping[str, str], runner_image: str) -> Iterator[tuple[str, list[Object]]]:
-    """An instance whose matrix or image only a result can give has no objects."""
+    """An instance has no objects if its matrix or image depends on a task's result."""
     workflow = loading.load(file, params, check_folder=False)
     spec = WorkflowSpec(workflow=loading.read(file), params=dict(params))
     run = Workflow(name=naming.slug(workflow.name), spec=spec)
@@ -27,7 +27,7 @@ def parts(file: Path, params: Mapping[str, str], runner_image: str) -> Iterator[
         tasks[name] = msgspec.structs.replace(task, when=when, approve=False, allow_failure=True, retries=0)
     replay = Replay(run, workflow=msgspec.structs.replace(workflow, tasks=tasks))
     manifests = Manifests(run, replay, runner_image)
-    # Its results are not known, as if they were in the store.
+    # Results are unknown here. Marking them as spilled makes the planner leave them to the pod.
     unknown = TaskOutcome(state="succeeded", spilled="unknown")
     while replay.launches:
         name, launch = next(iter(replay.launches.items()))

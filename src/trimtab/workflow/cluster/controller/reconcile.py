@@ -1,4 +1,4 @@
-"""One pass over a run: what its pods add to the journal, and which objects should exist."""
+"""One reconcile of a run: what its pods add to the journal, and which objects should exist."""
 
 import functools
 from collections.abc import Iterable
@@ -22,14 +22,14 @@ from trimtab.workflow.spec.values import BadValue
 MOST_DISRUPTIONS = 10
 _QUOTA_PAUSE = 2.0
 _LASTING_FAILURES = ("Invalid", "BadRequest", "PatchFailed")
-# One pass builds new parts of about this size in all, so that huge ones cannot block the event loop.
+# One reconcile builds new parts of about this size in all, so that huge ones cannot block the event loop.
 _BYTES_PER_PASS = 2**24
 # A byte of a patch costs about as much as this many bytes of text, because patches are merged in Python.
 _PATCH_WEIGHT = 64
 
 
 def existing(kind: str, name: str) -> Child:
-    """Keeps a child without the cost of describing it. One that is not in the cache would be made empty."""
+    """Keeps a child without building its manifest. The child must exist, or it is created empty."""
     api_version, _, bare = kind.rpartition("/")
     return Child({"apiVersion": api_version, "kind": bare, "metadata": {"name": name}}, once=True)
 
@@ -59,7 +59,7 @@ async def _annotate_pod(name: str, annotations: dict[str, str], context: Context
 
 
 class RunReconciliation:
-    """A pass acts only on stored entries, so an outcome is recorded before what needs it starts."""
+    """It acts only on stored entries, so an outcome is recorded before what needs it starts."""
 
     def __init__(self, run: Workflow, cached: CachedRun, context: Context) -> None:
         self._run, self._cached, self._context, self._now = run, cached, context, context.now.timestamp()
@@ -69,12 +69,12 @@ class RunReconciliation:
         self.statuses: dict[str, PartStatus] = {}
         self.wake: list[float] = []
         self._room = _BYTES_PER_PASS
-        # The Jobs that have no pod, or one that does not start, for no reason that is known.
+        # The Jobs with no pod, and the pods that do not start, whose cause is not known.
         self.unexplained: list[Object] = []
         # The Jobs that have ended, though no pod of theirs was seen.
         self.ended_unseen: set[str] = set()
         pods = context.list(POD, labels={names.RUN: run.uid})
-        # A Job may get a second pod, and then has one of them deleted.
+        # A Job may briefly have two pods. Prefer the newest that is not being deleted.
         pods.sort(
             key=lambda pod: ("deletionTimestamp" not in pod["metadata"], pod["metadata"]["creationTimestamp"])
         )
@@ -84,11 +84,9 @@ class RunReconciliation:
         # Kubernetes gives a full quota the same reason as a missing permission.
         if full := next((f for f in context.failures if "exceeded quota" in f.message), None):
             cached.over_quota = (full.message, self._now + _QUOTA_PAUSE)
-        # Creates pause for a while, so that the room which pruning frees goes to the journal first.
-        quota = cached.over_quota
-        self._pause = (
-            PartStatus(stalled=quota[0], look_again=quota[1]) if quota and quota[1] > self._now else None
-        )
+        # Pause creates, so that the journal is first to get the quota that pruning frees.
+        message, until = cached.over_quota or (None, 0.0)
+        self._pause = PartStatus(blocked=message, recheck_at=until) if until > self._now else None
 
     def take(self) -> None:
         replay, cached = self._cached.replay, self._cached
@@ -116,10 +114,10 @@ class RunReconciliation:
         unwanted = (pod for job, pod in self._pods.items() if job not in live or live[job].stopping)
         self.effects += stop_orphans(unwanted, self._context)
         self._write_journal()
-        self.wake += [self._pause.look_again] if self._pause and self._pause.look_again else []
+        self.wake += [self._pause.recheck_at] if self._pause and self._pause.recheck_at else []
 
     def _keep(self, config_map: str) -> bool:
-        """Says whether it is there."""
+        """Keeps the ConfigMap if it exists, and returns whether it does."""
         if found := self._context.child(CONFIG_MAP, config_map) is not None:
             self.children.append(existing(CONFIG_MAP, config_map))
         return found
@@ -141,10 +139,9 @@ class RunReconciliation:
         if stored and not self.entries and stored.get("data", {}).get("entries") == journal.text:
             self.children.append(existing(CONFIG_MAP, name))
         elif (journal.text or self.entries) and (stored or not self._pause):
-            # First, so that the rest is not written if the page has changed, nor takes its room in a quota.
-            self.children.insert(
-                0, self._cached.manifests.config_map(name, data=journal.with_more(self.entries))
-            )
+            # Write the page first. A conflict then stops the other writes, and the page gets quota first.
+            updated = self._cached.manifests.config_map(name, data=journal.with_more(self.entries))
+            self.children.insert(0, updated)
             self.wake += [self._now] if self.entries else []
 
     def _follow(self, launch: Launch, may_start: bool) -> None:
@@ -152,7 +149,7 @@ class RunReconciliation:
         if pod:
             found = pod_status.judge(pod, self._now)
         elif launch.stopping:
-            found = PartStatus(look_again=self._now + 1) if job else PartStatus(disrupted="cancelled")
+            found = PartStatus(recheck_at=self._now + 1) if job else PartStatus(disrupted="cancelled")
         elif job:
             found = self._without_pod(job)
         elif launch.job in seen:
@@ -164,22 +161,21 @@ class RunReconciliation:
             # Pruning its Job is what stops a part.
             if not launch.stopping:
                 self._keep_objects(launch, job, found)
-        if job and not (
-            found.outcome or found.disrupted or found.running or found.stalled or launch.stopping
-        ):
+        is_explained = found.outcome or found.disrupted or found.running or found.blocked
+        if job and not (is_explained or launch.stopping):
             self.unexplained.append(pod or job)
-            found = found._replace(stalled=self._cached.warnings.get((pod or job)["metadata"]["uid"]))
-        if self._pause and not (found.running or found.stalled):
-            found = found._replace(stalled=self._pause.stalled)
+            found = found._replace(blocked=self._cached.warnings.get((pod or job)["metadata"]["uid"]))
+        if self._pause and not (found.running or found.blocked):
+            found = found._replace(blocked=self._pause.blocked)
         self.statuses[launch.part.name] = found
-        self.wake += [found.look_again] if found.look_again else []
+        self.wake += [found.recheck_at] if found.recheck_at else []
         if found.outcome or found.disrupted:
             self._record(launch, found, pod)
         elif pod and found.running and self._cached.manifests.needs_digest(launch.part.task):
             self._annotate_image(launch, pod)
 
     def _annotate_image(self, launch: Launch, pod: Object) -> None:
-        """No API shows a container its own image, and the downward API does show an annotation."""
+        """A container cannot read its own image ID, but can read an annotation by the downward API."""
         about, image = pod["metadata"], pod_status.main_status(pod).get("imageID") or "unknown"
         if names.IMAGE not in about.get("annotations", {}):
             annotate = functools.partial(_annotate_pod, about["name"], {names.IMAGE: image}, self._context)
@@ -192,14 +188,14 @@ class RunReconciliation:
             self.children.append(existing(JOB, launch.job))
         ended = found.outcome or found.disrupted
         if ended and self._cached.over_quota:
-            return  # The journal may need its ConfigMap's room.
+            return  # The journal may need the quota that this ConfigMap uses.
         # Its pod cannot start without the ConfigMap, so one that is missing is made again.
         if not self._keep(launch.job) and job and not (ended or self._pause):
             self.children.append(Child(self._cached.manifests.part(launch)[0], once=True))
 
     def _start(self, launch: Launch) -> PartStatus:
         if launch.not_before > self._now:
-            return PartStatus(look_again=launch.not_before)
+            return PartStatus(recheck_at=launch.not_before)
         if self._pause:
             return self._pause
         # Waiting would not help, and the task's other instances have the same template and patches.
@@ -207,9 +203,9 @@ class RunReconciliation:
             cause = "" if failure.reason == "PatchFailed" else "the cluster refused its Job: "
             self._cached.refused[launch.part.task.name] = cause + failure.message[:500]
         if reason := self._cached.refused.get(launch.part.task.name):
-            return PartStatus(TaskOutcome(state="failed", reason=reason))
+            return pod_status.failed(reason)
         if self._room <= 0:
-            return PartStatus(look_again=self._now)
+            return PartStatus(recheck_at=self._now)
         task = launch.part.task
         patches = [task.pod, task.node, task.secrets, task.volumes, self._patches]
         self._room -= _PATCH_WEIGHT * len(msgspec.json.encode(patches))
@@ -217,7 +213,7 @@ class RunReconciliation:
             config_map, job = self._cached.manifests.part(launch)
         except BadValue as error:
             self._room -= 2**20  # It may have been refused for its size.
-            return PartStatus(TaskOutcome(state="failed", reason=str(error)))
+            return pod_status.failed(str(error))
         self._room -= sum(map(len, config_map["data"].values()))
         self.children += [Child(config_map, once=True), Child(job, once=True)]
         return PartStatus()
@@ -234,7 +230,7 @@ class RunReconciliation:
             self.ended_unseen.add(job["metadata"]["name"])
             return PartStatus()
         return PartStatus(
-            stalled="its Job is suspended, as by a queue" if job["spec"].get("suspend") else None
+            blocked="its Job is suspended, as by a queue" if job["spec"].get("suspend") else None
         )
 
     def _record(self, launch: Launch, found: PartStatus, pod: Object | None) -> None:

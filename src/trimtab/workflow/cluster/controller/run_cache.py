@@ -1,4 +1,4 @@
-"""What spares a pass from reading a run's whole journal again. A restart loses it, at no other cost."""
+"""Keeps each run's replayed state between reconciles. After a restart it is rebuilt from the journal."""
 
 import asyncio
 from collections import OrderedDict
@@ -21,21 +21,21 @@ class CachedRun:
         self.journal = Reader(run.uid)
         self.page_names = [names.journal(run.name, 0)]
         self.manifests = Manifests(run, self.replay, runner_image)
-        # The Jobs that were seen, to whether they are known to have had a pod.
+        # Maps each Job that was seen to whether it has had a pod.
         self.seen: dict[str, bool] = {}
         # What the cluster's events last said about a Job or pod that does not start.
         self.warnings: dict[str, str] = {}
         self.refused: dict[str, str] = {}
-        # What a quota on the number of Jobs or ConfigMaps last said, and when to ask it again.
+        # The last "exceeded quota" message for a Job or ConfigMap, and when to try again.
         self.over_quota: tuple[str, float] | None = None
         self.next_lookup = 0.0
         self.status_due: float | None = None
-        # In a large run one entry can take seconds, as when it opens a matrix. A thread then applies it.
+        # In a large run one entry can take seconds, as when it expands a matrix. A thread then applies it.
         self.large = False
         self._applying: asyncio.Future[None] | None = None
 
     async def catch_up(self, context: Context) -> None:
-        """It does not yield after its last look at the cache, so the caller sees the same journal."""
+        """There is no await after the last read of the cache, so the caller sees the same journal."""
         await self._finish_applying()
         while await self._read(context.child(CONFIG_MAP, self.page_names[-1])):
             pass
@@ -63,7 +63,7 @@ class CachedRun:
             self.replay.apply(entry)
 
     async def _finish_applying(self) -> None:
-        """The thread goes on if its reconcile is cancelled, so the next reconcile waits for it."""
+        """The thread continues if its reconcile is cancelled, so the next reconcile waits for it."""
         if self._applying:
             await asyncio.shield(self._applying)
             self._applying = None

@@ -13,22 +13,21 @@ from trimtab.workflow.core.records import UNFINISHED, Record
 
 _LISTED = 50
 _PHASES: dict[str, Phase] = {"succeeded": "Succeeded", "failed": "Failed", "cancelled": "Cancelled"}
-# Changes short of the end are gathered for this long, so that a status write does not hold up the next Job.
+# Progress is batched for this long, so that a status write does not delay the next Job.
 _SHORTEST_DELAY = 1.0
 _LONGEST_DELAY = 60.0
 _WRITES_PER_SECOND = 5
 
 
 class StatusThrottle:
-    """Spaces out the reports of all runs' progress, which on a busy cluster would slow the runs."""
+    """Limits the rate of status writes across all runs, since on a busy cluster they slow the runs."""
 
     def __init__(self) -> None:
         self._last = 0.0
 
     def next(self, now: float) -> float:
-        self._last = min(
-            max(self._last + 1 / _WRITES_PER_SECOND, now + _SHORTEST_DELAY), now + _LONGEST_DELAY
-        )
+        next_slot = max(self._last + 1 / _WRITES_PER_SECOND, now + _SHORTEST_DELAY)
+        self._last = min(next_slot, now + _LONGEST_DELAY)
         return self._last
 
 
@@ -44,7 +43,7 @@ def run_status(
     def describe(record: Record) -> TaskStatus:
         part_status, launch = statuses.get(record.name), replay.launches.get(record.name)
         state = "pending" if part_status and not part_status.running else record.state
-        reason = part_status.stalled if part_status else record.reason
+        reason = part_status.blocked if part_status else record.reason
         return TaskStatus(
             name=record.name[:300],
             state=state,
@@ -53,18 +52,18 @@ def run_status(
         )
 
     planner = replay.planner
-    going = [planner.groups[launch.part.task.name].records[name] for name, launch in replay.launches.items()]
-    stalled = [record for record in going if statuses[record.name].stalled]
+    active = [planner.groups[launch.part.task.name].records[name] for name, launch in replay.launches.items()]
+    blocked = [record for record in active if statuses[record.name].blocked]
     failed = list(itertools.islice(replay.failed.values(), _LISTED))
-    notable = {record.name: record for record in (*stalled, *failed, *going)}
+    notable = {record.name: record for record in (*blocked, *failed, *active)}
     shown = replay.states.records() if total <= _LISTED else itertools.islice(notable.values(), _LISTED)
     fatal = (
         record for record in replay.failed.values() if not planner.groups[record.task].task.allow_failure
     )
-    cause = next(itertools.chain(stalled, fatal), None)
+    cause = next(itertools.chain(blocked, fatal), None)
     waiting = f"waiting for approval: {', '.join(planner.waiting)}"[:600] if planner.waiting else None
     begun = recorded or counts["running"] or waiting
-    # A look through many tasks at each step would make a step's cost grow with the run.
+    # A large run reports results only at its end, so that a reconcile's cost does not grow with the run.
     with_results = len(replay.states.tasks) <= _LISTED or planner.state != "running"
     results = replay.states.brief_results() if with_results else {}
     return WorkflowStatus(
@@ -83,7 +82,7 @@ def run_status(
 def desired(
     status: WorkflowStatus, children: Sequence[object], wake: datetime | None, effects: Sequence[Effect] = ()
 ) -> Desired:
-    """Complete and Failed are as a Job's. Finished lets `kubectl wait` return at either."""
+    """The conditions Complete and Failed match a Job's. Finished lets `kubectl wait` return at either."""
     phase, message = status.phase, status.message or ""
     conditions = [Condition("Ready", phase == "Succeeded", phase, message)]
     if phase in ENDED:

@@ -7,23 +7,23 @@ import time
 from trimtab import ApiError, Context
 
 _SHORTEST_PAUSE = 2.0
-# To list events the server reads all of a namespace's, so a slow answer is asked for less often.
+# To list events the server reads all of a namespace's, so wait longer after a slow answer.
 _PAUSE_PER_SECOND_TAKEN = 30
 
 
-def _steady(message: str) -> str:
+def _without_pod_name(message: str) -> str:
     """Each try at a refused pod has a new name, which would make one cause look like many."""
     return re.sub(r'^Error creating: pods "[^"]*" is forbidden', "its pod is forbidden", message)
 
 
 class WarningEvents:
-    """Shared by all runs: on a busy cluster every pod is slow, and an inquiry for each would slow it more."""
+    """Shared by all runs: on a busy cluster every pod is slow, and a request for each would slow it more."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[float, dict[str, str]]] = {}
 
     async def about(self, namespace: str, context: Context) -> dict[str, str]:
-        """An object's uid to the last warning about it."""
+        """Maps each object's uid to the last warning about it."""
         began = time.monotonic()
         good_until, found = self._latest.get(namespace, (0.0, {}))
         if began < good_until:
@@ -34,7 +34,10 @@ class WarningEvents:
             with contextlib.suppress(ApiError):
                 events = await context.client.list("v1/Event", namespace, fields="type=Warning")
                 events.sort(key=lambda event: event.get("lastTimestamp") or "")
-                found = {e["involvedObject"].get("uid", ""): _steady(e.get("message", "")) for e in events}
+                found = {
+                    e["involvedObject"].get("uid", ""): _without_pod_name(e.get("message", ""))
+                    for e in events
+                }
         finally:
             now = time.monotonic()
             pause = max(_SHORTEST_PAUSE, (now - began) * _PAUSE_PER_SECOND_TAKEN)

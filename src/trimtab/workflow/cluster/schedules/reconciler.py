@@ -10,9 +10,8 @@ from datetime import datetime
 from trimtab import ApiError, Condition, Context, Desired, Effect, Event, Operator
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import checking
-from trimtab.workflow.cluster import resource as workflows
 from trimtab.workflow.cluster.check_queue import Check, CheckQueue
-from trimtab.workflow.cluster.resource import ENDED, Workflow
+from trimtab.workflow.cluster.resource import KIND, Workflow, has_ended
 from trimtab.workflow.cluster.schedules import resource, ticks
 from trimtab.workflow.cluster.schedules.resource import LABEL, CronWorkflow, CronWorkflowStatus, tick_of
 from trimtab.workflow.core import naming
@@ -42,7 +41,7 @@ def reconcile(cron: CronWorkflow, context: Context) -> Desired:
     if later := _checks.postponed(check):
         return later
     runs, before = context.list(Workflow, labels={LABEL: cron.name}), cron.status or CronWorkflowStatus()
-    active = [run for run in runs if not (run.status and run.status.phase in ENDED)]
+    active = [run for run in runs if not has_ended(run)]
     # A run is ahead of the status if the operator stopped between writing the two.
     last = max(filter(None, (before.last_time, *map(tick_of, runs))), default=None)
     status = CronWorkflowStatus(last_time=last, active=len(active))
@@ -52,14 +51,9 @@ def reconcile(cron: CronWorkflow, context: Context) -> Desired:
         schedule = check.result()
     except UserError as error:
         message = str(error)[:20_000]
-        return Desired(
-            status=status,
-            conditions=[
-                Condition("Ready", False, "InvalidSpec", message),
-                Condition("Stalled", True, "InvalidSpec", message),
-            ],
-            events=[Event("InvalidSpec", message, warning=True)],
-        )
+        cause = ("InvalidSpec", message)
+        conditions = [Condition("Ready", False, *cause), Condition("Stalled", True, *cause)]
+        return Desired(status=status, conditions=conditions, events=[Event(*cause, warning=True)])
     status.cron, status.timezone = schedule.cron, schedule.timezone
     action, tick, due = ticks.decide(
         schedule, _due(cron, schedule, last, context.now), context.now, bool(active)
@@ -84,7 +78,7 @@ def reconcile(cron: CronWorkflow, context: Context) -> Desired:
 
 
 def _check(cron: CronWorkflow) -> Check[Schedule]:
-    """Each change of a run's status comes here, so the result is kept."""
+    """Cached, since each change of a run's status triggers a reconcile."""
     spec, has_store = cron.spec, cron.spec.store is not None
     key = (spec.workflow, tuple(spec.params.items()), has_store)
     return _checks.start(key, functools.partial(_read, spec.workflow, spec.params, has_store))
@@ -97,7 +91,7 @@ def _read(text: str, params: dict[str, str], has_store: bool) -> Schedule:
 
 
 def _due(cron: CronWorkflow, schedule: Schedule, last: str | None, now: datetime) -> datetime | None:
-    """The first tick not yet dealt with. A schedule that was resumed, mended or changed counts from now."""
+    """The first tick not yet handled. A schedule that was resumed, fixed or changed counts from now."""
     if cron.spec.suspend:
         return None
     before = cron.status or CronWorkflowStatus()
@@ -111,13 +105,13 @@ def _due(cron: CronWorkflow, schedule: Schedule, last: str | None, now: datetime
 
 
 def _surplus(runs: list[Workflow], keep: int, recorded: str | None) -> list[Workflow]:
-    ended = [run for run in runs if run.status and run.status.phase in ENDED]
+    ended = [run for run in runs if has_ended(run)]
     ended.sort(key=lambda run: (run.created, run.name), reverse=True)
     return [run for run in ended[keep:] if (tick_of(run) or "") <= (recorded or "")]
 
 
 async def _start(cron: CronWorkflow, name: str, time: str, context: Context) -> None:
-    # A new leader's cache may be behind. Then the status is refused too, and the pass is made again.
+    # A new leader's cache may be behind. Then the status write fails too, and it reconciles again.
     live = await context.client.get(resource.KIND, cron.name)
     if not live or live["metadata"].get("deletionTimestamp"):
         return
@@ -134,8 +128,8 @@ async def _start(cron: CronWorkflow, name: str, time: str, context: Context) -> 
 
 def _cancel(run: Workflow, context: Context) -> Effect:
     patch = {"spec": {"cancel": True}}
-    return Effect(f"cancel {run.name}", lambda: context.client.patch(workflows.KIND, run.name, patch))
+    return Effect(f"cancel {run.name}", lambda: context.client.patch(KIND, run.name, patch))
 
 
 def _delete(run: Workflow, context: Context) -> Effect:
-    return Effect(f"delete {run.name}", lambda: context.client.delete(workflows.KIND, run.name, uid=run.uid))
+    return Effect(f"delete {run.name}", lambda: context.client.delete(KIND, run.name, uid=run.uid))

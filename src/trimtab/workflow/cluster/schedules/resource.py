@@ -15,7 +15,7 @@ LABEL = "trimtab.dev/schedule"
 LONGEST_NAME = 63  # as a label's value
 
 
-# Not Patch itself, which the toolkit would lay over the schedule's own children.
+# Not Patch itself, which the toolkit would apply to the schedule's own children.
 class RunPatch(Patch):
     """A change to the Jobs of each run."""
 
@@ -36,7 +36,7 @@ class CronWorkflowSpec(Model):
     ] = Field(default=[], max_length=100)
     """Changes to its runs' Jobs, such as to their resources or scheduling."""
     suspend: bool = False
-    """Starts no runs. The times that pass meanwhile are not made up for."""
+    """Starts no runs. The times that are missed meanwhile are skipped."""
 
 
 class CronWorkflowStatus(Model):

@@ -11,7 +11,7 @@ from trimtab.workflow.spec.model import Schedule
 
 
 class Decision(NamedTuple):
-    # "replace" cancels the runs that are going, and leaves the tick due until they have ended.
+    # "replace" cancels the active runs, and leaves the tick due until they have ended.
     action: Literal["wait", "start", "skip", "replace"]
     tick: datetime | None
     due: datetime | None
@@ -27,7 +27,7 @@ def after(schedule: Schedule, moment: datetime) -> Iterator[datetime]:
 
 
 def decide(schedule: Schedule, due: datetime | None, now: datetime, busy: bool) -> Decision:
-    """`due` is the first tick not yet dealt with. Of several that have passed, only the last counts."""
+    """`due` is the first tick not yet handled. Of several that have passed, only the last counts."""
     if due is None or due > now:
         return Decision("wait", None, due)
     tick = _latest(schedule, due, now)
@@ -38,7 +38,7 @@ def decide(schedule: Schedule, due: datetime | None, now: datetime, busy: bool) 
 
 
 def _latest(schedule: Schedule, due: datetime, now: datetime) -> datetime:
-    """Looks back ever further, so that a year of missed minutes costs no more than an hour of them."""
+    """Searches back in growing steps, so that a year of missed minutes costs no more than an hour of them."""
     span, start, latest = timedelta(hours=1), now, due
     while latest == due and start > due:
         start, span = max(due, now - span), span * 8
