@@ -15,9 +15,9 @@ from trimtab.workflow.spec.model import Task, WorkflowFile
 @options.file
 @options.params
 @click.option("-d", "--debug", is_flag=True, help="Also list the tasks.")
-def validate(file: Path | None, file_flag: Path | None, params: dict[str, str], debug: bool) -> None:
+def validate(file: Path | None, params: dict[str, str], debug: bool) -> None:
     """Report every mistake in a workflow, with its place."""
-    path = loading.locate(options.chosen_file(file, file_flag) or Path())
+    path = loading.locate(file or Path())
     workflow = loading.load(path, params, to_run=False)
     for line in (*workflow.warnings, *([_as_text(workflow)] if debug else [])):
         click.echo(line, err=True)
@@ -28,10 +28,9 @@ def validate(file: Path | None, file_flag: Path | None, params: dict[str, str], 
 @options.file
 @options.params
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart.")
-def graph(file: Path | None, file_flag: Path | None, params: dict[str, str], mermaid: bool) -> None:
+def graph(file: Path | None, params: dict[str, str], mermaid: bool) -> None:
     """Print a workflow's tasks, and what each needs."""
-    path = loading.locate(options.chosen_file(file, file_flag) or Path())
-    workflow = loading.load(path, params, to_run=False, check_folder=False)
+    workflow = loading.load(loading.locate(file or Path()), params, to_run=False, check_folder=False)
     click.echo(_as_mermaid(workflow) if mermaid else _as_text(workflow))
 
 

@@ -9,6 +9,7 @@ import click
 
 from trimtab.cli import options
 from trimtab.cli.views import text
+from trimtab.workflow.api import Engine
 from trimtab.workflow.spec.fields import parse_duration
 from trimtab.workflow.spec.model import KEPT_RUNS
 from trimtab.workflow.store.gc.retention import EVERY_RUN, Policy
@@ -16,11 +17,9 @@ from trimtab.workflow.store.gc.retention import EVERY_RUN, Policy
 
 @click.command()
 @options.run
-@options.folder
-@options.cluster
-def cancel(run: str | None, folder: Path, target: options.Target | None) -> None:
+@options.with_engine
+def cancel(run: str | None, engine: Engine) -> None:
     """Stop a run. Its tasks get their grace period, and "finally" runs."""
-    engine = options.engine(folder, target)
     engine.cancel(run := run or engine.default_run("cancel"))
     click.echo(f"Cancelling {run}.")
 
@@ -28,11 +27,9 @@ def cancel(run: str | None, folder: Path, target: options.Target | None) -> None
 @click.command()
 @options.run
 @options.task
-@options.folder
-@options.cluster
-def approve(run: str | None, task: str | None, folder: Path, target: options.Target | None) -> None:
+@options.with_engine
+def approve(run: str | None, task: str | None, engine: Engine) -> None:
     """Let a task that waits for approval start."""
-    engine = options.engine(folder, target)
     run, task = engine.find(run, task, "approve")
     click.echo(f"Approved {engine.approve(run, task)} in {run}.")
 
@@ -65,7 +62,7 @@ def _size(_: click.Context, __: click.Parameter, given: str | None) -> int | Non
     help="Remove the oldest runs until the rest fit, as in 50GB.",
 )
 @click.option("--store", metavar="URL", help="Clean this shared store. TRIMTAB_STORE is not read.")
-@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 @options.cluster
 def gc(
     folder: Path,
@@ -78,12 +75,12 @@ def gc(
 ) -> None:
     """Remove old runs, and the cache that only they use.
 
-    With no flags every run stays. Each workflow's newest success always does.
+    With no flags, no run is removed. Each workflow's newest successful run is always kept.
     """
     is_bare = (keep, older_than, max_size) == (None, None, None)
     if target and max_size is not None and store is None:
         raise click.UsageError("--max-size needs --store.")
-    # TERM ends it as Ctrl-C does, so that it leaves no sweep behind for runs to wait for.
+    # TERM ends it as Ctrl-C does, so that gc releases the store and runs do not wait for it.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     engine = options.engine(folder, target)
     cleaned = engine.collect(

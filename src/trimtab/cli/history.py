@@ -7,9 +7,10 @@ import click
 
 from trimtab.cli import options
 from trimtab.cli.options import Target
-from trimtab.cli.views import listing, report, text
+from trimtab.cli.views import report, text
 from trimtab.cli.views.lines import Lines
 from trimtab.cli.views.plain import NoticeView
+from trimtab.workflow.api import Engine
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import Record
 
@@ -39,7 +40,7 @@ def runs(folder: Path, as_json: bool, target: Target | None) -> None:
     if not summaries:
         where, flags = ("in this namespace", f" {target.flags}") if target else ("here", "")
         return click.echo(f'There are no runs {where} yet. Start one with "trimtab run{flags}".', err=True)
-    table, left_out = listing.table(summaries)
+    table, left_out = report.runs_table(summaries)
     click.echo(table)
     if left_out:
         click.echo(f"{text.plural(left_out, 'more column')} in --json.", err=True)
@@ -48,12 +49,10 @@ def runs(folder: Path, as_json: bool, target: Target | None) -> None:
 
 @click.command()
 @options.run
-@options.folder
 @options.as_json
-@options.cluster
-def status(run: str | None, folder: Path, as_json: bool, target: Target | None) -> None:
+@options.with_engine
+def status(run: str | None, as_json: bool, engine: Engine) -> None:
     """Show a run's tasks. RUN is the latest by default."""
-    engine = options.engine(folder, target)
     found = engine.read(run or engine.default_run("read"))
     summary, states = found.summary, found.states
     for notice in found.notices:
@@ -67,12 +66,10 @@ def status(run: str | None, folder: Path, as_json: bool, target: Target | None) 
 @click.command()
 @options.run
 @options.task
-@options.folder
-@click.option("-f", "--follow", is_flag=True, help="Go on printing until the run or the task ends.")
-@options.cluster
-def logs(run: str | None, task: str | None, folder: Path, follow: bool, target: Target | None) -> None:
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the run or the task ends.")
+@options.with_engine
+def logs(run: str | None, task: str | None, follow: bool, engine: Engine) -> None:
     """Print a run's output, or one task's."""
-    engine = options.engine(folder, target)
     run, task = engine.find(run, task)
     lines: dict[str, Lines] = {}
     attempts: dict[str, int] = {}
@@ -91,14 +88,12 @@ def logs(run: str | None, task: str | None, folder: Path, follow: bool, target: 
                 source = f"attempt {attempt}" if attempt else f"cached from {record.cached_from}"
                 click.echo(text.safe(f"{record.name}: {source}"), err=True)
         # One instance's log comes out byte for byte.
-        write(
-            chunk
-            if record.name == task
-            else lines.setdefault(record.name, Lines(f"{record.name} | ")).feed(chunk)
-        )
+        if record.name != task:
+            chunk = lines.setdefault(record.name, Lines(f"{record.name} | ")).feed(chunk)
+        write(chunk)
 
-    engine.logs(run, task, show, follow=follow)
-    if not attempts and target and not engine.summary(run).store:
+    engine.logs(run, task, show, follow=NoticeView() if follow else None)
+    if not attempts and engine.on_cluster and not engine.summary(run).store:
         click.echo(f"{run} has no store, so its logs last only as long as its pods.", err=True)
     elif not attempts:
         click.echo(text.safe(f"{task or run} printed nothing, or gc has removed its logs."), err=True)
@@ -107,17 +102,13 @@ def logs(run: str | None, task: str | None, folder: Path, follow: bool, target: 
 @click.command()
 @options.run
 @options.task
-@options.folder
 @click.option(
     "--to", type=click.Path(file_okay=False, path_type=Path), help="Copy the outputs into this folder."
 )
 @options.as_json
-@options.cluster
-def outputs(
-    run: str | None, task: str | None, folder: Path, to: Path | None, as_json: bool, target: Target | None
-) -> None:
+@options.with_engine
+def outputs(run: str | None, task: str | None, to: Path | None, as_json: bool, engine: Engine) -> None:
     """List a run's outputs, or copy them out of the store."""
-    engine = options.engine(folder, target)
     run, task = engine.find(run, task)
     found = engine.read(run)
     records = found.states.named(task)

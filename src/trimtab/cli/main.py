@@ -40,7 +40,7 @@ class LazyGroup(click.Group):
 
 
 def _load(name: str) -> ModuleType:
-    """What an import makes lasts, so the collector need not search it: now, later or at exit."""
+    """Imports with the garbage collector off, and freezes the new objects, which live until exit."""
     if name not in sys.modules:
         gc.disable()
         importlib.import_module(name)
@@ -56,7 +56,7 @@ def trimtab() -> None:
 
 
 def _filled_closed_streams() -> bool:
-    """Otherwise the next file to be opened would get stdout's number, and the output with it."""
+    """Opens /dev/null on any closed standard stream, or the next file opened would get the output."""
     filled = False
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
@@ -83,7 +83,7 @@ def main() -> None:
         print(error, file=sys.stderr)
         sys.exit(exit_code_of(error))
     except BrokenPipeError:
-        # The reader has seen enough, as `head` does. Python would complain again when it flushes at exit.
+        # The reader, such as `head`, closed the pipe. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""

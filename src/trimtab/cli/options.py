@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -16,7 +16,7 @@ from trimtab.workflow.spec.model import WorkflowFile
 if TYPE_CHECKING:
     from trimtab.workflow.api import Engine
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = Callable[..., Any]
 PATH = click.Path(path_type=Path, readable=False)
 
 
@@ -72,6 +72,10 @@ params = click.option(
     shell_complete=_completing(lambda given: [f"{name}=" for name in _workflow(given).params]),
     help="Set a param. May be repeated.",
 )
+jobs = click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Run at most N tasks at once.")
+store = click.option(
+    "--store", envvar="TRIMTAB_STORE", metavar="URL", help="Keep the cache, outputs and logs here."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 run = click.argument("run", required=False, shell_complete=complete_run)
 task = click.argument("task", required=False, shell_complete=_completing(_tasks_of_run))
@@ -85,9 +89,17 @@ folder = click.option(
 
 
 def file(command: Command) -> Command:
-    """FILE, which Roiergasias users give as `-f FILE`."""
-    command = click.option("-f", "--file", "file_flag", type=PATH, help="The same as FILE.")(command)
-    return click.argument("file", type=PATH, required=False)(command)
+    """FILE, which Roiergasias users give as `-f FILE`. The command gets None if there is neither."""
+
+    @click.argument("file", type=PATH, required=False)
+    @click.option("-f", "--file", "file_flag", type=PATH, help="The same as FILE.")
+    @functools.wraps(command)
+    def wrapped(file: Path | None, file_flag: Path | None, **rest: Any) -> Any:
+        if file and file_flag:
+            raise click.UsageError("Name the file once: as FILE or with -f.")
+        return command(file=file or file_flag, **rest)
+
+    return wrapped
 
 
 class Target(NamedTuple):
@@ -108,7 +120,7 @@ def engine(path: Path, target: Target | None) -> "Engine":
     return connect(path, True, *target) if target else connect(path)
 
 
-def cluster(command: Callable[..., Any]) -> Callable[..., Any]:
+def cluster(command: Command) -> Command:
     """`--cluster`, `-n` and `--context`, which reach the command as `target`: None for this machine."""
 
     @click.option("--cluster", "on_cluster", is_flag=True, help="On Kubernetes, not on this machine.")
@@ -125,7 +137,13 @@ def cluster(command: Callable[..., Any]) -> Callable[..., Any]:
     return wrapped
 
 
-def chosen_file(argument: Path | None, flag: Path | None) -> Path | None:
-    if argument and flag:
-        raise click.UsageError("Name the file once: as FILE or with -f.")
-    return argument or flag
+def with_engine(command: Command) -> Command:
+    """`-C` and the cluster's options, which reach the command as `engine`."""
+
+    @folder
+    @cluster
+    @functools.wraps(command)
+    def wrapped(folder: Path, target: Target | None, **rest: Any) -> Any:
+        return command(engine=engine(folder, target), **rest)
+
+    return wrapped

@@ -22,7 +22,7 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 @click.command()
 @options.file
 @options.params
-@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Run at most N tasks at once.")
+@options.jobs
 @click.option(
     "--only",
     multiple=True,
@@ -37,10 +37,10 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
     flag_value=LATEST,
     metavar="[RUN]",
     shell_complete=options.complete_run,
-    help="Go on with a run, by default this file's last.",
+    help="Resume a run. Default: this file's last run.",
 )
 @click.option("--isolate", is_flag=True, help="Run each task in a fresh folder, as a cluster would.")
-@click.option("--store", envvar="TRIMTAB_STORE", metavar="URL", help="Keep the cache, outputs and logs here.")
+@options.store
 @click.option(
     "--dry-run",
     is_flag=True,
@@ -52,7 +52,6 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 @options.cluster
 def run(
     file: Path | None,
-    file_flag: Path | None,
     dry_run: bool,
     as_json: bool,
     debug: bool,
@@ -61,13 +60,13 @@ def run(
     **chosen: Any,
 ) -> int:
     """Run a workflow. FILE is workflow.yaml by default."""
-    asked, file = Options(**chosen), options.chosen_file(file, file_flag)
+    asked = Options(**chosen)
     if detach and not target:
         raise click.UsageError("--detach needs --cluster.")
     if asked.resume and not file and os.path.exists(asked.resume):
         # In "--resume train.yaml" the word is the file.
         file, asked.resume = Path(asked.resume), LATEST
-    # Until tasks run, TERM ends trimtab as Ctrl-C does, so that it tidies up.
+    # Until tasks run, TERM ends trimtab as Ctrl-C does, so that it cleans up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         engine = options.engine(file or Path(), target)
@@ -135,7 +134,7 @@ def _follow(
     finally:
         interrupts.release()
         view.close()
-    on_terminal, tasks = not view.is_only_record, request.workflow.tasks
+    on_terminal, tasks = not view.reports_progress, request.workflow.tasks
     blocks = [report.table(states, fold=True)] if on_terminal and states.tasks else []
     if failed := [r for r in states.records() if r.state == "failed" and not tasks[r.task].allow_failure]:
         blocks.append(report.failures(failed, view.last_output))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class _FileOrVerb(click.Group):
-    """A first word that is no verb belongs to `trimtab schedule FILE`."""
+    """Treats a first argument that is not a subcommand as FILE."""
 
     def make_context(
         self, info_name: str | None, args: list[str], parent: click.Context | None = None, **extra: Any
@@ -64,8 +64,8 @@ def schedule() -> None:
 @click.argument("file", type=options.PATH)
 @options.params
 @click.option("--name", metavar="NAME", help="The schedule's name. Default: the workflow's.")
-@click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Run at most N tasks at once.")
-@click.option("--store", envvar="TRIMTAB_STORE", metavar="URL", help="Keep the cache, outputs and logs here.")
+@options.jobs
+@options.store
 @click.option(
     "--dry-run", is_flag=True, help="Ship the folder, and print the manifest for kubectl or GitOps."
 )
@@ -132,7 +132,7 @@ def list_(as_json: bool, target: Target) -> None:
 @click.argument("name")
 @_target
 def suspend(name: str, target: Target) -> None:
-    """Start no more runs. Those that are going go on."""
+    """Start no more runs. Active runs continue."""
     _schedules(target).set_suspended(name, True)
     click.echo(f"Suspended {name}.")
 

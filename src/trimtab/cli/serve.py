@@ -32,16 +32,13 @@ def serve(runner_image: str, roiergasias: bool, **settings: Any) -> None:
 @options.params
 @click.option("--runner-image", default="trimtab", metavar="IMAGE", help="trimtab's image.")
 @click.option("-d", "--debug", is_flag=True, help="Also list the parts.")
-def split(
-    file: Path | None, file_flag: Path | None, params: dict[str, str], runner_image: str, debug: bool
-) -> None:
+def split(file: Path | None, params: dict[str, str], runner_image: str, debug: bool) -> None:
     """Print the ConfigMap and Job of each part. It needs no cluster."""
     from trimtab.kube.printing import to_yaml
     from trimtab.workflow.cluster.controller import preview
     from trimtab.workflow.spec import loading
 
-    path = loading.locate(options.chosen_file(file, file_flag) or Path())
-    for name, manifests in preview.parts(path, params, runner_image):
+    for name, manifests in preview.parts(loading.locate(file or Path()), params, runner_image):
         if debug or not manifests:
             click.echo(name if manifests else f"{name}: left out, since it depends on a result", err=True)
         click.echo(to_yaml(manifests), nl=False)

@@ -28,9 +28,7 @@ def ui(folder: Path, port: int | None, target: options.Target | None) -> None:
     with server.listen(DEFAULT_PORT if port is None else port, or_any=port is None) as listener:
         engine = options.engine(folder, target)
         if target:
-            engine.summaries(
-                watch=True
-            )  # A cluster that cannot be read is reported here, and not in the page.
+            engine.summaries(watch=True)  # Report an unreachable cluster here, and not in the page.
         asyncio.run(server.serve(engine, listener, _announce))
 
 

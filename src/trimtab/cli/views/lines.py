@@ -1,9 +1,9 @@
-"""Cuts a task's output into whole lines in flat memory. Of a line that is redrawn, the last drawing stays."""
+"""Cuts a task's output into whole lines in bounded memory. A redrawn line keeps only its last text."""
 
 import time
 
 _LONGEST = 2**16
-# In a pipe a progress bar is worth a line now and then.
+# In a pipe, a progress bar is printed as a line this often.
 _PROGRESS_SECONDS = 10.0
 
 

@@ -36,7 +36,7 @@ class Transfer(NamedTuple):
 
 
 class LiveView(PlainView):
-    is_only_record = False
+    reports_progress = False
 
     def __init__(
         self, output: int, interrupts: Interrupts, *, raw: bool, debug: bool, folder_flag: str
@@ -53,7 +53,7 @@ class LiveView(PlainView):
         with self.lock:
             if descriptor not in self._on_screen:
                 return super().write(descriptor, data)
-            # Drawing the table anew for each line would slow a talkative task down.
+            # Buffer output, since redrawing the table for each line would slow a task that prints a lot.
             self._held += data
             if self._live is None or len(self._held) > _MOST_HELD:
                 self._flush()
@@ -81,7 +81,7 @@ class LiveView(PlainView):
                 self._running.pop(record.name, None)
 
     def ended(self, record: Record, ran: bool) -> None:
-        """The tables tell the rest."""
+        """Prints only failures, since the table shows the other states."""
         if record.state == "failed":
             super().ended(record, ran)
 
@@ -110,14 +110,14 @@ class LiveView(PlainView):
 
     def ask(self, task: str | None) -> None:
         if task:
-            self._put_away()
+            self._hide_table()
         super().ask(task)
 
     def close(self) -> None:
-        self._put_away()
+        self._hide_table()
         super().close()
 
-    def _put_away(self) -> None:
+    def _hide_table(self) -> None:
         with self.lock, contextlib.suppress(OSError):
             live, self._live = self._live, None
             if live:

@@ -18,26 +18,34 @@ from trimtab.workflow.core.records import Record
 from trimtab.workflow.core.run_state import TaskStates
 
 STDOUT, STDERR = 1, 2
-
-
 # Enough for the last lines of a task that fails.
 _TAIL = 2**15
 
 
 class NoticeView(RunObserver):
+    """Prints each notice once, and nothing else."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
     def notice(self, line: str) -> None:
-        for each in line.split("\n"):
-            click.echo(text.safe(each), err=True)
+        if line not in self._said:
+            self._said.add(line)
+            self.say(line)
+
+    def say(self, line: str) -> None:
+        click.echo("\n".join(map(text.safe, line.split("\n"))), err=True)
 
 
-class PlainView(RunObserver):
-    # No table shows what is running, or how far it has come.
-    is_only_record = True
+class PlainView(NoticeView):
+    # With no live table, each task's start and progress are printed as lines.
+    reports_progress = True
 
     def __init__(
         self, output: int, interrupts: Interrupts, *, raw: bool, debug: bool, folder_flag: str
     ) -> None:
         """`output` is the descriptor for tasks' output. If `raw`, that is passed on with no prefix."""
+        super().__init__()
         self.output_descriptor, self.raw, self._debug, self._folder_flag = output, raw, debug, folder_flag
         self.lock = threading.RLock()
         self.run = ""
@@ -45,7 +53,6 @@ class PlainView(RunObserver):
         self.lines: dict[str, Lines] = {}
         self.asking: str | None = None
         self.last_output: dict[str, bytes] = {}
-        self._said: set[str] = set()
         self._interrupts = interrupts
 
     def write(self, descriptor: int, data: bytes) -> None:
@@ -113,16 +120,11 @@ class PlainView(RunObserver):
     def prompt(self) -> None:
         PlainView.write(self, STDERR, f"Run {self.asking}? [y/n] ".encode())
 
-    def notice(self, line: str) -> None:
-        if line not in self._said:
-            self._said.add(line)
-            self.say(line)
-
     def launching(self, name: str, attempt: int, miss: str | None) -> None:
-        self.lines[name] = Lines(f"{name} | ", show_progress=self.is_only_record)
+        self.lines[name] = Lines(f"{name} | ", show_progress=self.reports_progress)
         if attempt > 1:
             self.say(f"{name}: running, attempt {attempt}")
-        elif self.is_only_record:
+        elif self.reports_progress:
             self.say(f"{name}: running" + ("" if self.raw else f" (not cached: {miss})"))
 
     def placed(self, name: str, node: str | None) -> None:

@@ -1,20 +1,24 @@
-"""Describes a run that has ended, or as it stands: a table, its failures, or one JSON document."""
+"""Describes runs as tables, lists of failures, or JSON documents."""
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import click
 import msgspec
 
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
+from trimtab.workflow.core.columns import choose
 from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
 
 _MOST_ROWS = 30
 _MOST_FAILURES = 5
 _LAST_LINES = 15
+_MOST_COLUMNS = 8
+_WIDEST = 24
+_ACTIONS = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}
 
 
 def print_json(document: object) -> None:
@@ -85,9 +89,7 @@ def failures(failed: list[Record], last_output: Mapping[str, bytes]) -> str:
 
 def dry_run(states: TaskStates, moved: list[str]) -> str:
     def row(record: Record) -> list[str]:
-        action = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}.get(
-            record.state
-        )
+        action = _ACTIONS.get(record.state)
         why = record.reason or (None if action else record.miss)
         return [record.name, action or ("run" if record.miss else "may run"), why or ""]
 
@@ -97,3 +99,23 @@ def dry_run(states: TaskStates, moved: list[str]) -> str:
         lines += [f"  {text.safe(path)}" for path in moved[:_MOST_ROWS]]
         lines += [f"  and {len(moved) - _MOST_ROWS:,} more, which --json lists"] if moved[_MOST_ROWS:] else []
     return "\n".join(lines)
+
+
+def runs_table(summaries: Sequence[Summary]) -> tuple[str, int]:
+    """A table with a column for each param and result, and how many columns did not fit."""
+    params, more_params = choose([summary.params for summary in summaries], _MOST_COLUMNS)
+    results, more_results = choose([summary.results or {} for summary in summaries], _MOST_COLUMNS)
+    rows = [
+        [
+            summary.run,
+            summary.state,
+            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(summary.started)),
+            "" if summary.seconds is None else text.duration(summary.seconds),
+            text.counts(summary.counts),
+            *(text.shorten(summary.params.get(name, ""), _WIDEST) for name in params),
+            *(text.shorten((summary.results or {}).get(name, ""), _WIDEST) for name in results),
+        ]
+        for summary in summaries
+    ]
+    header = ("RUN", "STATE", "STARTED", "TIME", "TASKS", *params, *results)
+    return text.table(header, rows), more_params + more_results

@@ -20,7 +20,7 @@ COLOURS = {
 
 
 def safe(text: str) -> str:
-    """One line that cannot drive a terminal."""
+    """Escapes control characters, so that the text stays on one line and cannot control a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
