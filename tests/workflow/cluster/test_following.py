@@ -1,13 +1,16 @@
 """What a user sees of a run on a cluster while it goes on."""
 
 import subprocess
+import threading
 
 from support.project import eventually
 from support.terminal import Terminal
 
-from trimtab import ApiError
+from trimtab import ApiError, Client
+from trimtab.kube.errors import UnreachableError
+from trimtab.workflow.cluster import journal
 from trimtab.workflow.cluster.client.connection import Connection
-from trimtab.workflow.cluster.resource import Workflow
+from trimtab.workflow.cluster.resource import KIND, Workflow
 
 
 def test_ctrl_c_asks_whether_to_detach_or_cancel(project, cluster, remote):
@@ -55,6 +58,39 @@ def test_output_that_a_pod_cannot_give_comes_from_the_store(project, remote, on_
     failed = on_cluster("run", code=1)
     assert failed.out == "a | fine\nb | broken\n"
     assert "broken" in failed.err
+
+
+def test_a_connection_lost_between_journal_pages_loses_no_output(project, remote, on_cluster, monkeypatch):
+    get, failures = Client.get, [UnreachableError("the cluster is away.")]
+
+    async def flaky(client, kind, name, *rest, **options):
+        is_follower = threading.current_thread().name == "trimtab-cluster"
+        if is_follower and "journal" in name and name.endswith("-1") and failures:
+            raise failures.pop()
+        return await get(client, kind, name, *rest, **options)
+
+    async def refuses(connection, pod, write, follow):
+        raise ApiError(502, "", "no logs")
+
+    monkeypatch.setattr(journal, "PAGE_BYTES", 1)
+    monkeypatch.setattr(Client, "get", flaky)
+    monkeypatch.setattr(Connection, "copy_log", refuses)
+    project.workflow("tasks: {a: {run: echo fine}}")
+    followed = on_cluster("run")
+    assert followed.out == "a | fine\n" and "Trying again" in followed.err
+
+
+def test_logs_follow_says_when_a_live_log_breaks_off(project, cluster, operator, on_cluster, monkeypatch):
+    async def breaks(connection, pod, write, follow):
+        write(b"first\n")
+        await connection.client.patch(KIND, name, {"spec": {"approved": ["gate"]}})
+        raise ApiError(502, "", "dropped")
+
+    monkeypatch.setattr(Connection, "copy_log", breaks)
+    cluster.simulate_nodes(exit_code=lambda pod: 0)
+    project.workflow("tasks: {t: {run: x}, gate: {approve: true, run: x}}")
+    name = on_cluster("run", "--detach").out.strip()
+    assert "t: its live output broke off" in on_cluster("logs", "-f", name).err
 
 
 def test_a_live_log_that_breaks_off_is_said_to(project, cluster, operator, on_cluster, monkeypatch):
