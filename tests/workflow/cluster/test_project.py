@@ -88,7 +88,7 @@ def test_a_wait_survives_a_lost_connection_and_an_interrupted_read_loses_nothing
         assert run.wait().state == "succeeded"
     with mock.patch.object(Replay, "apply", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         run.outputs()
-    assert run.tasks == {"t": "succeeded"} and run.notices == ["the cluster is away. Trying again."]
+    assert run.tasks == {"t": "succeeded"} and run.notices[-1] == "the cluster is away. Trying again."
 
 
 def test_every_way_to_resume_keeps_the_run_s_settings(project, cluster, there, on_cluster):

@@ -114,7 +114,7 @@ class Run:
         self.now, self._not_before, self._approved = 0, {}, set()
 
     @property
-    def task_states(self):
+    def states(self):
         self._task_states.update(self.planner.changes())
         return self._task_states
 

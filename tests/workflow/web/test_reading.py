@@ -86,7 +86,7 @@ def test_a_table_is_previewed_however_it_was_saved(tmp_path, data):
         (b"1,5;2,5\n", {"rows": [["1,5", "2,5"]], "cut": False}),
         (b"a,b\n1,x; 'y'; z\n2", {"rows": [["a", "b"], ["1", "x; 'y'; z"], ["2", ""]], "cut": False}),
         ("a,café".encode("cp1252"), {"rows": [["a", "caf\ufffd"]], "cut": False}),
-        (b"loss\n1\n", {"text": "loss\n1\n", "cut": False}),
+        (b"loss\n1\n", {"rows": [["loss"], ["1"]], "cut": False}),
         (b"\0\0\x80\x3f" * 100, {}),
         (b"PK\x03\x04\0\0", {}),
     ],

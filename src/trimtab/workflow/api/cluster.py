@@ -33,7 +33,7 @@ from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
-from trimtab.workflow.local.request import Options, RunRequest
+from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.spec import loading
 from trimtab.workflow.store.backends.disk import Disk
 from trimtab.workflow.store.gc.retention import Cleaned, Policy
@@ -134,16 +134,12 @@ class ClusterEngine(Engine):
                 return LogFile(Disk(), self._log_copies.path(pod))
         return None
 
-    def prepare(self, options: Options, path: Path | None = None) -> RunRequest:
-        request = super().prepare(options, path)
-        if earlier := request.earlier:
-            require_ended(earlier)
-            tasks = ClusterRun(self.cluster, self._get(earlier.run)).replay.workflow.tasks
-            if tasks.keys().isdisjoint(request.workflow.tasks):
-                raise UserError(
-                    f"{earlier.run} has none of the tasks of {request.file}. Name the file that it ran."
-                )
-        return request
+    def _check_resume(self, earlier: Summary, file: Path) -> None:
+        """A resume makes a new run here, so the file may have been renamed."""
+        require_ended(earlier)
+        tasks = ClusterRun(self.cluster, self._get(earlier.run)).replay.workflow.tasks
+        if tasks.keys().isdisjoint(loading.load(file, to_run=False, check_folder=False).tasks):
+            raise UserError(f"{earlier.run} has none of the tasks of {file}. Name the file that it ran.")
 
     @contextlib.contextmanager
     def _manifest(self, request: RunRequest, observer: RunObserver, *, now: bool) -> Iterator[dict[str, Any]]:

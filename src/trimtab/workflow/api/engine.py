@@ -122,6 +122,10 @@ class Engine(ABC):
     def _last_run_of(self, file: Path) -> Summary | None: ...
 
     @abstractmethod
+    def _check_resume(self, earlier: Summary, file: Path) -> None:
+        """Raises UserError if the run cannot be resumed with this file."""
+
+    @abstractmethod
     def _send_cancel(self, name: str, interrupt: bool) -> None: ...
 
     @abstractmethod
@@ -136,9 +140,8 @@ class Engine(ABC):
             earlier = self.summary(options.resume)
         # The run knows its file, so the user need not name it.
         file = loading.locate(named / earlier.file if earlier and os.path.isdir(named) else named)
-        # A local resume continues the same run. A cluster makes a new run, which may use another file.
-        if earlier and earlier.file != file.name and not self.on_cluster:
-            raise UserError(f"{earlier.run} is a run of {earlier.file}, not of {file.name}.")
+        if earlier:
+            self._check_resume(earlier, file)
         return RunRequest(file, options, earlier)
 
     def prepare_resume(self, name: str) -> RunRequest:

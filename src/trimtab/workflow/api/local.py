@@ -162,6 +162,10 @@ class LocalEngine(Engine):
     def _last_run_of(self, file: Path) -> Summary | None:
         return next((each for each in history.summaries(self._state) if each.file == file.name), None)
 
+    def _check_resume(self, earlier: Summary, file: Path) -> None:
+        if earlier.file != file.name:
+            raise UserError(f"{earlier.run} is a run of {earlier.file}, not of {file.name}.")
+
     def _send_cancel(self, name: str, interrupt: bool) -> None:
         self._run_folder(name).request("interrupt" if interrupt else "cancel")
 

@@ -103,7 +103,9 @@ def _rows(text: str, suffix: str, cut: bool) -> list[list[str]]:
     sniffer.preferred = list(_DELIMITERS)
     header = re.split("[\r\n]", text.lstrip("\r\n"), maxsplit=1)[0][:_SNIFFED]
     try:
-        delimiter = "\t" if suffix == ".tsv" else sniffer.sniff(header, _DELIMITERS).delimiter
+        # The sniffer raises an error for a table of one column.
+        is_known = suffix == ".tsv" or set(header).isdisjoint(_DELIMITERS)
+        delimiter = "\t" if is_known else sniffer.sniff(header, _DELIMITERS).delimiter
         read = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         rows = list(itertools.islice(filter(None, read), _MOST_ROWS + 2))
     except csv.Error:
