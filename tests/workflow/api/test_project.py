@@ -122,7 +122,7 @@ def test_each_approval_is_for_the_next_task_also_in_a_queued_resume_of_another_f
 def test_a_second_run_is_queued_where_it_can_be_seen_and_cancelled(project, here):
     project.workflow(SLOW)
     first, second, third = here.submit(), here.submit(), here.submit()
-    assert [run.state for run in here.runs()] == ["running"] * 3 and first.name in second.notices[0]
+    assert [run.state for run in here.runs()] == ["running"] * 3 and "Waiting" in second.notices[0]
     assert command(project, "status", "--json").json["run"] == first.name
     with pytest.raises(TimeoutError):
         second.wait(timeout=0)
@@ -131,7 +131,7 @@ def test_a_second_run_is_queued_where_it_can_be_seen_and_cancelled(project, here
     second.cancel()
     assert (second.wait().state, second.tasks, first.state) == ("cancelled", {}, "running")
     project.write("go", "")
-    assert first.wait().state == third.wait().state == "succeeded"
+    assert first.wait().state == third.wait().state == "succeeded" and third.notices == []
 
 
 @pytest.mark.parametrize(("verb", "state"), [("run", "cancelled"), ("submit", "succeeded")])

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from support.in_process import command
 
-from trimtab import Project
+from trimtab import Project, UserError
 from trimtab.kube.errors import UnreachableError
 from trimtab.workflow.api import connect
 from trimtab.workflow.api.cluster import ClusterEngine
@@ -126,6 +126,9 @@ def test_runs_that_were_named_by_hand_are_not_one_workflow(project, cluster, the
             }
         )
         assert there.get(name).wait().state == "succeeded"
+    project.workflow("tasks: {t: {run: x}}")
+    with pytest.raises(UserError, match="another workflow"):
+        there.get("train-a").resume()
     del project.environment["TRIMTAB_STORE"]
     on_cluster("gc", "--keep", "1")
     assert sorted(run.row()["workflow"] for run in there.runs()) == ["fit", "train-a", "train-b"]

@@ -120,6 +120,9 @@ class PlainView(NoticeView):
     def prompt(self) -> None:
         PlainView.write(self, STDERR, f"Run {self.asking}? [y/n] ".encode())
 
+    def progress(self, line: str) -> None:
+        self.notice(line)
+
     def launching(self, name: str, attempt: int, miss: str | None) -> None:
         self.lines[name] = Lines(f"{name} | ", show_progress=self.reports_progress)
         if attempt > 1:

@@ -1,19 +1,20 @@
 """The base class of the local and cluster engines. They print nothing and install no signal handler."""
 
 import contextlib
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 
 from trimtab.errors import UserError
+from trimtab.workflow.core import naming
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
-from trimtab.workflow.core.records import Record, Summary
+from trimtab.workflow.core.records import Record, Results, Summary
 from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.local.request import LATEST, Options, RunRequest
 from trimtab.workflow.local.state import StateFolder
@@ -148,7 +149,13 @@ class Engine(ABC):
         require_ended(summary := self.summary(name))
         # The engine lists the runs of all files in the folder, so this may be another file's run.
         own_file = file if os.path.isfile(file := self.folder / summary.file) else None
-        return self.prepare(Options(resume=name), own_file)
+        request = self.prepare(Options(resume=name), own_file)
+        # Nobody named the file, so tasks of the same names are not enough to show that it is the right one.
+        if not own_file and naming.slug(request.workflow.name) != naming.slug(summary.workflow):
+            raise UserError(
+                f"{name} is a run of {quote(summary.workflow)}, and {request.file} is another workflow."
+            )
+        return request
 
     def resume_as_submitted(self, name: str) -> str:
         """On a cluster this uses the code that the run was shipped with, so it needs no folder."""
@@ -188,15 +195,15 @@ class Engine(ABC):
 
         outputs.copy(StateFolder(self.folder), run.summary, run.states.named(task), to, observer.notice)
 
-    def typed_results(self, summary: Summary) -> dict[str, Any]:
-        """The summary's results, each with the type that its task gave it."""
-        results: dict[str, Any] = dict(summary.results or {})
+    def typed_results(self, summary: Summary) -> Results:
+        """The summary's results, as the JSON that their tasks wrote."""
+        results = {name: Raw(msgspec.json.encode(text)) for name, text in (summary.results or {}).items()}
         names = summary.non_strings
         if results and names is None:
             names = self.read(summary.run, partial=True).states.non_strings(results)
         for name in names or ():
-            with contextlib.suppress(KeyError, ValueError):
-                results[name] = json.loads(results[name])
+            with contextlib.suppress(KeyError, msgspec.DecodeError):
+                results[name] = msgspec.json.decode((summary.results or {})[name], type=Raw)
         return results
 
 

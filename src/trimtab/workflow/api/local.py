@@ -52,7 +52,10 @@ class _JournalFollower:
         if summary.results is None:
             states.summarise(summary)
         store = functools.partial(self._state.store, summary.store)
-        return RunDetails(summary, states, self._times, store, self._folder.notices())
+        queued = ["Waiting for another run in this folder to end."] * (
+            summary.queued and summary.state == "running"
+        )
+        return RunDetails(summary, states, self._times, store, self._folder.notices() + queued)
 
     def _read_new_lines(self) -> None:
         events, offset = self._folder.events_since(self._offset)

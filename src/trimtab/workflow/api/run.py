@@ -76,6 +76,7 @@ class Run:
         summary = self._summary
         if summary.state == "running" or summary.results is None:
             summary = self._engine.read(self.name, partial=True).summary
+        results = self._engine.typed_results(summary)
         return {
             "run": self.name,
             "workflow": summary.workflow,
@@ -83,7 +84,7 @@ class Run:
             "started": datetime.fromtimestamp(summary.started, UTC),
             "seconds": summary.seconds,
             **{f"params.{name}": text for name, text in summary.params.items()},
-            **{f"results.{name}": value for name, value in self._engine.typed_results(summary).items()},
+            **{f"results.{name}": json.loads(bytes(value)) for name, value in results.items()},
         }
 
     def logs(self, task: str | None = None) -> str:

@@ -28,6 +28,9 @@ class RunObserver:
 
     def notice(self, line: str) -> None: ...
 
+    def progress(self, line: str) -> None:
+        """Unlike a notice, this is of no interest once the run has moved on."""
+
     def launching(self, name: str, attempt: int, miss: str | None) -> None:
         """On this machine, a task was not in the cache, for the reason `miss`."""
 

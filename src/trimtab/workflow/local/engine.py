@@ -150,7 +150,7 @@ def _queue(
     """Called repeatedly while another run has the folder. Meanwhile this one can be seen and cancelled."""
     if not summary.queued:
         busy = history.active(history.summaries(state)) or "another run"
-        observer.notice(f"Waiting for {busy} to end, since it uses this folder.")
+        observer.progress(f"Waiting for {busy} to end, since it uses this folder.")
         live.enter_context(folder.live())
         summary.queued = True
         folder.save(summary)

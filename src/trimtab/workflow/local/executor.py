@@ -72,7 +72,7 @@ class Executor(Struct, kw_only=True):
             stop.asked, stop.forced = True, stop.forced or (stopping and insist)
         if not stopping:
             again = " Press Ctrl-C again to kill them." if insist else ""
-            self.observer.notice(
+            self.observer.progress(
                 f"Cancelling. Tasks get their grace period.{again}" if self._running else "Cancelling."
             )
             self.planner.cancel()
