@@ -53,6 +53,10 @@ def _commands(task: Task) -> Iterator[list[str]]:
         if shell.picks_interpreter(script):
             return
         for line in script.replace("\\\n", " ").splitlines():
+            # shlex is slow, and most lines have no quotes or operators.
+            if re.fullmatch(r"[\w ./=,:+$-]*", line):
+                yield line.split()
+                continue
             lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
             lexer.whitespace_split = True
             words: list[str] = []
