@@ -15,7 +15,11 @@ COMMANDS = {
     "run": "run",
     **dict.fromkeys(("validate", "graph", "schema"), "check"),
     **dict.fromkeys(("runs", "status", "logs", "outputs"), "history"),
+    "metrics": "metrics",
+    **dict.fromkeys(("diff", "checkout", "lineage", "debug"), "lineage"),
+    "tag": "tags",
     **dict.fromkeys(("cancel", "approve", "gc"), "control"),
+    "import": "importing",
     **dict.fromkeys(("split", "serve"), "serve"),
     "ui": "ui",
     "schedule": "schedule",
@@ -35,8 +39,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(_load(f"trimtab.cli.{COMMANDS[cmd_name]}"), cmd_name)
-        return command
+        defined = vars(_load(f"trimtab.cli.{COMMANDS[cmd_name]}")).values()
+        return next(each for each in defined if isinstance(each, click.Command) and each.name == cmd_name)
 
 
 def _load(name: str) -> ModuleType:
