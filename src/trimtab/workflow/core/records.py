@@ -51,6 +51,9 @@ class TaskOutcome(Struct, kw_only=True, omit_defaults=True):
     image: str | None = None
     # The digest of the whole outcome in the store, if it was too large for a termination message.
     spilled: str | None = None
+    # The most bytes of memory that its processes held at once, and the CPU time that they used.
+    peak_memory: Annotated[int, Meta(ge=0, le=2**62)] | None = None
+    cpu_seconds: Seconds | None = None
 
 
 class Record(TaskOutcome, kw_only=True, omit_defaults=True):
@@ -82,6 +85,14 @@ class Summary(Struct, kw_only=True):
     results: dict[str, str] | None = None
     # The names of the results whose text is JSON, such as a number. None if that was not recorded.
     non_strings: list[str] | None = None
+    # The names given with `trimtab tag`. An engine fills these in when it reads the run.
+    tags: list[str] = []
+    # The digest, in the run's store, of the record of what the run started from.
+    origin: str | None = None
+    # Where a run that had a work folder of its own left its outputs.
+    outputs_folder: str | None = None
+    # Who started it, as `user@host`.
+    user: str | None = None
 
 
 class Shape(Struct, frozen=True, omit_defaults=True):
