@@ -9,6 +9,8 @@ RUN, PART = "trimtab.dev/run", "trimtab.dev/part"
 INSTANCE, LAUNCH = "trimtab.dev/instance", "trimtab.dev/launch"
 # Annotations of a Workflow that was submitted from a file.
 WORKFLOW_NAME, WORKFLOW_FILE = "trimtab.dev/workflow-name", "trimtab.dev/workflow-file"
+# On a run that resumes another: how long the earlier runs took together.
+EARLIER_SECONDS = "trimtab.dev/earlier-seconds"
 # Which copy of the operator serves an object.
 CLASS = "trimtab.dev/class"
 # The operator puts the `imageID` of the main container here, for the runner to read.

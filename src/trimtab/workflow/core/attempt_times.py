@@ -26,6 +26,24 @@ class Period(Struct):
     end: float | None = None
 
 
+def covered(periods: Iterable[tuple[float, float]]) -> float:
+    """The seconds that lie in at least one of the periods."""
+    total, reached = 0.0, float("-inf")
+    for start, end in sorted(periods):
+        total += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+def running_time(records: Iterable[Record], now: float) -> float:
+    """A matrix's time: for how long at least one of these instances ran."""
+    return covered(
+        (record.started, now if record.state == "running" else record.started + record.seconds)
+        for record in records
+        if record.started
+    )
+
+
 class AttemptTimes:
     def __init__(self, shapes: Mapping[str, Shape], start: float, *, in_pods: bool) -> None:
         """With `in_pods`, an attempt starts later than its "running" record, and `place` says when."""

@@ -97,12 +97,7 @@ class RunReconciliation:
             self._follow(launch, may_start=not cancelling)
         if cancelling:
             self.entries.append(Entry(at=self._now, cancelled=True))
-        declined, approved = set(self._run.spec.declined), set(self._run.spec.approved)
-        for name in replay.planner.waiting:
-            if name in declined:
-                self.entries.append(Entry(at=self._now, declined=name))
-            elif name in approved:
-                self.entries.append(Entry(at=self._now, approved=name))
+        self._record_answers()
         # Ended parts must not hold the quota that the next ones wait for.
         for launch in () if cached.over_quota else replay.recent:
             pod = self._pods.get(launch.job)
@@ -115,6 +110,17 @@ class RunReconciliation:
         self.effects += stop_orphans(unwanted, self._context)
         self._write_journal()
         self.wake += [self._pause.recheck_at] if self._pause and self._pause.recheck_at else []
+
+    def _record_answers(self) -> None:
+        """An answer for one instance comes before that for its task, and a refusal before an approval."""
+        planner, spec = self._cached.replay.planner, self._run.spec
+        answers = dict.fromkeys(spec.approved, True) | dict.fromkeys(spec.declined, False)
+        for name in sorted(answers, key=lambda name: name in planner.waiting):
+            task = name.partition("[")[0]
+            record = planner.groups[task].records.get(name) if task in planner.waiting else None
+            if name in planner.waiting or (record and record.state == "waiting"):
+                approved, declined = (name, None) if answers[name] else (None, name)
+                self.entries.append(Entry(at=self._now, approved=approved, declined=declined))
 
     def _keep(self, config_map: str) -> bool:
         """Keeps the ConfigMap if it exists, and returns whether it does."""
