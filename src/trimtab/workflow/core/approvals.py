@@ -13,8 +13,8 @@ class Waiting(NamedTuple):
     records: list[Record]
 
     def __str__(self) -> str:
-        if len(self.records) == 1:
-            return self.records[0].name
+        if len(self.records) < 2:
+            return self.records[0].name if self.records else self.name
         return f"all {len(self.records):,} waiting instances of {self.name}"
 
 
