@@ -27,11 +27,16 @@ def cancel(run: str | None, engine: Engine) -> None:
 @click.command()
 @options.run
 @options.task
+@click.option("--decline", is_flag=True, help="Skip the task instead.")
 @options.with_engine
-def approve(run: str | None, task: str | None, engine: Engine) -> None:
-    """Let a task that waits for approval start."""
+def approve(run: str | None, task: str | None, decline: bool, engine: Engine) -> None:
+    """Let a task that waits for approval start.
+
+    For a matrix, TASK is one instance, such as 'deploy[region=eu]', or the task's name for all that wait.
+    """
     run, task = engine.find(run, task, "approve")
-    click.echo(f"Approved {engine.approve(run, task)} in {run}.")
+    answered = engine.approve(run, task, decline=decline)
+    click.echo(text.safe(f"{'Declined' if decline else 'Approved'} {answered} in {run}."))
 
 
 def _duration(_: click.Context, __: click.Parameter, given: str | None) -> float | None:

@@ -195,8 +195,8 @@ class ClusterEngine(Engine):
     def _send_cancel(self, name: str, interrupt: bool) -> None:
         reader.cancel(self.cluster, name)
 
-    def _send_approval(self, name: str, task: str) -> None:
-        reader.answer(self.cluster, name, task, approved=True)
+    def _send_answer(self, name: str, task: str, approved: bool) -> None:
+        reader.answer(self.cluster, name, task, approved)
 
 
 class _OutputOnly(RunObserver):

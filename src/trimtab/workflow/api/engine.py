@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from trimtab.errors import UserError
-from trimtab.workflow.core import naming
+from trimtab.workflow.core import approvals, naming
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, Results, Summary
@@ -130,7 +130,7 @@ class Engine(ABC):
     def _send_cancel(self, name: str, interrupt: bool) -> None: ...
 
     @abstractmethod
-    def _send_approval(self, name: str, task: str) -> None: ...
+    def _send_answer(self, name: str, task: str, approved: bool) -> None: ...
 
     def prepare(self, options: Options, path: Path | None = None) -> RunRequest:
         """Checks what the user asked for, and adds the settings of a resumed run. It writes nothing."""
@@ -183,11 +183,12 @@ class Engine(ABC):
         _require_running(self.summary(name))
         self._send_cancel(name, interrupt)
 
-    def approve(self, name: str, task: str | None) -> str:
-        """Approves the named task, or the only one that is waiting. Returns its name."""
+    def approve(self, name: str, task: str | None, *, decline: bool = False) -> approvals.Waiting:
+        """Answers for the named task or instance, or else for the only task that is waiting."""
         run = self.read(name, partial=True)
         _require_running(run.summary)
-        self._send_approval(name, chosen := run.states.waiting_task(task))
+        chosen = approvals.waiting(run.states, task)
+        self._send_answer(name, chosen.name, not decline)
         return chosen
 
     def copy_outputs(self, run: RunDetails, task: str | None, to: Path, observer: RunObserver) -> None:

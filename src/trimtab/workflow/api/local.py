@@ -172,5 +172,5 @@ class LocalEngine(Engine):
     def _send_cancel(self, name: str, interrupt: bool) -> None:
         self._run_folder(name).request("interrupt" if interrupt else "cancel")
 
-    def _send_approval(self, name: str, task: str) -> None:
-        self._run_folder(name).request("approve", task)
+    def _send_answer(self, name: str, task: str, approved: bool) -> None:
+        self._run_folder(name).request("approve" if approved else "decline", task)

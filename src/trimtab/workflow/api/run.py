@@ -13,6 +13,7 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.workflow.api import Engine, RunRequest
+from trimtab.workflow.core import approvals
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, RunState, State, Summary
 from trimtab.workflow.spec.matrix import text_of
@@ -117,19 +118,23 @@ class Run:
         self._engine.cancel(self.name)
 
     def approve(self, task: str | None = None) -> None:
-        """Waits until the task asks for approval, and then lets it start."""
+        """Waits until the task asks for approval, and then lets it start. `task` may be one instance."""
+        self._answer(task, decline=False)
 
+    def decline(self, task: str | None = None) -> None:
+        """Waits until the task asks for approval, and then skips it. `task` may be one instance."""
+        self._answer(task, decline=True)
+
+    def _answer(self, task: str | None, *, decline: bool) -> None:
         def states_of(name: str | None) -> set[State]:
             run = self._engine.read(self.name, partial=True)
-            if not run.live:
-                return set()
-            return {record.state for record in run.states.named(name)} if run.states.tasks else {"pending"}
+            return approvals.states_of(run.states, name) if run.live else set()
 
         # After a resume, a task is "running" while it is checked, and may then ask for approval again.
         self._poll(lambda: "waiting" in (now := states_of(task)) or not now & {"pending", "running"}, None)
-        approved = self._engine.approve(self.name, task)
+        answered = self._engine.approve(self.name, task, decline=decline)
         # Otherwise a second call would find the same task still waiting, and not the next one.
-        self._poll(lambda: "waiting" not in states_of(approved), None)
+        self._poll(lambda: "waiting" not in states_of(answered.name), None)
 
     def resume(self, *, wait: bool = True) -> "Run":
         """Continues from what succeeded, with the folder as it is now. On a cluster that makes a new run."""

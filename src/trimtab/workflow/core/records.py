@@ -71,7 +71,10 @@ class Summary(Struct, kw_only=True):
     file: str
     started: Time
     state: RunState = "running"
+    # The time of all its passes together, without the pause before a resume.
     seconds: Seconds | None = None
+    # While it runs, its time so far counts from this moment. If None, it counts from `started`.
+    timed_from: Time | None = None
     # Whether it waits for another run in its folder to end.
     queued: bool = False
     # The params given with -p, and then all of them.

@@ -138,7 +138,9 @@ class RunFolder:
         # A task such as `git clean` may have removed the folder.
         with contextlib.suppress(FileNotFoundError):
             for name in sorted(name for name in os.listdir(self._requests) if name[0].isdigit()):
-                requests.append((self._requests / name).read_bytes().decode(errors="replace").split())
+                text = (self._requests / name).read_bytes().decode(errors="replace")
+                # An instance's name may hold spaces.
+                requests.append(text.strip().split(maxsplit=1))
                 (self._requests / name).unlink()
         return requests
 

@@ -1,6 +1,7 @@
 """Lists a namespace's runs, and describes each from its `Workflow` object alone."""
 
 import functools
+import re
 from pathlib import Path
 
 from trimtab.errors import UserError
@@ -34,13 +35,17 @@ def summary(run: Workflow) -> Summary:
     status, started = run.status, run.created.timestamp() if run.created else 0.0
     own_name, defaults = _name_and_params(run.spec.workflow)
     stored_name = run.annotations.get(names.WORKFLOW_NAME) or own_name or run.labels.get(schedules.LABEL)
+    # Anybody may edit an annotation.
+    earlier = run.annotations.get(names.EARLIER_SECONDS, "")
+    timed_from = started - (int(earlier) if re.fullmatch("[0-9]{1,9}", earlier) else 0)
     return Summary(
         run=run.name,
         workflow=stored_name or naming.workflow_of(origin_of(run).run),
         file=Path(run.annotations.get(names.WORKFLOW_FILE, "")).name,
         started=started,
         state=_STATES.get(status.phase, "running") if status else "running",
-        seconds=status.finished_at.timestamp() - started if status and status.finished_at else None,
+        seconds=status.finished_at.timestamp() - timed_from if status and status.finished_at else None,
+        timed_from=timed_from,
         given=run.spec.params,
         params=defaults | run.spec.params,
         only=run.spec.only,
