@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from trimtab.workflow.spec import limits
 from trimtab.workflow.spec.diagnostics import quote
-from trimtab.workflow.spec.values import BadValue, fill, mentions
+from trimtab.workflow.spec.values import RESULT, BadValue, fill, mentions
 
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -22,8 +22,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 # Not compiled here, since most workflows have no condition and each start would pay for it.
-_TOKEN = r"""[=!<>]=|[<>()]|"[^"]*"|'[^']*'|[^\s=!<>()"'&|]+|&&|\|\||\S"""
-_NUMBER = r"(?ai)[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,9})?|inf|infinity|nan)"
+_TOKEN = rf"""[=!<>]=|[<>()]|"[^"]*"|'[^']*'|(?:\$\{{{RESULT}\}}|[^\s=!<>()"'&|])+|&&|\|\||\S"""
+NUMBER = r"(?ai)[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,9})?|inf|infinity|nan)"
 _OTHER_SPELLINGS = {"=": "==", "&&": "and", "||": "or", "!": "not", "&": "and", "|": "or"}
 
 
@@ -51,14 +51,29 @@ class BadCondition(Exception):
 
 
 @functools.lru_cache(maxsize=256)
-def parse(text: str) -> Condition:
+def parse(text: str, *, bare_names: bool = False) -> Condition:
+    """With `bare_names`, a word with no "$" may stand for a value, as it does in a filter of runs."""
     if len(text) > limits.CONDITION_CHARACTERS:
         raise BadCondition(f"it is longer than the limit of {limits.CONDITION_CHARACTERS:,} characters")
     tokens = re.findall(_TOKEN, text)[::-1]
     condition = _junction(tokens, "or", 0)
     if tokens:
         raise _unexpected(tokens[-1], 'a comparison, "and" or "or"')
+    if not bare_names:
+        _require_values(condition)
     return condition
+
+
+def _require_values(condition: Condition) -> None:
+    if isinstance(condition, Junction):
+        for term in condition.terms:
+            _require_values(term)
+    elif isinstance(condition, Comparison):
+        left, right = condition.left, condition.right
+        if not mentions(f"{left.text} {right.text}") and not (left.quoted or re.fullmatch(NUMBER, left.text)):
+            raise BadCondition(f"{quote(left.text)} is plain text here. Write a value as ${{{left.text}}}")
+    elif not mentions(condition.text) and condition.text.lower() not in ("true", "false"):
+        raise BadCondition(f"{quote(condition.text)} is neither true nor false. Write a value as $name")
 
 
 def _junction(tokens: list[str], word: str, depth: int) -> Condition:
@@ -79,18 +94,9 @@ def _term(tokens: list[str], depth: int) -> Condition:
             raise _unexpected(tokens[-1] if tokens else None, '")"')
         return inner
     left = _operand(tokens)
-    if tokens and tokens[-1] in _OPERATORS:
-        return _comparison(left, tokens.pop(), _operand(tokens))
-    stands_alone = not tokens or tokens[-1] in ("and", "or", ")")
-    if stands_alone and not mentions(left.text) and left.text.lower() not in ("true", "false"):
-        raise BadCondition(f"{quote(left.text)} is neither true nor false. Write a value as $name")
+    if tokens and tokens[-1] in OPERATORS:
+        return Comparison(left, tokens.pop(), _operand(tokens))
     return left
-
-
-def _comparison(left: Operand, symbol: str, right: Operand) -> Comparison:
-    if not mentions(f"{left.text} {right.text}") and not (left.quoted or re.fullmatch(_NUMBER, left.text)):
-        raise BadCondition(f"{quote(left.text)} is plain text here. Write a value as ${{{left.text}}}")
-    return Comparison(left, symbol, right)
 
 
 def _operand(tokens: list[str]) -> Operand:
@@ -117,7 +123,7 @@ def comparisons(condition: Condition) -> list[Comparison]:
 
 
 def is_state(operand: Operand) -> bool:
-    return operand.text.startswith("${") and operand.text.endswith(".state}")
+    return operand.text.startswith("${") and operand.text.partition(".")[2] == "state}"
 
 
 def holds(condition: Condition, values: Mapping[str, str]) -> bool:
@@ -138,12 +144,12 @@ def holds(condition: Condition, values: Mapping[str, str]) -> bool:
 def _compare(comparison: Comparison, values: Mapping[str, str]) -> bool:
     operands = (comparison.left, comparison.right)
     left, right = (fill(operand.text, values) for operand in operands)
-    compare, ordering = _OPERATORS[comparison.symbol], comparison.symbol not in ("==", "!=")
+    compare, ordering = OPERATORS[comparison.symbol], comparison.symbol not in ("==", "!=")
     if any(map(is_state, operands)) and {left, right} == {"succeeded", "cached"}:
         # "cached" equals "succeeded", or a run would take another branch whenever the cache is warm.
         left = "succeeded" if is_state(comparison.left) else left
         right = "succeeded" if is_state(comparison.right) else right
-    numbers = [Decimal(text) for text in (left.strip(), right.strip()) if re.fullmatch(_NUMBER, text)]
+    numbers = [Decimal(text) for text in (left.strip(), right.strip()) if re.fullmatch(NUMBER, text)]
     literal_text = any(operand.quoted and "$" not in operand.text for operand in operands)
     if len(numbers) == 2 and (ordering or not literal_text):
         return comparison.symbol == "!=" if any(number.is_nan() for number in numbers) else compare(*numbers)

@@ -7,7 +7,8 @@ from trimtab.workflow.spec import budget, limits
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK_NAME = r"\w[\w-]*"
-RESULT = rf"{TASK_NAME}\.\w[\w./@-]*"
+# Also a key of a param or a matrix value. It may have spaces between words, as scikit-learn's "macro avg" has.
+RESULT = rf"{TASK_NAME}\.\w[\w./@-]*+(?:(?<=\w) \w[\w./@-]*+)*+"
 MENTION = re.compile(rf"\$(?:(?P<dollar>\$)|(?P<bare>{NAME})|\{{(?P<braced>{NAME}|{RESULT})\}}|\{{)")
 
 RUN = "TRIMTAB_RUN"
