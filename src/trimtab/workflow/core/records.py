@@ -88,6 +88,11 @@ class Summary(Struct, kw_only=True):
     results: dict[str, str] | None = None
     # The names of the results whose text is JSON, such as a number. None if that was not recorded.
     non_strings: list[str] | None = None
+    # Whether a task with no matrix has results that `results` leaves out, and whether a matrix has results.
+    more_results: bool = False
+    matrix_results: bool = False
+    # On a cluster, the first of the runs that this one resumes. Its logs are under that name.
+    resumes: str | None = None
     # The names given with `trimtab tag`. An engine fills these in when it reads the run.
     tags: list[str] = []
     # The digest, in the run's store, of the record of what the run started from.

@@ -50,6 +50,7 @@ def summary(run: Workflow) -> Summary:
         params=defaults | run.spec.params,
         only=run.spec.only,
         store=run.spec.store,
+        resumes=run.spec.resumes.run if run.spec.resumes else None,
         counts=status.counts if status else {},
         results=status.results if status else {},
         non_strings=status.non_string_results if status else None,

@@ -20,7 +20,7 @@ _KINDS = {
     "cache": rf"{_DIGEST}(/[0-9a-f]{{32}})?\.json",
     "checkpoints": rf"[^/]+/{_STEM}\.json",
     "keys": rf"[^/]+/{_STEM}\.json",
-    "logs": rf"[^/]+/{_STEM}\.\d+\.log",
+    "logs": rf"[^/]+/({_STEM}\.\d+\.log|metrics/{_STEM}\.[\w.-]+\.metrics)",
     "manifests": rf"[0-9a-f]{{2}}/{_DIGEST}",
     "blobs": rf"[0-9a-f]{{2}}/{_DIGEST}",
 }
