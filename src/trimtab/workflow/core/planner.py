@@ -40,8 +40,10 @@ class Planner:
         """To resume a run, pass its records as `earlier`."""
         selected = self._selected = workflow.select(only)
         self.groups = {name: Group(task) for name, task in workflow.tasks.items() if name in selected}
-        # The tasks that wait for approval, as an ordered set.
-        self.waiting: dict[str, None] = {}
+        # The tasks that wait for approval, each with the number of its instances that wait.
+        self.waiting: dict[str, int] = {}
+        # The instances that were approved without the rest of their matrix.
+        self._approved: set[str] = set()
         self.values = {**workflow.params, values.RUN: run, values.SCHEDULED_TIME: scheduled_time}
         self._earlier = earlier or {}
         self._changes: dict[str, Record] = {}
@@ -118,22 +120,30 @@ class Planner:
             heapq.heappush(self._retries, (now + backoff(failures), group.task.name, part.name))
             self._update(group, structs.replace(record, state="pending"))
         elif record.state == "waiting":
-            self._queue_or_hold(group, record, wait=not group.approved)
+            self._queue_or_hold(group, record, wait=not (group.approved or record.name in self._approved))
         else:
             self._end(group, record, record.state, record.reason)
         self._advance()
 
-    def answer(self, task: str, approved: bool) -> None:
-        if task in self.waiting:
-            del self.waiting[task]
-            group = self.groups[task]
+    def answer(self, name: str, approved: bool) -> None:
+        """`name` is one instance, or a task, which stands for all of its instances that wait."""
+        if (task := name.partition("[")[0]) not in self.waiting:
+            return
+        group = self.groups[task]
+        if name == task:
             group.approved = approved
-            for record in [record for record in group.records.values() if record.state == "waiting"]:
-                if approved:
-                    self._queue_or_hold(group, record, wait=False)
-                else:
-                    self._end(group, record, "skipped", "it was not approved")
-            self._advance()
+        for record in list(group.records.values()) if name == task else [group.records.get(name)]:
+            if record is None or record.state != "waiting":
+                continue
+            self.waiting[task] -= 1
+            if approved:
+                self._approved.add(record.name)
+                self._queue_or_hold(group, record, wait=False)
+            else:
+                self._end(group, record, "skipped", "it was not approved")
+        if not self.waiting[task]:
+            del self.waiting[task]
+        self._advance()
 
     def cancel(self) -> None:
         """Cancels all but the `finally` tasks, or those if they have begun. The caller stops what runs."""
@@ -258,7 +268,7 @@ class Planner:
 
     def _queue_or_hold(self, group: Group, record: Record, wait: bool) -> None:
         if wait:
-            self.waiting[group.task.name] = None
+            self.waiting[group.task.name] = self.waiting.get(group.task.name, 0) + 1
         else:
             self._queue_instance(group, record.name)
         if wait or record.state != "pending":
@@ -288,6 +298,7 @@ class Planner:
             self._advance()
             return None
         part.earlier = self._succeeded_earlier(group, record)
+        part.approved |= record.name in self._approved
         part.is_retry = record.name in self._failures
         group.running += 1
         # A new record, so that nothing of a failed attempt stays.

@@ -84,9 +84,8 @@ class Executor(Struct, kw_only=True):
         for request in self.run.take_requests():
             if request in (["cancel"], ["interrupt"]):
                 self._cancel(insist=request == ["interrupt"])
-            elif request[:1] == ["approve"]:
-                for task in request[1:]:
-                    self.planner.answer(task, approved=True)
+            elif len(request) == 2 and request[0] in ("approve", "decline"):
+                self.planner.answer(request[1], approved=request[0] == "approve")
 
     def _publish(self) -> None:
         if changes := self._record_changes():

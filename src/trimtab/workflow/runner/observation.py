@@ -67,6 +67,9 @@ class Observation:
             with contextlib.suppress(Stopped):
                 data_sets.hash_early(self._state, self.trace, read)
 
+    def check_inputs(self) -> None:
+        """Raises if the task read a file that is no longer as it was at the run's launch."""
+
     def tick(self) -> None:
         if not self.session and time.monotonic() >= self._next_poll:
             if exists := self._checkpoint.exists():

@@ -2,9 +2,11 @@
 
 import os
 import re
+import signal
 import stat
+import time
 
-from trimtab.workflow.runner.observe import events
+from trimtab.workflow.runner.observe import copy_on_write, events
 from trimtab.workflow.runner.observe.events import Event, Status
 
 _KERNEL = (b"/proc/", b"/sys/", b"/dev/")
@@ -29,9 +31,17 @@ def status_of(path: bytes) -> Status | None:
 
 class Recorder:
     def __init__(
-        self, ignored: tuple[bytes, ...], system: tuple[bytes, ...], checkpoints: tuple[bytes, ...]
+        self,
+        ignored: tuple[bytes, ...],
+        system: tuple[bytes, ...],
+        checkpoints: tuple[bytes, ...],
+        copies: tuple[bytes, ...] = (),
     ) -> None:
-        """Each prefix ends with a slash. Below those of `system`, only programs and Python's files count."""
+        """Each prefix ends with a slash. Below those of `system`, only programs and Python's files count.
+
+        Below those of `copies`, a file may be a link to the user's, which the task must not change.
+        """
+        self._copies, self._began = copies, time.time_ns()
         self._ignored, self._system, self._checkpoints = ignored, system, checkpoints
         # The events that the runner has not been sent yet.
         self.events: list[Event] = []
@@ -66,6 +76,8 @@ class Recorder:
                 return None
             if self.is_irrelevant(path):
                 return None
+        elif self._copies and how & (events.WRITE | events.CHANGE_MODE):
+            self.before_change(thread, path, keep_content=True)
         given = path
         if path.startswith(events.REPORTS):
             return self._parse_report(thread, path[len(events.REPORTS) :])
@@ -100,6 +112,14 @@ class Recorder:
             if not (may_be_library or self._links or path.startswith(self._system) or folder.endswith(_LIB)):
                 self._ordinary.add(folder)
         return self.events.append((how, path, status_of(path)))
+
+    def before_change(self, thread: int, path: bytes, *, keep_content: bool) -> None:
+        try:
+            if self._copies:
+                copy_on_write.separate(path, self._copies, self._began, keep_content=keep_content)
+        except OSError:
+            # The disk is full, and the call would change the user's file.
+            os.kill(thread, signal.SIGKILL)
 
     def _normalize(self, thread: int, path: bytes) -> bytes:
         head, dots, tail = (path + b"/").rpartition(b"/../")
