@@ -44,5 +44,10 @@ class CacheContext(Struct, kw_only=True):
     # The full paths of the outputs whose tasks are running now.
     outputs_in_progress: set[str] = set()
 
+    @property
+    def run_root(self) -> str:
+        """The folder that gets the run's outputs."""
+        return self.project_root
+
     def image_matches(self, digest: str | None) -> bool:
         return (known := self.image(wait=True)) == digest or (known == ANY_IMAGE and digest is not None)
