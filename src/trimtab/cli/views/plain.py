@@ -13,6 +13,7 @@ import click
 from trimtab.cli.views import text
 from trimtab.cli.views.interrupts import Interrupts
 from trimtab.cli.views.lines import Lines
+from trimtab.workflow.core import approvals
 from trimtab.workflow.core.events import RunObserver, StopRequest
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.core.run_state import TaskStates
@@ -118,7 +119,9 @@ class PlainView(NoticeView):
             self.prompt()
 
     def prompt(self) -> None:
-        PlainView.write(self, STDERR, f"Run {self.asking}? [y/n] ".encode())
+        records = self.states.tasks.get(task := self.asking or "", {}).values()
+        asked = approvals.Waiting(task, [record for record in records if record.state == "waiting"])
+        PlainView.write(self, STDERR, text.safe(f"Run {asked}? [y/n] ").encode())
 
     def progress(self, line: str) -> None:
         self.notice(line)

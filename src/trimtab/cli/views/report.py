@@ -9,6 +9,7 @@ import msgspec
 
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
+from trimtab.workflow.core.attempt_times import running_time
 from trimtab.workflow.core.columns import choose
 from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
@@ -54,7 +55,10 @@ def table(states: TaskStates, *, fold: bool) -> str:
     for task, instances in states.tasks.items():
         if fold and len(instances) > 1:
             counts = Counter[str](record.state for record in instances.values())
-            rows.append([f"{task}[...]", "", "", "", text.counts(counts)])
+            seconds = running_time(instances.values(), time.time())
+            rows.append(
+                [f"{task}[...]", "", text.duration(seconds) if seconds else "", "", text.counts(counts)]
+            )
         else:
             rows += map(_row, instances.values())
     if fold and len(rows) > _MOST_ROWS:
