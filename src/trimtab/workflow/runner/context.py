@@ -25,7 +25,7 @@ class RunContext(CacheContext, kw_only=True):
     @property
     def is_sandbox(self) -> bool:
         """Whether the folder was made for one attempt, and is deleted after it."""
-        return self.root != self.project_root or self.machine.is_pod
+        return self.root != self.run_root or self.machine.is_pod
 
     def close(self) -> None:
         self.tracers.close()

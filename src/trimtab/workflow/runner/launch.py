@@ -4,11 +4,10 @@ import contextlib
 import hashlib
 import os
 import threading
-import time
 from collections.abc import Mapping
 
 from trimtab.workflow.core.records import TaskOutcome
-from trimtab.workflow.runner import commands, observation, results
+from trimtab.workflow.runner import commands, observation, pausing, results
 from trimtab.workflow.runner.cache import dependencies, lookup, side_files, variables
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
@@ -123,10 +122,10 @@ class Launcher:
         else:
             hooked = observed.environment(environment)
             planned = commands.scripts(part, context.root, hooked, f"{self._results}.script")
-        masker, began = Masker(context.secrets.values()), time.monotonic()
+        masker, began = Masker(context.secrets.values()), pausing.now()
         try:
             outcome = execute(part.task, planned, self._results, masker, self._listener, self._stop, observed)
-            outcome.seconds = round(time.monotonic() - began, 3)
+            outcome.seconds = round(pausing.now() - began, 3)
             return outcome
         finally:
             if observed.session:
@@ -137,6 +136,7 @@ class Launcher:
     def _collect(self, outcome: TaskOutcome, observed: Observation) -> None:
         part, key, context, places = self._part, self._key, self._context, self._outputs.places
         self._outputs.restore_links()
+        observed.check_inputs()
         if missing := [quote(path) for path, place in places.items() if not os.path.lexists(place)]:
             raise BadValue(f'it did not write its output {listed(missing)}. Write it, or mend "outputs"')
         outcome.results = results.read(self._results, context.secrets)

@@ -54,6 +54,22 @@ class ProcessTree:
             _send(target, signal.SIGTERM)
             _send(target, signal.SIGCONT)
 
+    def pause(self) -> None:
+        for session in self._sessions:
+            _send(-session, signal.SIGSTOP)
+        # A member outside those groups may fork between being listed and being stopped.
+        stopped: set[int] = set()
+        for _ in range(10):
+            if not (new := set(self.members()) - stopped):
+                break
+            stopped |= new
+            for pid in new:
+                _send(pid, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        for target in (*self.members(), *(-session for session in self._sessions)):
+            _send(target, signal.SIGCONT)
+
     def kill(self, announce: Callable[[], None] = lambda: None) -> None:
         # A member may fork between being listed and being killed.
         for _ in range(10):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol, Self
 
+from trimtab.workflow.runner import pausing
 from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.context import Stop, Stopped
 from trimtab.workflow.runner.observe.session import TraceSession
@@ -44,7 +45,7 @@ class Processes:
     ) -> None:
         """`marker` is the attempt's $TRIMTAB_RESULTS, which identifies a process that left its session."""
         self._grace, self._stop, self._output = grace, stop, output
-        self._deadline = time.monotonic() + (timeout or float("inf"))
+        self._deadline = pausing.now() + (timeout or float("inf"))
         self._sessions: list[int] = []
         self._tree = ProcessTree(self._sessions, values.RESULTS, marker)
         self._signalling, self._observed, self._session = signalling, observed, observed and observed.session
@@ -69,6 +70,7 @@ class Processes:
                 self._end_all(min(self._grace, _LEFTOVER_GRACE))
         finally:
             os.close(self._reader)
+            self._sessions.clear()  # Their ids may be reused, and a pause must not signal those.
 
     @property
     def exit_code(self) -> int | None:
@@ -77,6 +79,10 @@ class Processes:
 
     def start(self, command: Command) -> int:
         self._raise_if_interrupted()
+        with pausing.starting(self._tree):
+            return self._start(command)
+
+    def _start(self, command: Command) -> int:
         # Forget empty sessions, because the system may reuse their ids for other processes.
         self._sessions[:] = filter(has_members, self._sessions)
         assert self._writer
@@ -109,7 +115,7 @@ class Processes:
     def _raise_if_interrupted(self) -> None:
         if self._stop.asked:
             raise Stopped
-        if time.monotonic() > self._deadline:
+        if pausing.now() > self._deadline:
             raise TimedOut
         if self._session:
             self._session.check()
@@ -130,9 +136,9 @@ class Processes:
 
     def _wait(self, until: Callable[[], bool], seconds: float) -> bool:
         """Passes on output until the condition holds or the time is up."""
-        end, pause = time.monotonic() + seconds, 0.0001
+        end, pause = pausing.now() + seconds, 0.0001
         while not until():
-            left = end - time.monotonic()
+            left = end - pausing.now()
             if left <= 0:
                 return False
             # No polling is needed if a tracer, or the closing of the pipe, will report the command's end.
@@ -171,8 +177,8 @@ class Processes:
 
     def _end_all(self, grace: float) -> None:
         self._tree.terminate(self._signalling)
-        end = time.monotonic() + grace
-        while time.monotonic() < end and not self._stop.forced:
+        end = pausing.now() + grace
+        while pausing.now() < end and not self._stop.forced:
             if self._leader_ended() and not self._tree.members():
                 break
             self._wait(lambda: False, _TICK)

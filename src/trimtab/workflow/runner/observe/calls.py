@@ -83,7 +83,7 @@ class CallDecoder:
             "getdents64": self._list,
             "execve": lambda thread, path, words, *_: self._execute(thread, here, path, words),
             "execveat": self._execute,
-            "creat": plain(events.REPLACE),
+            "creat": lambda thread, path, *_: self._open(thread, here, path, os.O_WRONLY | os.O_TRUNC),
             "truncate": plain(events.WRITE),
             "mkdir": plain(events.MAKE_FOLDER),
             "mkdirat": at(events.MAKE_FOLDER),
@@ -148,6 +148,7 @@ class CallDecoder:
         elif flags & os.O_EXCL:
             how = _unless_there(path, events.REPLACE)
         elif flags & os.O_TRUNC:
+            self._recorder.before_change(thread, path, keep_content=False)
             how = events.REPLACE
         elif flags & os.O_WRONLY:
             how = events.WRITE

@@ -38,6 +38,7 @@ class TraceSession:
         checkpoints: Iterable[str],
         on_saving: Callable[[], None],
         on_used: Callable[[list[str]], None],
+        copies: Iterable[str] = (),
     ) -> None:
         """`on_saving` is called before the task writes below one of `checkpoints`."""
         self.tracers, self._on_saving, self._channel = tracers, on_saving, tracers.take()
@@ -51,7 +52,7 @@ class TraceSession:
         self._ready.register(self.fileno(), select.POLLIN)
         self.tracer_died = False
         # This goes with the first command, because each message costs the time to wake the tracer.
-        self._prefixes: tuple[object, ...] = tuple(map(_prefixes, (ignored, system, checkpoints)))
+        self._prefixes: tuple[object, ...] = tuple(map(_prefixes, (ignored, system, checkpoints, copies)))
         # Whether the trace is complete, and no process of the task is left.
         self._is_idle = True
 
@@ -92,6 +93,10 @@ class TraceSession:
                 break
             self._receive()
         return self.returncode
+
+    def ask_for_report(self) -> None:
+        """The tracer otherwise reports only full batches. The answer comes through `on_used`."""
+        self._send("report")
 
     def finish(self) -> None:
         """Completes the trace."""

@@ -50,8 +50,8 @@ class Tracer:
         self._is_idle = self._was_idle = True
         self._begin((), (), ())
 
-    def _begin(self, ignored: _Prefixes, system: _Prefixes, checkpoints: _Prefixes) -> None:
-        self._recorder = Recorder(ignored, system, checkpoints)
+    def _begin(self, *prefixes: _Prefixes) -> None:
+        self._recorder = Recorder(*prefixes)
         self._calls = CallDecoder(self._recorder, self._memory, self._setuid_is_off)
         decoders = self._calls.decoders()
         self._decoders = {n: decoders[name] for n, name in self._filter.names.items()}
@@ -171,6 +171,8 @@ class Tracer:
                     self._begin(*prefixes)
                 self._program = os.path.join(*command[:2])
                 self._was_idle, self._is_idle = self._is_idle, False
+            case ("report",):
+                self._send("used", self._recorder.take())
             case ("end",):
                 self._send("ended", self._recorder.report(last=True), self._is_idle)
             case ():
