@@ -21,6 +21,7 @@ def manifest(earlier: ClusterRun, shipped: dict[str, Any] | None = None) -> dict
     spec["resumes"] = replay.origin.model_dump(by_alias=True)
     made = run_manifest(summary.workflow, summary.file, run.namespace, spec)
     made["metadata"]["labels"] = {key: text for key, text in run.labels.items() if key == names.CLASS}
+    made["metadata"]["annotations"][names.EARLIER_SECONDS] = str(round(summary.seconds or 0))
     return made
 
 
