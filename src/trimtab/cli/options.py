@@ -51,7 +51,7 @@ def _path(given: dict[str, Any], name: str) -> Path:
 
 
 def _runs(given: dict[str, Any]) -> list[str]:
-    return [summary.run for summary in engine(_path(given, "folder"), None).summaries()]
+    return [word for run in engine(_path(given, "folder"), None).summaries() for word in (run.run, *run.tags)]
 
 
 def _tasks_of_run(given: dict[str, Any]) -> list[str]:
@@ -74,7 +74,10 @@ params = click.option(
 )
 jobs = click.option("-j", "--jobs", type=click.IntRange(1), metavar="N", help="Run at most N tasks at once.")
 store = click.option(
-    "--store", envvar="TRIMTAB_STORE", metavar="URL", help="Keep the cache, outputs and logs here."
+    "--store", envvar="TRIMTAB_STORE", metavar="URL", help="Share the cache, outputs, logs and history here."
+)
+shared_store = click.option(
+    "--store", envvar="TRIMTAB_STORE", metavar="URL", help="Also find the runs that anybody made with this store."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 run = click.argument("run", required=False, shell_complete=complete_run)
@@ -114,10 +117,10 @@ class Target(NamedTuple):
         return shlex.join(["--cluster", *(word for flag, value in given if value for word in (flag, value))])
 
 
-def engine(path: Path, target: Target | None) -> "Engine":
+def engine(path: Path, target: Target | None, store: str | None = None) -> "Engine":
     from trimtab.workflow.api import connect
 
-    return connect(path, True, *target) if target else connect(path)
+    return connect(path, True, *target) if target else connect(path, store=store)
 
 
 def cluster(command: Command) -> Command:
@@ -129,7 +132,10 @@ def cluster(command: Command) -> Command:
     @functools.wraps(command)
     def wrapped(on_cluster: bool, namespace: str | None, context: str | None, **rest: Any) -> Any:
         if (namespace or context) and not on_cluster:
-            raise click.UsageError("-n and --context need --cluster.")
+            flag, what = ("-n", "a Kubernetes namespace") if namespace else ("--context", "a kubeconfig's context")
+            is_count = (namespace or "").isdigit() and click.get_current_context().info_name == "runs"
+            limit = f" For the first {namespace} runs, use --limit {namespace}." * is_count
+            raise click.UsageError(f"{flag} names {what}, so it needs --cluster.{limit}")
         if namespace is not None and not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
             raise click.UsageError(f"{namespace!r} is not the name of a namespace.")
         return command(target=Target(namespace, context) if on_cluster else None, **rest)
@@ -138,12 +144,13 @@ def cluster(command: Command) -> Command:
 
 
 def with_engine(command: Command) -> Command:
-    """`-C` and the cluster's options, which reach the command as `engine`."""
+    """`-C`, `--store` and the cluster's options, which reach the command as `engine`."""
 
     @folder
+    @shared_store
     @cluster
     @functools.wraps(command)
-    def wrapped(folder: Path, target: Target | None, **rest: Any) -> Any:
-        return command(engine=engine(folder, target), **rest)
+    def wrapped(folder: Path, store: str | None, target: Target | None, **rest: Any) -> Any:
+        return command(engine=engine(folder, target, store), **rest)
 
     return wrapped

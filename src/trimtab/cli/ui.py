@@ -1,24 +1,22 @@
 """`trimtab ui`: the web page."""
 
-from pathlib import Path
-
 import click
 
 from trimtab.cli import options
+from trimtab.workflow.api import Engine
 
 DEFAULT_PORT = 8746
 
 
 @click.command()
-@options.folder
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
     help=f"On 127.0.0.1; 0 takes any. Default: {DEFAULT_PORT}, or any if that is in use.",
 )
-@options.cluster
-def ui(folder: Path, port: int | None, target: options.Target | None) -> None:
+@options.with_engine
+def ui(port: int | None, engine: Engine) -> None:
     """Serve a web page of the runs, and print its address."""
     # "trimtab --help" imports this module, and should not wait for aiohttp.
     import asyncio
@@ -26,9 +24,7 @@ def ui(folder: Path, port: int | None, target: options.Target | None) -> None:
     from trimtab.workflow.web import server
 
     with server.listen(DEFAULT_PORT if port is None else port, or_any=port is None) as listener:
-        engine = options.engine(folder, target)
-        if target:
-            engine.summaries(watch=True)  # Report an unreachable cluster here, and not in the page.
+        engine.check()
         asyncio.run(server.serve(engine, listener, _announce))
 
 

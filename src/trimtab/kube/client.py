@@ -100,13 +100,14 @@ class Client:
         namespace: str | None = None,
         *,
         uid: str | None = None,
+        resource_version: str | None = None,
         dry_run: bool = False,
     ) -> Object | None:
         """Deletes it and its dependents. Returns it if it still exists, as with finalizers, else None."""
         # Without a policy, deleting a Job would orphan its pods.
         options: Object = {"propagationPolicy": "Background", "dryRun": ["All"] if dry_run else []}
-        if uid:
-            options["preconditions"] = {"uid": uid}
+        if uid or resource_version:
+            options["preconditions"] = {"uid": uid or None, "resourceVersion": resource_version}
         answer = await self._call_if_found("delete", kind, namespace, name, options)
         return answer if answer and "deletionTimestamp" in answer.get("metadata", {}) else None
 

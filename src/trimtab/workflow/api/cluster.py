@@ -22,17 +22,18 @@ from trimtab.workflow.api.engine import (
     UnknownRun,
     require_ended,
 )
-from trimtab.workflow.cluster.client import default_run, gc, logs, reader, resume, runs, submit
+from trimtab.workflow.cluster.client import default_run, gc, logs, reader, resume, runs, submit, tagging
 from trimtab.workflow.cluster.client.connection import Connection
 from trimtab.workflow.cluster.client.follower import Follower
 from trimtab.workflow.cluster.client.reader import ClusterRun
 from trimtab.workflow.cluster.client.watch import WatchedRuns
 from trimtab.workflow.cluster.resource import KIND, Origin, Workflow, has_ended
-from trimtab.workflow.core import naming
+from trimtab.workflow.core import naming, tags
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
+from trimtab.workflow.core.tags import Tag
 from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.spec import loading
 from trimtab.workflow.store.backends.disk import Disk
@@ -70,13 +71,41 @@ class ClusterEngine(Engine):
         return logs.LogCopies(self.cluster)
 
     def summaries(self, *, watch: bool = False) -> list[Summary]:
-        return self._watched.newest_first() if watch else runs.summaries(self.cluster)
+        if watch:
+            return self._watched.newest_first()
+        if not (found := runs.summaries(self.cluster)):
+            self.cluster.require_namespace()
+        return found
+
+    def check(self) -> None:
+        if not self.summaries(watch=True):
+            self.cluster.require_namespace()
+
+    def _named(self, name: str) -> Workflow | None:
+        found = self.cluster.get(KIND, name) if re.fullmatch("[a-z0-9][a-z0-9.-]{0,252}", name) else None
+        return Workflow.from_object(found) if found else None
+
+    def _exists(self, name: str) -> bool:
+        return self._named(name) is not None
 
     def _get(self, name: str) -> Workflow:
-        if re.fullmatch("[a-z0-9][a-z0-9.-]{0,252}", name) and (found := self.cluster.get(KIND, name)):
-            return Workflow.from_object(found)
-        known = [run.name for run in runs.newest_first(self.cluster)]
+        """A run's name comes before a tag."""
+        if found := self._named(name):
+            return found
+        tagged = re.fullmatch(tags.PATTERN, name) and tags.run_named(tagging.find(self.cluster, name), name)
+        if tagged and (found := self._named(tagged)):
+            return found
+        known = [word for run in self.summaries() for word in (run.run, *run.tags)]
         raise UnknownRun.among(name, known, f"the namespace {self.place}", " --cluster")
+
+    def tags(self) -> list[Tag]:
+        return tagging.find(self.cluster)
+
+    def _set_tag(self, tag: Tag, run: Summary) -> None:
+        tagging.add(self.cluster, tag)
+
+    def _remove_tag(self, tag: Tag) -> None:
+        tagging.remove(self.cluster, tag)
 
     def _caught_up(self, name: str) -> ClusterRun:
         found = ClusterRun(self.cluster, run := self._get(name))
@@ -94,7 +123,7 @@ class ClusterEngine(Engine):
             found = self._cached.pop(run.uid, None) or ClusterRun(self.cluster, run)
         except UserError as mistake:
             times = AttemptTimes({}, summary.started, in_pods=True)
-            return RunDetails(summary, TaskStates(), times, store, [f"{name} cannot start:\n{mistake}"])
+            return RunDetails(summary, TaskStates(), times, store, [f"{run.name} cannot start:\n{mistake}"])
         found.catch_up(run)
         records = found.records()
         self._cached[run.uid] = found
@@ -170,6 +199,7 @@ class ClusterEngine(Engine):
         return self._create(resume.manifest(self._caught_up(name)))
 
     def _create(self, manifest: dict[str, Any]) -> str:
+        manifest["metadata"]["annotations"][runs.USER] = naming.user()
         try:
             return str(self.cluster.create(manifest)["metadata"]["name"])
         except ApiError as error:

@@ -11,11 +11,12 @@ import msgspec
 from msgspec import Raw, Struct
 
 from trimtab.errors import UserError
-from trimtab.workflow.core import approvals, naming
+from trimtab.workflow.core import approvals, naming, tags
 from trimtab.workflow.core.attempt_times import AttemptTimes
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, Results, Summary
 from trimtab.workflow.core.run_state import TaskStates
+from trimtab.workflow.core.tags import Tag
 from trimtab.workflow.local.request import LATEST, Options, RunRequest
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec import loading
@@ -68,7 +69,7 @@ class Preview(NamedTuple):
 
 
 class Engine(ABC):
-    """Every method blocks, and may be called from any thread."""
+    """Every method blocks, and may be called from any thread. A run's `name` may also be one of its tags."""
 
     on_cluster = False
     # Errors that may go away by themselves, so a caller that waits for a run tries again.
@@ -86,7 +87,7 @@ class Engine(ABC):
 
     @abstractmethod
     def summary(self, name: str) -> Summary:
-        """The counts and results may be missing until the run has ended."""
+        """The counts and results may be missing until the run has ended, and the tags may be missing."""
 
     @abstractmethod
     def read(self, name: str, *, partial: bool = False) -> RunDetails:
@@ -120,6 +121,20 @@ class Engine(ABC):
         """The run that a command means when it names none."""
 
     @abstractmethod
+    def tags(self) -> list[Tag]:
+        """Sorted by name."""
+
+    @abstractmethod
+    def _set_tag(self, tag: Tag, run: Summary) -> None: ...
+
+    @abstractmethod
+    def _remove_tag(self, tag: Tag) -> None: ...
+
+    @abstractmethod
+    def _exists(self, name: str) -> bool:
+        """Whether a run has this name."""
+
+    @abstractmethod
     def _last_run_of(self, file: Path) -> Summary | None: ...
 
     @abstractmethod
@@ -132,13 +147,50 @@ class Engine(ABC):
     @abstractmethod
     def _send_answer(self, name: str, task: str, approved: bool) -> None: ...
 
+    def _require_own(self, summary: Summary, action: str) -> None:  # noqa: B027
+        """Raises UserError if the run can only be read from here."""
+
+    def _tags_beside(self, run: Summary) -> list[Tag]:
+        """The tags that a new tag of this run must not clash with."""
+        return self.tags()
+
+    def check(self) -> None:  # noqa: B027
+        """Fails now if the cluster or the store cannot be reached."""
+
+    def knows(self, name: str) -> bool:
+        """Whether this is the name or a tag of a run."""
+        return self._exists(name) or any(tag.name == name for tag in self.tags())
+
+    def tag(self, name: str, tag: str, *, move: bool = False) -> list[str]:
+        """With `move`, it takes the tag from any other run. Returns the runs that lost it."""
+        run = self.summary(name)
+        tags.check(tag, run.workflow, isinstance(tag, str) and self._exists(tag))
+        others = tags.others_named(self._tags_beside(run), new := Tag(tag, run.run))
+        if others and not move:
+            raise TagTaken(f"{others[0]} already has the tag {quote(tag)}.")
+        # In this order, so that an interruption leaves no run unprotected.
+        self._set_tag(new, run)
+        for other in others:
+            self._remove_tag(Tag(tag, other))
+        return others
+
+    def untag(self, tag: str) -> list[str]:
+        """Returns the runs that lost it."""
+        known = self.tags()
+        if not (found := [each for each in known if each.name == tag]):
+            fix = suggest(str(tag), (each.name for each in known), 'See "trimtab tag".')
+            raise UserError(f"there is no tag {quote(str(tag))} in {self.place}.{fix}")
+        for each in found:
+            self._remove_tag(each)
+        return [each.run for each in found]
+
     def prepare(self, options: Options, path: Path | None = None) -> RunRequest:
         """Checks what the user asked for, and adds the settings of a resumed run. It writes nothing."""
         named, earlier = path or self._path, None
         if options.resume == LATEST:
             earlier = self._last_run_of(loading.locate(named))
         elif options.resume is not None:
-            earlier = self.summary(options.resume)
+            self._require_own(earlier := self.summary(options.resume), "resume")
         # The run knows its file, so the user need not name it.
         file = loading.locate(named / earlier.file if earlier and os.path.isdir(named) else named)
         if earlier:
@@ -146,7 +198,9 @@ class Engine(ABC):
         return RunRequest(file, options, earlier)
 
     def prepare_resume(self, name: str) -> RunRequest:
-        require_ended(summary := self.summary(name))
+        self._require_own(summary := self.summary(name), "resume")
+        require_ended(summary)
+        name = summary.run
         # The engine lists the runs of all files in the folder, so this may be another file's run.
         own_file = file if os.path.isfile(file := self.folder / summary.file) else None
         request = self.prepare(Options(resume=name), own_file)
@@ -166,29 +220,38 @@ class Engine(ABC):
         if run is None:
             return self.default_run(purpose), task
         try:
-            return self.summary(run).run, task
+            found = self.summary(run).run
         except UnknownRun:
-            if task is None and self._looks_like_task(run):
+            if task is None and self._looks_like_task(run, exactly=False):
                 return self.default_run(purpose), run
             raise
+        if found != run and task is None and self._looks_like_task(run, exactly=True):
+            raise UserError(
+                f"{quote(run)} is both a tag and a task. For the tagged run, write {found}. "
+                "For the task, write a run's name before it."
+            )
+        return found, task
 
-    def _looks_like_task(self, word: str) -> bool:
+    def _looks_like_task(self, word: str, *, exactly: bool) -> bool:
         with contextlib.suppress(UserError):
             tasks = self.read(self.default_run("read"), partial=True).states.tasks
-            return (task := word.partition("[")[0]) in tasks or bool(closest(task, list(tasks)))
+            task = word.partition("[")[0]
+            return task in tasks or bool(not exactly and closest(task, list(tasks)))
         return False
 
     def cancel(self, name: str, *, interrupt: bool = False) -> None:
         """With `interrupt`, local tasks that are already stopping are killed, as by a second Ctrl-C."""
-        _require_running(self.summary(name))
-        self._send_cancel(name, interrupt)
+        _require_running(summary := self.summary(name))
+        self._require_own(summary, "cancel")
+        self._send_cancel(summary.run, interrupt)
 
     def approve(self, name: str, task: str | None, *, decline: bool = False) -> approvals.Waiting:
         """Answers for the named task or instance, or else for the only task that is waiting."""
         run = self.read(name, partial=True)
         _require_running(run.summary)
+        self._require_own(run.summary, "decline a task of" if decline else "approve")
         chosen = approvals.waiting(run.states, task)
-        self._send_answer(name, chosen.name, not decline)
+        self._send_answer(run.summary.run, chosen.name, not decline)
         return chosen
 
     def copy_outputs(self, run: RunDetails, task: str | None, to: Path, observer: RunObserver) -> None:
@@ -208,10 +271,14 @@ class Engine(ABC):
         return results
 
 
+class TagTaken(UserError):
+    """Each caller adds how its user can move the tag."""
+
+
 class UnknownRun(UserError):
     @classmethod
-    def among(cls, name: str, known: list[str], place: str, flags: str = "") -> "UnknownRun":
-        fix = suggest(name, known, f'See "trimtab runs{flags}".')
+    def among(cls, name: str, known: list[str], place: str, flags: str = "", more: str = "") -> "UnknownRun":
+        fix = suggest(name, known, f'See "trimtab runs{flags}". {more}'.rstrip())
         return cls(f"there is no run {quote(name)} in {place}.{fix}")
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import threading
 import time
 from pathlib import Path
 
@@ -18,108 +17,107 @@ from trimtab.workflow.api.engine import (
     RunDetails,
     UnknownRun,
 )
-from trimtab.workflow.core.attempt_times import AttemptTimes
+from trimtab.workflow.core import default_run, tags
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import UNFINISHED, Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.local import engine, history
-from trimtab.workflow.local.history import Moment, RunFolder
+from trimtab.workflow.core.tags import Tag
+from trimtab.workflow.local import tags as local_tags
+from trimtab.workflow.local.following import History, JournalFollower
+from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.logs import Logs
 from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.local.state import StateFolder
-from trimtab.workflow.store.backends.disk import signature
+from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.store.backends.backend import StoreError
+from trimtab.workflow.store.tag_folder import TagFolder
 from trimtab.workflow.store.gc.retention import Cleaned, Policy
 from trimtab.workflow.store.store import Store
-
-
-class _JournalFollower:
-    """Reads each line of a run's journal once."""
-
-    def __init__(self, state: StateFolder, name: str) -> None:
-        self._state, self._folder = state, RunFolder(state.runs / name)
-        self._offset, self._states = 0, TaskStates()
-        self._times = AttemptTimes({}, self._folder.summary().started, in_pods=False)
-        self._lock = threading.Lock()
-
-    def read(self) -> RunDetails:
-        with self._lock:
-            summary = self._folder.summary()
-            self._read_new_lines()
-            # While a resume is queued, the journal still describes the previous execution.
-            states = TaskStates() if summary.queued and summary.state == "running" else self._states.copy()
-        if summary.state != "running":
-            states.update(history.abandoned(states))
-        if summary.results is None:
-            states.summarise(summary)
-        store = functools.partial(self._state.store, summary.store)
-        queued = ["Waiting for another run in this folder to end."] * (
-            summary.queued and summary.state == "running"
-        )
-        return RunDetails(summary, states, self._times, store, self._folder.notices() + queued)
-
-    def _read_new_lines(self) -> None:
-        events, offset = self._folder.events_since(self._offset)
-        for event in events:
-            if isinstance(event, Record):
-                # Each start and resume saves the graph before its first record.
-                if not self._states.tasks:
-                    self._times.shapes = self._folder.graph()
-                self._states.update([event])
-                self._times.observe([event])
-            elif not isinstance(event, Moment):
-                self._states = TaskStates()
-            elif event.node is not None:
-                self._times.begin(event.at, event.node)
-            else:
-                self._times.now = event.at
-        self._offset = offset  # Last, so that Ctrl-C in the loop loses no line.
 
 
 class LocalEngine(Engine):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._state = StateFolder(self.folder)
-        self._follower = functools.lru_cache(CACHED_RUNS)(functools.partial(_JournalFollower, self._state))
-        # The runs that have ended, each with the signature of its run.json.
-        self._ended: dict[str, tuple[str, Summary]] = {}
+        self._list, self._own_tags = history.RunList(self._state), local_tags.in_folder(self._state)
+        self._follower = functools.lru_cache(CACHED_RUNS)(self._new_follower)
         self.place = os.fsencode(self._state.root).decode(errors="replace")
 
     def summaries(self, *, watch: bool = False) -> list[Summary]:
-        """Leaves out a run that crashed before it wrote its run.json."""
-        ended, running, top = {}, [], str(self._state.runs)
-        for name in history.names(self._state):
-            with contextlib.suppress(OSError, UserError):
-                version = signature(os.stat(f"{top}/{name}/run.json"))
-                known, summary = self._ended.get(name, ("", None))
-                if summary is None or known != version:
-                    summary = RunFolder(self._state.runs / name).summary()
-                    summary = self._follower(name).read().summary if summary.results is None else summary
-                if summary.state == "running":
-                    running.append(summary)
-                else:
-                    ended[name] = (version, summary)
-        self._ended = ended
-        found = running + [summary for _, summary in ended.values()]
-        return sorted(found, key=lambda summary: summary.started, reverse=True)
+        return tags.attach(self._own_summaries(), self._own_tags.all())
 
-    def _run_folder(self, name: str) -> RunFolder:
-        if not name or "/" in name or name.startswith(".") or not os.path.isdir(self._state.runs / name):
-            raise UnknownRun.among(name, history.names(self._state), self.place)
-        return RunFolder(self._state.runs / name)
+    def _own_summaries(self) -> list[Summary]:
+        return self._list.read(lambda name: self._follower(name, True).read()[0])
+
+    def _is_own(self, name: str) -> bool:
+        return history.exists(self._state, name)
+
+    def _exists(self, name: str) -> bool:
+        return self._is_own(name)
+
+    def _resolve(self, name: str) -> str:
+        """A run's name comes before a tag."""
+        if self._exists(name):
+            return name
+        if (run := self._tagged_run(name)) is None:
+            raise self._unknown(name)
+        if not self._exists(run):
+            raise UserError(f"the tag {quote(name)} names {run}, which has been deleted.")
+        return run
+
+    def _tagged_run(self, name: str) -> str | None:
+        run = tags.run_named(self._own_tags.all(), name)
+        if run and (url := self._store_of(run)):
+            # The folder has only a copy of this tag. With no network, that copy has to do.
+            with contextlib.suppress(StoreError):
+                if (now := tags.run_named(TagFolder.of(Store.at(url)).all(), name)) not in (None, run):
+                    raise UserError(f"the tag {quote(name)} has moved from {run} to {now}. Add --store {url}")
+        return run
+
+    def _store_of(self, run: str) -> str | None:
+        with contextlib.suppress(UserError):
+            return self._run_folder(run).summary().store if self._is_own(run) else None
+        return None
+
+    def _unknown(self, name: str) -> UnknownRun:
+        known = [*(tag.name for tag in self._own_tags.all()), *history.names(self._state)]
+        known = [word for word in known if word != name]
+        return UnknownRun.among(name, known, self.place, more="For a teammate's run, add --store.")
+
+    def _run_folder(self, run: str) -> RunFolder:
+        return RunFolder(self._state.runs / run)
+
+    def _history(self, run: str) -> History:
+        return self._run_folder(run)
+
+    def _new_follower(self, run: str, is_own: bool) -> JournalFollower:
+        """`is_own` is part of the cache's key, since gc may remove the folder and leave the store's copy."""
+        return JournalFollower(self._history(run))
 
     def summary(self, name: str) -> Summary:
-        summary = (folder := self._run_folder(name)).summary()
+        summary = self._history(run := self._resolve(name)).summary()
         # A run saves its final state just before it cleans up, and is running until it has.
-        summary.state = "running" if folder.is_live() else summary.state
+        summary.state = "running" if self._run_folder(run).is_live() else summary.state
         return summary
 
     def read(self, name: str, *, partial: bool = False) -> RunDetails:
-        return self._follower(self._run_folder(name).name).read()
+        run = self._read(self._resolve(name))
+        (run.summary,) = tags.attach([run.summary], self._tags_to_show())
+        return run
+
+    def _read(self, run: str) -> RunDetails:
+        summary, states = (follower := self._follower(run, self._is_own(run))).read()
+        store = functools.partial(self._state.store, summary.store)
+        queued = ["Waiting for another run in this folder to end."] * (
+            summary.queued and summary.state == "running"
+        )
+        return RunDetails(summary, states, follower.times, store, follower.history.notices() + queued)
 
     def logs(self, name: str, task: str | None, sink: LogSink, *, follow: RunObserver | None = None) -> None:
-        logs, ended = Logs(self._state, self._run_folder(name)), set()
+        run = self._read(name := self._resolve(name))
+        logs, ended = Logs(self._state, run.summary), set()
         while True:
-            run = self.read(name)
             more = follow and run.live
             # A run that has only just begun, or is queued, has no tasks yet.
             records = run.states.named(task) if run.states.tasks or not more else []
@@ -130,11 +128,35 @@ class LocalEngine(Engine):
                     sink(record, attempt, chunk)
             if not more or (task and records and all(record.name in ended for record in records)):
                 return
-            time.sleep(0.2)
+            time.sleep(0.2 if self._is_own(name) else 1.0)
+            run = self._read(name)
+            logs.look_again()
 
     def log_file(self, run: RunDetails, record: Record, number: int) -> LogFile | None:
-        found = Logs(self._state, self._run_folder(run.summary.run)).locate(record, number)
+        found = Logs(self._state, run.summary).locate(record, number)
         return LogFile(*found) if found else None
+
+    def tags(self) -> list[Tag]:
+        return sorted(self._own_tags.all())
+
+    def _tags_to_show(self) -> list[Tag]:
+        """As `tags`, but it does not fail for want of a network."""
+        return self._own_tags.all()
+
+    def _tags_beside(self, run: Summary) -> list[Tag]:
+        return [*self.tags(), *(TagFolder.of(Store.at(run.store)).all() if run.store else ())]
+
+    def _set_tag(self, tag: Tag, run: Summary) -> None:
+        own = self._run_folder(run.run) if self._is_own(run.run) else None
+        if run.store:
+            local_tags.set_in_store(Store.at(run.store), tag, own)
+        if own:
+            local_tags.set_in_folder(self._state, tag)
+
+    def _remove_tag(self, tag: Tag) -> None:
+        if url := self._store_of(tag.run):
+            TagFolder.of(Store.at(url)).remove(tag)
+        self._own_tags.remove(tag)
 
     def preview(self, request: RunRequest, observer: RunObserver) -> Preview:
         from trimtab.workflow.local import dry_run
@@ -158,9 +180,9 @@ class LocalEngine(Engine):
         return collect_local_runs(Store.at(store), policy, dry_run)
 
     def default_run(self, purpose: Purpose) -> str:
-        if not (known := history.summaries(self._state)):
+        if not (known := self._own_summaries()):
             raise UserError(f"there are no runs in {self.place}. Start one, or name another folder with -C.")
-        return history.active(known) or known[0].run
+        return (purpose == "read" and history.active(known)) or default_run.choose(known, purpose)
 
     def _last_run_of(self, file: Path) -> Summary | None:
         return next((each for each in history.summaries(self._state) if each.file == file.name), None)

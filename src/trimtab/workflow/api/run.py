@@ -1,5 +1,6 @@
 """`Run`, the public way to read and control one run from Python."""
 
+import functools
 import html
 import itertools
 import json
@@ -13,6 +14,7 @@ from typing import Any
 
 from trimtab.errors import UserError
 from trimtab.workflow.api import Engine, RunRequest
+from trimtab.workflow.api.engine import TagTaken
 from trimtab.workflow.core import approvals
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import Record, RunState, State, Summary
@@ -30,6 +32,7 @@ class Notices(RunObserver):
             self.texts.append(line)
 
 
+@functools.total_ordering
 class Run:
     """One run of a workflow, as a `Project` returns it. While it runs, each attribute is up to date."""
 
@@ -39,6 +42,41 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.name}: {self.state}>"
+
+    def __eq__(self, other: object) -> bool:
+        return self._order == other._order if isinstance(other, Run) else NotImplemented
+
+    def __lt__(self, other: "Run") -> bool:
+        """The run that started first is the lesser."""
+        return self._order < other._order if isinstance(other, Run) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._order)
+
+    @property
+    def _order(self) -> tuple[float, str]:
+        return self._summary.started, self.name
+
+    @property
+    def user(self) -> str | None:
+        """Who started it, as `user@host`."""
+        return self._summary.user
+
+    @property
+    def tags(self) -> list[str]:
+        return [tag.name for tag in self._engine.tags() if tag.run == self.name]
+
+    def tag(self, name: str, *, move: bool = False) -> None:
+        """Names the run, and keeps it from gc. With `move`, it takes the tag from any other run."""
+        try:
+            self._engine.tag(self.name, name, move=move)
+        except TagTaken as error:
+            raise UserError(f"{error} To move it, pass move=True.") from None
+
+    def untag(self, name: str) -> None:
+        if name not in self.tags:
+            raise UserError(f"{self.name} has no tag {name!r}.")
+        self._engine.untag(name)
 
     @property
     def state(self) -> RunState:

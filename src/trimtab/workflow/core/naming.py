@@ -21,5 +21,16 @@ def workflow_of(run: str) -> str:
     return re.sub(f"-[{_LETTERS}]{{5}}$", "", run)
 
 
+def user() -> str:
+    """Who starts a run, as `user@host`."""
+    import pwd
+
+    try:
+        name = os.environ.get("USER") or pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # A container may run as a user that has no name.
+        name = str(os.getuid())
+    return os.fsencode(f"{name}@{os.uname().nodename}").decode(errors="replace")
+
+
 def timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))

@@ -4,28 +4,31 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import NoReturn
 
 from msgspec import structs
 
 from trimtab.errors import UserError
-from trimtab.workflow.core.records import TaskOutcome
-from trimtab.workflow.local import history
+from trimtab.workflow.core.records import Record, Summary, TaskOutcome
+from trimtab.workflow.local import history, tags
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.gc.retention import EVERY_RUN, Candidate, Cleaned, Policy, choose, success
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.store import Store, blob_paths, paths_to_reuse
+from trimtab.workflow.store.backends.backend import StoreError
+from trimtab.workflow.store.tag_folder import TagFolder
 from trimtab.workflow.store.tree import Damaged
 
 
 def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
     if not state.path.is_dir():
         return Cleaned([], 0, 0, 0)
-    with state.lock(_refuse):
-        store, now = state.store(None), time.time()
+    with state.lock(_refuse), tags.lock(state):
+        store = state.store(None)
         store.check(create=False)
         # Cache entries are deleted first and blobs last, so that a crash leaves no dangling reference.
         held = {
@@ -34,48 +37,92 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
             for item in store.backend.list(f"{store.top}/{part}")
         }
 
-        def own(run: str) -> dict[str, int]:
-            return {item.name: item.size for item in store.backend.list(str(state.runs / run))}
+        def files(folder: Path) -> dict[str, int]:
+            return {item.name: item.size for item in store.backend.list(str(folder))}
 
         @functools.cache
         def needs(run: str) -> dict[str, int]:
-            names = (f"{store.top}/{path}" for path in _paths(store, RunFolder(state.runs / run)))
-            return own(run) | {name: held[name] for name in names if name in held}
+            records = RunFolder(state.runs / run).earlier().values()
+            names = (f"{store.top}/{path}" for path in _paths(store, records))
+            found = files(state.runs / run) | {name: held[name] for name in names if name in held}
+            # A cached task shows the log and the curves of the run that made it.
+            for maker in {os.path.basename(r.cached_from) for r in records if r.cached_from}:
+                found |= files(RunFolder(state.runs / maker).logs)
+            return found
 
-        candidates = [
-            Candidate(
-                s.run, s.file, max(0.0, now - s.started), s.state == "running", success(s.state, s.only)
-            )
-            for s in history.summaries(state)
-        ]
+        summaries, notes = history.summaries(state), list[str]()
+        every = {name for name in history.names(state) if history.exists(state, name)}
         # A run whose run.json is damaged is no candidate, and its journal may still name outputs.
-        everything = policy == EVERY_RUN
-        kept = set(history.names(state)) if everything else choose(candidates, policy, needs)
-        needed = {name: size for run in kept for name, size in needs(run).items()}
+        kept = every if policy == EVERY_RUN else _choose(state, summaries, policy, needs, notes)
         # gc holds the folder's lock, so a live run is a queued one. It starts when gc has finished.
-        runs = sorted(
-            run for run in set(history.names(state)) - kept if not RunFolder(state.runs / run).is_live()
-        )
+        removed = [
+            folder
+            for run in sorted(set(history.names(state)) - kept)
+            if not (folder := RunFolder(state.runs / run)).is_live()
+        ]
+        needed = {name: size for run in kept for name, size in needs(run).items()}
         unneeded = [name for name in held if name not in needed]
-        size = sum(map(held.__getitem__, unneeded)) + sum(sum(own(run).values()) for run in runs)
+        size = sum(map(held.__getitem__, unneeded))
+        size += sum(n for run in removed for name, n in files(run.path).items() if name not in needed)
         if not dry_run:
             for name in unneeded:
                 store.backend.delete(name)
             disk.remove_if_empty({os.path.dirname(name) for name in unneeded})
-            for path in (*(state.runs / run for run in runs), state.scratch):
-                disk.remove(path)
+            for run in removed:
+                _remove(run, keep_logs=not needed.keys().isdisjoint(files(run.logs)))
+            disk.remove(state.scratch)
             _forget_missing_files(state)
         entries = sum(name.startswith(f"{store.top}/cache/") for name in unneeded)
-        note = f"Your own files that runs set aside stay in {state.replaced}, until you delete them."
-        return Cleaned(runs, entries, size, sum(needed.values()), (note,) if state.replaced.is_dir() else ())
+        if state.replaced.is_dir():
+            notes.append(f"Your own files that runs set aside stay in {state.replaced}, until you delete them.")
+        runs = [run.name for run in removed if run.name in every]
+        return Cleaned(runs, entries, size, sum(needed.values()), tuple(notes))
+
+
+def _choose(
+    state: StateFolder,
+    summaries: list[Summary],
+    policy: Policy,
+    needs: Callable[[str], dict[str, int]],
+    notes: list[str],
+) -> set[str]:
+    """The runs to keep. A teammate may have tagged one in its store, so the stores are asked too."""
+    tagged, now = {tag.run for tag in tags.in_folder(state).all()}, time.time()
+
+    def keep() -> set[str]:
+        candidates = [
+            Candidate(
+                s.run,
+                s.file,
+                max(0.0, now - s.started),
+                s.state == "running" or s.run in tagged,
+                success(s.state, s.only),
+            )
+            for s in summaries
+        ]
+        return choose(candidates, policy, needs) | tagged
+
+    kept = keep()
+    for url in sorted({s.store for s in summaries if s.store and s.run not in kept}):
+        try:
+            tagged |= {tag.run for tag in TagFolder.of(Store.at(url)).all()}
+        except (StoreError, OSError) as error:
+            tagged |= {s.run for s in summaries if s.store == url}
+            notes.append(f"The runs that used {url} stay, since its tags cannot be read: {error}")
+    return keep() & set(history.names(state))
+
+
+def _remove(run: RunFolder, *, keep_logs: bool) -> None:
+    for path in [path for path in run.path.iterdir() if path != run.logs] if keep_logs else [run.path]:
+        disk.remove(path)
 
 
 def _refuse() -> NoReturn:
     raise UserError("a run is using this folder. Try again when it has ended.")
 
 
-def _paths(store: Store, run: RunFolder) -> Iterator[str]:
-    for record in run.earlier().values():
+def _paths(store: Store, records: Iterable[Record]) -> Iterator[str]:
+    for record in records:
         with contextlib.suppress(Damaged):
             yield from paths_to_reuse(structs.replace(record, outputs={}))
         # One at a time, so that a damaged digest does not hide the other outputs.

@@ -5,7 +5,7 @@ import fcntl
 import functools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -26,6 +26,7 @@ from trimtab.workflow.store.store import file_stem
 CRASHED = "trimtab ended before the run did"
 # How many runs are searched to recognise a file at an output's path. An older run's file is moved aside.
 _RUNS_SEARCHED = 20
+SUMMARY, GRAPH, JOURNAL, NOTICES = "run.json", "graph.json", "journal.jsonl", "notices.txt"
 _RESTART = b'"start"\n'
 _UNREADABLE = (OSError, *UNREADABLE)
 
@@ -41,8 +42,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.name
         self.checkpoints, self.logs = path / "checkpoints", path / "logs"
-        self._requests, self._notices = path / "requests", path / "notices.txt"
-        self._journal = LineFile(path / "journal.jsonl")
+        self._requests, self._notices = path / "requests", path / NOTICES
+        self._journal = LineFile(path / JOURNAL)
 
     def summary(self) -> Summary:
         summary = self._read_summary()
@@ -54,24 +55,22 @@ class RunFolder:
 
     def _read_summary(self) -> Summary:
         try:
-            summary = msgspec.json.decode((self.path / "run.json").read_bytes(), type=Summary)
+            summary = _summaries.decode((self.path / SUMMARY).read_bytes())
         except _UNREADABLE:
-            raise UserError(
-                f"{self.path / 'run.json'} is missing or damaged, so this run cannot be read."
-            ) from None
+            raise UserError(f"{self.path / SUMMARY} is missing or damaged, so this run cannot be read.") from None
         # A run is found by its folder, which somebody may have renamed.
         summary.run = self.name
         return summary
 
     def save(self, summary: Summary) -> None:
-        write_whole(f"{self.path}/run.json", [msgspec.json.encode(summary)])
+        write_whole(f"{self.path}/{SUMMARY}", [msgspec.json.encode(summary)])
 
     def save_graph(self, tasks: Iterable[Task]) -> None:
-        write_whole(f"{self.path}/graph.json", [_encoder.encode({t.name: Shape.of(t) for t in tasks})])
+        write_whole(f"{self.path}/{GRAPH}", [_encoder.encode({t.name: Shape.of(t) for t in tasks})])
 
     def graph(self) -> dict[str, Shape]:
         try:
-            return msgspec.json.decode((self.path / "graph.json").read_bytes(), type=dict[str, Shape])
+            return msgspec.json.decode((self.path / GRAPH).read_bytes(), type=dict[str, Shape])
         except _UNREADABLE:
             return {}
 
@@ -103,8 +102,7 @@ class RunFolder:
         """The journal's new events, and the offset to ask from next time."""
         with contextlib.suppress(FileNotFoundError), self._journal.path.open("rb") as file:
             file.seek(offset)
-            whole = (data := file.read())[: data.rfind(b"\n") + 1]
-            return _decode(whole.splitlines(keepends=True)), offset + len(whole)
+            return events_in(file.read(), offset)
         return iter(()), offset
 
     def earlier(self) -> dict[str, Record]:
@@ -146,12 +144,18 @@ class RunFolder:
 
 
 _encoder, _decoder = msgspec.json.Encoder(), msgspec.json.Decoder(Record)
-_moments = msgspec.json.Decoder(Moment)
+_moments, _summaries = msgspec.json.Decoder(Moment), msgspec.json.Decoder(Summary)
 
 
 def _now(node: str | None = None) -> bytes:
     # Rounded down, so that no later event seems to be earlier.
     return _encoder.encode(Moment(time.time_ns() // 10**6 / 1000, node)) + b"\n"
+
+
+def events_in(data: bytes, offset: int) -> tuple[Iterator[Record | Moment | None], int]:
+    """The events in the whole lines of what was read from `offset`, and the offset after those lines."""
+    whole = data[: data.rfind(b"\n") + 1]
+    return _decode(whole.splitlines(keepends=True)), offset + len(whole)
 
 
 def _decode(lines: Iterable[bytes]) -> Iterator[Record | Moment | None]:
@@ -182,13 +186,64 @@ def names(state: StateFolder) -> list[str]:
     return os.listdir(state.runs) if state.runs.is_dir() else []
 
 
+def exists(state: StateFolder, name: str) -> bool:
+    """A folder that holds only logs is no run. gc has left it for the runs that reused those tasks."""
+    if not name or "/" in name or name.startswith("."):
+        return False
+    with contextlib.suppress(OSError, ValueError):
+        return os.listdir(state.runs / name) != ["logs"]
+    return False
+
+
+class RunList:
+    """Lists a folder's runs. A run that has ended is read again only if its summary has changed."""
+
+    def __init__(self, state: StateFolder) -> None:
+        self._state = state
+        self._ended: dict[str, tuple[tuple[int, int, int], Summary]] = {}
+
+    def read(self, unfinished: Callable[[str], Summary]) -> list[Summary]:
+        """`unfinished` reads a run that saved no results. Leaves out one that crashed with no run.json."""
+        ended, running, top = {}, [], str(self._state.runs)
+        for name in names(self._state):
+            # With thousands of runs, a `Path`, a file object or `suppress` for each would double the time.
+            try:
+                status = os.stat(path := f"{top}/{name}/{SUMMARY}")
+                version = status.st_size, status.st_ctime_ns, status.st_ino
+                if (known := self._ended.get(name)) and known[0] == version:
+                    ended[name] = known
+                    continue
+                summary = _summaries.decode(_read_small(path, status.st_size))
+                summary.run = name
+                if summary.results is None or summary.state == "running":
+                    summary = unfinished(name)
+            except (UserError, *_UNREADABLE):
+                continue
+            if summary.state == "running":
+                running.append(summary)
+            else:
+                ended[name] = version, summary
+        self._ended = ended
+        return newest_first([*running, *(summary for _, summary in ended.values())])
+
+
+def _read_small(path: str, size: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # It may have been replaced by a larger file since its size was read.
+        data = os.read(descriptor, size + 1)
+        return data if len(data) <= size else data + os.read(descriptor, os.fstat(descriptor).st_size)
+    finally:
+        os.close(descriptor)
+
+
+def newest_first(summaries: Iterable[Summary]) -> list[Summary]:
+    return sorted(summaries, key=lambda summary: summary.started, reverse=True)
+
+
 def summaries(state: StateFolder) -> list[Summary]:
-    """Newest first. Leaves out a run that crashed before it wrote its run.json."""
-    found = []
-    for name in names(state):
-        with contextlib.suppress(UserError):
-            found.append(RunFolder(state.runs / name).summary())
-    return sorted(found, key=lambda summary: summary.started, reverse=True)
+    """Newest first, without the counts and results of unfinished runs."""
+    return RunList(state).read(lambda name: RunFolder(state.runs / name).summary())
 
 
 def provenance(state: StateFolder, *, writable: bool, began: int = 2**63) -> Provenance:

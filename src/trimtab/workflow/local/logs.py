@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.backends.backend import CHUNK, Backend
@@ -12,11 +12,15 @@ from trimtab.workflow.store.store import file_stem, index_logs
 
 
 class Logs:
-    def __init__(self, state: StateFolder, run: RunFolder) -> None:
-        self._state, self._run = state, run
-        self._store_url = run.summary().store
+    def __init__(self, state: StateFolder, run: Summary) -> None:
+        """The run's folder need not exist, as for a run that another machine published."""
+        self._state, self._run, self._store_url = state, RunFolder(state.runs / run.run), run.store
         self._offsets: dict[tuple[str, int], int] = {}
         self._listings: dict[str, dict[str, dict[int, str]]] = {}
+
+    def look_again(self) -> None:
+        """Call this after each reading of the run, since it may have stored more logs."""
+        self._listings.pop(self._run.name, None)
 
     def read_more(self, record: Record, last: bool) -> Iterator[tuple[int, bytes]]:
         """The chunks since the last call, with their attempts. If `last`, an empty one follows."""
@@ -30,10 +34,21 @@ class Logs:
                         yield attempt, chunk
                     self._offsets[record.name, attempt] = log.tell()
             except FileNotFoundError:
-                if last and self._store_url and not self._run.logs.is_dir():
-                    yield from ((attempt, c) for c in self._elsewhere(self._run.name, record.name, attempt))
+                if self._store_url and not self._run.logs.is_dir() and (last or not self._run.path.is_dir()):
+                    yield from ((attempt, chunk) for chunk in self._more_from_store(record.name, attempt))
         if last:
             yield record.attempts, b""
+
+    def _more_from_store(self, instance: str, attempt: int) -> Iterator[bytes]:
+        if not (found := self._find(self._run.name, instance, attempt)):
+            return
+        backend, name = found
+        if offset := self._offsets.get((instance, attempt), 0):
+            size = item.size if (item := backend.stat(name)) else 0
+            chunks = (backend.read_part(name, at, min(at + CHUNK, size)) for at in range(offset, size, CHUNK))
+        for chunk in chunks if offset else backend.read(name):
+            self._offsets[instance, attempt] = self._offsets.get((instance, attempt), 0) + len(chunk)
+            yield chunk
 
     def locate(self, record: Record, attempt: int) -> tuple[Backend, str] | None:
         """Where an attempt's log is. Attempt 0 is the last, or the one that a cached task came from."""

@@ -27,6 +27,9 @@ from trimtab.workflow.store.gc.claims import Claims
 from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry
 
 FORMAT = 1
+# Namespaces' stores lie beside these two folders, and no namespace's name has a dot.
+SUMMARIES, HISTORIES = "runs.list", "runs.history"
+RUN_NAME = "[a-z0-9][a-z0-9-]{0,62}"
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -224,6 +227,15 @@ def entry_path(key: str) -> str:
 
 def logs_path(run: str) -> str:
     return f"logs/{run}"
+
+
+def summary_path(run: str) -> str:
+    """Apart from the rest of the run's history, so that a listing has one item for each run."""
+    return f"{SUMMARIES}/{run}.json"
+
+
+def history_path(run: str) -> str:
+    return f"{HISTORIES}/{run}"
 
 
 def blob_paths(entries: Tree) -> Iterator[str]:

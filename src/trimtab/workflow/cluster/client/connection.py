@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import os
 import threading
 import weakref
@@ -52,6 +53,12 @@ class Connection:
         weakref.finalize(self, _close, client, os.getpid())
         if blocking(lacks)(client, KIND):
             raise UserError("This cluster has no workflow operator. Run: trimtab install --image IMAGE")
+
+    def require_namespace(self) -> None:
+        """A list in a namespace that does not exist is simply empty."""
+        with contextlib.suppress(ApiError):  # Few users may read a Namespace.
+            if self.get("v1/Namespace", self.namespace) is None:
+                raise UserError(f'there is no namespace "{self.namespace}". Name another with -n.')
 
     async def copy_log(self, pod: str, write: Callable[[bytes], object], *, follow: bool) -> None:
         """Raises ApiError if the pod is gone, or its node is out of reach."""

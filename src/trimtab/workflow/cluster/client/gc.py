@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from trimtab.workflow.cluster import store_prefix
+from trimtab.workflow.cluster import store_prefix, tags
 from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.client.runs import newest_first, summary
 from trimtab.workflow.cluster.resource import KIND, ShippedFolder, Workflow, has_ended, origin_of
@@ -36,13 +36,13 @@ def collect(cluster: Connection, url: str | None, policy: Policy, dry_run: bool)
         lambda run: collector.sizes(run, *namespace.folder_records(run)) if collector else {},
     )
     removed = [run for run in runs if namespace.record(run) not in kept]
-    for run in () if dry_run else removed:
-        cluster.delete(KIND, run.name, uid=run.uid)
+    if not dry_run:
+        removed = [run for run in removed if blocking(tags.delete_unless_tagged)(cluster.client, run)]
     names = {run.name for run in removed}
     if not (store and collector):
         return Cleaned(sorted(names), 0, 0, 0)
-    if removed and not dry_run:
-        # One of them may have been resumed meanwhile.
+    if not dry_run:
+        # One of them may have been resumed or tagged meanwhile.
         runs = [run for run in newest_first(cluster) if run.name not in names]
         namespace = _Namespace(prefix, schedules_found, runs)
         kept |= set(map(namespace.record, runs))
@@ -97,7 +97,10 @@ class _Namespace:
     def _candidate(self, record: str, runs: list[Workflow]) -> Candidate:
         # A schedule's runs are pinned, since its own "keep" setting removes them.
         names, now = {cron.name for cron in self._crons}, time.time()
-        pinned = any(not has_ended(run) or run.labels.get(schedules.LABEL) in names for run in runs)
+        pinned = any(
+            not has_ended(run) or tags.of(run.labels) or run.labels.get(schedules.LABEL) in names
+            for run in runs
+        )
         ended = max(
             run.status.finished_at.timestamp() if run.status and run.status.finished_at else now
             for run in runs

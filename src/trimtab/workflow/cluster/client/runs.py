@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster import names, tags
 from trimtab.workflow.cluster.client.connection import Connection
 from trimtab.workflow.cluster.resource import KIND, Workflow, origin_of
 from trimtab.workflow.cluster.schedules import resource as schedules
@@ -13,6 +13,8 @@ from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import RunState, Summary
 from trimtab.workflow.spec import loading
 
+# The annotation that says who submitted a run.
+USER = "trimtab.dev/user"
 _STATES: dict[str, RunState] = {"Succeeded": "succeeded", "Failed": "failed", "Cancelled": "cancelled"}
 # A workflow with no "name" is named after its file. This file name is never a valid "name".
 _NO_FILE = "\n"
@@ -51,6 +53,8 @@ def summary(run: Workflow) -> Summary:
         only=run.spec.only,
         store=run.spec.store,
         resumes=run.spec.resumes.run if run.spec.resumes else None,
+        tags=tags.of(run.labels),
+        user=run.annotations.get(USER),
         counts=status.counts if status else {},
         results=status.results if status else {},
         non_strings=status.non_string_results if status else None,

@@ -3,12 +3,12 @@
 from datetime import timedelta
 
 from trimtab import Context, Desired, Effect
-from trimtab.workflow.cluster import names
+from trimtab.workflow.cluster import names, tags
 from trimtab.workflow.cluster.controller import pod_status
 from trimtab.workflow.cluster.controller.reconcile import existing, stop_orphans
 from trimtab.workflow.cluster.controller.status import desired
 from trimtab.workflow.cluster.names import CONFIG_MAP, JOB, POD
-from trimtab.workflow.cluster.resource import KIND, Workflow, WorkflowStatus
+from trimtab.workflow.cluster.resource import Workflow, WorkflowStatus
 
 
 def fail(run: Workflow, message: str, context: Context) -> Desired:
@@ -30,12 +30,12 @@ def reconcile_finished(run: Workflow, status: WorkflowStatus, context: Context) 
         existing(CONFIG_MAP, name) for name in config_maps if name in jobs or name.startswith(journal)
     ]
     effects = stop_orphans(busy, context)
-    ttl = run.spec.ttl_seconds_after_finished
+    ttl = None if tags.of(run.labels) else run.spec.ttl_seconds_after_finished
     # `finished_at` is rounded down, so the run may have ended up to a second later.
     expiry = (
         None if ttl is None or not status.finished_at else status.finished_at + timedelta(seconds=ttl + 1)
     )
     if expiry is None or expiry > context.now:
         return desired(status, children, expiry, effects)
-    delete = Effect("delete the expired run", lambda: context.client.delete(KIND, run.name, uid=run.uid))
+    delete = Effect("delete the expired run", lambda: tags.delete_unless_tagged(context.client, run))
     return desired(status, children, None, [*effects, delete])

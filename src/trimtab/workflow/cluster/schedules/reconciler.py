@@ -9,7 +9,7 @@ from datetime import datetime
 
 from trimtab import ApiError, Condition, Context, Desired, Effect, Event, Operator
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import checking
+from trimtab.workflow.cluster import checking, tags
 from trimtab.workflow.cluster.check_queue import Check, CheckQueue
 from trimtab.workflow.cluster.resource import KIND, Workflow, has_ended
 from trimtab.workflow.cluster.schedules import resource, ticks
@@ -105,7 +105,7 @@ def _due(cron: CronWorkflow, schedule: Schedule, last: str | None, now: datetime
 
 
 def _surplus(runs: list[Workflow], keep: int, recorded: str | None) -> list[Workflow]:
-    ended = [run for run in runs if has_ended(run)]
+    ended = [run for run in runs if has_ended(run) and not tags.of(run.labels)]
     ended.sort(key=lambda run: (run.created, run.name), reverse=True)
     return [run for run in ended[keep:] if (tick_of(run) or "") <= (recorded or "")]
 
@@ -132,4 +132,4 @@ def _cancel(run: Workflow, context: Context) -> Effect:
 
 
 def _delete(run: Workflow, context: Context) -> Effect:
-    return Effect(f"delete {run.name}", lambda: context.client.delete(KIND, run.name, uid=run.uid))
+    return Effect(f"delete {run.name}", lambda: tags.delete_unless_tagged(context.client, run))

@@ -54,6 +54,17 @@ def is_folder(run: str) -> bool:
     return "/folder_" in run
 
 
+def folder_of(top: str, origin: str, run: str) -> str:
+    return join(top, f"{CLAIMS}/{origin}/{run}")
+
+
+def wait_for_sweeps(backend: Backend, top: str) -> None:
+    """Returns when each gc that is deleting now has finished its batch, or has died."""
+    for sweep in list(backend.list(join(top, SWEEPS))):
+        while (live := backend.stat(sweep.name)) and time.time() < live.modified + SWEEP_IS_DEAD:
+            time.sleep(POLL)
+
+
 def read_names(backend: Backend, name: str) -> list[str] | None:
     """A claim's or a sweep's list. None if it is gone."""
     try:
@@ -76,7 +87,7 @@ class Claims:
         self, backend: Backend, top: str, origin: str, run: str, notify: Callable[[str], None]
     ) -> None:
         self._backend, self._notify = backend, notify
-        self._folder, self._sweeps = join(top, f"{CLAIMS}/{origin}/{run}"), join(top, SWEEPS)
+        self._folder, self._sweeps = folder_of(top, origin, run), join(top, SWEEPS)
         self._claimed: set[str] = set()
         self._swept: dict[str, frozenset[str]] = {}
 

@@ -83,7 +83,8 @@ class Collector:
         named = (name.removesuffix(claims.WORKFLOW)[-16:] for name in ages if name.endswith(claims.WORKFLOW))
         origin, _, name = run.partition("/")
         workflow = max(named, default=claims.workflow_id(naming.workflow_of(name)))
-        return Candidate(run, f"{origin}/{workflow}", min(ages.values()), pinned or is_running, succeeded)
+        pinned = pinned or is_running or run in self.inventory.tagged
+        return Candidate(run, f"{origin}/{workflow}", min(ages.values()), pinned, succeeded)
 
     def sizes(self, *runs: str) -> dict[str, int]:
         items = [item for name in self.inventory.needs(runs) for item in self._contents.get(name, ())]

@@ -3,12 +3,22 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from trimtab.workflow.core.records import Artifact
 from trimtab.workflow.store.backends.backend import Item
 from trimtab.workflow.store.gc import claims
-from trimtab.workflow.store.store import Store, blob_paths, in_parallel
+from trimtab.workflow.store.store import (
+    HISTORIES,
+    RUN_NAME,
+    SUMMARIES,
+    Store,
+    blob_paths,
+    history_path,
+    in_parallel,
+    summary_path,
+)
+from trimtab.workflow.store.tag_folder import TagFolder
 from trimtab.workflow.store.tree import Damaged, join
 
 at_once = functools.partial(in_parallel, threads=16)
@@ -17,6 +27,8 @@ _DIGEST, _STEM = r"[0-9a-f]{64}", r"[^/]+\.[0-9a-f]{8}"
 # In the order of deletion: an object goes before those that it refers to, in case gc is interrupted. The
 # patterns are strict because a namespace's store lies inside this one, and a namespace may be called "logs".
 _KINDS = {
+    SUMMARIES: rf"{RUN_NAME}\.json",
+    HISTORIES: rf"{RUN_NAME}/[^/.][^/]*",
     "cache": rf"{_DIGEST}(/[0-9a-f]{{32}})?\.json",
     "checkpoints": rf"[^/]+/{_STEM}\.json",
     "keys": rf"[^/]+/{_STEM}\.json",
@@ -33,12 +45,12 @@ def below(store: Store, folder: str) -> Iterator[tuple[str, Item]]:
 
 
 def contents(store: Store) -> dict[str, list[Item]]:
-    """The objects by their name in claims, in the order of deletion. A run's logs share one name."""
+    """The objects by their name in claims, in the order of deletion. A folder of a run has one name."""
     found: dict[str, list[Item]] = {}
     for kind, pattern in _KINDS.items():
         for path, item in below(store, kind):
             if re.fullmatch(pattern, path):
-                name = path.partition("/")[0] if kind == "logs" else path
+                name = path.partition("/")[0] if kind in ("logs", HISTORIES) else path
                 found.setdefault(f"{kind}/{name}", []).append(item)
     return found
 
@@ -49,13 +61,16 @@ class Inventory:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.runs: dict[str, dict[str, Item]] = {}
+        self.tagged: set[str] = set()
+        self._tags = TagFolder.of(store)
         self._claimed: dict[str, list[str]] = {}
         self._files: dict[str, list[str]] = {}
         self.refresh()
 
     def refresh(self) -> set[str]:
-        """The runs that have written something since the last call."""
-        changed = set()
+        """The runs that have written something, or have got a tag, since the last call."""
+        changed = {f"{claims.LOCAL}/{tag.run}" for tag in self._tags.all()} - self.tagged
+        self.tagged |= changed
         for path, item in below(self._store, claims.CLAIMS):
             if found := _CLAIM.fullmatch(path):
                 known = self.runs.setdefault(found[1], {})
@@ -64,10 +79,13 @@ class Inventory:
                     changed.add(found[1])
         return changed
 
-    def needs(self, runs: Iterable[str]) -> set[str]:
+    def needs(self, runs: Collection[str]) -> set[str]:
         written = [name for run in runs for name in self.runs.get(run, ()) if name.endswith(".json")]
         at_once(self._read_claim, [name for name in written if name not in self._claimed])
-        return self.with_files({name for claim in written for name in self._claimed[claim]})
+        # A run of an earlier release has no claim on its history, which a tag publishes.
+        local = [run.partition("/")[2] for run in runs if run.startswith(f"{claims.LOCAL}/")]
+        histories = {*map(summary_path, local), *map(history_path, local)}
+        return histories | self.with_files({name for claim in written for name in self._claimed[claim]})
 
     def with_files(self, names: set[str]) -> set[str]:
         manifests = [name for name in names if name.startswith("manifests/")]
