@@ -8,43 +8,50 @@ import click
 from trimtab.cli import options
 from trimtab.cli.options import Target
 from trimtab.cli.views import report, text
+from trimtab.cli.views import runs as runs_view
 from trimtab.cli.views.lines import Lines
 from trimtab.cli.views.plain import NoticeView
-from trimtab.workflow.api import Engine
+from trimtab.workflow.api import Engine, run_search
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import Record
 
 
 @click.command()
-@options.folder
+@click.option("--where", metavar="CONDITION", help="Only the runs that match, as in 'accuracy > 0.9'.")
+@click.option("--sort", metavar="NAME", help="Sort by a param or result. With -NAME the highest comes first.")
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N.")
 @options.as_json
+@options.folder
+@options.shared_store
 @options.cluster
-def runs(folder: Path, as_json: bool, target: Target | None) -> None:
+def runs(
+    where: str | None,
+    sort: str | None,
+    limit: int | None,
+    as_json: bool,
+    folder: Path,
+    store: str | None,
+    target: Target | None,
+) -> None:
     """List the runs, newest first, with their params and results."""
-    engine = options.engine(folder, target)
-    summaries = engine.summaries()
+    engine = options.engine(folder, target, store)
+    summaries = run_search.find(engine, where, sort)[:limit]
     if as_json:
-        listed = [
-            {
-                "run": summary.run,
-                "workflow": summary.workflow,
-                "state": summary.state,
-                "started": naming.timestamp(summary.started),
-                "seconds": summary.seconds,
-                "params": summary.params,
-                "results": engine.typed_results(summary),
-            }
-            for summary in summaries
-        ]
-        return report.print_json({"runs": listed})
-    if not summaries:
-        where, flags = ("in this namespace", f" {target.flags}") if target else ("here", "")
-        return click.echo(f'There are no runs {where} yet. Start one with "trimtab run{flags}".', err=True)
-    table, left_out = report.runs_table(summaries)
-    click.echo(table)
-    if left_out:
-        click.echo(f"{text.plural(left_out, 'more column')} in --json.", err=True)
-    return None
+        report.print_json({"runs": [runs_view.document(engine, summary) for summary in summaries]})
+    elif summaries:
+        table, left_out = runs_view.table(summaries, run_search.keys(summaries, where, sort))
+        click.echo(table)
+        if left_out:
+            click.echo(f"{text.plural(left_out, 'more column')} in --json.", err=True)
+    elif where:
+        click.echo("No run matches.", err=True)
+    elif store and not target:
+        click.echo(
+            text.safe(f"There are no runs in {engine.place}. For a cluster's, add --cluster."), err=True
+        )
+    else:
+        place, flags = ("in this namespace", f" {target.flags}") if target else ("here", "")
+        click.echo(f'There are no runs {place} yet. Start one with "trimtab run{flags}".', err=True)
 
 
 @click.command()
@@ -58,9 +65,15 @@ def status(run: str | None, as_json: bool, engine: Engine) -> None:
     for notice in found.notices:
         NoticeView().notice(notice)
     if as_json:
-        report.print_json(report.document(summary.run, summary.state, states))
-    else:
-        click.echo(f"{report.headline(summary, states)}\n\n{report.table(states, fold=False)}".rstrip())
+        about = {"tags": summary.tags, "user": summary.user, "outputs_folder": summary.outputs_folder}
+        return report.print_json(report.document(summary.run, summary.state, states) | about)
+    facts = [
+        summary.tags and f"Tagged {', '.join(summary.tags)}.",
+        summary.user not in (None, naming.user()) and f"Started by {summary.user}.",
+        summary.outputs_folder and f"Its outputs are in {summary.outputs_folder}",
+    ]
+    head = [report.headline(summary, states), *(text.safe(fact) for fact in facts if fact)]
+    return click.echo("\n".join([*head, "", report.table(states, fold=False)]).rstrip())
 
 
 @click.command()

@@ -77,7 +77,10 @@ store = click.option(
     "--store", envvar="TRIMTAB_STORE", metavar="URL", help="Share the cache, outputs, logs and history here."
 )
 shared_store = click.option(
-    "--store", envvar="TRIMTAB_STORE", metavar="URL", help="Also find the runs that anybody made with this store."
+    "--store",
+    envvar="TRIMTAB_STORE",
+    metavar="URL",
+    help="Also find the runs that anybody made with this store.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document on stdout.")
 run = click.argument("run", required=False, shell_complete=complete_run)
@@ -132,7 +135,9 @@ def cluster(command: Command) -> Command:
     @functools.wraps(command)
     def wrapped(on_cluster: bool, namespace: str | None, context: str | None, **rest: Any) -> Any:
         if (namespace or context) and not on_cluster:
-            flag, what = ("-n", "a Kubernetes namespace") if namespace else ("--context", "a kubeconfig's context")
+            flag, what = (
+                ("-n", "a Kubernetes namespace") if namespace else ("--context", "a kubeconfig's context")
+            )
             is_count = (namespace or "").isdigit() and click.get_current_context().info_name == "runs"
             limit = f" For the first {namespace} runs, use --limit {namespace}." * is_count
             raise click.UsageError(f"{flag} names {what}, so it needs --cluster.{limit}")

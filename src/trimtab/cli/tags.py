@@ -16,7 +16,9 @@ from trimtab.workflow.api.engine import TagTaken, UnknownRun
 @click.option("--remove", metavar="NAME", help="Remove this tag. Its run stays.")
 @options.as_json
 @options.with_engine
-def tag(run: str | None, name: str | None, move: bool, remove: str | None, as_json: bool, engine: Engine) -> None:
+def tag(
+    run: str | None, name: str | None, move: bool, remove: str | None, as_json: bool, engine: Engine
+) -> None:
     """Give RUN the tag NAME, or without NAME, list tags.
 
     A tag works wherever a run's name does, and gc keeps a tagged run.

@@ -61,13 +61,27 @@ def results(record: Record) -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """A column with nothing in it is left out. `click.echo` drops the colours in a pipe."""
-    from tabulate import tabulate
+    # By hand and by column, since a table library takes seconds over 10,000 runs.
+    columns = [
+        _column(safe(title), cells)
+        for title, cells in zip(header, zip(*rows, strict=True), strict=False)
+        if any(cells)
+    ]
+    return "\n".join("  ".join(line).rstrip(" ") for line in zip(*columns, strict=True))
 
-    shown = [number for number in range(len(header)) if any(row[number] for row in rows)]
-    cells = [[_styled(header[number], safe(row[number])) for number in shown] for row in rows]
-    titles = [click.style(safe(header[number]), bold=True) for number in shown]
-    return tabulate([titles, *cells], tablefmt="plain", disable_numparse=True)
+
+def _column(title: str, given: Sequence[str]) -> list[str]:
+    """The title and the cells, styled and padded to one width."""
+    cells = [title, *(given if "".join(given).isprintable() else map(safe, given))]
+    widths = list(map(len if "".join(cells).isascii() else _width, cells))
+    if title == "STATE":
+        styled = {cell: click.style(cell, fg=COLOURS.get(cell)) for cell in set(cells)}
+        cells = list(map(styled.__getitem__, cells))
+    cells[0], widest = click.style(title, bold=True), max(widths)
+    return [cell + " " * (widest - width) for cell, width in zip(cells, widths, strict=True)]
 
 
-def _styled(column: str, cell: str) -> str:
-    return click.style(cell, fg=COLOURS.get(cell)) if column == "STATE" else cell
+def _width(cell: str) -> int:
+    from rich.cells import cell_len
+
+    return cell_len(cell)

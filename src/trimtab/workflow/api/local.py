@@ -21,8 +21,8 @@ from trimtab.workflow.core import default_run, tags
 from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.records import UNFINISHED, Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
-from trimtab.workflow.local import engine, history
 from trimtab.workflow.core.tags import Tag
+from trimtab.workflow.local import engine, history
 from trimtab.workflow.local import tags as local_tags
 from trimtab.workflow.local.following import History, JournalFollower
 from trimtab.workflow.local.history import RunFolder
@@ -31,9 +31,9 @@ from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.backends.backend import StoreError
-from trimtab.workflow.store.tag_folder import TagFolder
 from trimtab.workflow.store.gc.retention import Cleaned, Policy
 from trimtab.workflow.store.store import Store
+from trimtab.workflow.store.tag_folder import TagFolder
 
 
 class LocalEngine(Engine):

@@ -63,6 +63,11 @@ class Run:
         return self._summary.user
 
     @property
+    def outputs_folder(self) -> Path | None:
+        """Where a run that has a work folder of its own leaves its outputs."""
+        return Path(folder) if (folder := self._engine.summary(self.name).outputs_folder) else None
+
+    @property
     def tags(self) -> list[str]:
         return [tag.name for tag in self._engine.tags() if tag.run == self.name]
 

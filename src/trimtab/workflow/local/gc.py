@@ -16,10 +16,10 @@ from trimtab.workflow.local import history, tags
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.store.backends import disk
+from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.gc.retention import EVERY_RUN, Candidate, Cleaned, Policy, choose, success
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.store import Store, blob_paths, paths_to_reuse
-from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.tag_folder import TagFolder
 from trimtab.workflow.store.tree import Damaged
 
@@ -70,11 +70,14 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
             disk.remove_if_empty({os.path.dirname(name) for name in unneeded})
             for run in removed:
                 _remove(run, keep_logs=not needed.keys().isdisjoint(files(run.logs)))
-            disk.remove(state.scratch)
+            for path in (state.scratch, state.path / "shared"):
+                disk.remove(path)
             _forget_missing_files(state)
         entries = sum(name.startswith(f"{store.top}/cache/") for name in unneeded)
         if state.replaced.is_dir():
-            notes.append(f"Your own files that runs set aside stay in {state.replaced}, until you delete them.")
+            notes.append(
+                f"Your own files that runs set aside stay in {state.replaced}, until you delete them."
+            )
         runs = [run.name for run in removed if run.name in every]
         return Cleaned(runs, entries, size, sum(needed.values()), tuple(notes))
 

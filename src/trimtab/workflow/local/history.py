@@ -57,7 +57,9 @@ class RunFolder:
         try:
             summary = _summaries.decode((self.path / SUMMARY).read_bytes())
         except _UNREADABLE:
-            raise UserError(f"{self.path / SUMMARY} is missing or damaged, so this run cannot be read.") from None
+            raise UserError(
+                f"{self.path / SUMMARY} is missing or damaged, so this run cannot be read."
+            ) from None
         # A run is found by its folder, which somebody may have renamed.
         summary.run = self.name
         return summary

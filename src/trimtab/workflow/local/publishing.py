@@ -106,7 +106,11 @@ class Publisher:
             with contextlib.suppress(FileNotFoundError):
                 status = os.stat(path := f"{folder}/{name}")
                 known, sent_at = self._sent.get(path, ((0, 0), 0.0))
-                due = sent_at + known[0] / _BYTES_PER_SECOND if os.path.basename(name).startswith(growing) else 0
+                due = (
+                    sent_at + known[0] / _BYTES_PER_SECOND
+                    if os.path.basename(name).startswith(growing)
+                    else 0
+                )
                 if known != (version := (status.st_size, status.st_mtime_ns)) and time.monotonic() >= due:
                     changed[name] = version
         return changed
@@ -114,7 +118,9 @@ class Publisher:
     def _send(self, folder: str, files: dict[str, _Version], to: str) -> None:
         def send(name: str) -> None:
             path, size = f"{folder}/{name}", files[name][0]
-            self._store.backend.write(join(self._store.top, f"{to}/{name}"), size, disk.read_chunks(path, size))
+            self._store.backend.write(
+                join(self._store.top, f"{to}/{name}"), size, disk.read_chunks(path, size)
+            )
             self._sent[path] = files[name], time.monotonic()
 
         if self._store.backend.remote and len(files) > 1:

@@ -6,7 +6,7 @@ from typing import Any
 from trimtab.workflow.cluster import store_prefix, tags
 from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.client.runs import newest_first, summary
-from trimtab.workflow.cluster.resource import KIND, ShippedFolder, Workflow, has_ended, origin_of
+from trimtab.workflow.cluster.resource import ShippedFolder, Workflow, has_ended, origin_of
 from trimtab.workflow.cluster.schedules import resource as schedules
 from trimtab.workflow.cluster.schedules.resource import CronWorkflow
 from trimtab.workflow.store.gc import claims, retention
