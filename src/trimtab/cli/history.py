@@ -65,7 +65,7 @@ def status(run: str | None, as_json: bool, engine: Engine) -> None:
     for notice in found.notices:
         NoticeView().notice(notice)
     if as_json:
-        about = {"tags": summary.tags, "user": summary.user, "outputs_folder": summary.outputs_folder}
+        about = {"outputs_folder": summary.outputs_folder} if summary.outputs_folder else {}
         return report.print_json(report.document(summary.run, summary.state, states) | about)
     facts = [
         summary.tags and f"Tagged {', '.join(summary.tags)}.",

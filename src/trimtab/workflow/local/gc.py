@@ -12,6 +12,7 @@ from msgspec import structs
 
 from trimtab.errors import UserError
 from trimtab.workflow.core.records import Record, Summary, TaskOutcome
+from trimtab.workflow.lineage import origin
 from trimtab.workflow.local import history, tags
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
@@ -43,7 +44,8 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
         @functools.cache
         def needs(run: str) -> dict[str, int]:
             records = RunFolder(state.runs / run).earlier().values()
-            names = (f"{store.top}/{path}" for path in _paths(store, records))
+            paths = (*_paths(store, records), *_origin_paths(store, origins.get(run)))
+            names = (f"{store.top}/{path}" for path in paths)
             found = files(state.runs / run) | {name: held[name] for name in names if name in held}
             # A cached task shows the log and the curves of the run that made it.
             for maker in {os.path.basename(r.cached_from) for r in records if r.cached_from}:
@@ -51,6 +53,7 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
             return found
 
         summaries, notes = history.summaries(state), list[str]()
+        origins = {summary.run: summary.origin for summary in summaries}
         every = {name for name in history.names(state) if history.exists(state, name)}
         # A run whose run.json is damaged is no candidate, and its journal may still name outputs.
         kept = every if policy == EVERY_RUN else _choose(state, summaries, policy, needs, notes)
@@ -133,6 +136,11 @@ def _paths(store: Store, records: Iterable[Record]) -> Iterator[str]:
             with contextlib.suppress(Damaged):
                 yield from paths_to_reuse(TaskOutcome(state=record.state, outputs={path: artifact}))
                 yield from blob_paths(store.tree_of(artifact))
+
+
+def _origin_paths(store: Store, digest: str | None) -> Iterator[str]:
+    with contextlib.suppress(Damaged):
+        yield from origin.paths(store, digest) if digest else ()
 
 
 def _forget_missing_files(state: StateFolder) -> None:

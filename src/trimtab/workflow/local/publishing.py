@@ -87,6 +87,8 @@ class Publisher:
         self._send(logs, self._changed(logs, names, () if last else running), logs_path(summary.run))
         self._send(top, graph_and_notices, history_path(summary.run))
         self._send(top, journal, history_path(summary.run))
+        # `given` is as it was typed, for a resume. In `params`, secrets are hidden.
+        summary.given = {name: summary.params[name] for name in summary.given if name in summary.params}
         is_cut_short = last and summary.state == "running"
         data = msgspec.json.encode(published.crashed(summary) if is_cut_short else summary)
         if data != self._summary:
