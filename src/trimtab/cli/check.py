@@ -5,20 +5,22 @@ from pathlib import Path
 
 import click
 
-from trimtab.cli import options
+from trimtab.cli import options, params_file
 from trimtab.cli.views import text
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, WorkflowFile
+from trimtab.workflow.spec.params import Overrides
 
 
 @click.command()
 @options.file
 @options.params
+@params_file.option
 @click.option("-d", "--debug", is_flag=True, help="Also list the tasks.")
-def validate(file: Path | None, params: dict[str, str], debug: bool) -> None:
+def validate(file: Path | None, params: dict[str, str], given_files: dict[str, str], debug: bool) -> None:
     """Report every mistake in a workflow, with its place."""
     path = loading.locate(file or Path())
-    workflow = loading.load(path, params, to_run=False)
+    workflow = loading.load(path, Overrides(files=given_files, flags=params), to_run=False)
     for line in (*workflow.warnings, *([_as_text(workflow)] if debug else [])):
         click.echo(line, err=True)
     click.echo(f"{text.safe(str(path))} is valid: {text.plural(len(workflow.tasks), 'task')}.")
@@ -27,10 +29,12 @@ def validate(file: Path | None, params: dict[str, str], debug: bool) -> None:
 @click.command()
 @options.file
 @options.params
+@params_file.option
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart.")
-def graph(file: Path | None, params: dict[str, str], mermaid: bool) -> None:
+def graph(file: Path | None, params: dict[str, str], given_files: dict[str, str], mermaid: bool) -> None:
     """Print a workflow's tasks, and what each needs."""
-    workflow = loading.load(loading.locate(file or Path()), params, to_run=False, check_folder=False)
+    overrides = Overrides(files=given_files, flags=params)
+    workflow = loading.load(loading.locate(file or Path()), overrides, to_run=False, check_folder=False)
     click.echo(_as_mermaid(workflow) if mermaid else _as_text(workflow))
 
 

@@ -1,13 +1,11 @@
 """`Project`, the public way to run a workflow from Python."""
 
-import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.workflow.api import Options, RunRequest, connect
+from trimtab.workflow.api import Options, RunRequest, connect, param_text
 from trimtab.workflow.api.run import Run, start
 
 
@@ -81,7 +79,7 @@ class Project:
         if not isinstance(params, Mapping | None):
             raise UserError(f'"params" must be a dict such as {{"lr": 0.1}}, not {params!r}.')
         options = Options(
-            params={str(name): _as_text(name, value) for name, value in (params or {}).items()},
+            params={str(name): param_text.of(name, value) for name, value in (params or {}).items()},
             only=(only,) if isinstance(only, str) else tuple(map(str, only)),
             jobs=jobs and int(jobs),
             no_cache=bool(no_cache),
@@ -89,23 +87,3 @@ class Project:
             store=self._store or os.environ.get("TRIMTAB_STORE") or None,
         )
         return self._engine.prepare(options)
-
-
-def _as_text(name: str, value: object) -> str:
-    """A param is text. Anything else is written as JSON, which is how a matrix reads a list."""
-
-    def convert(other: Any) -> object:
-        if isinstance(other, os.PathLike):
-            return os.fspath(other)
-        # NumPy's and torch's numbers and arrays have `tolist`.
-        return list(other) if isinstance(other, range) else other.tolist()
-
-    try:
-        text = json.dumps(value, default=convert, ensure_ascii=False)
-    except (AttributeError, TypeError, ValueError):
-        text = "null"
-    if text == "null":
-        raise UserError(
-            f'the param "{name}" must be text, a number, a boolean, a list or a dict, not {value!r}.'
-        )
-    return str(json.loads(text)) if text.startswith('"') else text

@@ -25,9 +25,23 @@ _PLANNING_STEPS = 10_000_000
 _UNKNOWN_INSTANCES = 5000
 
 
-def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> model.WorkflowFile:
+def load(
+    text: str,
+    params: Mapping[str, str],
+    only: list[str],
+    has_store: bool,
+    param_files: Mapping[str, str] | None = None,
+) -> model.WorkflowFile:
     def parse(sampled: bool) -> model.WorkflowFile:
-        return loading.parse(text, Path("spec.workflow"), params, only=only, warn=False, sampled=sampled)
+        return loading.parse(
+            text,
+            Path("spec.workflow"),
+            params,
+            only=only,
+            warn=False,
+            sampled=sampled,
+            param_files=param_files,
+        )
 
     counted = budget.current()
     sampled = counted is not None
@@ -55,11 +69,17 @@ def load(text: str, params: Mapping[str, str], only: list[str], has_store: bool)
         return parse(sampled=False)
 
 
-def check_cost(text: str, params: Mapping[str, str], only: list[str], has_store: bool) -> None:
+def check_cost(
+    text: str,
+    params: Mapping[str, str],
+    only: list[str],
+    has_store: bool,
+    param_files: Mapping[str, str] | None = None,
+) -> None:
     """Raises the error that the operator would give, before the workflow is submitted."""
     try:
         with budget.limited(full_budget()):
-            load(text, params, only, has_store)
+            load(text, params, only, has_store, param_files)
     except budget.Exceeded:
         raise UserError(TOO_COSTLY) from None
 
@@ -87,7 +107,7 @@ def planning_steps(workflow: model.WorkflowFile, only: Sequence[str]) -> float:
     dependents = Counter(need for task in workflow.tasks.values() for need in task.needs)
     known = unknown = 0.0
     for task in workflow.tasks.values():
-        each = _instance_steps(task, workflow.params) + 5 * dependents[task.name] + len(only) / 50
+        each = _instance_steps(task, workflow.values) + 5 * dependents[task.name] + len(only) / 50
         sizes = [len(axis) for axis in task.matrix.values() if not isinstance(axis, str)]
         if len(sizes) == len(task.matrix):
             known += each * (math.prod(sizes) or 1)
@@ -104,12 +124,15 @@ def _instance_steps(task: model.Task, params: Mapping[str, str]) -> float:
     text = " ".join([task.when or "", *files])
     named = values.mentions(text)
     filled = sum(
-        limits.STEERING_RESULT_BYTES if "." in name else longest.get(name, len(params.get(name, "")))
+        longest[axis]
+        if (axis := task.axis_of(name))
+        else len(params.get(name, "")) or limits.STEERING_RESULT_BYTES * ("." in name)
         for name in named
     )
     size = len(text) + filled + len(task.name) + sum(map(len, longest)) + sum(longest.values())
     lookups = len(named) + len(task.needs) + len(task.mentions) + len(task.matrix) + text.count("/")
-    return 15 + 10 * len(files) + len(task.when or "") / 2 + 2 * lookups + size / 100
+    unpacking = sum((10 + longest[axis] / 2) * (3 + len(keys)) for axis, keys in task.map_axes.items())
+    return unpacking + 15 + 10 * len(files) + len(task.when or "") / 2 + 2 * lookups + size / 100
 
 
 def finished_records(finished: str | None) -> dict[str, Record]:

@@ -32,7 +32,9 @@ class WorkflowSpec(Model):
     workflow: Annotated[str, Immutable()]
     """The workflow file."""
     params: Annotated[dict[str, str], Immutable()] = Field(default={})
-    """Values for its params."""
+    """Values for its params. A key of a map is named as in `model.hidden`."""
+    param_files: Annotated[dict[str, str], Immutable()] = Field(default={})
+    """The text of each file of defaults that its `params` key names, by the file's path."""
     only: Annotated[list[str], Immutable()] = Field(default=[])
     """Run only these tasks and what they need."""
     no_cache: Annotated[bool, Immutable()] = False
@@ -82,9 +84,13 @@ class WorkflowStatus(Model):
     tasks: list[TaskStatus] = Field(default=[])
     """All instances of a small run; of a large one, some that are running, stuck or failed."""
     results: dict[str, str] = Field(default={})
-    """The first 50 short results of the tasks that have no matrix, by `task.result`."""
+    """Up to 200 short results of the tasks that have no matrix, by their paths, as `task.result`."""
     non_string_results: list[str] | None = None
     """Those of `results` whose text is JSON, such as a number."""
+    more_results: bool = False
+    """Whether a task with no matrix may have results that are not in `results`."""
+    matrix_results: bool = False
+    """Whether a matrix may have results."""
     recorded: int = 0
     """The length of the run's journal, which is kept in ConfigMaps."""
     finished_at: datetime | None = None

@@ -1,6 +1,6 @@
 """A run's latest record of each task instance, as built from the planner's changes."""
 
-import itertools
+import heapq
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
@@ -8,11 +8,11 @@ from msgspec import Raw
 
 from trimtab.errors import UserError
 from trimtab.workflow.core.records import Record, Summary
+from trimtab.workflow.spec import nested
 from trimtab.workflow.spec.diagnostics import quote, suggest
-from trimtab.workflow.spec.matrix import text_of
 
 # Limits on a summary's results, so that thousands of runs can be listed.
-_BRIEF_RESULTS, _BRIEF_LENGTH = 50, 100
+_BRIEF_RESULTS, _BRIEF_LENGTH = 200, 100
 
 
 class TaskStates:
@@ -39,27 +39,46 @@ class TaskStates:
         states.counts = self.counts.copy()
         return states
 
-    def _raw_results(self) -> Iterator[tuple[str, Raw]]:
-        for task, instances in self.tasks.items():
-            if record := instances.get(task):
-                yield from ((f"{task}.{name}", value) for name, value in record.results.items())
+    def _unexpanded(self) -> Iterator[Record]:
+        return (record for task, instances in self.tasks.items() if (record := instances.get(task)))
+
+    def _raw_results(self) -> Iterator[tuple[int, str, Raw]]:
+        for record in self._unexpanded():
+            for depth, path, value in nested.leaves_with_depth(record.results):
+                yield depth, f"{record.task}.{path}", value
 
     def results(self) -> Iterator[tuple[str, str]]:
-        """`task.result` and its text, for the tasks that have no matrix."""
-        return ((name, text_of(value)) for name, value in self._raw_results())
+        """Each result's path, such as `evaluate.macro.f1`, and its text. A matrix's are left out."""
+        return ((name, nested.text_of(value)) for _, name, value in self._raw_results())
 
     def non_strings(self, names: Collection[str]) -> list[str]:
-        return [name for name, value in self._raw_results() if name in names and bytes(value)[:1] != b'"']
+        return [name for _, name, value in self._raw_results() if name in names and bytes(value)[:1] != b'"']
 
     def summarise(self, summary: Summary) -> None:
         """Fills in the summary's counts and results."""
         summary.counts, summary.results = dict(+self.counts), self.brief_results()
         summary.non_strings = self.non_strings(summary.results)
+        summary.more_results = self.has_more_results(summary.results)
+        summary.matrix_results = self.has_matrix_results()
 
     def brief_results(self) -> dict[str, str]:
-        """The results that fit a column in a list of runs."""
-        short = (pair for pair in self.results() if max(map(len, pair)) <= _BRIEF_LENGTH)
-        return dict(itertools.islice(short, _BRIEF_RESULTS))
+        """The results that fit a column in a list of runs. Of too many, those that are nested least."""
+        texts = ((depth, name, nested.text_of(value)) for depth, name, value in self._raw_results())
+        short = (
+            (depth, at, name, text)
+            for at, (depth, name, text) in enumerate(texts)
+            if max(len(name), len(text)) <= _BRIEF_LENGTH
+        )
+        kept = sorted(heapq.nsmallest(_BRIEF_RESULTS, short), key=lambda each: each[1])
+        return {name: text for _, _, name, text in kept}
+
+    def has_more_results(self, brief: Collection[str]) -> bool:
+        """Whether a task with no matrix has a result that is not among `brief`."""
+        in_store = any(record.spilled for record in self._unexpanded())
+        return in_store or any(name not in brief for _, name, _ in self._raw_results())
+
+    def has_matrix_results(self) -> bool:
+        return any(record.matrix and (record.results or record.spilled) for record in self.records())
 
     def named(self, name: str | None) -> list[Record]:
         """The instances of a task, or one instance, or all."""

@@ -8,7 +8,8 @@ import msgspec
 from trimtab.workflow.core.records import Record, State
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
-from trimtab.workflow.spec import paths, values
+from trimtab.workflow.spec import nested, paths, values
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.values import BadValue
 
@@ -24,7 +25,7 @@ class Scope(dict[str, str]):
 
     def __missing__(self, name: str) -> str:
         task, _, result = name.partition(".")
-        if not result:
+        if not result or name in self._run:
             value = self._run[name]
         elif result == "state":
             value = self._groups[task].state if task in self._groups else "skipped"
@@ -63,13 +64,32 @@ class Scope(dict[str, str]):
         return part
 
     def _mentioned(self, task: Task) -> dict[str, str]:
-        found = dict(self) | {name: self[name] for name in task.mentions if name not in values.PER_ATTEMPT}
+        found = {name: value for name, value in self.items() if "." not in name}
+        found |= {name: self[name] for name in task.mentions if name not in values.PER_ATTEMPT}
         for name in values.mentions(task.when or ""):
             # `and` and `or` short-circuit, so a condition may be true although a value in it is missing.
             with contextlib.suppress(BadValue, KeyError):
                 found[name] = self[name]
-        cached = [name for name, value in found.items() if name.endswith(".state") and value == "cached"]
+        own = {name for name in found if name in self._run or task.axis_of(name)}
+        for name in own:
+            self._refuse_two_meanings(task, name)
+        cached = [
+            name
+            for name, value in found.items()
+            if value == "cached" and name.partition(".")[2] == "state" and name not in own
+        ]
         return found | dict.fromkeys(cached, _as_tasks_see("cached"))
+
+    def _refuse_two_meanings(self, task: Task, name: str) -> None:
+        """A map may be named as a task is. If that task reports one of its keys, the two must agree."""
+        other, _, path = name.partition(".")
+        record = self._groups[other].records.get(other) if path and other in self._groups else None
+        value = nested.find(record.results, path) if record and other in task.needs else None
+        if value is not None and not nested.is_same(reported := nested.text_of(value), self[name]):
+            raise BadValue(
+                f"${{{name}}} is {quote(self[name])} as a key of {other}, and {quote(reported)} as a result "
+                f"of task {other}. Rename one"
+            )
 
 
 def _as_tasks_see(state: State) -> State:

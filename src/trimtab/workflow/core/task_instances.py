@@ -7,9 +7,8 @@ from functools import cached_property
 
 from trimtab.workflow.core.records import DONE, Artifact, Record, State
 from trimtab.workflow.core.task_attempt import Stamp
-from trimtab.workflow.spec import paths
-from trimtab.workflow.spec.diagnostics import quote, suggest
-from trimtab.workflow.spec.matrix import text_of
+from trimtab.workflow.spec import nested, paths
+from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.values import BadValue
@@ -86,11 +85,18 @@ class Group:
         done = [record for record in records if record.state in DONE]
         if task in self.records and not done:
             raise BadValue(f"${{{task}.{name}}} has no value, because {task} ended as {self.state}")
-        if lacking := next((record for record in done if name not in record.results), None):
-            fix = suggest(
-                name, lacking.results, f'It must write {quote(f"{name}=...")} to "$TRIMTAB_RESULTS".'
-            )
-            raise BadValue(f"{lacking.name} reported no result {quote(name)}.{fix}")
-        if not self.task.matrix:
-            return text_of(records[0].results[name])
-        return f"[{','.join(bytes(record.results.get(name, b'null')).decode() for record in records)}]"
+        found = [nested.find(record.results, name) for record in records]
+        for record, value in zip(records, found, strict=True):
+            if value is None and record.state in DONE:
+                raise BadValue(f"{record.name} reported no result {quote(name)}. {_advice(record, name)}")
+        if not self.task.matrix and found[0] is not None:
+            return nested.text_of(found[0])
+        return f"[{','.join('null' if value is None else bytes(value).decode() for value in found)}]"
+
+
+def _advice(record: Record, name: str) -> str:
+    if record.spilled:
+        return 'To see what it reported, run "trimtab status --cluster --json".'
+    if not record.results:
+        return f'It must write {quote(f"{name}=...")} to "$TRIMTAB_RESULTS".'
+    return nested.explain(record.results, name, record.task)

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec import budget, limits
-from trimtab.yaml_nodes import START, MapNode, Position, YamlFile
+from trimtab.yaml_nodes import START, MapNode, Node, Position, YamlFile
 
 # How many names are searched for a suggestion, and how many of those difflib compares, which is slow.
 SUGGESTED_FROM, _SHORTLIST = 2000, 20
@@ -28,14 +28,18 @@ class Diagnostics(YamlFile):
         self._errors: set[tuple[Position, str]] = set()
         self._warnings: set[tuple[Position, str]] = set()
 
-    def parse_root(self, text: str) -> MapNode:
+    def parse_document(self, text: str) -> Node | None:
+        """None if the file is empty."""
         budget.spend(len(text) / 50 + text.count("\n") / 10)
         documents = self.parse(text.removeprefix("\ufeff"))
-        if not documents:
-            self.fatal(START, 'the file is empty. A workflow starts with "tasks:".')
         if len(documents) > 1:
             self.fatal(documents[1].place, "a second YAML document starts here. Keep one per file.")
-        if not isinstance(root := documents[0], MapNode):
+        return documents[0] if documents else None
+
+    def parse_root(self, text: str) -> MapNode:
+        if (root := self.parse_document(text)) is None:
+            self.fatal(START, 'the file is empty. A workflow starts with "tasks:".')
+        if not isinstance(root, MapNode):
             self.fatal(root.place, 'a workflow must be a map that has "tasks:", with each task under it.')
         return root
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from trimtab.workflow.spec import graph, matrix, paths
 from trimtab.workflow.spec.diagnostics import Diagnostics, quote
-from trimtab.workflow.spec.model import File
+from trimtab.workflow.spec.model import File, Task
 from trimtab.workflow.spec.output_index import Match, OutputIndex
 from trimtab.workflow.spec.paths import Location
 from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile, TaskDraft
@@ -89,10 +89,9 @@ class FileLinker:
         file = declared.file
         named = mentions(f"{file.path} {file.url}")
         # An empty axis counts as unknown, so a glob still links to its task and skips its stale outputs.
-        axes = matrix.known_axes(draft.task.matrix, named)
         fixed = {name: self._params.get(name, UNKNOWN) for name in named}
         try:
-            for combination in matrix.combinations(axes):
+            for combination in matrix.known_combinations(draft.task, named):
                 location = locate(file, fixed | combination)
                 text = location.path + (location.url or "")
                 self._diagnostics.count(declared.path.place, 1 + text.count("/") // 2, len(text))
@@ -110,9 +109,9 @@ class FileLinker:
             return
         varying = [name for name, axis in task.matrix.items() if isinstance(axis, str) or len(axis) > 1]
         for what in filter(None, (declared.path, declared.url)):
-            if unused := [name for name in varying if name not in mentions(what.text)]:
+            if unused := [name for name in varying if name not in map(task.axis_of, mentions(what.text))]:
                 message = f"every instance of {quote(task.name)} would write {quote(what.text)}."
-                self._diagnostics.error(what.place, f"{message} Put ${unused[0]} in it.")
+                self._diagnostics.error(what.place, f"{message} Put {_mention_of(task, unused[0])} in it.")
                 return
         for combination, location in self._locations(draft, declared, paths.locate_output):
             if volume := paths.holder(location.path, task.volumes):
@@ -131,17 +130,19 @@ class FileLinker:
                     self._below.setdefault(folder, {})[task.name] = None
             if UNKNOWN not in location.path:
                 self.outputs[location.path] = place
-                instance = matrix.instance_name(task.name, combination)
+                instance = matrix.instance_name(
+                    task.name, {a: v for a, v in combination.items() if "." not in a}
+                )
                 if not self._set_owner(declared, location.path, f"task {quote(instance)}"):
                     return
 
     def _add_download(self, draft: TaskDraft, declared: DeclaredFile) -> None:
         assert declared.url
         in_url, in_path = set(mentions(declared.url.text)), set(mentions(declared.path.text))
-        if unused := (in_url & draft.task.matrix.keys()) - in_path:
-            self._report(
-                declared, f"each instance fetches another URL to this path. Put ${min(unused)} in it."
-            )
+        axes_in_url, axes_in_path = ({*filter(None, map(draft.task.axis_of, n))} for n in (in_url, in_path))
+        if unused := axes_in_url - axes_in_path:
+            mention = _mention_of(draft.task, min(unused))
+            self._report(declared, f"each instance fetches another URL to this path. Put {mention} in it.")
             return
         for _, location in self._locations(draft, declared, paths.locate_input):
             if UNKNOWN not in location.path:
@@ -200,6 +201,10 @@ class FileLinker:
         draft.edges.setdefault(producer, (path.place, f"reads {quote(path.text)} from"))
         draft.reads.add(producer)
         declared.made_by[producer] = None
+
+
+def _mention_of(task: Task, axis: str) -> str:
+    return f"a key of {axis}, such as ${{{axis}.name}}," if axis in task.map_axes else f"${axis}"
 
 
 def _is_wholly_unknown(location: Location) -> bool:

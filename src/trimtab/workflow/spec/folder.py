@@ -58,7 +58,7 @@ def check(
 
 def _may_run(task: Task, workflow: WorkflowFile) -> bool:
     try:
-        return not task.when or condition.holds(condition.parse(task.when), workflow.params)
+        return not task.when or condition.holds(condition.parse(task.when), workflow.values)
     except BadValue:
         return True
 

@@ -9,6 +9,7 @@ PATH_CHARACTERS = 8_192
 # Each `**` multiplies the cost of a glob by the folder's depth.
 RECURSIVE_WILDCARDS = 4
 INSTANCES = 100_000
+PARAM_FILES = 100
 RETRIES = 1_000
 # A pod's termination message holds 4,096 bytes, and these results travel in it.
 STEERING_RESULT_BYTES = 3 * 1024

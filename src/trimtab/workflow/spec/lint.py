@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from trimtab.workflow.spec import graph, limits, paths
 from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.tasks import TaskDraft
-from trimtab.yaml_nodes import Position, Scalar
+from trimtab.yaml_nodes import Scalar
 
 # How many tasks may be visited to find unordered pairs. In a huge graph, the search stops early.
 _MAX_VISITS = 200_000
@@ -40,14 +40,3 @@ def _named_outputs(
                     writer = writers.get(paths.holder(posixpath.normpath(word), writers) or "", name)
                     if writer != name and writer not in draft.edges and not drafts[writer].task.final:
                         yield name, script, word, writer
-
-
-def unused_params(
-    drafts: dict[str, TaskDraft], params: Mapping[str, Position], diagnostics: Diagnostics
-) -> None:
-    unused = params.keys() - {name for draft in drafts.values() for name in draft.task.mentions}
-    # Conditions, matrices, images and volumes mention params too.
-    elsewhere = set(re.findall(r"\$\{?(\w+)", "\n".join(diagnostics.lines))) if unused else set()
-    for name in sorted(unused - elsewhere):
-        message = f"no task mentions ${name}, so none gets it. For a program that reads it, add it to"
-        diagnostics.warn(params[name], f'{message} "env": {name}: ${name}')

@@ -9,14 +9,26 @@ from pathlib import Path
 
 from trimtab.errors import UserError
 from trimtab.workflow.roiergasias import parser
-from trimtab.workflow.spec import budget, cluster_keys, folder, graph, lint, matrix, quick_check, settings
+from trimtab.workflow.spec import (
+    budget,
+    cluster_keys,
+    folder,
+    graph,
+    lint,
+    matrix,
+    param_defaults,
+    param_use,
+    quick_check,
+    settings,
+)
 from trimtab.workflow.spec.diagnostics import FLAGS, Diagnostics, quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.files import FileLinker
 from trimtab.workflow.spec.model import WorkflowFile
+from trimtab.workflow.spec.params import Overrides, Params
 from trimtab.workflow.spec.references import ReferenceLinker
-from trimtab.workflow.spec.tasks import UNKNOWN, TaskDraft, read_task
-from trimtab.workflow.spec.values import TASK_NAME, BadValue
+from trimtab.workflow.spec.tasks import TaskDraft, read_task
+from trimtab.workflow.spec.values import TASK_NAME, UNKNOWN, BadValue
 from trimtab.yaml_nodes import MapNode, Scalar, read_file
 
 DEFAULT_FILE = "workflow.yaml"
@@ -44,14 +56,16 @@ def locate(path: Path) -> Path:
 
 def load(
     file: Path,
-    params: Mapping[str, str] | None = None,
+    params: Mapping[str, str] | Overrides | None = None,
     *,
     only: Collection[str] = (),
     to_run: bool = True,
     check_folder: bool = True,
 ) -> WorkflowFile:
     """The checked workflow. Unless it is `to_run`, required params may be left without a value."""
-    return parse(read(file), file, params, only=only, to_run=to_run, check_folder=check_folder)
+    return parse(
+        read(file), file, params, only=only, to_run=to_run, check_folder=check_folder, param_files=file.parent
+    )
 
 
 def read(file: Path) -> str:
@@ -61,22 +75,26 @@ def read(file: Path) -> str:
 def parse(
     text: str,
     file: Path,
-    params: Mapping[str, str] | None = None,
+    params: Mapping[str, str] | Overrides | None = None,
     *,
     only: Collection[str] = (),
     to_run: bool = True,
     check_folder: bool = False,
     warn: bool = True,
     sampled: bool = False,
+    param_files: Path | Mapping[str, str] | None = None,
 ) -> WorkflowFile:
     """The checked workflow in `text`. `file` only gives its name, and is not read.
+
+    `param_files` is the folder of the files that its `params` key names, or else their texts.
 
     With `sampled`, only a few paths of each matrix are checked, so links between tasks may be missing.
     It then raises `quick_check.Inconclusive` unless the other paths are sure to pass too.
     """
     diagnostics = Diagnostics(str(file), warn)
+    overrides = params if isinstance(params, Overrides) else Overrides(flags=params or {})
     # `Workflow.select` compares each name with all others.
-    budget.spend(len(params or ()) / 10 + len(only) * (2 + len(only) / 50) + sum(map(len, only)) / 100)
+    budget.spend(len(overrides.flags) / 10 + len(only) * (2 + len(only) / 50) + sum(map(len, only)) / 100)
     root = diagnostics.parse_root(text)
     fields = Fields(diagnostics)
     name = Path(os.path.abspath(file)).parent.name if file.stem == "workflow" else file.stem
@@ -84,16 +102,17 @@ def parse(
     files = None
     if parser.is_roiergasias(root):
         workflow = WorkflowFile(name=name, tasks=parser.read_tasks(fields, root), roiergasias=True)
-        for param in params or ():
-            diagnostics.error(FLAGS, f"-p {quote(param)}: a Roiergasias file has no params. Set a variable.")
+        flags = [f"-p {quote(param)}" for param in overrides.flags] + ["--params"] * bool(overrides.files)
+        for flag in flags:
+            diagnostics.error(FLAGS, f"{flag}: a Roiergasias file has no params. Set a variable.")
     else:
-        workflow, files = _read_workflow(fields, root, name, params or {}, to_run, sampled)
+        workflow, files = _read_workflow(fields, root, name, overrides, param_files or {}, to_run, sampled)
     _check_only(workflow, only, diagnostics)
     if files and check_folder:
         folder.check(file, workflow, files, workflow.select(only), diagnostics)
     diagnostics.raise_errors()
     if sampled and files and any(task.matrix for task in workflow.tasks.values()):
-        quick_check.QuickCheck(files.drafts, workflow.params, diagnostics).run()
+        quick_check.QuickCheck(files.drafts, workflow.values, diagnostics).run()
     return workflow
 
 
@@ -114,13 +133,19 @@ def _check_only(workflow: WorkflowFile, only: Collection[str], diagnostics: Diag
             length = len(named) + sum(len(a) + max(map(len, v), default=0) for a, v in axes.items())
             budget.spend(matrix.size(axes) * (2 + len(axes) + length / 50))
             try:
-                matrix.check_named(named, axes, names)
+                matrix.check_named(task, axes, names)
             except BadValue as error:
                 diagnostics.error(FLAGS, str(error))
 
 
 def _read_workflow(
-    fields: Fields, root: MapNode, name: str, overrides: Mapping[str, str], to_run: bool, sampled: bool
+    fields: Fields,
+    root: MapNode,
+    name: str,
+    overrides: Overrides,
+    param_files: Path | Mapping[str, str],
+    to_run: bool,
+    sampled: bool,
 ) -> tuple[WorkflowFile, FileLinker]:
     diagnostics, given = fields.diagnostics, root.items
     # As in Compose files, keys that start with "x-" are a place to keep anchors.
@@ -128,53 +153,34 @@ def _read_workflow(
     own_name = None if is_absent(given.get("name")) else fields.scalar(given["name"], '"name"')
     if own_name and re.search(r"[\x00-\x1f]", own_name.text.strip()):
         diagnostics.error(own_name.place, '"name" must be one line of text.')
-    params, lists = _read_params(fields, root, overrides, to_run)
-    drafts = _read_tasks(fields, root, params, lists)
+    defaults, texts = param_defaults.read(fields, given.get("params"), param_files)
+    params = Params(diagnostics, defaults, root.keys.get("params", FLAGS))
+    params.resolve(overrides, to_run)
+    drafts = _read_tasks(fields, root, params)
     for draft in drafts.values():
         ReferenceLinker(draft, drafts, params, diagnostics).link()
-    files = FileLinker(drafts, params, diagnostics)
+    files = FileLinker(drafts, params.values, diagnostics)
     with quick_check.few_instances(drafts) if sampled else contextlib.nullcontext():
         files.link()
+    param_use.refuse_lost_changes(drafts, params, diagnostics)
     if diagnostics.wants_warnings:
         lint.unordered_outputs(drafts, files.writers, diagnostics)
-        if isinstance(declared := given.get("params"), MapNode):
-            lint.unused_params(drafts, declared.keys, diagnostics)
+        param_use.warn_of_unused(drafts, params, diagnostics)
     workflow = WorkflowFile(
         name=(own_name and own_name.text.strip()) or name,
         tasks=graph.order(drafts, diagnostics),
-        params={param: value for param, value in params.items() if value != UNKNOWN},
+        params=params.known,
+        values={param: value for param, value in params.values.items() if value != UNKNOWN},
+        given=params.given,
+        param_files=texts,
         schedule=cluster_keys.read_schedule(fields, given["schedule"]) if "schedule" in given else None,
         warnings=diagnostics.warnings(),
     )
     return workflow, files
 
 
-def _read_params(
-    fields: Fields, root: MapNode, overrides: Mapping[str, str], to_run: bool
-) -> tuple[dict[str, str], set[str]]:
-    """The params' values, and the names of the params whose default is a list."""
-    mapping = fields.mapping(root.items.get("params"), '"params"')
-    defaults = fields.scalar_map(mapping, '"params"')
-    params = {}
-    for name, place in mapping.keys.items():
-        settings.check_value_name(fields, name, place, "a param")
-        default = defaults.get(name)
-        params[name] = overrides.get(name, default.text if default and not default.is_null else UNKNOWN)
-        if "\0" in overrides.get(name, ""):
-            fields.error(place, f"the value given for {quote(name)} holds a NUL character. Remove it.")
-        elif to_run and default and params[name] == UNKNOWN:
-            fields.error(place, f"param {quote(name)} is required. Give it with -p {name}=VALUE.")
-    for name in overrides:
-        if name not in params:
-            fix = suggest(name, params) or ' Add it under "params".'
-            fields.error(root.keys.get("params", FLAGS), f"-p: there is no param {quote(name)}.{fix}")
-    return params, {name for name, default in defaults.items() if default.text.lstrip().startswith("[")}
-
-
-def _read_tasks(
-    fields: Fields, root: MapNode, params: Mapping[str, str], lists: set[str]
-) -> dict[str, TaskDraft]:
-    defaults = settings.read_settings(fields, root, settings.TaskSettings(), params)
+def _read_tasks(fields: Fields, root: MapNode, params: Params) -> dict[str, TaskDraft]:
+    defaults = settings.read_settings(fields, root, settings.TaskSettings(), params.values)
     tasks = root.items.get("tasks")
     if is_absent(tasks) or (isinstance(tasks, MapNode) and not tasks.items):
         fields.error(root.keys.get("tasks", root.place), 'the workflow has no tasks. Add one under "tasks:".')
@@ -188,7 +194,7 @@ def _read_tasks(
                 fields.error(place, f'{quote(name)} is under both "tasks" and "finally". Rename one.')
                 continue
             budget.spend(35 + 2 * len(defaults.volumes))
-            draft = drafts[name] = read_task(fields, Scalar(place, name), node, defaults, params, lists)
+            draft = drafts[name] = read_task(fields, Scalar(place, name), node, defaults, params)
             # Each value in a path is looked for among the matrix's names.
             files = (*draft.inputs, *draft.outputs)
             uses = sum(1 + f"{file.path.text}{file.url and file.url.text}".count("$") for file in files)

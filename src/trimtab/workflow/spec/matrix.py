@@ -3,23 +3,18 @@
 import itertools
 import json
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
-from trimtab.workflow.spec import budget, limits
+from trimtab.workflow.spec import budget, limits, map_axes
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import parse_count
-from trimtab.workflow.spec.model import Matrix
-from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.spec.model import Matrix, Task
+from trimtab.workflow.spec.nested import text_of as text_of
+from trimtab.workflow.spec.values import UNKNOWN, BadValue
 
 _PUNCTUATION = frozenset(' ,=[]"')
-
-
-def text_of(value: msgspec.Raw) -> str:
-    """A JSON value as a task receives it: a string's content, and anything else as it was written."""
-    data = bytes(value)
-    return msgspec.json.decode(data, type=str) if data.startswith(b'"') else data.decode()
 
 
 def axis_from(text: str, source: str) -> tuple[str, ...]:
@@ -76,18 +71,67 @@ def combinations(axes: Mapping[str, Sequence[str]]) -> Iterator[dict[str, str]]:
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
+def known_columns(task: Task, names: Collection[str]) -> dict[str, dict[str, Sequence[str]]]:
+    """For each known axis that gives some of the named values: its values, and those of the named keys."""
+    found: dict[str, dict[str, Sequence[str]]] = {}
+    for axis, texts in known_axes(task.matrix, {*filter(None, map(task.axis_of, names))}).items():
+        keys = [name for name in dict.fromkeys(names) if name != axis and task.axis_of(name) == axis]
+        rows = [map_axes.unpack(axis, text, keys) for text in texts] if keys else []
+        # A map that lacks a key is reported where the key is mentioned.
+        found[axis] = {axis: texts} | {key: [row.get(key, UNKNOWN) for row in rows] for key in keys}
+    return found
+
+
+def known_combinations(task: Task, names: Collection[str]) -> Iterator[dict[str, str]]:
+    """Each combination of the named matrix values that is known before the run."""
+    axes = known_columns(task, names).values()
+    order = [name for columns in axes for name in columns]
+    for rows in itertools.product(*(zip(*columns.values(), strict=True) for columns in axes)):
+        yield dict(zip(order, itertools.chain(*rows), strict=True))
+
+
+def instances(task: Task, axes: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, dict[str, str]]]:
+    """The name and the matrix values of each instance."""
+    if not task.map_axes:
+        return ((instance_name(task.name, values), values) for values in combinations(axes))
+    choices = [
+        map_axes.describe(axis, texts, task.map_axes[axis])
+        if axis in task.map_axes
+        else [({axis: text}, {axis: text}) for text in texts]
+        for axis, texts in axes.items()
+    ]
+    return (
+        (instance_name(task.name, _joined(label for label, _ in each)), _joined(own for _, own in each))
+        for each in itertools.product(*choices)
+    )
+
+
+def _joined(parts: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    return {name: value for part in parts for name, value in part.items()}
+
+
 def instance_name(task: str, values: Mapping[str, str]) -> str:
     if not values:
         return task
-    return f"{task}[{','.join(f'{name}={_quote_value(value)}' for name, value in values.items())}]"
+    return (
+        f"{task}[{','.join(f'{_quote_value(name)}={_quote_value(value)}' for name, value in values.items())}]"
+    )
 
 
-def check_named(task: str, axes: Mapping[str, Sequence[str]], wanted: Sequence[str]) -> None:
+def check_keys(task: Task, axes: Mapping[str, Sequence[str]]) -> None:
+    """Checks that each map has the keys that the task mentions."""
+    for axis, names in task.map_axes.items():
+        if lacking := map_axes.find_lacking(axis, axes[axis], names):
+            raise BadValue(lacking[1].removesuffix("."))
+
+
+def check_named(task: Task | str, axes: Mapping[str, Sequence[str]], wanted: Sequence[str]) -> None:
     """Checks that the instances which `--only` names exist."""
-    names = dict.fromkeys(instance_name(task, values) for values in combinations(axes)) if wanted else {}
+    task = Task(name=task) if isinstance(task, str) else task
+    names = dict.fromkeys(name for name, _ in instances(task, axes)) if wanted else {}
     for name in wanted:
         if name not in names:
-            fix = suggest(name, names) or f" Name the whole task: {quote(task)}."
+            fix = suggest(name, names) or f" Name the whole task: {quote(task.name)}."
             raise BadValue(f"--only: there is no instance {quote(name)}.{fix}")
 
 

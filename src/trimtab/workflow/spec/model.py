@@ -46,9 +46,9 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     tolerates: tuple[str, ...] = ()
     # The values that its scripts, `env` and paths mention.
     mentions: tuple[str, ...] = ()
-    # Maps each shell variable that replaces a `${task.result}` in the scripts to that `task.result`.
+    # Maps each shell variable that replaces a `${task.result}` or a `${map.key}` in the scripts to that name.
     renamed: dict[str, str] = {}
-    # This task's results that another task's `when`, `matrix` or `image` mentions.
+    # The paths of this task's results that the planner needs, such as for another task's `when`.
     steering: tuple[str, ...] = ()
 
     inputs: tuple[File, ...] | None = None
@@ -59,6 +59,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     secrets: dict[str, str] = {}
     volumes: dict[str, Volume] = {}
     matrix: Matrix = {}
+    # The axes whose values are maps, each with those of its keys that the task mentions, as `config.lr`.
+    map_axes: dict[str, tuple[str, ...]] = {}
     parallel: int | None = None
     when: str | None = None
     allow_failure: bool = False
@@ -78,6 +80,11 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     def gpus(self) -> int:
         return int(self.resources.get("gpu", 0))
 
+    def axis_of(self, name: str) -> str | None:
+        """The matrix's axis that gives the mentioned value, if one does."""
+        axis, dot, _ = name.partition(".")
+        return axis if axis in self.matrix and (not dot or name in self.map_axes.get(axis, ())) else None
+
 
 class Schedule(Struct, frozen=True):
     cron: str
@@ -90,7 +97,14 @@ class WorkflowFile(Struct, frozen=True, kw_only=True):
     name: str
     # Every task comes after those that it needs.
     tasks: dict[str, Task]
+    # The text of each param. Each key of a map is a param, with a name such as `model.hidden`.
     params: dict[str, str] = {}
+    # All that a task may mention: the params, their maps, and the items of their lists.
+    values: dict[str, str] = {}
+    # The values that the run was given, by the names of single params.
+    given: dict[str, str] = {}
+    # The text of each file of defaults that `params` names.
+    param_files: dict[str, str] = {}
     schedule: Schedule | None = None
     roiergasias: bool = False
     warnings: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """Names the values inside JSON maps by their paths, such as `macro avg.f1-score`."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -13,19 +14,28 @@ from trimtab.workflow.spec.diagnostics import SUGGESTED_FROM, closest, quote
 _LISTED_KEYS = 25
 
 
+def text_of(value: Raw) -> str:
+    """A JSON value as a task receives it: a string's content, and anything else as it was written."""
+    data = bytes(value)
+    return msgspec.json.decode(data, type=str) if data.startswith(b'"') else data.decode()
+
+
 def is_map(value: Raw) -> bool:
-    return memoryview(value)[:1] == b"{"
+    return bytes(memoryview(value)[:1]) == b"{"
 
 
 def children(value: Raw) -> dict[str, Raw]:
     """A map's values by key, or a list's by index. Anything else has none."""
-    first = memoryview(value)[:1]
+    first = bytes(memoryview(value)[:1])
     if first not in (b"{", b"["):
         return {}
     budget.spend(2 + len(value) / 20)
-    if first == b"{":
-        return msgspec.json.decode(value, type=dict[str, Raw])
-    return {str(at): item for at, item in enumerate(msgspec.json.decode(value, type=list[Raw]))}
+    try:
+        if first == b"{":
+            return msgspec.json.decode(value, type=dict[str, Raw])
+        return {str(at): item for at, item in enumerate(msgspec.json.decode(value, type=list[Raw]))}
+    except msgspec.DecodeError:
+        return {}
 
 
 def leaves(values: Mapping[str, Raw]) -> Iterator[tuple[str, Raw]]:
@@ -67,9 +77,9 @@ def _splits(values: Mapping[str, Raw], path: str) -> Iterator[tuple[str, str]]:
 def explain(values: Mapping[str, Raw], path: str, owner: str) -> str:
     """For a path that does not exist: says which keys there are where it goes wrong."""
     for key, rest in _splits(values, path):
-        inner, name = children(values[key]), f"{owner}.{key}"
+        inner, name = children(values[key]), f"{owner}.{key}" if owner else key
         if not inner:
-            return f"{name} is {quote(bytes(values[key]).decode().strip(chr(34)))}, which has no keys."
+            return f"{name} is {quote(text_of(values[key]))}, which has no keys."
         if not is_map(values[key]):
             return f"{name} is a list, with the items 0 to {len(inner) - 1}."
         return explain(inner, rest, name)
@@ -78,6 +88,13 @@ def explain(values: Mapping[str, Raw], path: str, owner: str) -> str:
     more = f" and {len(values) - len(shown):,} more" if len(values) > len(shown) else ""
     keys = f"the key{'s' * (len(values) > 1)} {', '.join(shown)}{more}" if values else "no keys"
     return f"{f'Did you mean {quote(match)}? ' if match else ''}{owner} has {keys}."
+
+
+def is_same(one: str, other: str) -> bool:
+    """Whether two texts are one value, as 1e-3 and 0.001 are."""
+    with contextlib.suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+        return one == other or bool(msgspec.json.decode(one) == msgspec.json.decode(other))
+    return False
 
 
 def join_map(texts: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Expands one input or output for all matrix instances at once, much faster than the full check does."""
 
 import itertools
+import math
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -18,11 +19,14 @@ class PathList:
     def __init__(self, task: Task, declared: DeclaredFile, params: Mapping[str, str]) -> None:
         self.task, self.declared, self.file = task, declared, declared.file
         named = values.mentions(f"{self.file.path} {self.file.url}")
-        self._axes = matrix.known_axes(task.matrix, named)
+        # For each axis in the path: its values, and those of its keys that the path mentions.
+        self._axes = matrix.known_columns(task, named)
         self._fixed = {name: params.get(name, UNKNOWN) for name in named}
-        self.count = matrix.size(self._axes)
-        budget.spend(10 + sum(map(len, self._axes.values())) / 15)
-        self._longest = {name: max(map(len, axis)) for name, axis in self._axes.items()}
+        self.count = math.prod(len(columns[axis]) for axis, columns in self._axes.items())
+        self._columns = {name: texts for columns in self._axes.values() for name, texts in columns.items()}
+        budget.spend(10 + sum(map(len, self._columns.values())) / 15)
+        self._longest = {name: max(map(len, texts)) for name, texts in self._columns.items()}
+        self._columns = {name: texts for name, texts in self._columns.items() if name in named}
         self._above: dict[int, set[str]] = {}
         self.longest = self.length(self.file.path)
         self.is_glob = self.is_output = False
@@ -32,10 +36,10 @@ class PathList:
 
     def locate(self, is_output: bool) -> None:
         """Sets `shapes`: the forms of the path, with UNKNOWN for each segment of a value. Raises BadValue."""
-        kinds = [_shapes(axis) for axis in self._axes.values()]
+        kinds = [_shapes(texts) for texts in self._columns.values()]
         plain = True
         for combination in itertools.product(*kinds):
-            given = self._fixed | dict(zip(self._axes, combination, strict=True))
+            given = self._fixed | dict(zip(self._columns, combination, strict=True))
             self.shapes.append((paths.locate_output if is_output else paths.locate_input)(self.file, given))
             plain &= self.shapes[-1].path == values.fill(self.file.path, given)
         self.is_glob, self.is_output = self.shapes[0].glob is not None, is_output
@@ -50,14 +54,19 @@ class PathList:
 
     def filled(self, text: str) -> list[str]:
         budget.spend(5 + self.count * (0.15 + text.count("$") / 15 + self.length(text) / 500))
-        slots = {name: f"{{{at}}}" for at, name in enumerate(self._axes)}
+        slots = {
+            name: f"{{{at}[{column}]}}"
+            for at, columns in enumerate(self._axes.values())
+            for column, name in enumerate(columns)
+        }
+        rows = [zip(*columns.values(), strict=True) for columns in self._axes.values()]
         form, end = "", 0
         for match in values.MENTION.finditer(text):
             form += _literal(text[end : match.start()])
             form += slots.get(values.name_in(match) or "") or _literal(values.fill(match[0], self._fixed))
             end = match.end()
         form += _literal(text[end:])
-        return list(itertools.starmap(form.format, itertools.product(*self._axes.values())))
+        return list(itertools.starmap(form.format, itertools.product(*rows)))
 
     @cached_property
     def distinct(self) -> set[str]:

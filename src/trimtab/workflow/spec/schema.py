@@ -63,7 +63,10 @@ _POD = {
 _SETTINGS = {
     "env": (_map(_TEXT_OR_NULL), "Environment variables. $name and ${task.result} are filled in."),
     "image": ({"type": "string"}, "Cluster only: the container image."),
-    "resources": (_keys(_RESOURCES), "What the task needs. Locally only gpu counts."),
+    "resources": (
+        _keys(_RESOURCES),
+        "What the task needs. Locally, runs share the machine by cpu, memory and gpu.",
+    ),
     "retries": (_count(0, limits.RETRIES), "How many times to try again after a failure."),
     "timeout": (_matching(DURATION), "The limit on each attempt, such as 90s or 1h30m."),
     "grace": (_matching(DURATION), "The time from TERM to KILL. The default is 30s."),
@@ -76,14 +79,17 @@ _SETTINGS = {
 }
 _URLS = _map({"type": "string"})
 _FILES = _either(_list(_either(_TEXT, _URLS)), _URLS)
-_AXIS = _either(_list(_TEXT_OR_NULL), _count(0), _matching(r"\$.+"))
+_AXIS = _either({"type": "array"}, _count(0), _matching(r"\$.+"))
 _TASK = {
     "run": (_either(_TEXT, _list(_TEXT)), "A bash script, or a list of them. #! picks another interpreter."),
     "needs": (_list(_TEXT), "Tasks that come first, besides those inferred from files and results."),
     "inputs": (_FILES, "Files, folders, globs or 'path: URL'. Declaring inputs turns the cache on."),
     "outputs": (_FILES, "Files or folders that the task makes. 'path: URL' publishes one."),
     "checkpoint": (_list(_TEXT), "Outputs that a retry or a resume gets back as they were left."),
-    "matrix": (_map(_AXIS) | _VARIABLE_NAMES, "Name to a list, a count or ${task.result}."),
+    "matrix": (
+        _map(_AXIS) | _VARIABLE_NAMES,
+        "Name to a list of values or of maps, a count, a param or ${task.result}.",
+    ),
     "parallel": (_count(1), "How many instances of the matrix may run at once."),
     "when": (_TEXT, "A condition, such as ${evaluate.accuracy} >= 0.7."),
     "allow_failure": (_FLAG, "Its failure neither fails the run nor skips what needs it."),
@@ -98,9 +104,15 @@ _SCHEDULE: dict[str, tuple[Schema, str]] = {
     "keep": (_count(0), "How many finished runs to keep. The default is 10."),
 }
 _TASKS = _map({"$ref": "#/definitions/task"})
+_PARAMS: Schema = {"type": "object", "propertyNames": {"pattern": "^[A-Za-z_][A-Za-z0-9_-]*$"}}
+_PARAM_FILE = _matching(r".+\.(?:ya?ml|json)")
 _WORKFLOW = {
     "name": (_TEXT, "The default is the file's stem, or its folder's name for workflow.yaml."),
-    "params": (_map(_TEXT_OR_NULL) | _VARIABLE_NAMES, "Name to default. A null default makes it required."),
+    "params": (
+        _either(_PARAMS, _PARAM_FILE, _list(_either(_PARAMS, _PARAM_FILE))),
+        "Name to default, which may be a list or a map. A null default makes it required. Or a file of "
+        "defaults, such as params.yaml, or a list of files and maps.",
+    ),
     "tasks": (_TASKS | {"minProperties": 1}, "Name to task."),
     "finally": (_TASKS, "Tasks that run last, whatever happened, with $TRIMTAB_OUTCOME set."),
     "schedule": (_keys(_SCHEDULE, "cron"), "Cluster only: when to run."),

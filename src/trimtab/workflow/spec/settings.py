@@ -28,6 +28,7 @@ class TaskSettings(Struct):
     secrets: dict[str, str] = {}
     volumes: dict[str, Volume] = {}
     volume_places: dict[str, Position] = {}
+    volume_mentions: tuple[str, ...] = ()
     pod: tuple[Any, ...] = ()
 
 
@@ -49,7 +50,7 @@ def read_settings(
         name: fields.matching(value, f"secret {quote(name)}", SECRET, "secret-name/key") or ""
         for name, value in _variables(fields, given.get("secrets"), '"secrets"').items()
     }
-    volumes, places = _read_volumes(fields, given.get("volumes"), params)
+    volumes, places, named = _read_volumes(fields, given.get("volumes"), params)
     return TaskSettings(
         env=base.env | _variables(fields, given.get("env"), '"env"'),
         image=Scalar(given["image"].place, image) if image else base.image,
@@ -60,6 +61,7 @@ def read_settings(
         secrets=base.secrets | secrets,
         volumes=base.volumes | volumes,
         volume_places=base.volume_places | places,
+        volume_mentions=(*base.volume_mentions, *named),
         pod=(*base.pod, cluster_keys.read_pod(fields, given["pod"])) if "pod" in given else base.pod,
     )
 
@@ -90,13 +92,15 @@ def _variables(fields: Fields, node: Node | None, what: str) -> dict[str, Scalar
 
 def _read_volumes(
     fields: Fields, node: Node | None, params: Mapping[str, str]
-) -> tuple[dict[str, Volume], dict[str, Position]]:
+) -> tuple[dict[str, Volume], dict[str, Position], list[str]]:
+    """The volumes, their places, and the params that they mention."""
     mapping = fields.mapping(node, '"volumes"')
-    volumes, places = {}, {}
+    volumes, places, named = {}, {}, []
     for text, value in mapping.items.items():
         what = f"volume {quote(text)}"
         given = fields.scalar_map(value, what, VOLUME_KEYS)
         filled = {key: _fill_params(fields, given[key], params) for key in VOLUME_KEYS if key in given}
+        named += [name for scalar in given.values() for name in mentions(scalar.text)]
         if "claim" in filled and "$" not in given["claim"].text:
             fields.matching(
                 given["claim"], '"claim"', cluster_keys.OBJECT_NAME, "a PersistentVolumeClaim's name"
@@ -110,7 +114,7 @@ def _read_volumes(
             )
             continue
         volumes[path], places[path] = Volume(**filled), mapping.keys[text]
-    return volumes, places
+    return volumes, places, named
 
 
 def _fill_params(fields: Fields, scalar: Scalar, params: Mapping[str, str]) -> str | None:

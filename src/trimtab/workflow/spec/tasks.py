@@ -2,15 +2,16 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
 
 from msgspec import Struct
 
-from trimtab.workflow.spec import cluster_keys, limits, matrix, settings, values
+from trimtab.workflow.spec import cluster_keys, json_text, limits, matrix, settings, values
 from trimtab.workflow.spec.diagnostics import quote, suggest
 from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
 from trimtab.workflow.spec.model import File, Matrix, Task
+from trimtab.workflow.spec.params import Params
 from trimtab.workflow.spec.settings import TaskSettings
+from trimtab.workflow.spec.values import UNKNOWN as UNKNOWN
 from trimtab.workflow.spec.values import BadValue
 from trimtab.yaml_nodes import ListNode, MapNode, Node, Position, Scalar
 
@@ -18,8 +19,6 @@ KEYS = (
     *("run", "needs", "inputs", "outputs", "checkpoint", "matrix", "parallel", "when"),
     *("allow_failure", "cache", "approve", "node", *settings.KEYS),
 )
-# Stands for a value that is not known while the file is checked. No real value contains it.
-UNKNOWN = "\0"
 
 
 class DeclaredFile(Struct):
@@ -49,38 +48,32 @@ class TaskDraft(Struct):
     # For each task that this one needs: the position that says so, and the reason.
     edges: dict[str, tuple[Position, str]] = {}
     reads: set[str] = set()
+    # The params that it mentions outside its volumes.
+    params: set[str] = set()
 
 
-def read_task(
-    fields: Fields,
-    name: Scalar,
-    node: Node,
-    defaults: TaskSettings,
-    params: Mapping[str, str],
-    lists: set[str],
-) -> TaskDraft:
-    """`lists` names the params whose default is a list."""
+def read_task(fields: Fields, name: Scalar, node: Node, defaults: TaskSettings, params: Params) -> TaskDraft:
     what = f"task {quote(name.text)}"
     if not re.fullmatch(values.TASK_NAME, name.text):
         fix = re.sub(r"[^\w-]+", "-", name.text).strip("-") or "task"
         fields.error(name.place, f'{what} must be named with letters, digits, "-" and "_". Try {quote(fix)}.')
     mapping = fields.mapping(node, what, KEYS) if isinstance(node, MapNode) else MapNode(node.place, {}, {})
     given = mapping.items
-    own = settings.read_settings(fields, mapping, defaults, params)
+    own = settings.read_settings(fields, mapping, defaults, params.values)
     texts = [*own.env.values(), *filter(None, [own.image])]
     count = len(texts) + len(own.secrets) + len(own.volumes)
     fields.diagnostics.count(name.place, count, sum(len(each.text) for each in texts))
     scripts = _read_scripts(fields, given.get("run"), name)
     inputs = _read_files(fields, given.get("inputs"), '"inputs"')
     outputs = _read_files(fields, given.get("outputs"), '"outputs"')
-    axes, sources = _read_matrix(fields, given.get("matrix"), params, lists)
+    axes, of_maps, sources = _read_matrix(fields, given.get("matrix"), params)
     when = fields.scalar(given.get("when"), '"when"')
     if "parallel" in given and "matrix" not in given:
         fields.error(
             mapping.keys["parallel"], '"parallel" caps a matrix, and this task has none. Use -j for the run.'
         )
     for variable in own.secrets:
-        if variable in own.env or variable in axes or variable in params:
+        if variable in own.env or variable in axes or variable in params.values:
             fields.error(
                 name.place, f"{what} has {quote(variable)} both as a secret and as a value. Rename one."
             )
@@ -96,6 +89,7 @@ def read_task(
         secrets=own.secrets,
         volumes=own.volumes,
         matrix=axes,
+        map_axes=dict.fromkeys(of_maps, ()),
         parallel=fields.count(given.get("parallel"), '"parallel"', 1, limits.INSTANCES),
         when=when.text if when else None,
         allow_failure=fields.flag(given.get("allow_failure"), '"allow_failure"', default=False),
@@ -150,32 +144,36 @@ def _read_checkpoint(fields: Fields, node: Node | None, outputs: list[DeclaredFi
     return tuple(dict.fromkeys(files))
 
 
-def _read_matrix(
-    fields: Fields, node: Node | None, params: Mapping[str, str], lists: set[str]
-) -> tuple[Matrix, list[Scalar]]:
+def _read_matrix(fields: Fields, node: Node | None, params: Params) -> tuple[Matrix, list[str], list[Scalar]]:
+    """The axes, the names of those that are YAML lists of maps, and the mentions that give axes."""
     mapping = fields.mapping(node, '"matrix"')
     axes: Matrix = {}
-    sources = []
+    of_maps, sources = [], []
     for name, value in mapping.items.items():
         settings.check_value_name(fields, name, mapping.keys[name], "a matrix value")
-        if name in params:
+        if name in params.values:
             fields.error(mapping.keys[name], f"{quote(name)} is both a param and a matrix value. Rename one.")
         axes[name] = UNKNOWN
         mention = values.MENTION.fullmatch(value.text) if isinstance(value, Scalar) else None
         source = values.name_in(mention) if mention else None
         try:
             if isinstance(value, ListNode):
-                axes[name] = matrix.distinct([item.text for item in fields.scalars(value, quote(name))])
+                items = fields.items(value, quote(name))
+                axes[name] = matrix.distinct(
+                    [i.text if isinstance(i, Scalar) else json_text.of(i) for i in items]
+                )
+                of_maps += [name] * any(isinstance(item, MapNode) for item in items)
             elif isinstance(value, Scalar) and parse_count(value.text) is not None:
                 axes[name] = matrix.axis_from(value.text, name)
             elif isinstance(value, Scalar) and source:
                 sources.append(value)
-                known = params.get(source, UNKNOWN) != UNKNOWN
-                read = matrix.list_or_one if source in lists else matrix.axis_from
-                axes[name] = read(params[source], f"param {quote(source)}") if known else source
+                text = params.values.get(source, UNKNOWN)
+                read = matrix.axis_from if params.is_count(source) else matrix.list_or_one
+                axes[name] = read(text, f"param {quote(source)}") if text != UNKNOWN else source
+                of_maps += [name] * (params.is_nested(source) and any(v[:1] == "{" for v in axes[name]))
             else:
                 raise BadValue(f"matrix value {quote(name)} must be a list, a count or ${{task.result}}")
         except BadValue as error:
             fields.error(value.place, f"{error}.")
         fields.diagnostics.count(value.place, len(axes[name]), sum(map(len, axes[name])))
-    return axes, sources
+    return axes, of_maps, sources

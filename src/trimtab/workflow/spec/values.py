@@ -7,9 +7,12 @@ from trimtab.workflow.spec import budget, limits
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 TASK_NAME = r"\w[\w-]*"
-# Also a key of a param or a matrix value. It may have spaces between words, as scikit-learn's "macro avg" has.
+# Also a key of a param or a matrix value. A key may have spaces, as scikit-learn's "macro avg" has.
 RESULT = rf"{TASK_NAME}\.\w[\w./@-]*+(?:(?<=\w) \w[\w./@-]*+)*+"
 MENTION = re.compile(rf"\$(?:(?P<dollar>\$)|(?P<bare>{NAME})|\{{(?P<braced>{NAME}|{RESULT})\}}|\{{)")
+
+# Stands for a value that is not known while the file is checked. No real value contains it.
+UNKNOWN = "\0"
 
 RUN = "TRIMTAB_RUN"
 SCHEDULED_TIME = "TRIMTAB_SCHEDULED_TIME"
