@@ -40,7 +40,8 @@ def running_time(records: Iterable[Record], now: float) -> float:
     return covered(
         (record.started, now if record.state == "running" else record.started + record.seconds)
         for record in records
-        if record.started
+        # A running instance has a reason only while it waits for resources.
+        if record.started and not (record.state == "running" and record.reason)
     )
 
 
@@ -114,6 +115,11 @@ class AttemptTimes:
         )
 
     def _open(self, record: Record) -> None:
+        attempt = self.current(record.name)
+        # On this machine, an attempt that waits for resources is recorded again: with a reason, then without.
+        if attempt and attempt.number == record.attempts and not self._in_pods:
+            attempt.started = None if record.reason else self.now
+            return
         self._release(record.name, "failed")
         attempts = self.attempts.setdefault(record.name, [])
         attempts.append(
