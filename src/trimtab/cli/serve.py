@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from trimtab.cli import options
+from trimtab.cli import options, params_file
 from trimtab.cli.operator import running
 from trimtab.cli.operator.shipping import check_image
 
@@ -30,15 +30,20 @@ def serve(runner_image: str, roiergasias: bool, **settings: Any) -> None:
 @click.command()
 @options.file
 @options.params
+@params_file.option
 @click.option("--runner-image", default="trimtab", metavar="IMAGE", help="trimtab's image.")
 @click.option("-d", "--debug", is_flag=True, help="Also list the parts.")
-def split(file: Path | None, params: dict[str, str], runner_image: str, debug: bool) -> None:
+def split(
+    file: Path | None, params: dict[str, str], given_files: dict[str, str], runner_image: str, debug: bool
+) -> None:
     """Print the ConfigMap and Job of each part. It needs no cluster."""
     from trimtab.kube.printing import to_yaml
     from trimtab.workflow.cluster.controller import preview
     from trimtab.workflow.spec import loading
+    from trimtab.workflow.spec.params import Overrides
 
-    for name, manifests in preview.parts(loading.locate(file or Path()), params, runner_image):
+    overrides = Overrides(files=given_files, flags=params)
+    for name, manifests in preview.parts(loading.locate(file or Path()), overrides, runner_image):
         if debug or not manifests:
             click.echo(name if manifests else f"{name}: left out, since it depends on a result", err=True)
         click.echo(to_yaml(manifests), nl=False)

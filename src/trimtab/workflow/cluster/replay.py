@@ -43,7 +43,9 @@ class Replay:
         self.name, self._parallelism, self._on_change = run.name, spec.parallelism, on_change
         self._finished = checking.finished_records(spec.finished)
         if workflow is None:
-            workflow = checking.load(spec.workflow, spec.params, spec.only, spec.store is not None)
+            workflow = checking.load(
+                spec.workflow, spec.params, spec.only, spec.store is not None, spec.param_files
+            )
         self.workflow = workflow
         self.origin = origin_of(run)
         # A record with no attempts came from the cache check. Its task still needs its approval.

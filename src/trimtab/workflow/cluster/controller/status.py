@@ -74,6 +74,10 @@ def run_status(
         tasks=[describe(record) for record in shown],
         results=results,
         non_string_results=replay.states.non_strings(results) if results else None,
+        more_results=not with_results or replay.states.has_more_results(results),
+        matrix_results=replay.states.has_matrix_results()
+        if planner.state != "running"
+        else total > len(replay.states.tasks),
         recorded=recorded,
         finished_at=None if planner.state == "running" else now.replace(microsecond=0),
     )
