@@ -107,6 +107,15 @@ def test_a_clusters_run_is_followed_approved_cancelled_and_resumed(project, clus
         expect(page.locator("tbody .name")).to_have_text([resumed, run])
         expect(page.locator("tbody .value")).to_have_text(["10", "0.9"] * 2)
         assert project.trimtab("runs", *remote).out.splitlines()[1].split()[-2:] == ["10", "0.9"]
+        page.get_by_label("Filter").fill("text > 1")
+        # This result was too large for the run's status, so the filter has read it from the store.
+        expect(page.get_by_role("alert")).to_contain_text('"large.text" is not a number')
+        page.get_by_label("Filter").fill("accuracy > 0.5 and state == cancelled")
+        expect(page.locator("tbody .name")).to_have_text([run])
+        page.goto(f"/compare?run={run}&run=removed&run={resumed}")
+        expect(page.locator(".banner")).to_contain_text("no run named removed")
+        expect(page.get_by_role("row", name="large.text").locator(".value")).to_contain_text(["1,2,3,"] * 2)
+        page.goto("/")
         api_version, _, kind = WORKFLOW.rpartition("/")
         broken = {"metadata": {"name": "broken"}, "spec": {"workflow": "tasks: {t: {rnu: x}}"}}
         cluster.apply({"apiVersion": api_version, "kind": kind, **broken})

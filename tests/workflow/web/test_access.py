@@ -34,7 +34,8 @@ def test_neither_the_cookie_nor_a_download_link_gives_access(project, ui, browse
         context.new_page().goto(ui.address)
         # A link with a wrong token does not sign the browser out, and a new tab needs none.
         page = context.new_page()
-        assert page.goto(f"{ui.origin}/?token=wrong").status == 401
+        page.goto(f"{ui.origin}/?token=wrong")
+        expect(page.locator("tbody .name")).to_have_text([run])
         page.goto(f"{ui.origin}/runs/{run}?task=t&tab=outputs")
         link = urlsplit(page.get_by_role("link", name="Download out").get_attribute("href"))
         assert context.request.get(f"{ui.origin}{link.geturl()}").text() == "made\n"
@@ -52,5 +53,10 @@ def test_neither_the_cookie_nor_a_download_link_gives_access(project, ui, browse
 def test_a_browser_without_the_token_is_told_what_to_open(ui, browser):
     with browser.new_context() as context:
         page = context.new_page()
-        page.goto(ui.origin)
+        page.goto(f"{ui.origin}/compare/?token=old&q=a")
         expect(page.get_by_role("alert")).to_contain_text("Open the address it printed")
+        assert page.url == f"{ui.origin}/compare?q=a"
+        context.new_page().goto(ui.address)
+        page.bring_to_front()
+        expect(page.get_by_role("heading", level=1)).to_have_text("Compare 0 runs")
+        expect(page.get_by_role("alert")).to_have_count(0)

@@ -57,7 +57,8 @@ def test_runs_are_filtered_sorted_and_compared_and_each_view_has_an_address(proj
     page.get_by_label(f"Select {large}").check()
     page.get_by_role("link", name="Compare 2 selected").click()
     assert page.url.endswith(f"/compare?run={small}&run={large}")
-    expect(page.locator("tr.differs")).to_have_text(["trees25700", "pick.accuracy0.250.700+0.45"])
+    scores = [f"train[depth={d},seed={s}].score0.{d}250.{d}700+0.045" for d in "248" for s in "ab"]
+    expect(page.locator("tr.differs")).to_have_text(["trees25700", "pick.accuracy0.250.700+0.45", *scores])
     expect(page.get_by_label("Horizontal axis")).to_have_value("params.trees")
     page.get_by_label("Only what differs").check()
     expect(page.get_by_role("rowheader", name="data")).to_have_count(0)
@@ -70,7 +71,7 @@ def test_runs_are_filtered_sorted_and_compared_and_each_view_has_an_address(proj
     expect(section(page, "Log")).to_have_text("splitting rain")
     box(page, "train").click()
     expect(page.locator(".legend .series")).to_have_text(["a", "b"])
-    page.get_by_label("Filter").fill("seed=b score>0.4")
+    page.get_by_label("Filter").fill("seed == b and score>0.4")
     expect(names).to_have_text(["train[depth=4,seed=b]", "train[depth=8,seed=b]"])
     names.last.get_by_role("link").click()
     page.reload()

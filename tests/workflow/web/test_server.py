@@ -15,10 +15,13 @@ from support.s3 import url_of
 def test_it_listens_on_loopback_and_answers_only_its_own_page_with_the_token(project, ui):
     listening = [c.laddr for c in psutil.Process(ui.started.process.pid).net_connections() if not c.raddr]
     assert listening == [("127.0.0.1", ui.port)]
-    for path in ("/", "/page/main.js", "/api/runs", "/runs/any"):
-        assert [ui.request(path, token=token).status for token in ("", "é", ui.token)] == [401, 401, 200]
+    for path, refusal in (("/", 303), ("/page/main.js", 303), ("/api/runs", 401), ("/runs/any", 303)):
+        *wrong, right = (ui.request(path, token=token) for token in ("", "é", ui.token))
+        assert {(answer.status, answer.headers["Set-Cookie"]) for answer in wrong} == {(refusal, None)}
+        assert right.status == 200
     for path in ("/api/runs", "/%61pi/runs", "/page/../api/runs", "//api/runs", "/api%2Fruns"):
-        assert ui.request(path, token=None).status in (401, 404)
+        answer = ui.request(path, token=None)
+        assert answer.status in (401, 404) or answer.headers["Location"] == f"{ui.origin}/api/runs"
     first = ui.request("/")
     assert "default-src 'none'" in first.headers["Content-Security-Policy"]
     assert (
@@ -104,7 +107,7 @@ def test_no_query_makes_the_server_fail(project, ui):
     parts = ["timeline", "instances", "plot", "task", "log", "search", "whole-log", "outputs", "preview"]
     paths = ["runs", "compare", "plot", *(f"runs/{run}/{part}" for part in parts)]
     names = ["q", "state", "sort", "page", "run", "x", "y", "color", "rows", "file", "files"]
-    names += ["log", "after", "around", "before", "find"]
+    names += ["lines", "only", "columns", "log", "after", "around", "before", "find"]
     words = ["", "0", "1", "9" * 18, "1e308", "nan", "-", "\0", "é", b"\xff", "r>", "=", "1.csv", run]
     words += ["params.m", "-results.r", "seconds", "state<1", "name>a"]
     for _ in range(200):

@@ -25,6 +25,8 @@ class Row(Struct, kw_only=True):
     seconds: float | None
     params: dict[str, str]
     results: dict[str, str]
+    # As in a summary: the moment from which a resumed run's time is counted.
+    timed_from: float | None = None
     counts: dict[str, int] = {}
     tags: list[str] = []
     user: str | None = None
@@ -42,6 +44,7 @@ class Row(Struct, kw_only=True):
             else summary.state,
             started=summary.started,
             seconds=summary.seconds,
+            timed_from=summary.timed_from,
             params=summary.params,
             results=summary.results or {},
             counts=summary.counts,

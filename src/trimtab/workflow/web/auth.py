@@ -46,8 +46,12 @@ class Guard:
         # the first and sends it as `key`, which is of no use alone either, as in a copied download link.
         in_halves = self._is_token(request.query.get("key", "") + request.cookies.get(cookie, ""))
         # The page's own files hold no data, and must load before it can send its half.
-        public = not request.path.startswith("/api/") and "token" not in request.query
-        if not (in_url or in_halves or public):
+        if not request.path.startswith("/api/"):
+            if "token" in request.query and not in_url:
+                # A link from before a restart. The page works without it, or says what to open.
+                kept = [(name, value) for name, value in request.query.items() if name != "token"]
+                raise web.HTTPSeeOther(request.url.with_query(kept))
+        elif not (in_url or in_halves):
             raise web.HTTPUnauthorized(text='Open the address that "trimtab ui" printed, with its token.')
         response = await handler(request)
         if in_url and not response.prepared:

@@ -6,8 +6,7 @@ import hashlib
 import os
 import re
 import urllib.parse
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -17,17 +16,17 @@ from aiohttp.typedefs import Handler
 
 from trimtab.errors import UserError
 from trimtab.workflow.api import Engine, LogFile, RunDetails
+from trimtab.workflow.api.engine import TagTaken
 from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.rows import Row
 from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.store import file_stem
-from trimtab.workflow.web import logs, outputs, plot, table, views
-from trimtab.workflow.web.table import Row
+from trimtab.workflow.web import compare, logs, outputs, plot, table, views
+from trimtab.workflow.web.run_list import Chosen, RunList
 from trimtab.workflow.web.timeline import Timeline
 
 T = TypeVar("T")
-_MOST_SIDE_BY_SIDE = 12
-_MOST_WORKFLOWS = 200
 _BYTES = "application/octet-stream"
 # Should a browser ever show a download, it has no script and no origin. Plots style themselves inline.
 _SANDBOX = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -54,17 +53,18 @@ def _task(request: web.Request) -> str:
 
 class Routes:
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+        self._engine, self._runs = engine, RunList(engine)
         # Reading a run updates the AttemptTimes of earlier reads, so only one thread may use them.
         self._reader = ThreadPoolExecutor(1)
 
     def table(self) -> list[web.RouteDef]:
         run, engine, as_json = "/api/runs/{run}", self._engine, self._as_json
+        whole = self._runs.whole_results
         return [
-            web.get("/api/place", as_json(lambda _: {"place": engine.place, "cluster": engine.on_cluster})),
-            web.get("/api/runs", as_json(self._runs)),
-            web.get("/api/compare", as_json(self._compare)),
-            web.get("/api/plot", as_json(lambda r: plot.describe(self._compared(r), r.query))),
+            web.get("/api/place", self._place),
+            web.get("/api/runs", as_json(lambda r: self._runs.describe(r.query))),
+            web.get("/api/compare", as_json(lambda r: compare.describe(self._compared(r), r.query, whole))),
+            web.get("/api/plot", as_json(lambda r: compare.points(self._compared(r), r.query, whole))),
             web.get(run, as_json(lambda r: views.run(self._run(r)))),
             web.get(f"{run}/timeline", as_json(lambda r: Timeline(self._run(r)).describe(r.query))),
             web.get(f"{run}/instances", as_json(lambda r: table.describe(self._instances(r), r.query))),
@@ -78,13 +78,16 @@ class Routes:
             web.get(f"{run}/preview", self._preview),
             web.get(f"{run}/output", self._output, allow_head=False),
             web.post(f"{run}/cancel", as_json(lambda r: engine.cancel(_name(r)))),
-            web.post(f"{run}/approve", as_json(lambda r: engine.approve(_name(r), _task(r)))),
+            web.post(f"{run}/approve", as_json(lambda r: self._answer(r, decline=False))),
+            web.post(f"{run}/decline", as_json(lambda r: self._answer(r, decline=True))),
+            web.post(f"{run}/tag", as_json(self._tag)),
+            web.post(f"{run}/untag", as_json(lambda r: engine.untag(r.query.get("tag", "")))),
             web.post(f"{run}/resume", as_json(lambda r: {"run": engine.resume_as_submitted(_name(r))})),
         ]
 
     async def read_ahead(self) -> None:
         with contextlib.suppress(UserError, OSError):
-            await self._read(self._rows)
+            await self._read(self._runs.rows)
 
     async def _read(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._reader.submit(work))
@@ -95,27 +98,24 @@ class Routes:
 
         return answer
 
-    def _rows(self) -> list[Row]:
-        return list(map(table.of_run, self._engine.summaries(watch=True)))
+    async def _place(self, _: web.Request) -> web.Response:
+        """It does not wait for the reader, so the page can tell a busy server from a suspended one."""
+        return _json({"place": self._engine.place, "cluster": self._engine.on_cluster})
 
-    def _runs(self, request: web.Request) -> object:
-        rows = self._rows()
-        workflows = sorted(name for name, _ in Counter(r.group for r in rows).most_common(_MOST_WORKFLOWS))
-        return {**table.describe(rows, request.query), "workflows": workflows}
+    def _compared(self, request: web.Request) -> Chosen:
+        return self._runs.choose(request.query.getall("run", []), request.query)
 
-    def _compared(self, request: web.Request) -> Sequence[Row]:
-        """The runs that are named, or else those that the filters match."""
-        rows = self._rows()
-        if not (names := request.query.getall("run", [])):
-            return table.select(rows, request.query)[0]
-        known = {row.name: row for row in rows}
-        if missing := [name for name in names if name not in known]:
-            raise UserError(f"there is no run {quote(missing[0])}.")
-        return [known[name] for name in dict.fromkeys(names)]
+    def _answer(self, request: web.Request, *, decline: bool) -> str:
+        return str(self._engine.approve(_name(request), _task(request), decline=decline))
 
-    def _compare(self, request: web.Request) -> object:
-        shown, where = table.paged(self._compared(request), request.query.get("page"), _MOST_SIDE_BY_SIDE)
-        return {**where, **views.side_by_side([self._engine.read(row.name, partial=True) for row in shown])}
+    def _tag(self, request: web.Request) -> object:
+        """Names the run that has the tag already, so that the page can ask before it moves the tag."""
+        tag = request.query.get("tag", "")
+        try:
+            self._engine.tag(_name(request), tag, move="move" in request.query)
+        except TagTaken:
+            return {"holder": next((each.run for each in self._engine.tags() if each.name == tag), "another run")}
+        return {"holder": None}
 
     def _run(self, request: web.Request) -> RunDetails:
         return self._engine.read(_name(request), partial=True)
@@ -124,8 +124,7 @@ class Routes:
         return list(map(table.of_instance, self._run(request).states.named(request.query.get("task"))))
 
     def _plot_instances(self, request: web.Request) -> object:
-        rows, _ = table.select(self._instances(request), request.query)
-        return plot.describe(rows, request.query)
+        return plot.describe(table.select(self._instances(request), request.query).rows, request.query)
 
     async def _find_instance(self, request: web.Request) -> tuple[RunDetails, Record]:
         run = await self._read(lambda: self._run(request))

@@ -21,7 +21,7 @@ from trimtab.workflow.web.routes import Routes
 _PAGE = Path(__file__).with_name("page")
 # Not from `mimetypes`, whose table depends on the machine and may be wrong.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-_VIEWS = ("/", "/compare", "/runs/{run}", "/runs/{run}/{view:timeline|tasks}")
+_VIEWS = ("/", "/runs", "/compare", "/runs/{run}", "/runs/{run}/{view:timeline|tasks}")
 # An address may name many runs, and other programs on localhost leave large cookies.
 _LONGEST_LINE = 2**16
 
@@ -82,6 +82,14 @@ async def _explain(request: web.Request, handler: Handler) -> web.StreamResponse
         return await handler(request)
     except (UserError, OSError) as error:
         return web.Response(status=400, text=printable(str(error)))
+    except web.HTTPNotFound:
+        if request.path.startswith(("/api/", "/page/")):
+            raise
+    address = request.rel_url
+    if (path := "/" + "/".join(filter(None, address.raw_path.split("/")))) != address.raw_path:
+        raise web.HTTPSeeOther(request.url.with_path(path, encoded=True).with_query(address.query))
+    # The page says what is wrong, and leads back to the runs.
+    return web.Response(status=404, body=(_PAGE / "index.html").read_bytes(), content_type="text/html")
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

@@ -1,79 +1,54 @@
-"""Filters, sorts and pages rows that have params and results: runs, or a run's task instances."""
+"""One page of a table of runs or of task instances, with the columns that fit."""
 
-import contextlib
 import math
-import operator
-import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
-from msgspec import Raw, Struct, structs
+from msgspec import Raw, structs
 
+from trimtab.errors import UserError
+from trimtab.workflow.api.run_search import completed
 from trimtab.workflow.core.columns import choose
-from trimtab.workflow.core.records import Record, Summary
+from trimtab.workflow.core.records import Record
+from trimtab.workflow.core.rows import Row
+from trimtab.workflow.core.run_filter import Query
 from trimtab.workflow.spec.matrix import text_of
+from trimtab.workflow.spec.nested import leaves
 
 T = TypeVar("T")
+# Reads all the results of a row that has more than it holds.
+ReadResults = Callable[[Row], dict[str, str]]
 
 PAGE = 50
 CELL = 200
-_MOST_COLUMNS = 20
-_COMPARISON = re.compile(r"([^<>=!\[]+)(<=|>=|!=|=|<|>)(.*)", re.DOTALL)
-_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
+_USUAL_COLUMNS, _MOST_COLUMNS = 20, 200
 
 
-class Row(Struct, kw_only=True):
-    name: str
-    # Its workflow, or its task.
-    group: str
-    state: str
-    started: float | None
-    seconds: float | None
-    params: dict[str, str]
-    results: dict[str, str]
-    counts: dict[str, int] = {}
-
-    def value(self, key: str) -> str | float | None:
-        """The key is `params.NAME`, `results.NAME`, `name`, `state`, `started` or `seconds`."""
-        part, _, name = key.partition(".")
-        if part in ("params", "results"):
-            return (self.params if part == "params" else self.results).get(name)
-        return getattr(self, key) if key in ("name", "state", "started", "seconds") else None
-
-
-def of_run(summary: Summary) -> Row:
-    waits = summary.state == "running" and summary.counts.get("waiting")
-    return Row(
-        name=summary.run,
-        group=summary.workflow,
-        state="waiting" if waits else summary.state,
-        started=summary.started,
-        seconds=summary.seconds,
-        params=summary.params,
-        results=summary.results or {},
-        counts=summary.counts,
-    )
+class Selection(NamedTuple):
+    rows: Sequence[Row]
+    # How many rows each choice of state would give.
+    states: Counter[str]
+    # The keys that the query names, with that of the sort first.
+    named: list[str]
 
 
 def of_instance(record: Record) -> Row:
     return Row(
         name=record.name,
-        group=record.task,
+        workflow="",
         state=record.state,
         started=record.started,
         seconds=record.seconds or None,
-        params=record.matrix,
-        results={name: brief(value) for name, value in record.results.items()},
+        params=matrix_values(record),
+        results={name: brief(value) for name, value in leaves(record.results)},
     )
+
+
+def matrix_values(record: Record) -> dict[str, str]:
+    """Leaves out a map whose keys are values of their own."""
+    maps = {name[:at] for name in record.matrix if "." in name for at in range(len(name)) if name[at] == "."}
+    return {name: value for name, value in record.matrix.items() if name not in maps}
 
 
 def clip(text: str, most: int = CELL) -> str:
@@ -87,102 +62,61 @@ def brief(value: Raw, most: int = CELL) -> str:
     return clip(bytes(memoryview(value)[: 6 * most]).decode(errors="ignore").removeprefix('"'), most)
 
 
-def number(value: str | float | None) -> float | None:
-    if isinstance(value, str):
-        try:
-            # Python reads "1_0" as ten, which a user would not expect.
-            value = None if "_" in value else float(value)
-        except ValueError:
-            return None
-    return value if value is not None and math.isfinite(value) else None
-
-
-def search(rows: Sequence[Row], text: str) -> Sequence[Row]:
-    """The rows that meet every word: a comparison such as `trees>=200`, or a part of a name or a value."""
-    words = text.split()
-    with contextlib.suppress(ValueError):
-        words = shlex.split(text)
-    for word in words:
-        found = _COMPARISON.fullmatch(word)
-        rows = list(filter(_comparing(*found.groups()) if found else _containing(word.casefold()), rows))
-    return rows
-
-
-def _containing(word: str) -> Callable[[Row], bool]:
-    return lambda row: word in "\n".join((row.name, row.group, *row.params.values())).casefold()
-
-
-def _comparing(name: str, sign: str, wanted: str) -> Callable[[Row], bool]:
-    holds, wanted_number, ending = _OPERATORS[sign], number(wanted), f".{name}"
-
-    def meets(value: str | float | None) -> bool:
-        if wanted_number is not None and (found := number(value)) is not None:
-            return holds(found, wanted_number)
-        # A loss of NaN is neither above nor below a number.
-        return isinstance(value, str) and (wanted_number is None or sign == "!=") and holds(value, wanted)
-
-    def test(row: Row) -> bool:
-        values = [known[name] for known in (row.params, row.results) if name in known]
-        values = values or [value for key, value in row.results.items() if key.endswith(ending)]
-        return any(map(meets, values)) if values else meets(row.value(name))
-
-    return test
-
-
-def ordered(rows: Sequence[Row], sort: str) -> Sequence[Row]:
-    """Sorts by a key, descending with a leading "-". Numbers always come first, and missing values last."""
-    if not sort:
-        return rows
-    key, downwards = sort.removeprefix("-"), sort.startswith("-")
-    numbers, texts, missing = [], [], []
-    for row in rows:
-        value = row.value(key)
-        if (found := number(value)) is not None:
-            numbers.append((found, row))
-        elif value is not None:
-            texts.append((str(value), row))
-        else:
-            missing.append(row)
-    numbers.sort(key=operator.itemgetter(0), reverse=downwards)
-    texts.sort(key=operator.itemgetter(0), reverse=downwards)
-    return [*(row for _, row in numbers), *(row for _, row in texts), *missing]
-
-
-def select(rows: Sequence[Row], query: Mapping[str, str]) -> tuple[Sequence[Row], Counter[str]]:
-    """The rows that the query asks for, and how many each choice of state would give."""
+def select(rows: Sequence[Row], query: Mapping[str, str], read: ReadResults | None = None) -> Selection:
     if workflow := query.get("workflow"):
-        rows = [row for row in rows if row.group == workflow]
-    rows = search(rows, query.get("q", ""))
+        rows = [row for row in rows if row.workflow == workflow]
+    asked = Query(query.get("q"), query.get("sort"), words=True)
+    rows, named = completed(rows, asked, read) if read else (rows, asked.keys(rows))
+    rows = asked.apply(rows)
     states = Counter(row.state for row in rows)
     if state := query.get("state"):
         rows = [row for row in rows if row.state == state]
-    return ordered(rows, query.get("sort", "")), states
+    return Selection(rows, states, named)
 
 
 def paged(items: Sequence[T], asked: str | None, size: int) -> tuple[Sequence[T], dict[str, int]]:
     """The page nearest to the one asked for, and where it lies."""
     pages = max(1, math.ceil(len(items) / size))
-    page = min(max(1, int(number(asked) or 1)), pages)
+    page = min(max(1, int(asked[:18]) if asked and asked.isdecimal() else 1), pages)
     where = {"page": page, "pages": pages, "size": size, "matching": len(items)}
     return items[(page - 1) * size : page * size], where
 
 
-def describe(rows: Sequence[Row], query: Mapping[str, str]) -> dict[str, object]:
-    matching, states = select(rows, query)
-    shown, where = paged(matching, query.get("page"), PAGE)
-    params, _ = choose((row.params for row in shown), _MOST_COLUMNS)
-    results, _ = choose((row.results for row in shown), _MOST_COLUMNS)
+def describe(
+    rows: Sequence[Row], query: Mapping[str, str], read: ReadResults | None = None
+) -> dict[str, object]:
+    """A filter that is refused gives a `problem` and no rows, so that the page keeps its controls."""
+    try:
+        selection, problem = select(rows, query, read), None
+    except UserError as error:
+        selection, problem = Selection([], Counter(), []), str(error)
+    shown, where = paged(selection.rows, query.get("page"), PAGE)
+    most = _MOST_COLUMNS if query.get("columns") == "all" else _USUAL_COLUMNS
+    params, hidden_params = _columns([row.params for row in shown], "params.", selection.named, most)
+    results, hidden_results = _columns([row.results for row in shown], "results.", selection.named, most)
     return {
         **where,
         "total": len(rows),
-        "states": states,
+        "problem": problem,
+        "states": selection.states,
+        "sort": selection.named[0] if selection.named and query.get("sort", "").strip() else None,
         "params": params,
         "results": results,
+        "hidden": hidden_params + hidden_results,
+        "users": len({row.user for row in rows} - {None}) > 1,
         "rows": [
             structs.replace(row, params=_cells(row.params, params), results=_cells(row.results, results))
             for row in shown
         ],
     }
+
+
+def _columns(values: list[dict[str, str]], prefix: str, named: list[str], most: int) -> tuple[list[str], int]:
+    """The names to show, and how many are left out. What the query names is always shown."""
+    chosen, left_out = choose(values, most)
+    wanted = [key.removeprefix(prefix) for key in named if key.startswith(prefix)]
+    added = [name for name in wanted if name not in chosen]
+    return added + chosen, left_out - sum(any(name in row for row in values) for name in added)
 
 
 def _cells(values: Mapping[str, str], columns: Sequence[str]) -> dict[str, str]:

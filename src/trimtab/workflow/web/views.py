@@ -1,8 +1,8 @@
-"""A run, one of its task instances, and runs side by side, as the page shows them. Each is bounded."""
+"""A run and one of its task instances, as the page shows them. Each is bounded."""
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec import structs
 
@@ -11,6 +11,7 @@ from trimtab.workflow.api import RunDetails
 from trimtab.workflow.core.attempt_times import TimedAttempt
 from trimtab.workflow.core.records import DONE, UNFINISHED, Record, Shape
 from trimtab.workflow.spec.diagnostics import quote
+from trimtab.workflow.spec.nested import leaves
 from trimtab.workflow.web import table
 
 _MOST_BOXES = 300
@@ -42,7 +43,9 @@ def run(found: RunDetails) -> dict[str, object]:
         "since": found.times.passes[-1].start,
         "seconds": found.summary.seconds,
         "params": _values(found.summary.params.items()),
-        "results": list(found.states.brief_results().items()),
+        "results": _values(found.states.results()),
+        "tags": found.summary.tags,
+        "user": found.summary.user,
         "counts": +found.states.counts,
         "notice": "\n".join(found.notices[-_MOST_NOTICES:]) or None,
         "waiting": [task for task, counts in boxes.items() if counts["waiting"]][:_MOST_BOXES],
@@ -121,7 +124,7 @@ def task(found: RunDetails, name: str) -> dict[str, object]:
     record, params = instance(found, name), found.summary.params
     shape = _shape(found, record.task)
     mentioned = {param: params[param] for param in shape.mentions if param in params}
-    results = ((key, table.brief(value, _LONGEST_VALUE)) for key, value in record.results.items())
+    results = list(leaves(record.results))
     return {
         "name": name,
         "task": record.task,
@@ -134,9 +137,11 @@ def task(found: RunDetails, name: str) -> dict[str, object]:
         "miss": record.miss,
         "cachedFrom": record.cached_from,
         "needs": shape.needs[:_MOST_VALUES],
-        "params": _values((mentioned | record.matrix).items()),
-        "results": _values(results),
-        "moreResults": max(0, len(record.results) - _MOST_VALUES),
+        "params": _values((mentioned | table.matrix_values(record)).items()),
+        "results": _values(
+            (key, table.brief(value, _LONGEST_VALUE)) for key, value in results[:_MOST_VALUES]
+        ),
+        "moreResults": max(0, len(results) - _MOST_VALUES),
         "outputs": len(record.outputs),
         "attempts": attempts(found, record),
         "log": last_log(found, record),
@@ -145,27 +150,7 @@ def task(found: RunDetails, name: str) -> dict[str, object]:
 
 def _values(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """Pairs, since a JavaScript object would move names that are numbers to the front."""
-    return [
-        (table.clip(name), table.clip(value, _LONGEST_VALUE))
-        for name, value in itertools.islice(pairs, _MOST_VALUES)
-    ]
-
-
-def side_by_side(runs: Sequence[RunDetails]) -> dict[str, object]:
-    def across(columns: list[dict[str, str]]) -> list[tuple[str, bool, list[str | None]]]:
-        """Each name, whether its values differ (maybe only past what is shown), and those values."""
-        names = dict.fromkeys(name for column in columns for name in column)
-        return [
-            (
-                name,
-                len({column.get(name) for column in columns}) > 1,
-                [table.clip(column[name]) if name in column else None for column in columns],
-            )
-            for name in itertools.islice(names, _MOST_VALUES)
-        ]
-
-    return {
-        "runs": [structs.replace(table.of_run(found.summary), params={}, results={}) for found in runs],
-        "params": across([found.summary.params for found in runs]),
-        "results": across([dict(found.states.results()) for found in runs]),
-    }
+    rest = iter(pairs)
+    first = [(table.clip(n), table.clip(v, _LONGEST_VALUE)) for n, v in itertools.islice(rest, _MOST_VALUES)]
+    more = sum(1 for _ in rest)
+    return first + [("…", f"{more:,} more are not shown")] * bool(more)

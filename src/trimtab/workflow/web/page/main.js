@@ -11,11 +11,22 @@ import { compareView } from "./views/compare.js";
 import { runView } from "./views/run.js";
 import { runsView } from "./views/runs.js";
 
+const LAYOUTS = ["timeline", "tasks"];
+
+const notFound = () =>
+  h(
+    "div.welcome",
+    h("h1", "There is no page at this address"),
+    h("p", h("a", { href: "/" }, "Go to the list of runs")),
+  );
+
 function view() {
-  const [section, run, layout] = here().path;
-  if (section === "runs") return { title: run, body: runView(run, layout ?? "graph") };
-  if (section === "compare") return { title: "Compare", body: compareView() };
-  return { title: null, body: runsView() };
+  const { path } = here();
+  const [section = "runs", run, layout] = path;
+  if (section === "compare" && path.length === 1) return { title: "Compare", body: compareView() };
+  if (section !== "runs" || path.length > 3 || (layout && !LAYOUTS.includes(layout)))
+    return { title: "Not found", body: notFound() };
+  return run ? { title: run, body: runView(run, layout ?? "graph") } : { title: null, body: runsView() };
 }
 
 function bar(title) {

@@ -1,42 +1,18 @@
 // Fetches what the views ask for, and polls it for as long as they use it.
 
-import { withKey } from "./access.js";
 import { redraw } from "./dom.js";
+import { Outage, onRecovery, request } from "./server.js";
 
+export { Outage, outage, request } from "./server.js";
+
+// How long the answer to an earlier question may stand in for one that has not come yet.
+const STALE_MILLISECONDS = 600;
 const slots = new Map();
 let used = new Set();
-let trouble = null;
-
-/** Why requests to the server are failing, if they are. */
-export const outage = () => trouble;
-
-export class Outage extends Error {}
-
-export async function request(url, options) {
-  let response, text;
-  try {
-    response = await fetch(withKey(url), options);
-    text = await response.text();
-  } catch (error) {
-    if (error.name === "AbortError") throw error;
-    throw report('"trimtab ui" is not answering. This is what it said last.');
-  }
-  if (response.status === 401)
-    throw report('This browser lacks the token, or "trimtab ui" was restarted. Open the address it printed.');
-  if (trouble) report(null);
-  if (!response.ok) throw new Error(text);
-  return JSON.parse(text);
-}
-
-function report(message) {
-  trouble = message;
-  redraw();
-  return new Outage(message);
-}
 
 /**
  * The latest `{ value, error }` from the URL, fetched again after `every` milliseconds.
- * When a slot's URL changes, its last value stands until the next arrives, so nothing flickers.
+ * When a slot's URL changes, its last value stands for a moment, so nothing flickers.
  */
 export function load(name, url, every) {
   used.add(name);
@@ -45,9 +21,17 @@ export function load(name, url, every) {
   // Fetch again when the interval changes, since a run that has just ended has new data.
   if (slot.url !== url || slot.every !== every) {
     Object.assign(slot, { url, every });
+    slot.expiry ??= setTimeout(() => expire(slot), STALE_MILLISECONDS);
     fetchInto(slot);
   }
   return slot;
+}
+
+function expire(slot) {
+  slot.expiry = null;
+  if (slot.answered === slot.url) return;
+  Object.assign(slot, { value: undefined, error: null, answered: null });
+  redraw();
 }
 
 function stop(slot) {
@@ -60,10 +44,12 @@ async function fetchInto(slot) {
   const { signal } = (slot.fetching = new AbortController());
   const outcome = await request(slot.url, { signal }).then(
     (value) => ({ value, error: null }),
-    (error) => (error instanceof Outage ? {} : { value: undefined, error: error.message }),
+    (error) => (error instanceof Outage ? null : { value: undefined, error: error.message }),
   );
   if (signal.aborted) return;
-  Object.assign(slot, outcome);
+  clearTimeout(slot.expiry);
+  if (outcome) Object.assign(slot, outcome, { answered: slot.url });
+  expire(slot);
   if (slot.every) slot.timer = setTimeout(() => document.hidden || fetchInto(slot), slot.every);
   redraw();
 }
@@ -89,3 +75,4 @@ export function endUse() {
 export const pace = (live) => (live ? 1000 : 5000);
 
 addEventListener("visibilitychange", () => document.hidden || refresh());
+onRecovery(refresh);

@@ -16,10 +16,10 @@ export function duration(seconds) {
 }
 
 /** How long a run or a task took, or has taken so far. */
-export function took({ state, started, seconds, counts }) {
+export function took({ state, started, timed_from, seconds, counts }) {
   return duration(
     (state === "running" || (state === "waiting" && counts?.waiting)) && started
-      ? secondsSince(started)
+      ? secondsSince(timed_from ?? started)
       : seconds || null,
   );
 }
@@ -41,9 +41,27 @@ export function ago(seconds) {
 
 export const isNumber = (text) => /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(text ?? "");
 
-/** For a cell. Only a long fraction is rounded, so 1.10 stays as it was written. */
-export const compact = (text) =>
-  isNumber(text) && /\.\d{7}/.test(text) ? String(+(+text).toPrecision(6)) : text;
+const DIGITS = 6;
+
+/** Only a long fraction is rounded, so 1.10 stays as it was written. Zeros stay, so 0.99999999 is not "1". */
+function rounded(text, digits) {
+  if (!isNumber(text) || !/\.\d{7}/.test(text)) return text;
+  const short = (+text).toPrecision(digits);
+  return +short && isFinite(short) && short.length < text.length && !short.includes("e+") ? short : text;
+}
+
+export const compact = (text) => rounded(text, DIGITS);
+
+/** Like `compact`, for values that are seen together. It keeps enough digits to tell them apart. */
+export function compactAmong(texts) {
+  const numbers = [...new Set(texts)].filter(isNumber);
+  for (let digits = DIGITS; digits <= 15; digits++) {
+    const shown = Map.groupBy(numbers, (text) => +rounded(text, digits));
+    const clash = (same) => same.length > 1 && same.some((text) => rounded(text, digits) !== text);
+    if (![...shown.values()].some(clash)) return (text) => rounded(text, digits);
+  }
+  return (text) => text;
+}
 
 /** The heading for a key such as `params.trees`. */
 export const keyName = (key) => (key === "seconds" ? "time" : key.replace(/^(params|results)\./, ""));

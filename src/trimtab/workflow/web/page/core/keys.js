@@ -43,7 +43,7 @@ export function showShortcuts() {
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("dialog")) return;
-  if (event.target.matches("input[type=search], select")) {
+  if (event.target.matches("input:is([type=search], [type=text]), select")) {
     if (event.key !== "Escape") return;
     event.target.blur();
   } else if (Object.hasOwn(SHORTCUTS, event.key)) {

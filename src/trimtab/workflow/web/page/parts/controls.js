@@ -1,6 +1,7 @@
 // Controls that several views share. Each reads the address and writes it.
 
 import { changed, go } from "../core/address.js";
+import { outage } from "../core/data.js";
 import { h } from "../core/dom.js";
 import { count, sentence } from "../core/format.js";
 
@@ -25,8 +26,9 @@ export function searchBox({ label, placeholder, value, onsearch, onenter }) {
     },
     onkeydown: (event) => {
       if (event.key !== "Enter") return;
-      if (event.target.value === (value ?? "")) onenter?.(event);
-      else settle(event.target);
+      clearTimeout(event.target.timer);
+      if (event.target.value !== (value ?? "")) settle(event.target);
+      onenter?.(event);
     },
   });
 }
@@ -49,7 +51,7 @@ export function tabs(label, entries) {
   );
 }
 
-export function pager({ page, pages, size, matching }, name = "page", extra = {}) {
+export function pager({ page, pages, size, matching }, name = "page", extra = {}, noun = "") {
   if (pages === 1) return null;
   const turn = (text, to) =>
     h(
@@ -65,8 +67,8 @@ export function pager({ page, pages, size, matching }, name = "page", extra = {}
   const range = `${count((page - 1) * size + 1)}–${count(Math.min(page * size, matching))} of ${count(matching)}`;
   return h(
     "nav.pager",
-    { "aria-label": "Pages" },
-    h("span", range),
+    { key: name, "aria-label": noun ? `Pages of ${noun.toLowerCase()}` : "Pages" },
+    h("span", noun && `${noun} `, range),
     turn("First", 1),
     turn("Previous", page - 1),
     turn("Next", page + 1),
@@ -76,5 +78,6 @@ export function pager({ page, pages, size, matching }, name = "page", extra = {}
 
 /** A placeholder for data that is loading or failed to load. */
 export function absent({ error }) {
-  return error ? h("p.problem", { role: "alert" }, sentence(error)) : h("p.loading", "Loading…");
+  if (error) return h("p.problem", { role: "alert" }, sentence(error));
+  return outage() ? h("p.empty", "There is no answer to show yet.") : h("p.loading", "Loading…");
 }

@@ -2,13 +2,16 @@
 
 import { changed, go, here } from "../core/address.js";
 import { h, redraw } from "../core/dom.js";
-import { count, isNumber, keyName, moment } from "../core/format.js";
+import { compactAmong, count, isNumber, keyName, moment, plural } from "../core/format.js";
 import { absent, picker } from "./controls.js";
-import { numberLabel, scale } from "./scales.js";
+import { scale } from "./scales.js";
+import { DOT, dodge, separate } from "./spread.js";
 
 const HEIGHT = 290;
 const MARGIN = { left: 64, right: 20, top: 14, bottom: 46 };
 const MOST_JOINED = 100;
+const MOST_NAMED = 3;
+const CHARACTER = 7;
 const DENSE = 200;
 const REACH = 40;
 let width = 900;
@@ -23,61 +26,68 @@ const laidOut = new WeakMap();
 
 function layOut(data) {
   if (laidOut.get(data)?.width === width) return laidOut.get(data);
-  const [across, up] = [width - MARGIN.left - MARGIN.right, HEIGHT - MARGIN.top - MARGIN.bottom];
-  const xs = scale(
-    data.scale,
-    data.points.map((point) => point[1]),
-    Math.max(2, Math.floor(across / 110)),
-  );
   const ys = scale(
     "number",
     data.points.map((point) => point[2]),
     6,
   );
-  const [toLeft, toTop] = [(share) => MARGIN.left + share * across, (share) => MARGIN.top + (1 - share) * up];
+  const margin = Math.max(MARGIN.left, ...ys.ticks.map(([, label]) => (label.length + 2) * CHARACTER));
+  const [across, up] = [width - margin - MARGIN.right, HEIGHT - MARGIN.top - MARGIN.bottom];
+  const xs = scale(
+    data.scale,
+    data.points.map((point) => point[1]),
+    Math.max(2, Math.floor(across / 110)),
+  );
+  const [toLeft, toTop] = [(share) => margin + share * across, (share) => MARGIN.top + (1 - share) * up];
+  const topOf = (y) => toTop(ys.at(y));
   const points = data.points
-    .map(([name, x, y, group]) => ({ name, x, y, group, left: toLeft(xs.at(x)), top: toTop(ys.at(y)) }))
+    .map(([name, x, y, group]) => ({ name, x, y, group, left: toLeft(xs.at(x)), top: topOf(y) }))
     .sort((a, b) => a.left - b.left || b.top - a.top);
-  const byValue = (a, b) => (isNumber(a) && isNumber(b) ? a - b : a.localeCompare(b));
+  const byValue = (a, b) => (isNumber(a) && isNumber(b) ? a - b : String(a).localeCompare(b));
   const series = [...Map.groupBy(points, (point) => point.group)].sort(([a], [b]) => byValue(a, b));
-  dodge(series, across / new Set(points.map((point) => point.x)).size);
+  const room = across / new Set(points.map((point) => point.x)).size;
+  dodge(series, room);
+  const lines = series.map(([, members]) => meanLine(members, topOf, data));
+  if (points.length <= DENSE) separate(points, Math.max(room, 4 * DOT));
   const drawing = [
     ys.ticks.map(([share, label]) => [
-      h("line.grid", { x1: MARGIN.left, x2: width - MARGIN.right, y1: toTop(share), y2: toTop(share) }),
-      h("text.y", { x: MARGIN.left - 8, y: toTop(share) }, label),
+      h("line.grid", { x1: margin, x2: width - MARGIN.right, y1: toTop(share), y2: toTop(share) }),
+      h("text.y", { x: margin - 8, y: toTop(share) }, label),
     ]),
-    h("line.axis", { x1: MARGIN.left, x2: width - MARGIN.right, y1: toTop(0), y2: toTop(0) }),
+    h("line.axis", { x1: margin, x2: width - MARGIN.right, y1: toTop(0), y2: toTop(0) }),
     (xs.given || xs.ticks).map(([share, label]) =>
       h("text.x", { x: toLeft(share), y: toTop(0) + 18 }, label),
     ),
     h("text.x.title", { x: toLeft(0.5), y: HEIGHT - 6 }, keyName(data.x), xs.log && " (log scale)"),
-    series.map(([, members], index) => drawSeries(members, index, data)),
+    ys.log && h("text.title", { x: margin, y: 10 }, `${keyName(data.y)} (log scale)`),
+    series.map(([, members], index) => drawSeries(members, lines[index], index, data)),
   ];
-  laidOut.set(data, { width, points, series, drawing });
+  laidOut.set(data, {
+    width,
+    points,
+    series,
+    drawing,
+    inDrawingOrder: series.flatMap(([, members]) => members),
+  });
   return laidOut.get(data);
 }
 
-/** Where several colors have several points at one x, each color is shifted sideways a little. */
-function dodge(series, room) {
-  const repeats = ([, points]) => new Set(points.map((point) => point.x)).size < points.length;
-  if (!series.some(repeats)) return;
-  const step = Math.min(9, room / series.length / 2);
-  series.forEach(([, points], index) => {
-    for (const point of points) point.left += (index - (series.length - 1) / 2) * step;
-  });
+const place = (left, top) => `${left.toFixed(1)} ${top.toFixed(1)}`;
+
+/** A color's line goes through the mean of the values at each x. A sample has no line, as its mean is another. */
+function meanLine(points, topOf, data) {
+  const stacks = [...Map.groupBy(points, (point) => point.x).values()];
+  if (data.scale === "category" || stacks.length > MOST_JOINED || data.measured > data.points.length)
+    return null;
+  const mean = (stack) => stack.reduce((sum, { y }) => sum + y / stack.length, 0);
+  return `M${stacks.map((stack) => place(stack[0].left, topOf(mean(stack)))).join("L")}`;
 }
 
-/** A color's line goes through the mean at each x. */
-function drawSeries(points, index, data) {
-  const place = (left, top) => `${left.toFixed(1)} ${top.toFixed(1)}`;
-  const stacks = [...Map.groupBy(points, (point) => point.left)];
-  const mean = ([left, stack]) => place(left, stack.reduce((sum, { top }) => sum + top, 0) / stack.length);
+function drawSeries(points, line, index, data) {
   return h(
     "g.series",
     { "data-series": index % 8, class: data.points.length > DENSE && "dense" },
-    data.scale !== "category" &&
-      stacks.length <= MOST_JOINED &&
-      h("path.join", { d: `M${stacks.map(mean).join("L")}` }),
+    line && h("path.join", { d: line }),
     h("path.points", { d: points.map(({ left, top }) => `M${place(left, top)}h0`).join("") }),
   );
 }
@@ -88,11 +98,12 @@ function point(at) {
   redraw();
 }
 
+/** Of dots in one place, this is the one that was drawn last, whose color is seen. */
 function nearest(points, event) {
   const box = event.currentTarget.getBoundingClientRect();
   const distance = ({ left, top }) =>
     Math.hypot(left - event.clientX + box.left, top - event.clientY + box.top);
-  const best = points.reduce((one, other) => (distance(other) < distance(one) ? other : one));
+  const best = points.reduce((one, other) => (distance(other) < distance(one) + 1e-6 ? other : one));
   return distance(best) < REACH ? best : null;
 }
 
@@ -104,8 +115,13 @@ function neighbour(points, current, key) {
     : order.at(key === "ArrowUp" || key === "ArrowLeft" ? -1 : 0);
 }
 
-function tip(current, data) {
-  const x = { time: moment, number: numberLabel, category: String }[data.scale](current.x);
+function tip(current, points, data) {
+  const x = data.scale === "time" ? moment(current.x) : current.x;
+  const covered = points.filter(
+    (other) => other !== current && Math.hypot(other.left - current.left, other.top - current.top) <= DOT / 4,
+  );
+  const names = covered.slice(0, MOST_NAMED).map(({ name }) => name);
+  if (covered.length > MOST_NAMED) names.push(`${count(covered.length - MOST_NAMED)} more`);
   const side =
     current.left > width / 2
       ? { right: `${width - current.left + 14}px` }
@@ -114,13 +130,15 @@ function tip(current, data) {
     "div.tip",
     { style: { ...side, top: `${Math.min(current.top, HEIGHT - 90)}px` } },
     h("b", current.name),
-    h("span", `${keyName(data.y)}: ${numberLabel(current.y)}`),
+    h("span", `${keyName(data.y)}: ${current.y}`),
     h("span", `${keyName(data.x)}: ${x}`),
+    data.color !== "none" && h("span", `${keyName(data.color)}: ${current.group ?? "no value"}`),
+    names.length > 0 && h("span", `Also here: ${names.join(", ")}. The arrow keys reach each.`),
   );
 }
 
 function canvas(data, link) {
-  const { points, drawing } = layOut(data);
+  const { points, drawing, inDrawingOrder } = layOut(data);
   const current = points.find(({ name }) => name === pointedAt);
   const measure = (element) => {
     if (element.clientWidth === width) return;
@@ -141,10 +159,10 @@ function canvas(data, link) {
       role: "application",
       "aria-label": `Plot of ${keyName(data.y)} by ${keyName(data.x)}. The arrow keys go through its points.`,
       class: current && "pointing",
-      onpointermove: (event) => point(nearest(points, event)),
+      onpointermove: (event) => point(nearest(inDrawingOrder, event)),
       onpointerleave: () => point(null),
       onblur: () => point(null),
-      onclick: (event) => nearest(points, event) && go(link(nearest(points, event).name)),
+      onclick: (event) => nearest(inDrawingOrder, event) && go(link(nearest(inDrawingOrder, event).name)),
       onkeydown,
     },
     h(
@@ -153,8 +171,42 @@ function canvas(data, link) {
       drawing,
       current && h("circle.ring", { cx: current.left, cy: current.top, r: 8 }),
     ),
-    h("div", { "aria-live": "polite" }, current && tip(current, data)),
+    h("div", { "aria-live": "polite" }, current && tip(current, points, data)),
   );
+}
+
+function extremes(data, link) {
+  const values = [...new Set(data.points.map((point) => point[2]))].sort((a, b) => a - b);
+  // Each keeps the digits that tell it from the next best.
+  const extreme = (word, [value, next]) => {
+    const names = data.points.filter((point) => point[2] === value).map(([name]) => name);
+    const compact = compactAmong([String(value), String(next)]);
+    const tied =
+      names.length > 1 && (data.measured > data.points.length ? " (tied)" : ` (${count(names.length)} tied)`);
+    return h(
+      "a",
+      { key: word, href: link(names[0]), title: names[0] },
+      `${word} `,
+      h("b", compact(String(value))),
+      tied,
+    );
+  };
+  return [extreme("lowest", values), extreme("highest", values.toReversed())];
+}
+
+/** Says what the plot leaves out. */
+function omissions({ rows, measured, points, refused, moreChoices, unread }) {
+  const notes = [
+    refused.length > 0 &&
+      `The address asks for ${refused.map(keyName).join(" and ")}, which cannot be used here.`,
+    rows > measured &&
+      `${count(rows - measured)} of ${count(rows)} have no value to plot, or NaN or infinity.`,
+    measured > points.length && `This is a sample of ${count(points.length)} of ${count(measured)} points.`,
+    moreChoices > 0 &&
+      `The menu leaves out ${plural(moreChoices, "result")}. Name one in the address: y=results.NAME.`,
+    unread > 0 && `For ${plural(unread, "run")}, only the results in the list of runs can be plotted.`,
+  ];
+  return notes.some(Boolean) && h("p.footnote", notes.filter(Boolean).join(" "));
 }
 
 export function plot(slot, { link, pin = {} }) {
@@ -167,19 +219,8 @@ export function plot(slot, { link, pin = {} }) {
       data[name],
       (key) => go(changed({ ...pin, [name]: key })),
     );
-  const extreme = (word, sign) => {
-    const [name, , value] = data.points.reduce((one, other) =>
-      sign * other[2] > sign * one[2] ? other : one,
-    );
-    return h(
-      "a",
-      { key: word, href: link(name), title: name },
-      `${word} `,
-      h("b", numberLabel(+value.toPrecision(6))),
-    );
-  };
-  const legend = ([group], index) => h("span.series", { "data-series": index % 8 }, group || "none");
-  const unplotted = data.rows - data.points.length;
+  const legend = ([group], index) =>
+    h("span.series", { "data-series": index % 8, title: group }, group ?? "no value");
   return h(
     "div.plot",
     h(
@@ -188,18 +229,9 @@ export function plot(slot, { link, pin = {} }) {
       h("label", "by", pick("x", "Horizontal axis", data.xs)),
       data.colors.length > 0 && h("label", "color", pick("color", "Color", [...data.colors, "none"])),
       data.color !== "none" && data.points.length > 0 && h("span.legend", layOut(data).series.map(legend)),
-      h(
-        "span.extremes",
-        unplotted > 0 &&
-          h(
-            "span",
-            data.measured > data.points.length
-              ? `a sample of ${count(data.points.length)}`
-              : `${count(unplotted)} with no value`,
-          ),
-        data.points.length > 1 && [extreme("lowest", -1), extreme("highest", 1)],
-      ),
+      data.points.length > 1 && h("span.extremes", extremes(data, link)),
     ),
     data.points.length ? canvas(data, link) : h("p.empty", "There is nothing to plot yet."),
+    omissions(data),
   );
 }

@@ -11,7 +11,7 @@ function multiples(low, high, step) {
   const length = Math.floor(high / step) - first + 1;
   return Array.from(
     { length: length > 0 && length < 100 ? length : 0 },
-    (_, index) => (first + index) * step,
+    (_, index) => +((first + index) * step).toPrecision(15),
   );
 }
 
@@ -25,7 +25,7 @@ export function clockTicks(low, high, most) {
 }
 
 export function numberLabel(value) {
-  const rounded = Number(value.toPrecision(10));
+  const rounded = Number(value.toPrecision(15));
   const magnitude = Math.abs(rounded);
   return magnitude && (magnitude < 1e-4 || magnitude >= 1e7)
     ? rounded.toExponential().replace("+", "")
@@ -41,7 +41,7 @@ function ends(sorted, marginOfOne) {
 function categories(values, mostTicks) {
   const places = new Map(values.map((value, index) => [value, (index + 0.5) / values.length]));
   const labelled = values.filter((_, index) => index % Math.ceil(values.length / mostTicks) === 0);
-  const short = (text) => (text.length > 16 ? `${text.slice(0, 15)}…` : text);
+  const short = (text) => (text.length > 16 ? `${text.slice(0, 7)}…${text.slice(-8)}` : text);
   return {
     at: (value) => places.get(value),
     ticks: labelled.map((value) => [places.get(value), short(value)]),

@@ -2,10 +2,21 @@
 
 import { changed, go, here } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { ago, compact, count, isNumber, keyName, moment, took } from "../core/format.js";
+import {
+  ago,
+  compactAmong,
+  count,
+  isNumber,
+  keyName,
+  moment,
+  plural,
+  sentence,
+  took,
+} from "../core/format.js";
 import { pager, searchBox } from "./controls.js";
 import { icon } from "./icons.js";
 import { STATES, mark, shares, total } from "./states.js";
+import { tagList } from "./tags.js";
 
 /** The part of the address that chooses rows. */
 export function filters() {
@@ -13,14 +24,23 @@ export function filters() {
   return { q, state, workflow, sort };
 }
 
+/** All of the address that a table depends on. */
+export function tableQuery() {
+  const { page, columns } = here().query;
+  return { ...filters(), page, columns };
+}
+
+/** A result's name for the box's hint. It is the last part alone if no other name ends so. */
+function exampleName({ params, results, rows }) {
+  const name =
+    results.findLast((one) => /^[\w.]+$/.test(one) && isNumber(rows[0]?.results[one])) ?? "accuracy";
+  const last = (one) => one.split(".").at(-1);
+  return [...params, ...results].some((one) => one !== name && last(one) === last(name)) ? name : last(name);
+}
+
 /** `pin` goes into the address with each change. */
 export function filterBar(data, pin = {}) {
   const { q, state } = filters();
-  const example =
-    data?.results
-      .findLast((name) => isNumber(data.rows[0].results[name]))
-      ?.split(".")
-      .at(-1) ?? "accuracy";
   const chip = (value, number) =>
     h(
       "a.chip",
@@ -36,11 +56,11 @@ export function filterBar(data, pin = {}) {
   return [
     searchBox({
       label: "Filter",
-      placeholder: `Filter: a name, or ${example}>0.5`,
+      placeholder: `Filter: a name, or ${data ? exampleName(data) : "accuracy"} > 0.5`,
       value: q,
       onsearch: (text) => go(changed({ ...pin, q: text, page: null }), { replace: true }),
     }),
-    data &&
+    data?.problem === null &&
       h(
         "nav.chips",
         { "aria-label": "States" },
@@ -52,9 +72,9 @@ export function filterBar(data, pin = {}) {
   ];
 }
 
-function heading(key, label, pin, classes) {
-  const { sort } = filters();
-  const direction = sort === key ? "ascending" : sort === `-${key}` ? "descending" : null;
+/** `sorted` is the key that the rows are sorted by, which the address may spell in a shorter way. */
+function heading(key, label, classes, { sorted, pin }) {
+  const direction = sorted === key && (filters().sort?.startsWith("-") ? "descending" : "ascending");
   const next = { descending: key, ascending: null }[direction];
   const href = changed({ ...pin, sort: next === undefined ? `-${key}` : next, page: null });
   return h(
@@ -68,20 +88,34 @@ function valueColumns(data, part) {
   return data[part].map((name, index) => {
     const numeric = data.rows.every((row) => !Object.hasOwn(row[part], name) || isNumber(row[part][name]));
     const classes = `${part} ${numeric ? "numeric" : ""} ${index ? "" : "first"}`;
-    return {
-      key: `${part}.${name}`,
-      classes,
-      of: (row) => (Object.hasOwn(row[part], name) ? row[part][name] : ""),
-    };
+    const of = (row) => (Object.hasOwn(row[part], name) ? row[part][name] : "");
+    return { key: `${part}.${name}`, classes, of, compact: compactAmong(data.rows.map(of)) };
   });
+}
+
+/** Says what the columns leave out. */
+function omissions(data, pin) {
+  const all = here().query.columns === "all";
+  const toggle = (text) => h("a", { href: changed({ ...pin, columns: all ? null : "all" }) }, text);
+  const notes = [
+    data.hidden > 0 && `${plural(data.hidden, "more column is", "more columns are")} not shown. `,
+    all ? toggle("Show fewer columns") : data.hidden > 0 && toggle("Show more columns"),
+    data.rows.some((row) => row.matrix_results || row.more_results) &&
+      ` The results of a matrix, and very long or very many results, are not listed. Open or compare runs to see them.`,
+  ];
+  return notes.some(Boolean) && h("p.footnote", notes);
 }
 
 /** `selection` is a set that the rows' checkboxes change, with `onselect` told of it. */
 export function table(data, { noun, link, pin = {}, selection, onselect, progress = false }) {
   if (!data.rows.length) {
-    const cleared = changed({ ...pin, q: null, state: null, workflow: null, page: null });
-    return h("p.empty", `No ${noun.toLowerCase()} matches. `, h("a", { href: cleared }, "Clear the filters"));
+    const cleared = changed({ ...pin, q: null, state: null, workflow: null, sort: null, page: null });
+    const clear = h("a", { href: cleared }, "Clear the filters");
+    return data.problem
+      ? h("p.problem", h("span", { role: "alert" }, sentence(data.problem)), " ", clear)
+      : h("p.empty", `No ${noun.toLowerCase()} matches. `, clear);
   }
+  const order = { sorted: data.sort, pin };
   const columns = [...valueColumns(data, "params"), ...valueColumns(data, "results")];
   const tick = (label, names) =>
     h("input", {
@@ -100,7 +134,9 @@ export function table(data, { noun, link, pin = {}, selection, onselect, progres
     columns.length > 0 &&
       h(
         "tr.groups",
-        h("td", { colspan: 3 + progress + Boolean(selection) }),
+        selection && h("td"),
+        h("td.name"),
+        h("td", { colspan: 2 + progress + data.users }),
         group("params", "Params"),
         group("results", "Results"),
       ),
@@ -114,11 +150,12 @@ export function table(data, { noun, link, pin = {}, selection, onselect, progres
             data.rows.map((row) => row.name),
           ),
         ),
-      heading("name", noun, pin),
+      heading("run.name", noun, "name", order),
       progress && h("th", { scope: "col" }, "Tasks"),
-      heading("started", "Started", pin),
-      heading("seconds", "Time", pin, "numeric"),
-      columns.map(({ key, classes }) => heading(key, keyName(key), pin, classes)),
+      data.users && heading("run.user", "User", null, order),
+      heading("run.started", "Started", null, order),
+      heading("run.seconds", "Time", "numeric", order),
+      columns.map(({ key, classes }) => heading(key, keyName(key), classes, order)),
     ),
   ];
   const body = data.rows.map((row) =>
@@ -130,15 +167,21 @@ export function table(data, { noun, link, pin = {}, selection, onselect, progres
         "th.name",
         { scope: "row" },
         h("a", { href: link(row), title: row.name, "data-stop": "" }, mark(row.state), h("span", row.name)),
+        tagList(row.tags),
       ),
       progress &&
         h("td.progress", row.state === "waiting" ? h("span.asks", "needs approval") : shares(row.counts)),
+      data.users && h("td.muted", row.user),
       h("td.muted", { title: row.started && moment(row.started) }, row.started && ago(row.started)),
       h("td.muted.numeric", took(row)),
-      columns.map(({ key, classes, of }) =>
+      columns.map(({ key, classes, of, compact }) =>
         h("td.value", { key, class: classes, title: of(row) }, compact(of(row))),
       ),
     ),
   );
-  return [h("div.scroller", h("table.rows", h("thead", head), h("tbody", body))), pager(data, "page", pin)];
+  return [
+    h("div.scroller", h("table.rows", h("thead", head), h("tbody", body))),
+    omissions(data, pin),
+    pager(data, "page", pin),
+  ];
 }

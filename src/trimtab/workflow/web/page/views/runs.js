@@ -1,11 +1,11 @@
 // The list of runs.
 
-import { changed, go, here, runPath, url } from "../core/address.js";
+import { changed, go, runPath, url } from "../core/address.js";
 import { load } from "../core/data.js";
 import { h, redraw } from "../core/dom.js";
 import { count } from "../core/format.js";
 import { absent, picker } from "../parts/controls.js";
-import { filterBar, filters, table } from "../parts/table.js";
+import { filterBar, filters, table, tableQuery } from "../parts/table.js";
 
 const selection = new Set();
 
@@ -35,12 +35,12 @@ function workflowPicker({ workflows }) {
   const choices = [...new Set(["", ...workflows, workflow])].map((name) => [name, name || "All workflows"]);
   return (
     (workflows.length > 1 || workflow) &&
-    picker("Workflow", choices, workflow, (name) => go(changed({ workflow: name, page: null })))
+    picker("Workflow", choices, workflow, (name) => go(changed({ workflow: name, sort: null, page: null })))
   );
 }
 
 export function runsView() {
-  const slot = load("runs", url("/api/runs", { ...filters(), page: here().query.page }), 2000);
+  const slot = load("runs", url("/api/runs", tableQuery()), 2000);
   const data = slot.value;
   if (data?.total === 0) {
     const command = load("place", "/api/place", 60_000).value?.cluster
