@@ -114,7 +114,9 @@ class Routes:
         try:
             self._engine.tag(_name(request), tag, move="move" in request.query)
         except TagTaken:
-            return {"holder": next((each.run for each in self._engine.tags() if each.name == tag), "another run")}
+            return {
+                "holder": next((each.run for each in self._engine.tags() if each.name == tag), "another run")
+            }
         return {"holder": None}
 
     def _run(self, request: web.Request) -> RunDetails:

@@ -123,7 +123,7 @@ def task(found: RunDetails, name: str) -> dict[str, object]:
         return {"name": name, "task": name, "state": state_of(found, name, counts), "counts": counts}
     record, params = instance(found, name), found.summary.params
     shape = _shape(found, record.task)
-    mentioned = {param: params[param] for param in shape.mentions if param in params}
+    mentioned = {p: params[p] for mention in shape.mentions for p in params if _overlaps(mention, p)}
     results = list(leaves(record.results))
     return {
         "name": name,
@@ -146,6 +146,11 @@ def task(found: RunDetails, name: str) -> dict[str, object]:
         "attempts": attempts(found, record),
         "log": last_log(found, record),
     }
+
+
+def _overlaps(mention: str, param: str) -> bool:
+    """A task may mention a whole map, or one item of a list."""
+    return f"{param}.".startswith(f"{mention}.") or mention.startswith(f"{param}.")
 
 
 def _values(pairs: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
