@@ -164,12 +164,27 @@ class LocalEngine(Engine):
         return Preview(*dry_run.predict(request))
 
     def run(self, request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates]:
+        self._carry_tags(request)
         return engine.run(request, observer)
 
     def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
         from trimtab.workflow.local import background
 
+        self._carry_tags(request)
         return background.start(request, attached)
+
+    def _carry_tags(self, request: RunRequest) -> None:
+        """A run that is resumed with another store takes its tags there, for that store's gc to see."""
+        if not (request.earlier and request.store_url and request.store_url != request.earlier.store):
+            return
+        there = TagFolder.of(Store.at(request.store_url))
+        for tag in (tag for tag in self._own_tags.all() if tag.run == request.earlier.run):
+            if others := tags.others_named(there.all(), tag):
+                raise UserError(
+                    f"in {request.store_url}, {others[0]} already has the tag {quote(tag.name)}. "
+                    f"Remove it from {tag.run} first, or resume without that store."
+                )
+            there.set(tag)
 
     def collect(self, policy: Policy, store: str | None, *, dry_run: bool) -> Cleaned:
         from trimtab.workflow.local import gc
