@@ -5,19 +5,18 @@ import re
 from pathlib import Path
 
 from trimtab.errors import UserError
-from trimtab.workflow.cluster import names, tags
+from trimtab.workflow.cluster import names, run_params, tags
 from trimtab.workflow.cluster.client.connection import Connection
 from trimtab.workflow.cluster.resource import KIND, Workflow, origin_of
 from trimtab.workflow.cluster.schedules import resource as schedules
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import RunState, Summary
-from trimtab.workflow.spec import loading
+from trimtab.workflow.spec.diagnostics import Diagnostics
+from trimtab.yaml_nodes import Scalar
 
 # The annotation that says who submitted a run.
 USER = "trimtab.dev/user"
 _STATES: dict[str, RunState] = {"Succeeded": "succeeded", "Failed": "failed", "Cancelled": "cancelled"}
-# A workflow with no "name" is named after its file. This file name is never a valid "name".
-_NO_FILE = "\n"
 
 
 def newest_first(cluster: Connection) -> list[Workflow]:
@@ -35,7 +34,7 @@ def summaries(cluster: Connection) -> list[Summary]:
 
 def summary(run: Workflow) -> Summary:
     status, started = run.status, run.created.timestamp() if run.created else 0.0
-    own_name, defaults = _name_and_params(run.spec.workflow)
+    own_name = _name_in(run.spec.workflow)
     stored_name = run.annotations.get(names.WORKFLOW_NAME) or own_name or run.labels.get(schedules.LABEL)
     # Anybody may edit an annotation.
     earlier = run.annotations.get(names.EARLIER_SECONDS, "")
@@ -49,7 +48,7 @@ def summary(run: Workflow) -> Summary:
         seconds=status.finished_at.timestamp() - timed_from if status and status.finished_at else None,
         timed_from=timed_from,
         given=run.spec.params,
-        params=defaults | run.spec.params,
+        params=run_params.of(run.spec),
         only=run.spec.only,
         store=run.spec.store,
         resumes=run.spec.resumes.run if run.spec.resumes else None,
@@ -58,6 +57,8 @@ def summary(run: Workflow) -> Summary:
         counts=status.counts if status else {},
         results=status.results if status else {},
         non_strings=status.non_string_results if status else None,
+        more_results=bool(status and status.more_results),
+        matrix_results=bool(status and status.matrix_results),
     )
 
 
@@ -67,9 +68,9 @@ def is_of(run: Summary, workflow: str) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _name_and_params(text: str) -> tuple[str | None, dict[str, str]]:
+def _name_in(text: str) -> str | None:
     try:
-        workflow = loading.parse(text.removeprefix("\ufeff"), Path(_NO_FILE), to_run=False)
+        name = Diagnostics("spec.workflow").parse_root(text).items.get("name")
     except UserError:
-        return None, {}
-    return None if workflow.name == _NO_FILE else workflow.name, workflow.params
+        return None
+    return name.text.strip() if isinstance(name, Scalar) and not name.is_null else None

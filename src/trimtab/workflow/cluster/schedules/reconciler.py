@@ -80,12 +80,14 @@ def reconcile(cron: CronWorkflow, context: Context) -> Desired:
 def _check(cron: CronWorkflow) -> Check[Schedule]:
     """Cached, since each change of a run's status triggers a reconcile."""
     spec, has_store = cron.spec, cron.spec.store is not None
-    key = (spec.workflow, tuple(spec.params.items()), has_store)
-    return _checks.start(key, functools.partial(_read, spec.workflow, spec.params, has_store))
+    key = (spec.workflow, tuple(spec.params.items()), tuple(spec.param_files.items()), has_store)
+    return _checks.start(
+        key, functools.partial(_read, spec.workflow, spec.params, spec.param_files, has_store)
+    )
 
 
-def _read(text: str, params: dict[str, str], has_store: bool) -> Schedule:
-    if (schedule := checking.load(text, params, [], has_store).schedule) is None:
+def _read(text: str, params: dict[str, str], param_files: dict[str, str], has_store: bool) -> Schedule:
+    if (schedule := checking.load(text, params, [], has_store, param_files).schedule) is None:
         raise UserError(f"spec.workflow: {NO_SCHEDULE}")
     return schedule
 

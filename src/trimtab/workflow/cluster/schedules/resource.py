@@ -24,7 +24,9 @@ class CronWorkflowSpec(Model):
     workflow: str
     """The workflow file. Its `schedule` key says when it runs."""
     params: dict[str, str] = Field(default={})
-    """Values for its params."""
+    """Values for its params. A key of a map is named as in `model.hidden`."""
+    param_files: dict[str, str] = Field(default={})
+    """The text of each file of defaults that its `params` key names, by the file's path."""
     parallelism: int = Field(default=100, ge=1, le=1000)
     """The most tasks of a run that have a Job at once."""
     store: str | None = Field(default=None, pattern="^(s3|gs|az|file)://.+")
