@@ -91,6 +91,15 @@ def packages(site: str, memos: Ledger) -> dict[str, str]:
     return found
 
 
+def merged(sites: dict[str, dict[str, str]]) -> dict[str, str]:
+    """Tasks may use several environments. A package then has each of its versions."""
+    versions: dict[str, list[str]] = {}
+    for found in sites.values():
+        for name, version in found.items():
+            versions.setdefault(name, []).append(version)
+    return {name: ", ".join(dict.fromkeys(each)) for name, each in versions.items()}
+
+
 def _version(folder: str) -> str:
     version = "".join(os.path.basename(folder).rpartition(".")[0].split("-")[1:2])
     version = version or _field(f"{folder}/PKG-INFO", "Version")

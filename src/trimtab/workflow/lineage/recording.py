@@ -20,7 +20,7 @@ from trimtab.workflow.lineage.reads import RunReads, version_of
 from trimtab.workflow.lineage.screening import Screen
 from trimtab.workflow.runner.cache.inputs import NEVER_READ
 from trimtab.workflow.runner.context import RunContext
-from trimtab.workflow.spec import paths, values
+from trimtab.workflow.spec import paths
 from trimtab.workflow.spec.model import WorkflowFile
 from trimtab.workflow.store import snapshot
 from trimtab.workflow.store.backends import disk
@@ -52,12 +52,7 @@ class Recording:
         self._is_output, self._notify = is_output, notify
         tasks = workflow.tasks.values()
         self._volumes = {path for task in tasks for path in task.volumes}
-        self._fetched = {
-            os.path.normpath(values.fill(file.path, workflow.params))
-            for task in tasks
-            for file in task.inputs or ()
-            if file.url and workflow.params.keys() >= set(values.mentions(file.path))
-        }
+        self._fetched = selection.fetched_paths(workflow)
         secrets = {name: source for task in tasks for name, source in task.secrets.items()}
         declared = (os.environ[name] for name in secrets if name in os.environ)
         self._screen = Screen(declared, context.environment, secrets.values())
@@ -99,6 +94,7 @@ class Recording:
         status = git.status(self._is_not_source)
         self._is_ignored = snapshot.ignore_test(self._project, status.ignored if status else None)
         names, self._others = self._select(only_source=status is None)
+        names += self._workflow.param_files
         # These were read in the last run. Taken now, they are still at hand if they are edited meanwhile.
         self._at_start = self._capture({file, *names, *self._capturer.known_paths()})
         self._files = {path: self._at_start[path] for path in (file, *names) if path in self._at_start}
@@ -111,7 +107,7 @@ class Recording:
             masked=_masked(self._files),
             git=status and status.commit,
             params=self._summary.params,
-            packages=_merged(self._sites),
+            packages=machine.merged(self._sites),
             hardware=hardware,
             earlier=self._passes(earlier),
         )
@@ -167,7 +163,7 @@ class Recording:
 
     def _complete(self, ended: Origin) -> Origin:
         reads, files = self._reads, dict(self._files)
-        used = {path for path in reads.used if self._counts(path)}
+        used = {*self._workflow.param_files, *filter(self._counts, reads.used)}
         if reads.unobserved:
             files = self._capture(self._select(only_source=False)[0]) | files
         ended.edited = []
@@ -192,8 +188,8 @@ class Recording:
         ended.withheld = [self._screen.value("", path) for path in ended.withheld]
         ended.masked = _masked(files)
         now = {site: machine.packages(site, self._memos) for site in sorted(reads.sites or self._sites)}
-        ended.packages = _merged({site: self._sites.get(site, found) for site, found in now.items()})
-        if ended.packages != _merged(now):
+        ended.packages = machine.merged({site: self._sites.get(site, found) for site, found in now.items()})
+        if ended.packages != machine.merged(now):
             ended.edited.append("the installed packages")
         return ended
 
@@ -293,12 +289,3 @@ class Recording:
 
 def _masked(files: dict[str, Captured]) -> list[str]:
     return sorted(path for path, file in files.items() if file.entry and file.is_masked)
-
-
-def _merged(sites: dict[str, dict[str, str]]) -> dict[str, str]:
-    """Tasks may use several environments. A package then has each of its versions."""
-    versions: dict[str, list[str]] = {}
-    for found in sites.values():
-        for name, version in found.items():
-            versions.setdefault(name, []).append(version)
-    return {name: ", ".join(dict.fromkeys(each)) for name, each in versions.items()}

@@ -8,7 +8,8 @@ from functools import cached_property
 from trimtab.text import decode
 from trimtab.workflow.runner.cache.dependencies import is_code
 
-MASK = "***secret***"
+# It is a plain word in YAML, JSON and shell, so a masked file still parses.
+MASK = "__SECRET__"
 _MASK = MASK.encode()
 
 _SECRET_FILE = (
@@ -39,7 +40,7 @@ _ISSUED = (
 )
 _HINTS = (b"passw", b"passphrase", b"secret", b"key", b"token")
 # Text in these is data, whatever it says.
-_TABLES = (".csv", ".tsv", ".jsonl")
+TABLES = (".csv", ".tsv", ".jsonl")
 # A shorter value would be found everywhere by chance. One below _WORD counts only as a whole word.
 _SHORTEST, _WORD = 4, 8
 
@@ -105,7 +106,7 @@ class Screen:
     def _hide(self, path: str, data: bytes) -> bytes:
         data = self._literals.sub(_MASK, data) if self._literals else data
         patterns = [_ISSUED] * (len(data) >= 20) + [_IN_URL] * (b"@" in data)
-        lower = b"" if path.endswith(_TABLES) else data.lower()
+        lower = b"" if path.endswith(TABLES) else data.lower()
         if any(hint in lower for hint in _HINTS):
             # In a program, a value with no quotes is an expression.
             is_program = is_code(path) and not path.endswith((".sh", ".bash"))

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from trimtab.workflow.runner.cache.dependencies import is_code
 from trimtab.workflow.runner.cache.inputs import NEVER_READ
+from trimtab.workflow.spec import values
+from trimtab.workflow.spec.model import WorkflowFile
 from trimtab.workflow.store.tree import FOLDER, Tree, TreeEntry, join
 
 _CONFIG = (".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".conf", ".gin", ".jsonnet", "Dockerfile")
@@ -28,6 +30,13 @@ def is_source(path: str) -> bool:
 def holds_home(folder: str) -> bool:
     """Such a folder is no project, and most of what is in it has nothing to do with the run."""
     return f"{os.path.realpath(os.path.expanduser('~'))}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def fetched_paths(workflow: WorkflowFile) -> set[str]:
+    """The inputs that come from a URL, as far as the params tell."""
+    named = (file.path for task in workflow.tasks.values() for file in task.inputs or () if file.url)
+    known = (path for path in named if workflow.values.keys() >= set(values.mentions(path)))
+    return {os.path.normpath(values.fill(path, workflow.values)) for path in known}
 
 
 def select(root: str, skip: Callable[[str], bool], *, only_source: bool) -> tuple[list[str], Tree]:

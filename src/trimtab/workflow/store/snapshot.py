@@ -72,12 +72,13 @@ def _read_rules(folder: Path, names: Iterable[str]) -> "pathspec.GitIgnoreSpec |
         return None
     import pathspec
 
-    valid: list[pathspec.Pattern] = []
+    valid = []
     for line in lines:
         # git skips a line that is not a valid pattern.
         with contextlib.suppress(ValueError, re.error):
-            valid += pathspec.GitIgnoreSpec.from_lines([line]).patterns
-    return pathspec.GitIgnoreSpec(valid)
+            pathspec.GitIgnoreSpec.from_lines([line])
+            valid.append(line)
+    return pathspec.GitIgnoreSpec.from_lines(valid)
 
 
 def _read_text(file: Path) -> str:

@@ -7,6 +7,7 @@ from trimtab.workflow.cluster import names
 from trimtab.workflow.cluster.client import runs
 from trimtab.workflow.cluster.client.precheck import pack
 from trimtab.workflow.cluster.client.reader import ClusterRun
+from trimtab.workflow.cluster.client.shipped import ANNOTATION
 from trimtab.workflow.cluster.client.submit import run_manifest
 from trimtab.workflow.cluster.replay import Replay
 from trimtab.workflow.core.records import DONE, Record
@@ -17,6 +18,7 @@ def manifest(earlier: ClusterRun, shipped: dict[str, Any] | None = None) -> dict
     run, replay, summary = earlier.run, earlier.replay, runs.summary(earlier.run)
     spec = run.spec.model_dump(by_alias=True, exclude_none=True, exclude={"approved", "declined", "cancel"})
     records = {record.name: record for record in replay.states.records()}
+    spec[ANNOTATION] = run.annotations.get(ANNOTATION)
     spec |= shipped or {"finished": pack(list(_successes_to_keep(replay)), records)}
     spec["resumes"] = replay.origin.model_dump(by_alias=True)
     made = run_manifest(summary.workflow, summary.file, run.namespace, spec)

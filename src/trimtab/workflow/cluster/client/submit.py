@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trimtab import ApiError
 from trimtab.errors import UserError
 from trimtab.workflow.cluster import checking, names, store_prefix
-from trimtab.workflow.cluster.client import precheck
+from trimtab.workflow.cluster.client import precheck, shipped
 from trimtab.workflow.cluster.client.connection import Connection, blocking
 from trimtab.workflow.cluster.resource import KIND, Origin
 from trimtab.workflow.core import naming
@@ -53,9 +52,7 @@ def no_namespace(cluster: Connection) -> UserError:
 def prefix_for(cluster: Connection, request: RunRequest) -> str | None:
     prefix = blocking(store_prefix.of)(cluster.client) if request.store_url else None
     if prefix == claims.SOME_CLUSTER:  # What is shipped to a mistyped namespace would never be cleaned up.
-        with contextlib.suppress(ApiError):  # Few users may read a Namespace.
-            if cluster.get("v1/Namespace", cluster.namespace) is None:
-                raise no_namespace(cluster)
+        cluster.require_namespace()
     return prefix
 
 
@@ -63,7 +60,9 @@ def run_manifest(
     workflow: str, file: str, namespace: str, spec: dict[str, Any], name: str | None = None
 ) -> dict[str, Any]:
     made = wrap(KIND, name or naming.new_run(workflow), namespace, spec)
-    made["metadata"]["annotations"] = {names.WORKFLOW_NAME: workflow, names.WORKFLOW_FILE: file}
+    annotations = made["metadata"]["annotations"] = {names.WORKFLOW_NAME: workflow, names.WORKFLOW_FILE: file}
+    if origin := made["spec"].pop(shipped.ANNOTATION, None):
+        annotations[shipped.ANNOTATION] = origin
     return made
 
 
@@ -84,13 +83,15 @@ def ship(
 ) -> Iterator[dict[str, Any]]:
     """Yields the spec. Create its object inside the block, where gc cannot remove the uploaded files.
 
-    `prefix` is None if the cluster is not known. With `start`, the spec lists the cached instances.
+    `prefix` is None if the cluster is not known. With `start`, the spec lists the cached instances, and
+    has an annotation for `run_manifest` to move. Without it, a new commit does not change the manifest.
     """
     options, text = request.options, loading.read(request.file)
     checking.check_for_cluster(request.workflow, request.only, has_store=request.store_url is not None)
-    if len(text.encode()) > _LARGEST_SPEC:
+    param_files = request.workflow.param_files
+    if len("".join([text, *param_files.values(), *request.params.values()]).encode()) > _LARGEST_SPEC:
         raise UserError(f"{request.file} is over a cluster's limit of 1 MB. Use a matrix, or split it.")
-    checking.check_cost(text, request.params, request.only, has_store=request.store_url is not None)
+    checking.check_cost(text, request.params, request.only, request.store_url is not None, param_files)
     # The URL of a run that is resumed has the namespace in it already.
     url = store_prefix.store_url(options.store, namespace) if options.store else request.store_url
     if url and url.startswith("file:") and not any(task.pod for task in request.tasks):
@@ -114,11 +115,13 @@ def ship(
         yield {
             "workflow": text,
             "params": request.params,
+            "paramFiles": param_files,
             "only": request.only,
             "noCache": options.no_cache,
             "store": url,
             "folder": _save(store, request.state.root, trees) if store else _inline(request, trees),
             "finished": finished,
+            shipped.ANNOTATION: start and shipped.annotation(request, _output_test(request)),
         } | ({"parallelism": min(options.jobs, _MOST_JOBS)} if options.jobs else {})
 
 
@@ -133,13 +136,13 @@ def _inline(request: RunRequest, trees: dict[str, Tree]) -> dict[str, str]:
         raise too_large
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
-        shipped = _save(Store.at(f"file://{scratch}"), request.state.root, trees)
+        saved = _save(Store.at(f"file://{scratch}"), request.state.root, trees)
         for blob in sorted(Path(scratch).glob("*/*/*")):
             # With no date, the same folder gives the same manifest.
             archive.writestr(zipfile.ZipInfo(blob.name), blob.read_bytes(), zipfile.ZIP_DEFLATED)
     if packed.tell() > INLINE_BYTES:
         raise too_large
-    return shipped | {"blobs": base64.b64encode(packed.getvalue()).decode()}
+    return saved | {"blobs": base64.b64encode(packed.getvalue()).decode()}
 
 
 def _save(store: Store, root: Path, trees: dict[str, Tree]) -> dict[str, str]:
@@ -150,14 +153,18 @@ def _save(store: Store, root: Path, trees: dict[str, Tree]) -> dict[str, str]:
     }
 
 
+def _output_test(request: RunRequest) -> Callable[[str], bool]:
+    written = Ledger(request.state.ledger_of(request.file.name, "outputs"), writable=False)
+    return StaleOutputs(request.workflow, {}, written, request.state.root).is_output
+
+
 def _gather(request: RunRequest) -> dict[str, Tree]:
     state = request.state
     scanner = Scanner(os.fspath(state.root), Ledger(state.digests, writable=False))
-    written = Ledger(state.ledger_of(request.file.name, "outputs"), writable=False)
-    is_output = StaleOutputs(request.workflow, {}, written, state.root).is_output
+    is_output = _output_test(request)
     volumes = {path for task in request.tasks for path in task.volumes}
     brought: Tree = {}
-    for location in {found for task in request.tasks for found in _locations(task, request.workflow.params)}:
+    for location in {found for task in request.tasks for found in _locations(task, request.workflow.values)}:
         if not paths.holder(location.path, volumes):
             found = inputs.in_folder(scanner, location, inputs.Unread((), volumes))
             brought |= {
@@ -174,13 +181,13 @@ def _locations(task: Task, params: dict[str, str]) -> Iterator[Location]:
     """A value that is not known yet becomes "*", so every file that the path could match is shipped."""
     for file in task.inputs or ():
         named = values.mentions(file.path)
-        axes = {
-            name: axis for name, axis in task.matrix.items() if name in named and not isinstance(axis, str)
+        known = {
+            *params,
+            *(name for columns in matrix.known_columns(task, named).values() for name in columns),
         }
-        known = {*params, *axes}
         marks = {name: f"${{{name}}}" if name in known else "*" for name in named}
         template = values.fill(file.path.replace("$$", "$$$$"), marks)
-        for combination in matrix.combinations(axes) if not file.url else ():
+        for combination in matrix.known_combinations(task, named) if not file.url else ():
             yield paths.locate_input(
                 File(template, made_by=file.made_by), collections.ChainMap(combination, params)
             )
