@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from trimtab.cli import options
+from trimtab.cli import options, params_file
 from trimtab.cli.views import report, text
 from trimtab.cli.views.interrupts import Interrupts
 from trimtab.cli.views.plain import STDERR, STDOUT, NoticeView, PlainView
@@ -22,6 +22,7 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 @click.command()
 @options.file
 @options.params
+@params_file.option
 @options.jobs
 @click.option(
     "--only",
@@ -63,13 +64,14 @@ def run(
     asked = Options(**chosen)
     if detach and not target:
         raise click.UsageError("--detach needs --cluster.")
-    if asked.resume and not file and os.path.exists(asked.resume):
+    is_path = asked.resume and not file and os.path.exists(asked.resume)
+    if asked.resume and is_path and not options.engine(Path(), target, asked.store).knows(asked.resume):
         # In "--resume train.yaml" the word is the file.
         file, asked.resume = Path(asked.resume), LATEST
     # Until tasks run, TERM ends trimtab as Ctrl-C does, so that it cleans up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        engine = options.engine(file or Path(), target)
+        engine = options.engine(file or Path(), target, asked.store)
         request = engine.prepare(asked)
         for warning in request.workflow.warnings:
             click.echo(warning, err=True)

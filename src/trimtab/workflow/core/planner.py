@@ -44,7 +44,7 @@ class Planner:
         self.waiting: dict[str, int] = {}
         # The instances that were approved without the rest of their matrix.
         self._approved: set[str] = set()
-        self.values = {**workflow.params, values.RUN: run, values.SCHEDULED_TIME: scheduled_time}
+        self.values = {**workflow.values, values.RUN: run, values.SCHEDULED_TIME: scheduled_time}
         self._earlier = earlier or {}
         self._changes: dict[str, Record] = {}
         self._output_owners = paths.PathOwners()
@@ -170,8 +170,7 @@ class Planner:
     def _create_records(self, group: Group, axes: Mapping[str, tuple[str, ...]]) -> None:
         task, wanted = group.task.name, self._selected[group.task.name]
         # A matrix that is empty or not known yet gets one placeholder, under the task's own name.
-        for combination in list(matrix.combinations(axes)) or [{}]:
-            name = matrix.instance_name(task, combination)
+        for name, combination in list(matrix.instances(group.task, axes)) or [(task, {})]:
             if wanted and combination and name not in wanted:
                 continue
             attempts = self._earlier[name].attempts if name in self._earlier else 0
@@ -212,7 +211,7 @@ class Planner:
             ):
                 became = "failed" if need.state == "failed" else "was skipped"
                 return self._end_idle(group, "skipped", f"it needs {need.task.name}, which {became}")
-        when_uses_matrix = not task.matrix.keys().isdisjoint(values.mentions(task.when or ""))
+        when_uses_matrix = any(map(task.axis_of, values.mentions(task.when or "")))
         try:
             if not when_uses_matrix and not self._when_is_true(group, {}):
                 return self._end_idle(group, "skipped", f'"when" is false: {task.when}')
@@ -236,7 +235,8 @@ class Planner:
             for name, axis in group.task.matrix.items()
         }
         matrix.check_size(self._instance_count - 1 + matrix.size(axes))
-        matrix.check_named(group.task.name, axes, self._selected[group.task.name])
+        matrix.check_keys(group.task, axes)
+        matrix.check_named(group.task, axes, self._selected[group.task.name])
         if not matrix.size(axes):
             self._end_idle(group, "succeeded", "its matrix is empty")
             group.records.clear()

@@ -149,7 +149,7 @@ def _explain(record: Record, misses: dict[str, str], planner: Planner, workflow:
     pending = Record(name=record.name, task=record.task, matrix=record.matrix, state="pending")
     if record.name in misses:
         return structs.replace(pending, miss=misses[record.name])
-    if _is_ruled_out(task, workflow.params | record.matrix):
+    if _is_ruled_out(task, workflow.values | record.matrix):
         return structs.replace(pending, state="skipped", reason=f'"when" is false: {task.when}')
     first = [name for name in task.needs if name in planner.groups and planner.groups[name].unfinished]
     return structs.replace(pending, reason=f"after {listed(first)}" if first else "after the other tasks")

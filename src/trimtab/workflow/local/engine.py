@@ -14,7 +14,8 @@ from trimtab.workflow.core.events import RunObserver
 from trimtab.workflow.core.planner import Planner
 from trimtab.workflow.core.records import Summary
 from trimtab.workflow.core.run_state import TaskStates
-from trimtab.workflow.local import history, volumes
+from trimtab.workflow.lineage.recording import Recording
+from trimtab.workflow.local import history, passes, volumes
 from trimtab.workflow.local.executor import Executor
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
@@ -29,7 +30,6 @@ from trimtab.workflow.store.backends.backend import unmetered
 from trimtab.workflow.store.gc import claims, retention
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
-from trimtab.workflow.store.store import logs_path
 from trimtab.workflow.store.tree import Tree
 
 
@@ -70,8 +70,10 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
             volumes.mounted(state.root, {} if request.isolate else mounts, Ledger(state.links))
         )
         if request.store_url:
+            from trimtab.workflow.local.publishing import Publisher
+
             stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice, summary.workflow))
-            store.reuse([logs_path(folder.name)])
+            stack.enter_context(Publisher(folder, store, observer.notice))
         context = request.context(folder, store, secrets, writable=True)
         stack.callback(context.close)
         planner = Planner(
@@ -79,13 +81,18 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
         )
         written = Ledger(state.ledger_of(request.file.name, "outputs"))
         stale = StaleOutputs(request.workflow, planner.groups, written, state.root)
+        memos = Ledger(state.ledger_of(request.file.name, "origin"))
+        recording = Recording(
+            summary, request.workflow, context, str(state.root), memos, stale.is_output, observer.notice
+        )
+        recording.start(request.earlier)
         snapshot = (
             _snapshot(context, lambda p: p in mounts or stale.is_output(p)) if request.isolate else None
         )
         executor = Executor(
             planner=planner,
             run=folder,
-            worker=Worker(context, mounts, snapshot, stale.is_output, shares_logs=bool(request.store_url)),
+            worker=Worker(context, mounts, snapshot, stale.is_output),
             observer=observer,
             gpus=gpus,
             stale=stale,
@@ -96,12 +103,15 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
         if not summary.queued:
             live.enter_context(folder.live())
         summary.queued = False
+        earlier_seconds = passes.earlier_seconds(folder, request.earlier)
+        summary.timed_from = time.time() - earlier_seconds
         folder.record_start()
         folder.save_graph(request.tasks)
         folder.save(summary)
-        began = time.monotonic()
+        began = time.monotonic() - earlier_seconds
         executor.execute()
         summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
+        recording.finish(planner.records())
         store.run_ended(retention.success(summary.state, summary.only))
         executor.states.summarise(summary)
         try:
@@ -122,6 +132,7 @@ def _describe(request: RunRequest, folder: RunFolder) -> Summary:
         only=request.only,
         isolate=request.isolate,
         store=request.store_url,
+        user=naming.user(),
     )
 
 

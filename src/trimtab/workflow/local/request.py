@@ -19,6 +19,7 @@ from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.runner.observe.tracers import Tracers
 from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, WorkflowFile
+from trimtab.workflow.spec.params import Overrides
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.urls import Urls
@@ -28,6 +29,8 @@ LATEST = ""
 
 class Options(Struct, kw_only=True):
     params: dict[str, str] = {}
+    # The text of each `--params` file, by its name.
+    given_files: dict[str, str] = {}
     only: tuple[str, ...] = ()
     jobs: int | None = None
     no_cache: bool = False
@@ -43,15 +46,16 @@ class RunRequest:
         self.file, self.options, self.earlier = file, options, earlier
         self.state = StateFolder(file.parent)
         before = earlier or Summary(run="", workflow="", file="", started=time.time())
-        self.params = before.given | options.params
         self.only = list(options.only or before.only)
         self.isolate = options.isolate or before.isolate
         self.store_url = options.store or before.store
-        for text in (file.name, self.store_url or "", *self.params, *self.params.values()):
+        for text in (file.name, self.store_url or "", *options.params, *options.params.values()):
             if text.encode(errors="replace").decode() != text:
                 raise UserError(f"{text!a} is not UTF-8 text, which the history needs. Rename it.")
         self.started = before.started
-        self.workflow: WorkflowFile = loading.load(file, self.params, only=self.only)
+        given = Overrides(earlier=before.given, files=options.given_files, flags=options.params)
+        self.workflow: WorkflowFile = loading.load(file, given, only=self.only)
+        self.params = self.workflow.given
         selected = self.workflow.select(self.only)
         self.tasks: list[Task] = [task for task in self.workflow.tasks.values() if task.name in selected]
         self.forced = frozenset((options.only or selected) if options.no_cache else ())

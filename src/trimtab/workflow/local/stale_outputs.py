@@ -13,8 +13,7 @@ from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.spec import folder, paths, values
 from trimtab.workflow.spec.model import Task, WorkflowFile
 from trimtab.workflow.spec.output_index import could_be
-from trimtab.workflow.spec.tasks import UNKNOWN
-from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.spec.values import UNKNOWN, BadValue
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.ledger import Ledger
 

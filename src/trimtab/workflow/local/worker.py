@@ -4,7 +4,6 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import BinaryIO
 
 from msgspec import Struct, field
@@ -21,7 +20,6 @@ from trimtab.workflow.runner.context import Listener, RunContext
 from trimtab.workflow.runner.failures import FAILURES, failure
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.backends import disk
-from trimtab.workflow.store.backends.backend import StoreError
 from trimtab.workflow.store.tree import Tree
 
 
@@ -61,14 +59,11 @@ class Reporter(Listener):
     def transferred(self, label: str, done: int, total: int) -> None:
         self._observer.transferred(self._part.name, label, done, total)
 
-    def close(self) -> Path | None:
-        """The log, if there was any output."""
+    def close(self) -> None:
         for session in self._sessions:
             self._watchdog.tell(-session)
-        if self._log is None:
-            return None
-        self._log.close()
-        return Path(self._log.name)
+        if self._log:
+            self._log.close()
 
 
 class Worker(Struct):
@@ -77,7 +72,6 @@ class Worker(Struct):
     # The folder's snapshot with --isolate, and None without.
     snapshot: Tree | None
     is_output: Callable[[str], bool]
-    shares_logs: bool
     clearing: threading.Lock = field(default_factory=threading.Lock)
 
     def run(self, attempt: AttemptRunner, reporter: Reporter, stale: Collection[str]) -> TaskOutcome:
@@ -91,8 +85,7 @@ class Worker(Struct):
         except FAILURES as error:
             return failure(error, self.context)
         finally:
-            if (log := reporter.close()) and self.shares_logs:
-                self._share(attempt, log)
+            reporter.close()
 
     def _isolated(self, attempt: AttemptRunner) -> TaskOutcome:
         part, workspace = attempt.part, attempt.workspace(self.context)
@@ -111,11 +104,3 @@ class Worker(Struct):
             return attempt.run(isolated, self.context)
         finally:
             disk.remove(root)
-
-    def _share(self, attempt: AttemptRunner, log: Path) -> None:
-        store = self.context.store
-        try:
-            name = store.log_name(attempt.part.run, log.name)
-            store.backend.write(name, log.stat().st_size, disk.read_chunks(str(log)))
-        except (StoreError, OSError) as error:
-            attempt.listener.notice(f"warning: its log is not in the store: {error}")

@@ -55,6 +55,7 @@ class AttemptRunner(Struct, kw_only=True):
             if location.url:
                 context.urls.fetch(workspace, location.path, location.url)
         key = Key(part, context.platform, workspace.scanner, self.unread)
+        context.reads.declared(key.declared)
         state = CurrentState(part, context, workspace.scanner, self.unread)
         found = lookup.look_up(key, state, use_cache=self.use_cache)
         if part.earlier and found is part.earlier:

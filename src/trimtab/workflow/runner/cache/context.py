@@ -5,6 +5,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from trimtab.workflow.runner.cache.machine import Machine
+from trimtab.workflow.runner.cache.read_listener import ReadListener
 from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
@@ -43,6 +44,7 @@ class CacheContext(Struct, kw_only=True):
     image: ImageDigest = lambda *, wait: None
     # The full paths of the outputs whose tasks are running now.
     outputs_in_progress: set[str] = set()
+    reads: ReadListener = ReadListener()
 
     @property
     def run_root(self) -> str:

@@ -11,7 +11,7 @@ from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.record import ChangedDependency, UsageRecord
 from trimtab.workflow.runner.cache.state import CurrentState
-from trimtab.workflow.spec import limits
+from trimtab.workflow.spec import limits, nested
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import CacheEntry
 from trimtab.workflow.store.tree import Damaged
@@ -47,6 +47,7 @@ def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | 
             why = "its entry in the cache names other outputs, and is refused"
         else:
             check_steering(entry.results, part.task.steering)
+            context.reads.reused(context.root, reads)
             return _cached(name, entry, key)
     if last and (parts := [label for label in key.differences(last) if label != _ENTRY]):
         return f"{listed(parts)} changed"
@@ -95,7 +96,10 @@ def _is_still_valid(earlier: Record, key: Key, state: CurrentState) -> bool:
         return True  # Nothing that it read can be known, as for a Roiergasias task.
     if not (reads := _reads_of(earlier, state)):
         return False
-    return all(c.now is None or c.dep == dependencies.ATTEMPT for c in reads.changes(state, key.secret))
+    if any(c.now is not None and c.dep != dependencies.ATTEMPT for c in reads.changes(state, key.secret)):
+        return False
+    state.context.reads.reused(state.context.root, reads)
+    return True
 
 
 def _reads_of(earlier: Record, state: CurrentState) -> UsageRecord | None:
@@ -126,7 +130,7 @@ def _cached(name: str, entry: CacheEntry, key: Key) -> TaskOutcome:
 
 def check_steering(results: Results, steering: Collection[str]) -> None:
     """Checks the size of the results that decide what runs next."""
-    used = {name: results[name] for name in steering if name in results}
+    used = nested.pick(results, steering)
     if (size := len(msgspec.json.encode(used))) > limits.STEERING_RESULT_BYTES:
         raise BadValue(
             f'its results that feed "when", "matrix" or "image" ({", ".join(used)}) take {size:,} '

@@ -42,6 +42,8 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
     unobserved: str = ""
     # The files that the task left in the folder, outside its outputs.
     side_files: list[str] = []
+    # The files in the folder that it looked at and did not read.
+    unopened: list[str] = []
 
     @classmethod
     def of(
