@@ -22,7 +22,7 @@ from trimtab.workflow.core.rows import Row
 from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.store import file_stem
-from trimtab.workflow.web import compare, logs, outputs, plot, table, views
+from trimtab.workflow.web import compare, diff, logs, outputs, plot, table, views
 from trimtab.workflow.web.run_list import Chosen, RunList
 from trimtab.workflow.web.timeline import Timeline
 
@@ -65,6 +65,10 @@ class Routes:
             web.get("/api/runs", as_json(lambda r: self._runs.describe(r.query))),
             web.get("/api/compare", as_json(lambda r: compare.describe(self._compared(r), r.query, whole))),
             web.get("/api/plot", as_json(lambda r: compare.points(self._compared(r), r.query, whole))),
+            web.get(
+                "/api/diff",
+                as_json(lambda r: diff.describe(engine, r.query.get("a", ""), r.query.get("b", ""))),
+            ),
             web.get(run, as_json(lambda r: views.run(self._run(r)))),
             web.get(f"{run}/timeline", as_json(lambda r: Timeline(self._run(r)).describe(r.query))),
             web.get(f"{run}/instances", as_json(lambda r: table.describe(self._instances(r), r.query))),

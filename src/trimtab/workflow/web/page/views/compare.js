@@ -5,6 +5,7 @@ import { load } from "../core/data.js";
 import { h } from "../core/dom.js";
 import { ago, compactAmong, count, moment, plural, sentence, took } from "../core/format.js";
 import { absent, pager } from "../parts/controls.js";
+import { difference } from "../parts/diff.js";
 import { axes, plot } from "../parts/plot.js";
 import { mark } from "../parts/states.js";
 import { filters } from "../parts/table.js";
@@ -124,5 +125,6 @@ export function compareView() {
     slot.value && warnings(slot.value),
     !slot.error && h("section.card", { key: "plot" }, plot(points, { link: runPath })),
     h("section.card", { key: "sides" }, slot.value ? sideBySide(slot.value) : absent(slot)),
+    difference(slot.value),
   ];
 }
