@@ -1,5 +1,6 @@
 """`trimtab runs`, `status`, `logs` and `outputs`: the commands that read the history."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def runs(
     target: Target | None,
 ) -> None:
     """List the runs, newest first, with their params and results."""
+    gc.disable()  # With thousands of runs it would take a quarter of the time, and free nothing.
+    click.get_current_context().call_on_close(gc.enable)
     engine = options.engine(folder, target, store)
     summaries = run_search.find(engine, where, sort)[:limit]
     if as_json:
