@@ -150,6 +150,22 @@ class Run:
             self._engine.copy_outputs(run, task, folder, self._notices)
         return [folder / path for record in run.states.named(task) for path in record.outputs]
 
+    def diff(self, other: "Run | str") -> dict[str, Any]:
+        """What differs between this run, as `a`, and the other, as `trimtab diff --json` has it."""
+        from trimtab.workflow.api import lineage
+
+        return lineage.as_dict(
+            lineage.compare(self._engine, self.name, other.name if isinstance(other, Run) else other)
+        )
+
+    def checkout(self, to: str | os.PathLike[str]) -> Path:
+        """Makes a folder in which a run does this one again, and returns it."""
+        from trimtab.workflow.api import lineage
+
+        return lineage.check_out_whole(
+            self._engine, self.name, Path(os.path.expanduser(to)), self._notices.notice
+        )
+
     def wait(self, timeout: float | None = None) -> "Run":
         """Returns when the run has ended, or raises TimeoutError. Ctrl-C ends the wait, and not the run."""
         self._summary = self._engine.summary(self.name)
