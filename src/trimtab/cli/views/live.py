@@ -37,6 +37,7 @@ class Transfer(NamedTuple):
 
 class LiveView(PlainView):
     reports_progress = False
+    metrics_delay = metrics_interval = 0.5
 
     def __init__(
         self, output: int, interrupts: Interrupts, *, raw: bool, debug: bool, folder_flag: str
@@ -46,7 +47,6 @@ class LiveView(PlainView):
         self._live: Live | None = None
         self._on_screen = {STDERR, output} if os.isatty(output) else {STDERR}
         self._held = bytearray()
-        self._running: dict[str, Record] = {}
         self._transfers: dict[str, Transfer] = {}
 
     def write(self, descriptor: int, data: bytes) -> None:
@@ -75,10 +75,6 @@ class LiveView(PlainView):
         super().changed(records)
         for record in records:
             self._transfers.pop(record.name, None)
-            if record.state == "running":
-                self._running[record.name] = record
-            else:
-                self._running.pop(record.name, None)
 
     def ended(self, record: Record, ran: bool) -> None:
         """Prints only failures, since the table shows the other states."""
@@ -130,7 +126,7 @@ class LiveView(PlainView):
             grid.add_column(no_wrap=True, ratio=ratio, overflow="ellipsis")
         room = max(1, min(self._console.height - 3, 20))
         few = self.states.counts.total() <= room
-        for record in list(self.states.records() if few else self._running.values())[:room]:
+        for record in list(self.states.records() if few else self.running.values())[:room]:
             running = record.state == "running"
             mark = _SPINNER[int(time.monotonic() * 10) % len(_SPINNER)] if running else " "
             seconds = time.time() - record.started if running and record.started else record.seconds
@@ -153,6 +149,8 @@ class LiveView(PlainView):
             bar = ProgressBar(total=transfer.total or None, completed=transfer.done, width=20)
             row.add_row(bar, Text(f"{amount} {text.safe(transfer.label)}", no_wrap=True, overflow="ellipsis"))
             return row
+        if record.state == "running" and record.name in self.metrics:
+            return Text(self.metrics[record.name])
         if lines := self.lines.get(record.name):
             return Text(_CONTROL.sub("", lines.current[:400].decode(errors="replace")))
         return Text(text.safe(record.reason or "") or text.results(record))

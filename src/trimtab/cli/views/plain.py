@@ -6,7 +6,9 @@ import select
 import sys
 import termios
 import threading
+import time
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 import click
 
@@ -18,9 +20,14 @@ from trimtab.workflow.core.events import RunObserver, StopRequest
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.core.run_state import TaskStates
 
+if TYPE_CHECKING:
+    from trimtab.cli.views.latest_metrics import LatestMetrics
+    from trimtab.workflow.api import Engine
+
 STDOUT, STDERR = 1, 2
 # Enough for the last lines of a task that fails.
 _TAIL = 2**15
+_MOST_MEASURED = 20
 
 
 class NoticeView(RunObserver):
@@ -41,6 +48,8 @@ class NoticeView(RunObserver):
 class PlainView(NoticeView):
     # With no live table, each task's start and progress are printed as lines.
     reports_progress = True
+    # How long a task runs before its metrics are first read, and the time between two reads.
+    metrics_delay, metrics_interval = 5.0, 30.0
 
     def __init__(
         self, output: int, interrupts: Interrupts, *, raw: bool, debug: bool, folder_flag: str
@@ -54,7 +63,16 @@ class PlainView(NoticeView):
         self.lines: dict[str, Lines] = {}
         self.asking: str | None = None
         self.last_output: dict[str, bytes] = {}
+        self.running: dict[str, Record] = {}
+        # By instance, the latest values that it has logged.
+        self.metrics: dict[str, str] = {}
         self._interrupts = interrupts
+        self._engine: Engine | None = None
+        self._latest: LatestMetrics | None = None
+        self._next_metrics = 0.0
+
+    def show_metrics_from(self, engine: "Engine") -> None:
+        self._engine = engine
 
     def write(self, descriptor: int, data: bytes) -> None:
         # A closed pipe or terminal must not stop the run. The logs have it all.
@@ -78,6 +96,10 @@ class PlainView(NoticeView):
 
     def changed(self, records: list[Record]) -> None:
         for record in records:
+            if record.state == "running":
+                self.running[record.name] = record
+            else:
+                self.running.pop(record.name, None)
             if lines := self.lines.pop(record.name, None) if record.state != "running" else None:
                 self.write(self.output_descriptor, lines.flush())
             if record.state not in ("running", "failed"):
@@ -99,6 +121,7 @@ class PlainView(NoticeView):
         self.say(f"{line}: {detail}" if detail else line)
 
     def tick(self, waiting: Collection[str]) -> tuple[str, bool] | None:
+        self._read_metrics()
         if self.asking not in waiting:
             self.ask(next(iter(waiting)) if waiting and _can_ask() else None)
         if self.asking is None or not select.select([sys.stdin], [], [], 0)[0] or not _can_ask():
@@ -108,6 +131,21 @@ class PlainView(NoticeView):
         # A stray Enter is no answer, and the question comes again.
         approved = {b"y": True, b"yes": True, b"n": False, b"no": False}.get(answer[1])
         return None if approved is None else (answer[0], approved)
+
+    def _read_metrics(self) -> None:
+        if self._engine and (now := time.time()) >= self._next_metrics:
+            # Short tasks, however many, cost nothing here.
+            due = [r for r in self.running.values() if now - (r.started or now) > self.metrics_delay]
+            if due:
+                from trimtab.cli.views.latest_metrics import LatestMetrics
+
+                self._latest = self._latest or LatestMetrics(self._engine, self.run)
+                self._latest.refresh(due[:_MOST_MEASURED])
+                self._next_metrics = now + self.metrics_interval
+        before, self.metrics = self.metrics, self._latest.lines if self._latest else {}
+        for name, line in self.metrics.items() if self.reports_progress else ():
+            if line != before.get(name) and name in self.running:
+                self.say(f"{name}: {line}")
 
     def ask(self, task: str | None) -> None:
         if self.asking:

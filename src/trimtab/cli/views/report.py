@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import click
 import msgspec
@@ -10,15 +10,12 @@ import msgspec
 from trimtab.cli.views import text
 from trimtab.cli.views.lines import Lines
 from trimtab.workflow.core.attempt_times import running_time
-from trimtab.workflow.core.columns import choose
 from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.core.run_state import TaskStates
 
 _MOST_ROWS = 30
 _MOST_FAILURES = 5
 _LAST_LINES = 15
-_MOST_COLUMNS = 8
-_WIDEST = 24
 _ACTIONS = {"succeeded": "keep", "cached": "cached", "skipped": "skip", "failed": "fail"}
 
 
@@ -33,6 +30,8 @@ def document(run: str | None, state: str, states: TaskStates) -> dict[str, objec
             "attempts": record.attempts,
             "exit_code": record.exit_code,
             "seconds": record.seconds,
+            "cpu_seconds": record.cpu_seconds,
+            "peak_memory": record.peak_memory,
             "results": record.results,
             "reason": record.reason,
             "not_cached": record.miss,
@@ -57,13 +56,21 @@ def table(states: TaskStates, *, fold: bool) -> str:
             counts = Counter[str](record.state for record in instances.values())
             seconds = running_time(instances.values(), time.time())
             rows.append(
-                [f"{task}[...]", "", text.duration(seconds) if seconds else "", "", text.counts(counts)]
+                [
+                    f"{task}[...]",
+                    "",
+                    text.duration(seconds) if seconds else "",
+                    "",
+                    "",
+                    "",
+                    text.counts(counts),
+                ]
             )
         else:
             rows += map(_row, instances.values())
     if fold and len(rows) > _MOST_ROWS:
-        rows = [["...", "", "", "", '"trimtab status" lists them all'], *rows[-_MOST_ROWS:]]
-    return text.table(("TASK", "STATE", "TIME", "RESULTS", "NOTE"), rows)
+        rows = [["...", *[""] * 5, '"trimtab status" lists them all'], *rows[-_MOST_ROWS:]]
+    return text.table(("TASK", "STATE", "TIME", "CPU", "MEMORY", "RESULTS", "NOTE"), rows)
 
 
 def _row(record: Record) -> list[str]:
@@ -71,7 +78,18 @@ def _row(record: Record) -> list[str]:
     miss = record.miss and f"not cached: {record.miss}"
     notes = [record.reason or miss, f"{record.attempts} attempts" if record.attempts > 1 else None]
     took = text.duration(seconds) if seconds else ""
-    return [record.name, record.state, took, text.results(record), "; ".join(filter(None, notes))]
+    # 100% is one core. For a short task the share would only be noise.
+    cpu = f"{record.cpu_seconds / seconds:.0%}" if record.cpu_seconds is not None and seconds >= 1 else ""
+    memory = text.size(record.peak_memory) if record.peak_memory else ""
+    return [
+        record.name,
+        record.state,
+        took,
+        cpu,
+        memory,
+        text.results(record),
+        "; ".join(filter(None, notes)),
+    ]
 
 
 def failures(failed: list[Record], last_output: Mapping[str, bytes]) -> str:
@@ -103,23 +121,3 @@ def dry_run(states: TaskStates, moved: list[str]) -> str:
         lines += [f"  {text.safe(path)}" for path in moved[:_MOST_ROWS]]
         lines += [f"  and {len(moved) - _MOST_ROWS:,} more, which --json lists"] if moved[_MOST_ROWS:] else []
     return "\n".join(lines)
-
-
-def runs_table(summaries: Sequence[Summary]) -> tuple[str, int]:
-    """A table with a column for each param and result, and how many columns did not fit."""
-    params, more_params = choose([summary.params for summary in summaries], _MOST_COLUMNS)
-    results, more_results = choose([summary.results or {} for summary in summaries], _MOST_COLUMNS)
-    rows = [
-        [
-            summary.run,
-            summary.state,
-            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(summary.started)),
-            "" if summary.seconds is None else text.duration(summary.seconds),
-            text.counts(summary.counts),
-            *(text.shorten(summary.params.get(name, ""), _WIDEST) for name in params),
-            *(text.shorten((summary.results or {}).get(name, ""), _WIDEST) for name in results),
-        ]
-        for summary in summaries
-    ]
-    header = ("RUN", "STATE", "STARTED", "TIME", "TASKS", *params, *results)
-    return text.table(header, rows), more_params + more_results

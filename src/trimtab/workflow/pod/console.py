@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from trimtab.workflow.pod.metrics_uploads import MetricsUploads
 from trimtab.workflow.pod.uploads import Uploads
 from trimtab.workflow.runner.context import Listener
 
@@ -16,6 +17,7 @@ class Console(Listener):
     def __init__(self, log: Path | None) -> None:
         self.log = log
         self.uploads: Uploads | None = None
+        self.metrics: MetricsUploads | None = None
 
     def output(self, data: bytes) -> None:
         sys.stdout.buffer.write(data)
@@ -23,6 +25,10 @@ class Console(Listener):
         if self.log:
             with contextlib.suppress(OSError), self.log.open("ab") as file:
                 file.write(data)
+
+    def wrote_metrics(self, path: str) -> None:
+        if self.metrics:
+            self.metrics.add(path)
 
     def notice(self, text: str) -> None:
         self.output(os.fsencode(f"trimtab: {text}\n"))

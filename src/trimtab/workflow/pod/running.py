@@ -13,8 +13,10 @@ from trimtab.workflow.core.records import DONE, Artifact, TaskOutcome
 from trimtab.workflow.core.scope import Scope
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
+from trimtab.workflow.metrics import chunks
 from trimtab.workflow.pod import credentials, environment, image, task_spec, termination_message
 from trimtab.workflow.pod.console import Console
+from trimtab.workflow.pod.metrics_uploads import MetricsUploads
 from trimtab.workflow.pod.uploads import Uploads
 from trimtab.workflow.runner import commands, sandbox
 from trimtab.workflow.runner.attempt import AttemptRunner
@@ -85,6 +87,7 @@ class _Pod:
             scratch=f"{self._work}/scratch",
             replaced=f"{self._work}/replaced",
             checkpoints=f"{self._work}/checkpoints",
+            metrics=f"{self._work}/{chunks.FOLDER}" if given.store else None,
             platform=given.image,
             secrets={name: inherited.pop(name, "") for name in given.task.secrets},
             environment=inherited,
@@ -102,6 +105,7 @@ class _Pod:
             self._console.uploads = Uploads(
                 self._context.checkpoints, self._context.scratch, self._save_checkpoint, self._save_log
             )
+            self._console.metrics = MetricsUploads(self._save_metrics)
 
     def run(self) -> tuple[TaskOutcome, bytes]:
         given = self._spec
@@ -119,7 +123,7 @@ class _Pod:
             try:
                 self._upload_at_end(outcome)
             except (UserError, OSError) as error:
-                self._console.notice(f"warning: its checkpoint or log is not in the store: {error}")
+                self._console.notice(f"warning: its checkpoint, log or metrics are not in the store: {error}")
         return outcome, report
 
     def _attempt(self) -> TaskOutcome:
@@ -203,6 +207,8 @@ class _Pod:
         elif outcome.state not in DONE and disk.has_content(folder := self._context.checkpoints):
             self._save_checkpoint(Scanner(folder, Ledger()).scan(""), folder)
         self._save_log()
+        if self._console.metrics:
+            self._console.metrics.finish()
         if outcome.key:
             self._save_last_key({})
 
@@ -215,6 +221,11 @@ class _Pod:
     def _save_last_key(self, more: dict[str, str]) -> None:
         with contextlib.suppress(UnicodeError):
             self._store.put(self._last_key, self._context.keys.items.get(self._spec.record.name, {}) | more)
+
+    def _save_metrics(self, path: str) -> None:
+        name = self._store.log_name(self._spec.values[values.RUN], os.path.relpath(path, self._work))
+        data = b"".join(disk.read_chunks(path))
+        self._store.backend.write(name, len(data), [data])
 
     def _save_log(self) -> None:
         if (log := self._console.log) and log.exists() and (size := log.stat().st_size) > self._log_size:

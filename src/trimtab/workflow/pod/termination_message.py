@@ -6,6 +6,7 @@ import msgspec
 from msgspec import structs
 
 from trimtab.workflow.core.records import TaskOutcome
+from trimtab.workflow.spec import nested
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import Store
 
@@ -29,10 +30,11 @@ def encode(outcome: TaskOutcome, room: int, steering: Collection[str], store: St
     if used > room:
         raise BadValue(f"its pod has so many containers that it may report only {room:,} bytes")
     # Results that decide what runs next come first. Then short ones, which may name an output's path.
-    for name in sorted(outcome.results, key=lambda name: (name not in steering, len(outcome.results[name]))):
-        used += len(msgspec.json.encode(name)) + len(outcome.results[name]) + 2
+    results = outcome.results | nested.pick(outcome.results, steering)
+    for name in sorted(results, key=lambda name: (name not in steering, len(results[name]))):
+        used += len(msgspec.json.encode(name)) + len(results[name]) + 2
         if used <= (room if name in steering else sure):
-            small.results[name] = outcome.results[name]
+            small.results[name] = results[name]
         elif name in steering:
             raise BadValue(f"its result {name} does not fit in the {room:,} bytes that this pod may report")
     return msgspec.json.encode(small)

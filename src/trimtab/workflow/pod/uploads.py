@@ -18,6 +18,8 @@ from trimtab.workflow.store.tree import Tree, join
 # The least time between two uploads of the checkpoint, and of the log.
 INTERVAL = 30.0
 _FIRST_LOG_SECONDS = 5.0
+# The wait after a failed upload of the checkpoint starts at this, and doubles up to the longest.
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 120.0
 _POLL = 0.25
 # A trainer keeps these open and appends to them all the time, so an upload does not wait for them.
 _LOG_SUFFIXES = (".log", ".out", ".err", ".txt", ".csv", ".tsv", ".jsonl", ".wandb")
@@ -126,13 +128,16 @@ class Uploads:
                 self._whole = files if self._saves.is_whole(now) else None
 
     def _upload_all(self) -> None:
-        next_upload, next_log = 0.0, time.monotonic() + _FIRST_LOG_SECONDS
+        next_upload, next_log, backoff = 0.0, time.monotonic() + _FIRST_LOG_SECONDS, _FIRST_BACKOFF
         while not self._ended.wait(_POLL):
             now, files = time.monotonic(), self._whole
             if files and now >= next_upload and self._versions(files) != self._uploaded:
-                with contextlib.suppress(UserError, OSError):
+                try:
                     if self._upload(files):
                         self._uploaded, next_upload = self._versions(files), now + INTERVAL
+                        backoff = _FIRST_BACKOFF
+                except (UserError, OSError):
+                    next_upload, backoff = time.monotonic() + backoff, min(2 * backoff, _LONGEST_BACKOFF)
             if now >= next_log:
                 began = time.monotonic()
                 with contextlib.suppress(UserError, OSError):

@@ -17,6 +17,8 @@ class RunContext(CacheContext, kw_only=True):
     # Where a user's file is moved if it lies at an output's path.
     replaced: str
     checkpoints: str
+    # Where the chunks of the tasks' metrics go. None for a pod with no store.
+    metrics: str | None = None
     # The image as written, or the operating system and architecture.
     platform: str
     # Gives the command that resumes a run from the checkpoint of that name, if it is still there.
@@ -51,6 +53,9 @@ class Listener:
     def spawned(self, process: int, command: str) -> None: ...
 
     def output(self, data: bytes) -> None: ...
+
+    def wrote_metrics(self, path: str) -> None:
+        """That chunk of metrics is new, or has grown."""
 
     def notice(self, text: str) -> None: ...
 

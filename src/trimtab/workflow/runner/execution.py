@@ -2,7 +2,7 @@
 
 import errno
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.runner.commands import Command
@@ -23,12 +23,29 @@ def execute(
     listener: Listener,
     stop: Stop,
     observed: Observed | None = None,
+    tick: Callable[[], None] = lambda: None,
 ) -> TaskOutcome:
+    """`tick` is called many times a second while a command runs."""
+
     def pass_on(data: bytes) -> None:
         if masked := masker.feed(data):
             listener.output(masked)
 
-    processes = Processes(marker, task.timeout, task.grace, stop, pass_on, listener.signalling, observed)
+    processes = Processes(
+        marker, task.timeout, task.grace, stop, pass_on, listener.signalling, observed, tick
+    )
+    try:
+        outcome = _run_all(task, commands, processes, listener)
+    finally:
+        if rest := masker.flush():
+            listener.output(rest)
+    outcome.peak_memory, outcome.cpu_seconds = processes.meter.peak_memory, processes.meter.cpu_seconds
+    return outcome
+
+
+def _run_all(
+    task: Task, commands: Iterable[Command], processes: Processes, listener: Listener
+) -> TaskOutcome:
     try:
         with processes:
             for command in commands:
@@ -49,9 +66,6 @@ def execute(
     except TimedOut:
         reason = f"timed out after {task.timeout:g}s"
         return TaskOutcome(state="failed", exit_code=_shell_exit_code(processes.exit_code), reason=reason)
-    finally:
-        if rest := masker.flush():
-            listener.output(rest)
 
 
 def _not_started(command: Command, error: OSError) -> TaskOutcome:

@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import os
 import threading
+import time
 from collections.abc import Mapping
 
 from trimtab.workflow.core.records import TaskOutcome
+from trimtab.workflow.metrics.chunks import LaunchName
 from trimtab.workflow.runner import commands, observation, pausing, results
 from trimtab.workflow.runner.cache import dependencies, lookup, side_files, variables
 from trimtab.workflow.runner.cache.dependencies import Dependency
@@ -19,6 +21,7 @@ from trimtab.workflow.runner.context import Listener, RunContext, Stop, Stopped
 from trimtab.workflow.runner.execution import execute
 from trimtab.workflow.runner.failures import FAILURES, after_success
 from trimtab.workflow.runner.masking import Masker
+from trimtab.workflow.runner.metrics_tail import MetricsTail
 from trimtab.workflow.runner.observation import Observation
 from trimtab.workflow.runner.observe import events
 from trimtab.workflow.runner.observe.session import NeedsSetuid, Unobservable
@@ -29,7 +32,7 @@ from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.provenance import Stored
-from trimtab.workflow.store.store import CacheEntry, entry_path
+from trimtab.workflow.store.store import CacheEntry, entry_path, file_stem
 from trimtab.workflow.store.tree import join
 from trimtab.workflow.store.workspace import Workspace
 
@@ -55,11 +58,13 @@ class Launcher:
         self._workspace, self._listener, self._stop = workspace, listener, stop
         self._checkpoint = Checkpoint(key, state, context, workspace, listener.notice)
         self._results = f"{self._context.scratch}/{os.urandom(8).hex()}.results"
+        self._metrics = f"{self._results}.metrics"
         self._outputs = Outputs(state, workspace, self._checkpoint)
 
     def run(self, granted: Mapping[str, str]) -> TaskOutcome:
         files = {
             values.RESULTS: self._results,
+            values.METRICS: self._metrics,
             values.CHECKPOINT: self._checkpoint.folder,
             values.UPSTREAM: self._upstream(),
         }
@@ -70,7 +75,7 @@ class Launcher:
         try:
             self._checkpoint.begin()
             self._listener.saving_to(self._checkpoint.metadata_file, self._checkpoint.places())
-            outcome, observed = self._execute(environment)
+            outcome, observed, metrics = self._execute(environment)
             self._listener.ended(outcome.exit_code)
             if outcome.state == "succeeded":
                 try:
@@ -78,6 +83,7 @@ class Launcher:
                 except FAILURES as error:
                     outcome = after_success(outcome, error, self._context)
             if outcome.state == "succeeded":
+                metrics.succeeded(outcome.stamp or "")
                 self._checkpoint.remove(is_unused=observed.left_alone(self._checkpoint.folder))
             else:
                 self._keep_unfinished(outcome, observed)
@@ -96,7 +102,7 @@ class Launcher:
                 disk.write_whole(path, [bytes(self._part.upstream)], 0o444)
         return path
 
-    def _execute(self, environment: dict[str, str]) -> tuple[TaskOutcome, Observation]:
+    def _execute(self, environment: dict[str, str]) -> tuple[TaskOutcome, Observation, MetricsTail]:
         part, key, state = self._part, self._key, self._state
         tracers = self._context.tracers
         why = "it is a Roiergasias task" if part.task.steps else None
@@ -105,8 +111,9 @@ class Launcher:
         while True:
             self._outputs.clear()
             observed = Observation(key, state, self._checkpoint, own, why or tracers)
+            metrics = self._follow_metrics(observed)
             try:
-                return self._run_scripts(observed, environment), observed
+                return self._run_scripts(observed, metrics, environment), observed, metrics
             except Unobservable as error:
                 why = str(error)
                 if isinstance(error, NeedsSetuid):
@@ -115,7 +122,24 @@ class Launcher:
                     self._outputs.mark_unfinished(observed.trace)
                     disk.remove(self._results)
 
-    def _run_scripts(self, observed: Observation, environment: dict[str, str]) -> TaskOutcome:
+    def _follow_metrics(self, observed: Observation) -> MetricsTail:
+        part, context, session = self._part, self._context, observed.session
+        # A pod that replaces an evicted one has the same attempt's number.
+        from_checkpoint = (part.attempt > 1 or context.machine.is_pod) and self._checkpoint.exists()
+        launch = LaunchName(file_stem(part.name), time.time_ns() // 10**6, from_checkpoint)
+        masker = Masker(context.secrets.values()) if context.secrets else None
+        metrics = MetricsTail(self._metrics, context.metrics, launch, masker, self._listener)
+        outputs = list(self._outputs.places.values())
+        metrics.watch_for_events(
+            context.root,
+            [*outputs, self._checkpoint.folder],
+            lambda: bool(session and session.used_event_file) or not observed.saw_all_writes(outputs),
+        )
+        return metrics
+
+    def _run_scripts(
+        self, observed: Observation, metrics: MetricsTail, environment: dict[str, str]
+    ) -> TaskOutcome:
         part, context = self._part, self._context
         if part.task.steps:
             planned = commands.steps(part.task, environment, self._listener)
@@ -124,12 +148,15 @@ class Launcher:
             planned = commands.scripts(part, context.root, hooked, f"{self._results}.script")
         masker, began = Masker(context.secrets.values()), pausing.now()
         try:
-            outcome = execute(part.task, planned, self._results, masker, self._listener, self._stop, observed)
+            outcome = execute(
+                part.task, planned, self._results, masker, self._listener, self._stop, observed, metrics.tick
+            )
             outcome.seconds = round(pausing.now() - began, 3)
             return outcome
         finally:
             if observed.session:
                 observed.session.finish()
+            metrics.finish()
             context.machine.clear_memos()
             self._outputs.note_links(observed.trace)
 

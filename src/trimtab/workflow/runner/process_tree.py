@@ -54,6 +54,16 @@ class ProcessTree:
             _send(target, signal.SIGTERM)
             _send(target, signal.SIGCONT)
 
+    def descendants(self) -> "list[psutil.Process]":
+        """The sessions' leaders and their descendants, parents first. It is much cheaper than `members`."""
+        import psutil
+
+        found = []
+        for session in self._sessions:
+            with contextlib.suppress(psutil.Error):
+                found += [leader := psutil.Process(session), *leader.children(recursive=True)]
+        return found
+
     def pause(self) -> None:
         for session in self._sessions:
             _send(-session, signal.SIGSTOP)

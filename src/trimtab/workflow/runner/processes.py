@@ -12,6 +12,7 @@ from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.context import Stop, Stopped
 from trimtab.workflow.runner.observe.session import TraceSession
 from trimtab.workflow.runner.process_tree import ProcessTree, has_members
+from trimtab.workflow.runner.resources import ResourceMeter
 from trimtab.workflow.spec import values
 
 _TICK = 0.05
@@ -42,12 +43,14 @@ class Processes:
         output: Callable[[bytes], None],
         signalling: Callable[[], None],
         observed: Observed | None,
+        tick: Callable[[], None],
     ) -> None:
         """`marker` is the attempt's $TRIMTAB_RESULTS, which identifies a process that left its session."""
         self._grace, self._stop, self._output = grace, stop, output
         self._deadline = pausing.now() + (timeout or float("inf"))
         self._sessions: list[int] = []
         self._tree = ProcessTree(self._sessions, values.RESULTS, marker)
+        self.meter, self._tick = ResourceMeter(self._tree), tick
         self._signalling, self._observed, self._session = signalling, observed, observed and observed.session
         self._leader: subprocess.Popen[bytes] | TraceSession | None = None
         self._reader, writer = os.pipe()
@@ -70,6 +73,8 @@ class Processes:
                 self._end_all(min(self._grace, _LEFTOVER_GRACE))
         finally:
             os.close(self._reader)
+            for cost in self._session.costs if self._session else ():
+                self.meter.add(*cost)
             self._sessions.clear()  # Their ids may be reused, and a pause must not signal those.
 
     @property
@@ -107,6 +112,8 @@ class Processes:
         assert self._leader
         while not self._wait(self._leader_ended, _TICK):
             self._raise_if_interrupted()
+            self._tick()
+            self.meter.tick()
         self._drain()
         if self._session:
             self._session.check()
@@ -128,8 +135,18 @@ class Processes:
             self._writer = None
 
     def _leader_ended(self) -> bool:
-        has_exited = self._leader is None or self._leader.poll() is not None
-        return has_exited or bool(self._session and self._session.tracer_died)
+        if not isinstance(leader := self._leader, subprocess.Popen):
+            return leader is None or leader.poll() is not None or leader.tracer_died
+        if leader.returncode is None:
+            try:
+                pid, status, usage = os.wait4(leader.pid, os.WNOHANG)
+            except ChildProcessError:
+                # This process ignores SIGCHLD, so the system has reaped the child.
+                return leader.poll() is not None
+            if pid:
+                leader.returncode = os.waitstatus_to_exitcode(status)
+                self.meter.add_child(usage)
+        return leader.returncode is not None
 
     def _all_ended(self) -> bool:
         return not self._open and not any(map(has_members, self._sessions))

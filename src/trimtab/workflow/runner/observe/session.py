@@ -48,6 +48,10 @@ class TraceSession:
         self.pid = 0
         self.returncode: int | None = None
         self.needs_setuid: NeedsSetuid | None = None
+        # For each process that has ended, the arguments of `ResourceMeter.add`.
+        self.costs: list[tuple[float, int, int]] = []
+        # Whether the task has used a file that is named like TensorBoard's.
+        self.used_event_file = False
         self._ready = select.poll()
         self._ready.register(self.fileno(), select.POLLIN)
         self.tracer_died = False
@@ -119,9 +123,15 @@ class TraceSession:
 
     def _receive(self) -> tuple[object, ...]:
         match message := self._channel.receive():
-            case ("exited", code, reported, is_idle):
+            case ("exited", code, reported, is_idle, costs):
                 self.returncode, self._is_idle = code, is_idle
                 self.trace.add(reported)
+                self.costs += costs
+            case ("orphans ended", costs):
+                self.costs += costs
+            case ("tensorboard", reported):
+                self.used_event_file = True
+                self._on_used(self.trace.add(reported))
             case ("setuid", program):
                 self.needs_setuid = NeedsSetuid(os.fsdecode(program))
             case ("used", reported):

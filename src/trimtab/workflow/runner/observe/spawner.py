@@ -4,6 +4,7 @@ To install a filter for each command would cost as much as a short task does.
 """
 
 import os
+import resource
 import select
 import signal
 import subprocess
@@ -67,12 +68,14 @@ def _start(
 
 
 def _reap(tracer: Channel, leader: "subprocess.Popen[bytes] | None") -> None:
-    code, is_idle = None, False
+    code, is_idle, costs = None, False, []
+    own_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     try:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        while (ended := os.wait4(-1, os.WNOHANG))[0]:
+            costs.append((ended[2].ru_utime + ended[2].ru_stime, ended[2].ru_maxrss, own_peak))
             if leader and leader.returncode is None and ended[0] == leader.pid:
                 code = leader.returncode = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
         is_idle = True
-    if code is not None or is_idle:
-        tracer.send("reaped", code, is_idle)
+    if costs or is_idle:
+        tracer.send("reaped", code, is_idle, costs)

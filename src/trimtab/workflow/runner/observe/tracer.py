@@ -129,6 +129,8 @@ class Tracer:
         except Exception as error:
             # A bug in a decoder must not break the task.
             recorder.add_event(events.UNSEEN, f"trimtab failed to read one of its calls ({error!a})".encode())
+        if recorder.events and recorder.events[-1][1].find(b"tfevents") >= 0:
+            self._send("tensorboard", recorder.take())
         if recorder.saved and recorder.has_news:
             self._announce_save()
         try:  # noqa: SIM105
@@ -180,11 +182,14 @@ class Tracer:
 
     def _receive_from_spawner(self) -> None:
         match self._spawner.receive():
-            case ("reaped", code, is_idle):
+            case ("reaped", code, is_idle, costs):
                 self._is_idle = is_idle
                 if code is not None:
                     # If no process is left, the report goes now, which saves the runner a request for it.
-                    self._send("exited", code, self._recorder.report(last=True) if is_idle else [], is_idle)
+                    reported = self._recorder.report(last=True) if is_idle else []
+                    self._send("exited", code, reported, is_idle, costs)
+                elif costs:
+                    self._send("orphans ended", costs)
             case ():
                 self._stop_recording()
             case started_or_failed:

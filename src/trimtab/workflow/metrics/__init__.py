@@ -1,0 +1,1 @@
+"""The curves that tasks log: how they are stored, read and reduced for drawing."""
