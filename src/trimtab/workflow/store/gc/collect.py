@@ -55,6 +55,7 @@ class Collector:
             )
         self._store, self._backend, self._now = store, store.backend, time.time()
         self.inventory = Inventory(store)
+        self._tagged = self.inventory.tagged()
         self._contents: dict[str, list[Item]] = {}
         self._adopted: set[str] = set()
 
@@ -83,7 +84,7 @@ class Collector:
         named = (name.removesuffix(claims.WORKFLOW)[-16:] for name in ages if name.endswith(claims.WORKFLOW))
         origin, _, name = run.partition("/")
         workflow = max(named, default=claims.workflow_id(naming.workflow_of(name)))
-        pinned = pinned or is_running or run in self.inventory.tagged
+        pinned = pinned or is_running or run in self._tagged
         return Candidate(run, f"{origin}/{workflow}", min(ages.values()), pinned, succeeded)
 
     def sizes(self, *runs: str) -> dict[str, int]:
@@ -105,7 +106,7 @@ class Collector:
         abandoned = self._abandoned_files()
         if not dry_run:
             unneeded = self._delete_unless_claimed(unneeded, kept)
-            kept |= self.inventory.refresh()
+            kept |= self._wanted_since(kept, unneeded)
         runs = sorted(self.inventory.runs.keys() - kept)
         # Claims go last, so that the next gc finishes what this one could not.
         rest = [*abandoned, *(item for run in runs for item in self.inventory.runs[run].values())]
@@ -124,6 +125,11 @@ class Collector:
             left=sum(item.size for item in everything) - size,
         )
 
+    def _wanted_since(self, kept: set[str], deleted: list[str]) -> set[str]:
+        """The runs that have just written something or got a tag. A tag is too late once deletion began."""
+        changed, tagged = self.inventory.refresh(), self.inventory.tagged() - kept
+        return changed | {run for run in tagged if self.inventory.needs([run]).isdisjoint(deleted)}
+
     def _delete_unless_claimed(self, unneeded: list[str], kept: set[str]) -> list[str]:
         """Returns what it deleted, and adds to `kept` the runs that have changed."""
         deleted: list[str] = []
@@ -135,7 +141,7 @@ class Collector:
         for start in range(0, len(unneeded), _SWEEP_NAMES):
             batch = unneeded[start : start + _SWEEP_NAMES]
             with _Sweep(self._store, batch).published() as sweep:
-                changed = self.inventory.refresh()
+                changed = self._wanted_since(kept, deleted)
                 kept |= changed
                 spared |= self.inventory.needs(changed)
                 batch = [name for name in batch if name not in spared]

@@ -61,16 +61,18 @@ class Inventory:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.runs: dict[str, dict[str, Item]] = {}
-        self.tagged: set[str] = set()
         self._tags = TagFolder.of(store)
         self._claimed: dict[str, list[str]] = {}
         self._files: dict[str, list[str]] = {}
         self.refresh()
 
+    def tagged(self) -> set[str]:
+        """The runs that have a tag now."""
+        return {f"{claims.LOCAL}/{tag.run}" for tag in self._tags.all()}
+
     def refresh(self) -> set[str]:
-        """The runs that have written something, or have got a tag, since the last call."""
-        changed = {f"{claims.LOCAL}/{tag.run}" for tag in self._tags.all()} - self.tagged
-        self.tagged |= changed
+        """The runs that have written something since the last call."""
+        changed = set()
         for path, item in below(self._store, claims.CLAIMS):
             if found := _CLAIM.fullmatch(path):
                 known = self.runs.setdefault(found[1], {})
