@@ -150,6 +150,12 @@ class Run:
             self._engine.copy_outputs(run, task, folder, self._notices)
         return [folder / path for record in run.states.named(task) for path in record.outputs]
 
+    def metrics(self, task: str | None = None) -> list[dict[str, Any]]:
+        """A row for each step of each task, for `pandas.DataFrame`."""
+        from trimtab.workflow.api import metrics
+
+        return metrics.rows_of(self._engine, self.name, task, self._notices.notice)
+
     def diff(self, other: "Run | str") -> dict[str, Any]:
         """What differs between this run, as `a`, and the other, as `trimtab diff --json` has it."""
         from trimtab.workflow.api import lineage
