@@ -1,0 +1,1 @@
+"""Turns the pipelines of other tools into workflow files."""
