@@ -2,8 +2,8 @@
 
 import { h } from "../core/dom.js";
 
-// Colours and cursor moves, titles and links, and stray control characters.
-const CONTROL = /\x1b\[([0-?]*)[ -/]*([@-~])|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)?|[\x00-\x08\x0b-\x1f\x7f]/g;
+// The server has drawn the line, and left no other escape sequence in it.
+const STYLE = /\x1b\[([0-?]*)[ -/]*m/;
 const COLOURS = ["grey", "red", "green", "yellow", "blue", "magenta", "cyan", null];
 // A line with more changes of colour or more matches is not worth an element for each.
 const MOST_PIECES = 40;
@@ -15,6 +15,8 @@ function restyle(style, parameters) {
     if (code === 0) style = {};
     else if (code === 1 || code === 22) style = { ...style, bold: code === 1 };
     else if (code === 39) style = { ...style, colour: null };
+    else if (code === 38 && codes[index + 1] === 5 && codes[index + 2] < 16)
+      style = { ...style, colour: COLOURS[codes[(index += 2)] % 8] };
     else if (code === 38 || code === 48) index += codes[index + 1] === 5 ? 2 : 4;
     else if ((code >= 30 && code <= 37) || (code >= 90 && code <= 97))
       style = { ...style, colour: COLOURS[code % 10] };
@@ -22,26 +24,46 @@ function restyle(style, parameters) {
   return style;
 }
 
-function marked(text, find) {
-  if (!find) return text;
-  const parts = text.split(new RegExp(`(${find.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")})`, "i"));
-  const first = parts.slice(0, MOST_PIECES).map((part, index) => (index % 2 ? h("mark", part) : part));
-  return [first, parts.slice(MOST_PIECES).join("")];
+/** The line's text in runs of one style, each with its classes. */
+function runs(line) {
+  const found = [];
+  let style = {};
+  line.split(STYLE).forEach((part, index) => {
+    if (index % 2) style = restyle(style, part);
+    else if (found.length > MOST_PIECES) found.at(-1).text += part;
+    else if (part) {
+      const classes = found.length < MOST_PIECES ? [style.colour, style.bold && "bold"] : [];
+      found.push({ text: part, classes: classes.filter(Boolean).join(" ") });
+    }
+  });
+  return found;
 }
 
+/** The start and the end of each match. */
+function matchesIn(text, find) {
+  if (!find) return [];
+  const pattern = new RegExp(find.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "giu");
+  return [...text.matchAll(pattern)]
+    .slice(0, MOST_PIECES)
+    .map(({ index, 0: hit }) => [index, index + hit.length]);
+}
+
+/** A match may span several colours, so it is found in the whole text and then marked run by run. */
 export function pieces(line, find) {
-  const found = [];
-  let [style, position] = [{}, 0];
-  const add = (text) => {
-    const classes = [style.colour, style.bold && "bold"].filter(Boolean).join(" ");
-    if (text) found.push(classes ? h("span", { class: classes }, marked(text, find)) : marked(text, find));
-  };
-  for (const control of line.matchAll(CONTROL)) {
-    if (found.length >= MOST_PIECES) break;
-    add(line.slice(position, control.index));
-    position = control.index + control[0].length;
-    if (control[2] === "m") style = restyle(style, control[1]);
-  }
-  add(line.slice(position).replace(CONTROL, ""));
-  return found;
+  const styled = runs(line);
+  const whole = styled.map(({ text }) => text).join("");
+  const matches = matchesIn(whole, find);
+  let end = 0;
+  return styled.map(({ text, classes }) => {
+    const parts = [];
+    let position = end;
+    end += text.length;
+    for (const [from, to] of matches.filter(([from, to]) => from < end && to > position)) {
+      const [first, last] = [Math.max(from, position), Math.min(to, end)];
+      parts.push(whole.slice(position, first), h("mark", whole.slice(first, last)));
+      position = last;
+    }
+    parts.push(whole.slice(position, end));
+    return classes ? h("span", { class: classes }, parts) : parts;
+  });
 }

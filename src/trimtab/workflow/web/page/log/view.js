@@ -4,16 +4,19 @@ import { withKey } from "../core/access.js";
 import { apiPath, changed, go, url } from "../core/address.js";
 import { outage, request } from "../core/data.js";
 import { h, render } from "../core/dom.js";
-import { count, plural, sentence, size } from "../core/format.js";
+import { sentence, size } from "../core/format.js";
 import { searchBox } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { pieces } from "./line.js";
+import { matchList, progress } from "./matches.js";
 import { Search } from "./search.js";
 import { LogWindow } from "./window.js";
 
 const POLL_MILLISECONDS = 700;
 // More is fetched when the view comes this near to an end of the loaded lines.
 const NEAR_PIXELS = 600;
+// A match is brought at least this far into the browser's window.
+const MARGIN_PIXELS = 80;
 
 class LogView extends HTMLElement {
   #options;
@@ -27,24 +30,18 @@ class LogView extends HTMLElement {
   #timer;
   // Poll once more after the task has ended, for its last lines.
   #owed = false;
-  #drawnLines = new WeakMap();
+  // The lines' descriptions by row, so that a line which has not changed is not drawn again.
+  #drawnLines = new Map();
+  // Each press of Enter waits for the one before it, which may have to search on.
+  #stepping = Promise.resolve();
+  #searchedCopy = null;
 
   /** `find` and `at` come from the address. */
   show(options) {
     const before = this.#options;
     this.#options = options;
     this.#owed ||= options.live;
-    if (options.find !== before?.find) {
-      this.#search?.stop();
-      this.#search = options.find
-        ? new Search(
-            options.find,
-            (...rest) => this.#read("search", ...rest),
-            () => this.#draw(),
-          )
-        : null;
-      this.#drawnLines = new WeakMap();
-    }
+    if (options.find !== before?.find) this.#startSearch();
     if (!before || (options.at != null && options.at !== before.at)) this.#jump(options.at);
     if (!before) this.#timer = setInterval(() => this.#poll(), POLL_MILLISECONDS);
     this.#draw();
@@ -53,6 +50,14 @@ class LogView extends HTMLElement {
   disconnectedCallback() {
     clearInterval(this.#timer);
     this.#search?.stop();
+  }
+
+  #startSearch() {
+    const [{ find }, read] = [this.#options, (...rest) => this.#read("search", ...rest)];
+    this.#search?.stop();
+    this.#search = find ? new Search(find, read, () => this.#draw()) : null;
+    this.#searchedCopy = this.#window.copy;
+    this.#drawnLines.clear();
   }
 
   #address(part, query) {
@@ -78,6 +83,8 @@ class LogView extends HTMLElement {
     else await held.measure();
     // The task writes faster than anybody can read.
     if (this.#following && !held.reachesEnd && !held.busy) await held.jump();
+    // The store's log has replaced the pod's, and its offsets may differ.
+    if ((this.#searchedCopy ??= held.copy) !== held.copy) this.#startSearch();
     this.#search?.grewTo(held.size);
   }
 
@@ -94,10 +101,18 @@ class LogView extends HTMLElement {
   }
 
   #step(by) {
-    const offsets = this.#search?.matches.map(([offset]) => offset) ?? [];
-    const index = offsets.indexOf(this.#options.at);
-    const at = offsets.at(index < 0 ? Math.min(by, 0) : (index + by) % offsets.length);
-    if (at != null) this.#navigate({ at });
+    // The queue also lets the page draw first, which starts the search for text that was only just typed.
+    this.#stepping = this.#stepping.then(async () => {
+      const search = this.#search;
+      const at = await search?.beside(this.#options.at, by);
+      if (search === this.#search) this.#pick(at);
+    });
+  }
+
+  #pick(at) {
+    if (at == null) return;
+    if (at === this.#options.at) this.#jump(at);
+    else this.#navigate({ at });
   }
 
   #navigate(changes) {
@@ -124,7 +139,7 @@ class LogView extends HTMLElement {
         onsearch: (find) => this.#navigate({ find, at: null }),
         onenter: (event) => this.#step(event.shiftKey ? -1 : 1),
       }),
-      h("span.found", { role: "status" }, search && progress(search)),
+      h("span.found", { role: "status" }, search && progress(search, this.#options.at)),
       (held.start > 0 || !held.reachesEnd) &&
         h("input", {
           ...slider,
@@ -153,52 +168,35 @@ class LogView extends HTMLElement {
     return Math.round((1000 * start) / (whole - (end - start) || 1));
   }
 
-  #matches({ matches, text, complete, going }) {
-    const entry = ([at, line]) => {
-      const href = changed({ task: this.#options.task, at });
-      return h("a", { key: at, href, "aria-current": at === this.#options.at && "true" }, pieces(line, text));
-    };
-    const drawn = (list) => {
-      const current = list.querySelector("[aria-current]");
-      if (current && current !== list.shown) list.scrollTop = current.offsetTop - list.clientHeight / 2;
-      list.shown = current;
-    };
-    return h(
-      "nav.matches",
-      { "aria-label": "Matches", drawn },
-      matches.map(entry),
-      !complete && !going && h("button", { onclick: () => this.#search.more() }, "Find more"),
-    );
-  }
-
-  #line(line, isTarget) {
-    const described = () =>
-      h(
-        "div",
-        { key: line[0], "data-offset": line[0], "aria-current": isTarget && "true" },
-        pieces(line[1], this.#options.find),
-      );
-    if (isTarget) return described();
-    if (!this.#drawnLines.has(line)) this.#drawnLines.set(line, described());
-    return this.#drawnLines.get(line);
+  #lines() {
+    const [{ lines, target }, { at, find }] = [this.#window, this.#options];
+    const current = at != null && at === this.#target && !this.#window.jumping ? target : null;
+    const before = this.#drawnLines;
+    this.#drawnLines = new Map();
+    return lines.map(([row, text]) => {
+      const props = { key: row, "data-row": row, "aria-current": row === current && "true" };
+      const [known, same] = [before.get(row), `${row === current} ${text}`];
+      const line = known?.same === same ? known.line : h("div", props, pieces(text, find));
+      this.#drawnLines.set(row, { same, line });
+      return line;
+    });
   }
 
   #draw(jumped = false) {
-    const [held, { at, live }] = [this.#window, this.#options];
-    const holding = (offset) =>
-      offset != null && offset <= held.end && held.lines.findLast(([start]) => start <= offset);
+    const [held, { task, at, live }] = [this.#window, this.#options];
     const before = this.querySelector(".text");
-    const anchor = before && [...before.children].find((line) => line.offsetTop >= before.scrollTop);
+    const anchor =
+      before && [...before.querySelectorAll("div")].find((line) => line.offsetTop >= before.scrollTop);
     const anchorAt = anchor && anchor.offsetTop - before.scrollTop;
     const onkeydown = (event) => {
       if (event.key !== "Home" && event.key !== "End") return;
       event.preventDefault();
       this.#jump(event.key === "Home" ? 0 : undefined);
     };
-    const marked = holding(at);
+    const link = (offset) => changed({ task, at: offset });
     render(this, [
       this.#toolbar(),
-      this.#search?.matches.length > 0 && this.#matches(this.#search),
+      this.#search?.matches.length > 0 && matchList(this.#search, at, link, (offset) => this.#pick(offset)),
       held.error && h("p.problem", sentence(held.error)),
       h(
         "div.text",
@@ -209,7 +207,10 @@ class LogView extends HTMLElement {
           onscroll: (event) => this.#scrolled(event),
           onkeydown,
         },
-        held.lines.map((line) => this.#line(line, line === marked)),
+        // Until more is read, a progress bar at an edge may be missing or show an earlier state.
+        held.start > 0 && h("p.more", { key: "earlier" }, "Reading earlier lines…"),
+        this.#lines(),
+        !held.reachesEnd && h("p.more", { key: "later" }, "Reading later lines…"),
         held.loaded &&
           !held.size &&
           h(
@@ -219,20 +220,21 @@ class LogView extends HTMLElement {
       ),
     ]);
     const pane = this.querySelector(".text");
-    const target =
-      jumped && holding(this.#target) && pane.querySelector(`[data-offset="${holding(this.#target)[0]}"]`);
-    if (target) place(pane, target.offsetTop - pane.clientHeight / 3);
+    const target = jumped && this.#target != null && pane.querySelector(`[data-row="${held.target}"]`);
+    if (target) reveal(pane, (at === this.#target && target.querySelector("mark")) || target);
     else if (this.#following && held.reachesEnd) place(pane, pane.scrollHeight);
     else if (anchor?.isConnected) place(pane, anchor.offsetTop - anchorAt);
     this.#fill(pane);
   }
 
-  /** Loads until the view can scroll, since only scrolling loads more. One line can fill a whole fetch. */
+  /** Loads until neither edge is near the view. A fetch may bring only one line, or none. */
   #fill(pane) {
     const held = this.#window;
-    if (!held.loaded || held.busy || held.error || outage() || !this.isConnected || !held.hasRoom) return;
+    if (!held.loaded || held.busy || held.error || outage() || !this.isConnected) return;
+    // With both ends near, each fetch would drop the lines that the other end then asks for.
+    if (!held.hasRoom && pane.scrollHeight < pane.clientHeight + 3 * NEAR_PIXELS) return;
     if (!held.reachesEnd && !this.#following && below(pane) < NEAR_PIXELS) held.later();
-    else if (held.start > 0 && pane.scrollHeight < pane.clientHeight + NEAR_PIXELS) held.earlier();
+    else if (held.start > 0 && pane.scrollTop < NEAR_PIXELS) held.earlier();
   }
 }
 
@@ -245,10 +247,13 @@ function place(pane, top) {
   pane.placedAt = pane.scrollTop;
 }
 
-function progress({ matches, going, complete, position, size: whole, error }) {
-  if (error) return sentence(error);
-  if (going) return `${count(matches.length)} so far, at ${Math.floor((100 * position) / (whole || 1))}%`;
-  return complete ? plural(matches.length, "line") : `the first ${plural(matches.length, "line")}`;
+/** The pane itself may be partly outside the browser's window. */
+function reveal(pane, element) {
+  place(pane, element.offsetTop - pane.clientHeight / 3);
+  const lowest = innerHeight - MARGIN_PIXELS;
+  const { top } = element.getBoundingClientRect();
+  if (top > lowest) scrollBy(0, top - lowest);
+  else if (top < MARGIN_PIXELS) scrollBy(0, top - innerHeight / 2);
 }
 
 customElements.define("log-view", LogView);
