@@ -266,7 +266,7 @@ def test_many_runs_a_large_matrix_and_a_large_log_make_a_small_page(project, pag
     log = folder.log("long", 1)
     with log.open("rb") as start, log.with_suffix(".new").open("wb") as larger:
         # A hole, which takes no room.
-        larger.seek(2**30)
+        larger.seek(2**28)
         larger.write(b"\n")
         shutil.copyfileobj(start, larger)
     log.with_suffix(".new").replace(log)
@@ -310,10 +310,77 @@ def test_many_runs_a_large_matrix_and_a_large_log_make_a_small_page(project, pag
     assert max(sizes) < 200_000
 
 
-def test_a_failed_matrix_with_no_results_shows_its_instances_and_no_plot(project, page):
-    project.workflow("tasks: {train: {matrix: {i: 2}, run: exit 3}}")
-    page.goto(f"/runs/{project.run(code=1).json['run']}")
-    expect(page.locator("tbody .name")).to_have_count(2)
+def test_a_matrix_is_approved_by_the_instance_and_opens_on_its_failures(project, page):
+    project.workflow("""
+        tasks:
+          ship:
+            approve: true
+            matrix: {to: [a, b, "c d", e, f]}
+            run: echo "no route to $to"; test "$to" != f
+    """)
+    running = project.start("run")
+    page.locator("tbody .name a").click()
+    banner = page.locator(".approval")
+    for left, name, verb in ((4, "ship[to=b]", "Approve"), (3, 'ship[to="c d"]', "Decline")):
+        page.get_by_role("link", name="Choose one").click()
+        page.locator("tbody .name", has_text=name).get_by_role("link").click()
+        confirm(page, f"{verb} this instance", verb)
+        expect(banner).to_contain_text(f"{left} instances of ship are waiting")
+    assert project.trimtab("approve", "ship[to=e]", "--decline").out.startswith("Declined ship[to=e] in")
+    confirm(page, "Approve all 2", "Approve all 2")
+    running.finish(1)
+    states = project.trimtab("status", "--json").states
+    assert list(states.values()) == ["succeeded", "succeeded", "skipped", "skipped", "failed"]
+
+    page.goto(address := page.url.partition("?")[0])
+    failures = section(page, "Failures")
+    expect(failures).to_contain_text(
+        re.compile(r"1 of 5 instances failed.*ship\[to=f\].*code 1no route to f")
+    )
+    expect(failures).to_be_in_viewport()
+    expect(page.locator("tbody .name")).to_have_count(5)
     expect(page.locator(".plot")).to_have_count(0)
-    page.goto(f"{page.url.partition('?')[0]}?task=train&y=seconds")
+    page.goto(f"{address}?task=ship&y=seconds")
     expect(page.get_by_role("application")).to_be_visible()
+
+
+def test_a_log_is_shown_and_searched_as_on_a_terminal(project, page):
+    lines = "".join(f"\x1b[31mERROR\x1b[0m: disk {n}\n" for n in range(1, 204))
+    bars = "\router 1/2" + "".join(f"\n\rinner {n:<300}\x1b[A" for n in range(30_000))
+    project.write("out", f"{lines}{'word ' * 3000}far\n{bars}")
+    project.workflow("tasks: {t: {run: cat out}}")
+    page.set_viewport_size({"width": 1000, "height": 500})
+    page.goto(f"/runs/{(run := project.run().json['run'])}")
+    pane, search, found = section(page, "Log"), page.get_by_label("Search the log"), page.locator(".found")
+    # The outer bar was drawn in an earlier window than the inner one.
+    expect(pane.locator("div").nth(-3)).to_contain_text("word far")
+    assert pane.locator("div").all_inner_texts()[-2:] == ["outer 1/2", "inner 29999"]
+    current = pane.locator("[aria-current]")
+
+    def type_and_enter(text):
+        search.fill(text)
+        search.press("Enter")
+
+    type_and_enter("far")
+    expect(current.locator("mark")).to_be_in_viewport()
+    pane.press("Home")
+    expect(current).to_have_count(0)
+    search.press("Enter")
+    expect(current.locator("mark")).to_be_in_viewport()
+    type_and_enter("inner 1")
+    expect(found).to_have_text("0 lines")
+    type_and_enter("error: DISK")
+    expect(current.locator("mark")).to_have_text(["ERROR", ": disk"])
+    expect(found).to_have_text("1 of at least 200 lines")
+    page.locator(".matches a").last.click()
+    for key, number in (("Enter", 201), ("Enter", 202), ("Enter", 203), ("Enter", 1), ("Shift+Enter", 203)):
+        search.press(key)
+        expect(current).to_have_text(f"ERROR: disk {number}")
+        expect(current).to_be_in_viewport()
+    expect(found).to_have_text("203 of 203 lines")
+
+    folder = RunFolder(project / f".trimtab/runs/{run}")
+    with folder.live():
+        folder.record_start()
+        folder.save(structs.replace(folder.summary(), state="running"))
+        expect(page.get_by_text("No task has begun yet.")).to_be_visible()

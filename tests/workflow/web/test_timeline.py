@@ -11,9 +11,11 @@ from trimtab.workflow.web.timeline import Timeline
 def run_of(shapes, *changes):
     states, times = TaskStates(), AttemptTimes(shapes, 100, in_pods=False)
     times.begin(100, "here")
-    for second, task, state in changes:
+    for second, name, state, *reason in changes:
         times.now = 100 + second
-        records = [Record(name=task, task=task, state=state)]
+        task, _, values = name.partition("[")
+        matrix = {"i": values} if values else {}
+        records = [Record(name=name, task=task, matrix=matrix, state=state, reason="".join(reason) or None)]
         states.update(records)
         times.observe(records)
     summary = Summary(run="r", workflow="w", file="", started=100, state="succeeded")
@@ -35,6 +37,26 @@ def test_waiting_counts_from_the_end_of_the_needs_and_a_long_approval_is_a_pause
     ]
     assert [(line["waited"], line["ran"]) for line in timeline["lines"]] == [(2, 7), (893, 1), (2, 1)]
     assert timeline["pauses"] == [(9, 900)]
+
+
+def test_a_matrix_runs_for_as_long_as_any_of_its_instances():
+    periods = {"t[a]": (1, 3), "t[b]": (2, 4), "t[c]": (4, 5), "t[d]": (7, 8)}
+    changes = [(end, name, "succeeded") for name, (_, end) in periods.items()]
+    changes += [(start, name, "running") for name, (start, _) in periods.items()]
+    matrix = Timeline(run_of({}, *sorted(changes))).describe({})["lines"][0]
+    assert (matrix["waited"], matrix["ran"]) == (3, 5)
+    run = run_of({})
+    run.states.update(
+        Record(name=name, task="t", matrix={"i": name}, state="succeeded", started=start, seconds=end - start)
+        for name, (start, end) in periods.items()
+    )
+    assert views.task(run, "t")["seconds"] == views.run(run)["tasks"][0]["seconds"] == 5
+
+
+def test_a_wait_for_resources_is_no_attempt_and_no_running_time():
+    changes = (0, "t", "running"), (0, "t", "running", "waiting for a GPU"), (6, "t", "running")
+    (line,) = Timeline(run_of({}, *changes, (7, "t", "succeeded"))).describe({})["lines"]
+    assert line["spans"] == [("queued", 0, 6), ("succeeded", 6, 7)]
 
 
 def test_of_a_long_chain_the_part_around_the_failure_is_drawn():

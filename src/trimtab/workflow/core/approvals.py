@@ -28,7 +28,8 @@ def waiting(states: TaskStates, name: str | None) -> Waiting:
         raise UserError(f"{why} for approval.")
     if len(tasks) > 1:
         raise UserError(f"several tasks are waiting. Name one: {', '.join(tasks)}.")
-    return Waiting(name or tasks[0], records)
+    # After a resume, more instances may come to wait. An answer for one must not cover those.
+    return Waiting(records[0].name if len(records) == 1 else tasks[0], records)
 
 
 def states_of(states: TaskStates, name: str | None) -> set[State]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab.workflow.api import RunDetails
+from trimtab.workflow.core.attempt_times import covered
 from trimtab.workflow.core.records import UNFINISHED, Record, Shape
 from trimtab.workflow.web import table, views
 
@@ -49,8 +50,11 @@ class Timeline:
             if task not in instances and (len(instances) <= _SMALL or task == opened):
                 lines += ((name, [record]) for name, record in instances.items())
         shown, where = table.paged(lines, query.get("rows"), _PAGE)
+        summary = self._run.summary
         return {
             **where,
+            # On a cluster, the earlier passes are other runs.
+            "earlier": max(0, summary.started - (summary.timed_from or summary.started)),
             "length": self._length,
             "resumes": [self._elapsed(period.start) for period in self._times.passes[1:]],
             "pauses": self._pauses,
@@ -72,14 +76,16 @@ class Timeline:
 
     def _line(self, name: str, records: list[Record]) -> dict[str, object]:
         spans = [span for record in records for span in self._spans(record)]
+        ran = covered((span.start, span.end) for span in spans if span.kind not in _WAITS)
         return {
             "name": name,
             "task": records[0].task,
             "values": list(map(table.clip, records[0].matrix.values())),
             "instances": len(records) if name != records[0].name else None,
             "state": views.state_of(self._run, records[0].task, Counter(r.state for r in records)),
-            "waited": sum(span.end - span.start for span in spans if span.kind in _WAITS) / len(records),
-            "ran": sum(span.end - span.start for span in spans if span.kind not in _WAITS) / len(records),
+            # A matrix runs while any of its instances does, and waits only while none does.
+            "waited": covered((span.start, span.end) for span in spans) - ran,
+            "ran": ran,
             "spans": self._merged(spans),
         }
 

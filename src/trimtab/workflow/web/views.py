@@ -1,6 +1,7 @@
 """A run and one of its task instances, as the page shows them. Each is bounded."""
 
 import itertools
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -8,7 +9,7 @@ from msgspec import structs
 
 from trimtab.errors import UserError
 from trimtab.workflow.api import RunDetails
-from trimtab.workflow.core.attempt_times import TimedAttempt
+from trimtab.workflow.core.attempt_times import TimedAttempt, running_time
 from trimtab.workflow.core.records import DONE, UNFINISHED, Record, Shape
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.nested import leaves
@@ -18,6 +19,7 @@ _MOST_BOXES = 300
 _MOST_VALUES = 300
 _MOST_ATTEMPTS = 100
 _MOST_NOTICES = 5
+_MOST_FAILURES = 5
 _LONGEST_VALUE = 2000
 _RANKED = ("running", "waiting", "pending", "failed", "cancelled", "succeeded", "cached", "skipped")
 _NOTABLE = ("waiting", "running", "failed", "cancelled")
@@ -35,24 +37,31 @@ def run(found: RunDetails) -> dict[str, object]:
     # If the graph is too large, draw only the tasks around the focus.
     first = max(0, min(list(boxes).index(focus) - _MOST_BOXES // 2, len(boxes) - _MOST_BOXES)) if focus else 0
     drawn = dict(itertools.islice(boxes.items(), first, first + _MOST_BOXES))
+    waiting = [task for task, counts in boxes.items() if counts["waiting"]]
     return {
         "name": found.summary.run,
         "workflow": found.summary.workflow,
         "state": found.summary.state,
         "started": found.summary.started,
-        "since": found.times.passes[-1].start,
+        "timed_from": found.summary.timed_from,
         "seconds": found.summary.seconds,
         "params": _values(found.summary.params.items()),
         "results": _values(found.states.results()),
         "tags": found.summary.tags,
         "user": found.summary.user,
+        "outputsFolder": found.summary.outputs_folder,
         "counts": +found.states.counts,
         "notice": "\n".join(found.notices[-_MOST_NOTICES:]) or None,
-        "waiting": [task for task, counts in boxes.items() if counts["waiting"]][:_MOST_BOXES],
+        "waiting": [_waiting(found, task) for task in waiting[:_MOST_BOXES]],
         "focus": focus,
         "taskCount": len(boxes),
         "tasks": [_box(found, task, counts, drawn) for task, counts in drawn.items()],
     }
+
+
+def _waiting(found: RunDetails, task: str) -> dict[str, object]:
+    names = [name for name, record in found.states.tasks[task].items() if record.state == "waiting"]
+    return {"task": task, "first": names[0], "instances": len(names)}
 
 
 def _focus(found: RunDetails, boxes: Mapping[str, Counter[str]]) -> str | None:
@@ -82,7 +91,9 @@ def _box(
         "state": state_of(found, task, counts),
         "counts": None if record else counts,
         "started": record and _started(found, record),
-        "seconds": record and record.seconds,
+        "seconds": record.seconds if record else running_time(found.states.tasks[task].values(), time.time()),
+        # Why it is running and has not started: what it waits for.
+        "reason": record.reason if record and record.state == "running" else None,
         "attempts": record and record.attempts,
     }
 
@@ -116,11 +127,25 @@ def last_log(found: RunDetails, record: Record) -> int | None:
     return 0 if record.cached_from or record.attempts else None
 
 
+def _matrix(found: RunDetails, name: str) -> dict[str, object]:
+    records = found.states.tasks[name].values()
+    counts = Counter[str](record.state for record in records)
+    failed = itertools.islice((record for record in records if record.state == "failed"), _MOST_FAILURES)
+    return {
+        "name": name,
+        "task": name,
+        "state": state_of(found, name, counts),
+        "counts": counts,
+        "seconds": running_time(records, time.time()),
+        "allowFailure": _shape(found, name).allow_failure,
+        "failures": [{"name": r.name, "reason": r.reason, "log": last_log(found, r)} for r in failed],
+    }
+
+
 def task(found: RunDetails, name: str) -> dict[str, object]:
     instances = found.states.tasks.get(name)
     if instances and name not in instances:
-        counts = Counter[str](record.state for record in instances.values())
-        return {"name": name, "task": name, "state": state_of(found, name, counts), "counts": counts}
+        return _matrix(found, name)
     record, params = instance(found, name), found.summary.params
     shape = _shape(found, record.task)
     mentioned = {p: params[p] for mention in shape.mentions for p in params if _overlaps(mention, p)}
@@ -132,6 +157,8 @@ def task(found: RunDetails, name: str) -> dict[str, object]:
         "live": found.live and record.state in UNFINISHED,
         "started": _started(found, record),
         "seconds": record.seconds,
+        "peakMemory": record.peak_memory,
+        "cpuSeconds": record.cpu_seconds,
         "reason": record.reason,
         "allowFailure": shape.allow_failure,
         "miss": record.miss,

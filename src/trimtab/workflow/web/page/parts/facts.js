@@ -2,7 +2,7 @@
 
 import { changed, runPath, url } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { count, duration, moment, secondsSince } from "../core/format.js";
+import { count, duration, moment, secondsSince, size } from "../core/format.js";
 import { mark } from "./states.js";
 
 const section = (title, ...body) => h("section", { key: title, "aria-label": title }, h("h3", title), body);
@@ -41,8 +41,15 @@ function attempt(task, one, shownLog) {
   );
 }
 
+function usage({ peakMemory, cpuSeconds }) {
+  return [
+    peakMemory != null && ["peak memory", size(peakMemory)],
+    cpuSeconds != null && ["CPU time", duration(cpuSeconds)],
+  ].filter(Boolean);
+}
+
 export function facts(task, shownLog, link) {
-  const why = cache(task);
+  const [why, used] = [cache(task), usage(task)];
   return h(
     "aside.facts",
     task.results.length > 0 &&
@@ -52,6 +59,7 @@ export function facts(task, shownLog, link) {
         task.moreResults > 0 && h("p.muted", `${count(task.moreResults)} more in "trimtab status --json"`),
       ),
     task.params.length > 0 && section("Params", pairs(task.params)),
+    used.length > 0 && section("Used", pairs(used)),
     why && section("Cache", why),
     task.attempts.length > 0 &&
       section(

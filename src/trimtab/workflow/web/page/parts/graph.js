@@ -25,8 +25,10 @@ function caption(task) {
       "span.caption",
       shares(task.counts),
       task.counts.failed && h("span.failures", `${count(task.counts.failed)} failed`),
+      !task.counts.failed && took(task),
     );
-  const words = { waiting: "needs approval", succeeded: null, running: null }[task.state];
+  const running = task.reason ? "queued" : null;
+  const words = { waiting: "needs approval", succeeded: null, running }[task.state];
   const parts = [
     task.final && "finally",
     words === undefined ? task.state : words,
@@ -42,7 +44,9 @@ function box(task, { x, y }, href, chosen) {
     {
       key: task.name,
       href,
-      title: task.counts ? `${task.name}: ${inWords(task.counts)}` : task.name,
+      title: task.counts
+        ? `${task.name}: ${inWords(task.counts)}`
+        : [task.name, task.reason].filter(Boolean).join(": "),
       class: `${task.counts ? "matrix" : ""} ${task.final ? "final" : ""}`,
       "data-state": task.state,
       "data-stop": "",
@@ -88,7 +92,6 @@ function reveal(frame) {
 }
 
 export function graph(run, chosen, link) {
-  if (!run.tasks.length) return h("p.empty", "This run has no tasks.");
   const view = remembered(run);
   const { width, height, places, edges } = view.layout;
   const zoom = view.zoom ?? Math.max(SMALLEST_FIT, Math.min(1, (room - PADDING) / width));

@@ -44,7 +44,9 @@ function line(entry, percent, chosen, link) {
       title: `${WAITS[kind] ?? kind}: ${duration(end - start)}`,
       style: { left: percent(start), width: percent(start, end) },
     });
-  const mean = entry.instances ? "Mean of its instances" : null;
+  const [waited, ran] = entry.instances
+    ? ["For how long some instance waited and none ran", "For how long at least one instance ran"]
+    : [];
   const inMatrix = entry.name !== entry.task;
   return h(
     "a.line",
@@ -63,8 +65,8 @@ function line(entry, percent, chosen, link) {
       entry.instances && h("span.times", `×${count(entry.instances)}`),
     ),
     h("span.track", entry.spans.map(bar)),
-    h("span.waited", { title: mean }, entry.waited >= 0.05 && duration(entry.waited)),
-    h("span.spent", { title: mean }, entry.ran > 0 && duration(entry.ran)),
+    h("span.waited", { title: waited }, entry.waited >= 0.05 && duration(entry.waited)),
+    h("span.spent", { title: ran }, entry.ran > 0 && duration(entry.ran)),
   );
 }
 
@@ -125,5 +127,10 @@ export function timeline(run, chosen, link) {
       data.resumes.length > 0 && key("i.resume", null, "resumed"),
       pager(data, "rows"),
     ),
+    data.earlier > 0 &&
+      h(
+        "p.footnote",
+        `This run resumes others, which took ${duration(data.earlier)} and are not drawn here.`,
+      ),
   );
 }

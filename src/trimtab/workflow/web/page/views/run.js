@@ -3,12 +3,13 @@
 import { apiPath, here, runPath, url } from "../core/address.js";
 import { load, pace } from "../core/data.js";
 import { h } from "../core/dom.js";
-import { ago, compact, moment, sentence, took } from "../core/format.js";
+import { ago, compactAmong, moment, sentence, took } from "../core/format.js";
 import { approvals, runButton } from "../parts/actions.js";
 import { absent, tabs } from "../parts/controls.js";
 import { graph } from "../parts/graph.js";
 import { badge, inWords, mark } from "../parts/states.js";
-import { filterBar, filters, table } from "../parts/table.js";
+import { filterBar, table, tableQuery } from "../parts/table.js";
+import { tagEditor } from "../parts/tags.js";
 import { timeline } from "../parts/timeline.js";
 import { taskPanel } from "./task.js";
 
@@ -16,6 +17,7 @@ const LAYOUTS = { graph: "Graph", timeline: "Timeline", tasks: "Tasks" };
 const MOST_VALUES = 12;
 
 function values(label, pairs) {
+  const compact = compactAmong(pairs.map(([, text]) => text));
   const value = ([name, text]) =>
     h("span.pair", { key: name, title: `${name}=${text}` }, h("span", name), h("b", compact(text)));
   return (
@@ -31,11 +33,12 @@ function values(label, pairs) {
   );
 }
 
-function heading(run) {
+function heading(run, link) {
   const notes = [
     h("a", { href: url("/", { workflow: run.workflow }), title: "All runs of this workflow" }, run.workflow),
     h("span", { title: moment(run.started) }, ago(run.started)),
-    took({ ...run, started: run.since }),
+    run.user,
+    took(run),
     inWords(run.counts),
   ];
   return [
@@ -43,6 +46,7 @@ function heading(run) {
       "div.heading",
       h("h1", run.name),
       badge(run.state),
+      tagEditor(run),
       h(
         "p.notes",
         notes.filter(Boolean).map((note) => h("span", note)),
@@ -52,12 +56,13 @@ function heading(run) {
     h("div.summary", values("Params", run.params), values("Results", run.results)),
     run.notice &&
       h("div.banner", { "data-state": "disrupted" }, mark("disrupted"), h("p", sentence(run.notice))),
-    approvals(run),
+    run.outputsFolder && h("p.muted.folder", "Its outputs are in ", h("code", run.outputsFolder)),
+    approvals(run, link),
   ];
 }
 
 function allTasks(run) {
-  const address = url(apiPath(run.name, "instances"), { ...filters(), page: here().query.page });
+  const address = url(apiPath(run.name, "instances"), tableQuery());
   const slot = load(`tasks ${run.name}`, address, pace(run.state === "running"));
   const link = (row) => url(runPath(run.name), { task: row.name });
   return [
@@ -72,7 +77,11 @@ export function runView(name, layout) {
   if (!run) return absent(slot);
   const { task: asked, rows } = here().query;
   const chosen = asked ?? run.focus;
-  const link = (task) => url(runPath(name, layout), { task, rows });
+  const link = (task, query) => url(runPath(name, layout), { task, rows, ...query });
+  if (!run.taskCount) {
+    const why = run.state === "running" ? "No task has begun yet." : "The run ended before any task began.";
+    return [heading(run, link), h("section.card", h("p.empty", why))];
+  }
   const entries = Object.entries(LAYOUTS).map(([one, label]) => [
     label,
     url(runPath(name, one), { task: asked }),
@@ -84,7 +93,7 @@ export function runView(name, layout) {
     tasks: () => allTasks(run),
   };
   return [
-    heading(run),
+    heading(run, link),
     h("section.card", tabs("Views of the run", entries), body[layout]()),
     layout !== "tasks" && chosen && taskPanel(run, chosen, link),
   ];

@@ -5,12 +5,14 @@ import { load, pace } from "../core/data.js";
 import { h } from "../core/dom.js";
 import { count, plural, sentence, took } from "../core/format.js";
 import { logView } from "../log/view.js";
+import { instanceButtons } from "../parts/actions.js";
 import { absent, tabs } from "../parts/controls.js";
 import { facts } from "../parts/facts.js";
+import { failures } from "../parts/failures.js";
 import { outputs } from "../parts/outputs.js";
 import { axes, plot } from "../parts/plot.js";
 import { badge, total } from "../parts/states.js";
-import { filterBar, filters, table } from "../parts/table.js";
+import { filterBar, filters, table, tableQuery } from "../parts/table.js";
 
 const GLIMPSE = 180;
 const UNSTARTED = {
@@ -23,19 +25,18 @@ const wholeNumber = (text) => (/^\d{1,15}$/.test(text ?? "") ? Number(text) : nu
 
 function matrix(run, task, link) {
   const every = pace(run.state === "running") * 2;
-  const query = { task: task.name, ...filters() };
   const rows = load(
     `instances ${task.name}`,
-    url(apiPath(run.name, "instances"), { ...query, page: here().query.page }),
+    url(apiPath(run.name, "instances"), { ...tableQuery(), task: task.name }),
     every,
   );
   const points = load(
     `plot ${task.name}`,
-    url(apiPath(run.name, "plot"), { ...query, ...axes(), sort: null }),
+    url(apiPath(run.name, "plot"), { task: task.name, ...filters(), ...axes(), sort: null }),
     every,
   );
   const pin = { task: task.name };
-  // With no result there are only times to plot, and they would push the failures out of sight.
+  // With no result there are only times to plot, which say little about a failure.
   const isDull = task.state === "failed" && points.value?.ys.length === 1 && !axes().y;
   return [
     h(
@@ -43,8 +44,10 @@ function matrix(run, task, link) {
       h("h2", task.name),
       badge(task.state),
       h("span.muted", plural(total(task.counts), "instance")),
+      h("span.muted", { title: "For how long at least one instance ran" }, took(task)),
     ),
-    !isDull && plot(points, { link, pin }),
+    failures(run, task, link),
+    !isDull && !rows.value?.problem && plot(points, { link, pin }),
     h("div.toolbar", filterBar(rows.value, pin)),
     rows.value ? table(rows.value, { noun: "Instance", link: (row) => link(row.name), pin }) : absent(rows),
   ];
@@ -71,6 +74,7 @@ function instance(run, task, link) {
       badge(task.state),
       h("span.muted", took(task)),
       task.reason && h("p.reason", { "data-state": task.state }, sentence(task.reason), allowed),
+      task.state === "waiting" && task.name !== task.task && instanceButtons(run.name, task),
       tabs("Views of the task", [
         ["Log", changed({ task: task.name, tab: null }), !onOutputs],
         [
