@@ -119,7 +119,10 @@ def test_a_loop_becomes_a_matrix_or_else_a_task_for_each_item(project, imported)
             do: {cmd: "sh record.sh out/${key} ${item.width}", outs: ["out/${key}"]}
           chain:
             foreach: [{from: en, to: "x${seed}"}, {from: "x${seed}", to: y}]
-            do: {cmd: "cp out/${item.from} out/${item.to}", deps: ["out/${item.from}"], outs: ["out/${item.to}"]}
+            do:
+              cmd: cp out/${item.from} out/${item.to}
+              deps: ["out/${item.from}"]
+              outs: ["out/${item.to}"]
           grid:
             matrix: {lang: "${langs}", seed: [1]}
             cmd: sh record.sh out/${key} ${item.seed} ${seed}

@@ -52,7 +52,9 @@ class DvcFile:
         return node.items
 
     def scalar(self, node: Node, what: str) -> Scalar:
-        if not isinstance(node, Scalar) or node.is_null:
+        if _is_empty(node):
+            self.fail(node.place, f"{what} is empty.")
+        if not isinstance(node, Scalar):
             self.fail(node.place, f'{what} must be text. Put quotes around text that holds ": ".')
         return node
 
