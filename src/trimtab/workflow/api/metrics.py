@@ -44,7 +44,7 @@ class MetricsReader:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._lock = engine, threading.Lock()
-        self._readers: dict[tuple[str, str], InstanceReader] = {}
+        self._readers: dict[object, InstanceReader] = {}
 
     def find(
         self, run: Summary, records: Iterable[Record], store: Callable[[], Store] | None = None
@@ -56,7 +56,8 @@ class MetricsReader:
             if record.attempts or record.state in ("running", "cached"):
                 owner = listing(record.cached_from or run.resumes or run.run)
                 if launches := self._launches(run, record, owner):
-                    key = (run.run, record.name)
+                    # Runs that have the same result from the cache share one reader.
+                    key = (min(launches), record.key)
                     found[record.name] = functools.partial(self._read, key, owner.backend, launches)
         return dict(found)
 
@@ -84,7 +85,7 @@ class MetricsReader:
             return launches
         return {launch: series for launch, series in launches.items() if launch.began <= last}
 
-    def _read(self, key: tuple[str, str], backend: Backend, launches: _Launches) -> Logged:
+    def _read(self, key: object, backend: Backend, launches: _Launches) -> Logged:
         with self._lock:
             reader = self._readers[key] = self._readers.pop(key, None) or InstanceReader()
             if len(self._readers) > _KEPT:
@@ -94,15 +95,28 @@ class MetricsReader:
 
 def read(engine: Engine, name: str, task: str | None, notify: Callable[[str], None]) -> dict[str, Curves]:
     """The curves of one instance, of a task's instances, or of the whole run."""
-    run, found = engine.read(name, partial=True), dict[str, Curves]()
+    run, found, notes = engine.read(name, partial=True), dict[str, Curves](), dict[str, list[str]]()
     # A run that has only just begun has no tasks yet.
     records = run.states.named(task) if run.states.tasks or not run.live else []
     for instance, read_it in MetricsReader(engine).find(run.summary, records, run.store).items():
-        curves, notes = read_it()
+        curves, unread = read_it()
         found |= {instance: curves} if curves else {}
-        for note in notes:
-            notify(f"{instance}: {note}.")
+        notes[instance] = unread
+    for note in merged_notes(notes):
+        notify(note)
     return found
+
+
+def merged_notes(by_instance: Mapping[str, Iterable[str]]) -> list[str]:
+    """Says each thing once, since the instances of a matrix run the same script."""
+    by_note: dict[str, list[str]] = {}
+    for instance, notes in by_instance.items():
+        for note in notes:
+            by_note.setdefault(note, []).append(instance)
+    return [
+        f"{first}{f' and {len(others):,} more' if others else ''}: {note}."
+        for note, (first, *others) in by_note.items()
+    ]
 
 
 def rows_of(

@@ -2,30 +2,29 @@
 
 import bisect
 import itertools
-import operator
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
 
-class Curve(Struct):
+class Curve(Struct, eq=False, weakref=True):
     steps: "array[float]" = field(default_factory=lambda: array("d"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
     # False if the task gave no steps, so that the points were counted instead.
     has_steps: bool = False
     in_order: bool = True
 
-    def extend(self, steps: "array[float] | None", values: "array[float]") -> None:
+    def extend(self, steps: Sequence[float] | None, values: "array[float]") -> None:
         """A point with no step comes one step after the last."""
         if steps is None:
             first = self.steps[-1] + 1 if self.steps else 0.0
-            steps = array("d", itertools.islice(itertools.count(first), len(values)))
+            steps = list(itertools.islice(itertools.count(first), len(values)))
         else:
             self.has_steps = True
-            joined = self.steps[-1:] + steps
-            self.in_order = self.in_order and all(map(operator.le, joined, joined[1:]))
-        self.steps += steps
+            joined = [*self.steps[-1:], *steps]
+            self.in_order = self.in_order and sorted(joined) == joined
+        self.steps += array("d", steps)
         self.values += values
 
     def sorted_copy(self) -> "Curve":

@@ -16,6 +16,8 @@ class Downsampled(Struct):
     means: list[float] = []
     lows: list[float] = []
     highs: list[float] = []
+    # The first and the last step, unless there is no point.
+    ends: list[float] = []
     # How many points it stands for, and how many of those are NaN or infinite.
     points: int = 0
     not_finite: int = 0
@@ -47,6 +49,7 @@ def downsample(curve: Curve, groups: int, low: float = -math.inf, high: float = 
         edges = (steps[first] + width * number for number in range(1, groups))
         ends = [*(bisect.bisect_left(steps, edge, first, last) for edge in edges), last]
     reduced = Downsampled(points=max(0, last - first))
+    reduced.ends = [steps[first], steps[last - 1]] if reduced.points else []
     for start, end in zip([first, *ends], ends, strict=False):
         if start < end:
             reduced.add(steps[start:end], curve.values[start:end].tolist())

@@ -7,7 +7,7 @@ import math
 import operator
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -59,12 +59,15 @@ class LinesParser:
         count = batch.count(b"\n")
         try:
             # A model that has diverged writes NaN on every line. Inside a string this makes the line invalid.
-            rows = _quick.decode_lines(batch.replace(b": NaN", b': "NaN"'))
-            groups = _grouped(rows) if len(rows) == count else None
+            rows = _quick.decode_lines(batch.replace(b": NaN", b': "NaN"') if b"N" in batch else batch)
+            tables = list(_tables(rows))
+            is_regular = len(rows) == count and all(_are_steps(table.get(STEP, [0])) for table in tables)
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.DecodeError):
-            groups = None
-        for steps, group in groups or _grouped(list(self._rows_of(batch))):
-            self._add("", steps, group)
+            is_regular = False
+        for table in tables if is_regular else _tables(self._rows_of(batch)):
+            steps = table.pop(STEP, None)
+            for name, column in table.items():
+                self._add_column(name, steps, column, 0)
         self._lines += count
 
     def _rows_of(self, batch: bytes) -> Iterator[_Row]:
@@ -76,13 +79,7 @@ class LinesParser:
                 self._skipped += 1
                 self._first_skipped = self._first_skipped or f"line {number:,}: {quote(text)}"
 
-    def _add(self, prefix: str, steps: "array[float] | None", rows: Sequence[_Row], depth: int = 0) -> None:
-        """Adds rows that have the same keys by column, which is much quicker than by row."""
-        for key in rows[0]:
-            if depth or key != STEP:
-                self._add_column(prefix + key, steps, list(map(operator.itemgetter(key), rows)), depth)
-
-    def _add_column(self, name: str, steps: "array[float] | None", column: list[Any], depth: int) -> None:
+    def _add_column(self, name: str, steps: list[float] | None, column: list[Any], depth: int) -> None:
         if not name.isascii():
             name = name.encode(errors="replace").decode()  # JSON can spell half of a surrogate pair.
         try:
@@ -92,7 +89,7 @@ class LinesParser:
         else:
             self.curves[name].extend(steps, values)
 
-    def _add_mixed(self, name: str, steps: "array[float] | None", column: list[Any], depth: int) -> None:
+    def _add_mixed(self, name: str, steps: list[float] | None, column: list[Any], depth: int) -> None:
         end = 0
         for kind, run in itertools.groupby(column, _kind):
             start, end = end, end + len(values := list(run))
@@ -100,7 +97,8 @@ class LinesParser:
             if kind is float:
                 self.curves[name].extend(own_steps, array("d", map(_number, values)))
             elif kind is not str and kind is not None and depth < limits.NESTING:
-                self._add(f"{name}.", own_steps, values, depth + 1)
+                for key in values[0]:
+                    self._add_column(f"{name}.{key}", own_steps, [value[key] for value in values], depth + 1)
             elif kind is not None:
                 self._not_numbers.add(name)
 
@@ -124,17 +122,21 @@ def _number(value: Any) -> float:
         return math.inf if value > 0 else -math.inf
 
 
-def _grouped(rows: list[_Row]) -> list[tuple["array[float] | None", list[_Row]]]:
-    """Runs of rows that have the same keys, each with its steps."""
-    groups = [list(group) for _, group in itertools.groupby(rows, dict.keys)]
-    return [(_steps(group) if STEP in group[0] else None, group) for group in groups]
+def _tables(rows: Iterable[_Row]) -> Iterator[dict[str, list[Any]]]:
+    """The columns of each run of rows that have the same keys. That is much quicker than a row at a time."""
+
+    def columns(same: list[_Row]) -> dict[str, list[Any]]:
+        return {key: list(map(operator.itemgetter(key), same)) for key in same[0]}
+
+    for group in (list(group) for _, group in itertools.groupby(rows, len)):
+        try:
+            yield columns(group)
+        except KeyError:
+            yield from (columns(list(same)) for _, same in itertools.groupby(group, dict.keys))
 
 
-def _steps(rows: list[_Row]) -> "array[float]":
-    steps = list(map(operator.itemgetter(STEP), rows))
-    if sum(map(abs, steps)) >= _LARGEST_STEP * len(steps):
-        raise ValueError("a step is too large")
-    return array("d", steps)
+def _are_steps(steps: list[Any]) -> bool:
+    return bool(sum(map(abs, steps)) < _LARGEST_STEP)
 
 
 def _objects_in(line: str) -> Iterator[_Row]:
@@ -146,7 +148,7 @@ def _objects_in(line: str) -> Iterator[_Row]:
             raise ValueError("not an object")
         if (step := row.pop(STEP, None)) is not None:
             row[STEP] = _number(step) if _kind(step) is float else math.nan
-            if not abs(row[STEP]) < _LARGEST_STEP:
+            if not _are_steps([row[STEP]]):
                 raise ValueError("the step is not a number")
         yield row
         while line[at : at + 1].isspace():

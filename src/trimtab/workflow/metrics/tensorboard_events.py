@@ -62,4 +62,4 @@ class EventsParser:
                 number = float(make_ndarray(value.tensor).item())
             else:
                 continue
-            self.curves[value.tag].extend(array("d", [event.step]), array("d", [number]))
+            self.curves[value.tag].extend([event.step], array("d", [number]))
