@@ -2,7 +2,6 @@ import hashlib
 import json
 import shutil
 import subprocess
-import sys
 
 import pytest
 from support.in_process import command
@@ -15,7 +14,9 @@ from trimtab.workflow.lineage import origin, pinning
 from trimtab.workflow.spec import loading
 
 
-def test_a_teammate_finds_the_best_run_sees_why_it_is_better_and_reproduces_it(project, other_project, tmp_path):
+def test_a_teammate_finds_the_best_run_sees_why_it_is_better_and_reproduces_it(
+    project, other_project, tmp_path
+):
     fill(project)
     commit(project)
     for each in (project, other_project):
@@ -33,12 +34,18 @@ def test_a_teammate_finds_the_best_run_sees_why_it_is_better_and_reproduces_it(p
     best = command(other_project, "runs", "--json", "--where", "score > 0.8").json["runs"][0]["run"]
     found = command(other_project, "diff", worse, best, "--json").json
     assert found["params"] == [{"name": "lr", "a": "0.1", "b": "0.90"}]
-    assert found["results"] == [{"name": "train.score", "a": 0.1, "b": 0.9}]
-    assert [(c["path"], c["read"]) for c in found["code"]] == [("local.conf", True), ("train.sh", True), ("unused.py", False)]
+    assert found["results"] == [{"name": "train.score", "a": "0.1", "b": "0.90"}]
+    assert [(c["path"], c["read"]) for c in found["code"]] == [
+        ("local.conf", True),
+        ("train.sh", True),
+        ("unused.py", False),
+    ]
     assert found["code"][0]["diff"] == "--- a/local.conf\n+++ b/local.conf\n@@ -1 +1 @@\n-depth 3\n+depth 4\n"
     assert found["code"][1]["diff"].endswith("+echo tuned >> model/weights\n\\ No newline at end of file\n")
     digests = [hashlib.sha256(text).hexdigest() for text in (b"2\n1\n", b"3\n1\n")]
-    assert [(c["name"], c["a"]["digest"], c["b"]["digest"]) for c in found["data"]] == [("data/raw.csv", *digests)]
+    assert [(c["name"], c["a"]["digest"], c["b"]["digest"]) for c in found["data"]] == [
+        ("data/raw.csv", *digests)
+    ]
     assert found["git"] == [{"name": "uncommitted", "a": None, "b": "train.sh, unused.py"}]
     assert found["packages"] == found["hardware"] == found["notes"] == []
     shown = command(other_project, "diff", worse, best).out
@@ -59,7 +66,9 @@ def test_a_teammate_finds_the_best_run_sees_why_it_is_better_and_reproduces_it(p
 
 
 def test_checkout_brings_large_data_only_if_it_is_the_same(project, tmp_path):
-    project.workflow("tasks: {sum: {inputs: [big.bin, data], outputs: [out/sum], run: cksum big.bin data/* > out/sum}}")
+    project.workflow(
+        "tasks: {sum: {inputs: [big.bin, data], outputs: [out/sum], run: cksum big.bin data/* > out/sum}}"
+    )
     for name in ("data", "out"):
         (tmp_path / name).mkdir()
         (project / name).symlink_to(tmp_path / name)
@@ -71,14 +80,18 @@ def test_checkout_brings_large_data_only_if_it_is_the_same(project, tmp_path):
     assert (copy / "data").readlink() == tmp_path / "data"
     assert not (copy / "out").is_symlink(), "a run there would replace the user's own outputs"
     (project / "big.bin").write_bytes(b"x" + big[1:])
-    with pytest.raises(UserError, match=f"big.bin \\(4,194,305 bytes, SHA-256 {hashlib.sha256(big).hexdigest()}"):
+    with pytest.raises(
+        UserError, match=f"big.bin \\(4,194,305 bytes, SHA-256 {hashlib.sha256(big).hexdigest()}"
+    ):
         made.checkout(tmp_path / "changed")
     assert not (tmp_path / "changed/big.bin").exists() and (tmp_path / "changed/workflow.yaml").exists()
 
 
 def test_code_beside_the_workflow_s_folder_is_checked_out_with_it(project, tmp_path):
     project.write("shared/say.sh", "echo shared\n")
-    project.write("flows/a/workflow.yaml", "tasks: {a: {inputs: [], outputs: [x], run: sh ../../shared/say.sh > x}}")
+    project.write(
+        "flows/a/workflow.yaml", "tasks: {a: {inputs: [], outputs: [x], run: sh ../../shared/say.sh > x}}"
+    )
     commit(project)
     for state in ("succeeded", "cached"):
         assert command(project, "run", "flows/a", "--json").states == {"a": state}
@@ -88,12 +101,16 @@ def test_code_beside_the_workflow_s_folder_is_checked_out_with_it(project, tmp_p
     assert "../../shared/say.sh" in command(project, "lineage", "-C", "flows/a", "flows/a/x").out
 
 
-def test_a_damaged_record_writes_nothing_outside_the_folder_and_an_old_run_says_what_it_lacks(project, tmp_path):
+def test_a_damaged_record_writes_nothing_outside_the_folder_and_an_old_run_says_what_it_lacks(
+    project, tmp_path
+):
     fill(project)
     made, file = recorded(project, name := run(project)), project / ".trimtab/runs"
     summary = json.loads((file := file / name / "run.json").read_text())
     entry = made.files["train.sh"]
-    made.origin.data = made.store.save_bytes(origin.encode({"../escaped": [entry.size, entry.content, 0o644]}))
+    made.origin.data = made.store.save_bytes(
+        origin.encode({"../escaped": [entry.size, entry.content, 0o644]})
+    )
     file.write_text(json.dumps(summary | {"origin": made.store.save_bytes(origin.encode(made.origin))}))
     with pytest.raises(UserError, match="is refused"):
         command(project, "checkout", name, "--to", str(tmp_path / "copy"))
@@ -145,7 +162,11 @@ def test_lineage_names_the_run_that_really_made_a_renamed_file(project, tmp_path
     assert (found["run"], found["task"], found["output"]) == (second, "train", "model/weights")
     train, prepare = found["steps"]
     assert (train["values"], train["commit"]) == ({"lr": "0.5"}, head)
-    assert [(i["path"], i["step"]) for i in train["inputs"]] == [("clean.csv", 1), ("local.conf", None), ("train.sh", None)]
+    assert [(i["path"], i["step"]) for i in train["inputs"]] == [
+        ("clean.csv", 1),
+        ("local.conf", None),
+        ("train.sh", None),
+    ]
     assert (prepare["run"], [each["path"] for each in prepare["inputs"]]) == (first, ["data/raw.csv"])
     assert command(project, "lineage", str(tmp_path / "folder"), "--json").json["output"] == "model"
     lines = [line.partition(",")[0] for line in command(project, "lineage", "best").out.splitlines()]
@@ -172,13 +193,16 @@ def test_a_task_that_dies_on_a_breakpoint_says_so_and_debug_stops_there(project,
             env: {ROWS: "${prepare.n}"}
             run: python train.py "$seed"
     """)
-    project.write("train.py", """
+    project.write(
+        "train.py",
+        """
         import os, sys
         seen = [open("clean.csv").read().strip(), os.environ["ROWS"], sys.argv[1]]
         if sys.argv[1] == "2":
             breakpoint()
         os.mkdir(f"models/{sys.argv[1]}")
-    """)
+    """,
+    )
     failed = command(project, "run", "--json", "-p", "lr=0.5", code=1)
     name = failed.json["run"]
     assert failed.tasks["train[seed=2]"]["reason"].endswith(f"trimtab debug {name} 'train[seed=2]'")
@@ -193,7 +217,9 @@ def test_a_task_that_dies_on_a_breakpoint_says_so_and_debug_stops_there(project,
 
     assert "['rows 0.5', '7', '2']" in debug("p seen\nc\n", "--rerun").stdout
     assert list(scratch.iterdir()) == []
-    told = debug("rerun && rerun && ls models && echo $seed && echo '# mended' >> train.py", name, "train[seed=1]")
+    told = debug(
+        "rerun && rerun && ls models && echo $seed && echo '# mended' >> train.py", name, "train[seed=1]"
+    )
     assert told.stdout == "1\n1\n" and "is kept, because train.py changed" in told.stderr
     assert next(scratch.glob("*/train.py")).read_text().endswith("# mended\n")
     assert project.read("train.py") == "edited since"

@@ -24,7 +24,9 @@ def test_a_run_records_its_code_commit_data_and_machine_and_so_does_a_cached_one
     files = {path for path, entry in made.files.items() if entry.kind == "file"}
     assert files == {".gitignore", "workflow.yaml", "train.sh", "helper.py", "local.conf"}
     assert made.content("local.conf") == b"depth 3\n"
-    assert {p: f[:2] for p, f in made.data.items()} == {"data/raw.csv": (len(big), hashlib.sha256(big).hexdigest())}
+    assert {p: f[:2] for p, f in made.data.items()} == {
+        "data/raw.csv": (len(big), hashlib.sha256(big).hexdigest())
+    }
     origin = made.origin
     assert (origin.git.commit, origin.git.changed) == (first, ["helper.py"])
     assert origin.packages["pytest"] == pytest.__version__
@@ -52,7 +54,9 @@ def test_no_secret_reaches_a_shared_store(project, tmp_path):
     """)
     project.write(".env", "A=from-dot-env\n")
     project.write("deploy/id.txt", KEY)
-    project.write("conf.yaml", "depth: 3\nurl: postgres://me:declared-value@db/x\napi_key: written-in-config\n")
+    project.write(
+        "conf.yaml", "depth: 3\nurl: postgres://me:declared-value@db/x\napi_key: written-in-config\n"
+    )
     project.write("train.py", f"login('hf_{'a' * 34}')\nkey = 'inherited-value'\npad_token = 'padding'\n")
     project.write("credentials.json", '{"a": "in-a-named-file"}')
     (tmp_path / ".netrc").write_text("behind-a-link")
@@ -65,7 +69,11 @@ def test_no_secret_reaches_a_shared_store(project, tmp_path):
     (site / "direct_url.json").write_text(json.dumps(source))
     (tmp_path / "env/bin").mkdir()
     (tmp_path / "env/bin/python").touch()
-    project.environment |= {"DB_PASSWORD": "declared-value", "MY_TOKEN": "inherited-value", "MODE": "odd-name"}
+    project.environment |= {
+        "DB_PASSWORD": "declared-value",
+        "MY_TOKEN": "inherited-value",
+        "MODE": "odd-name",
+    }
     project.environment["PATH"] = f"{tmp_path}/env/bin:{project.environment['PATH']}"
     store = f"file://{tmp_path}/store"
     name = run(project, "--store", store, "-p", "database=db/declared-value", "-p", "api_key=in-a-param")
@@ -75,7 +83,9 @@ def test_no_secret_reaches_a_shared_store(project, tmp_path):
         behind-a-link in-the-remote in-the-package odd-name in-a-param"""
     assert [secret for secret in secrets.split() if secret in everything] == []
     made = recorded(project, name)
-    assert made.content("conf.yaml").decode() == f"depth: 3\nurl: postgres://me:{MASK}@db/x\napi_key: {MASK}\n"
+    assert (
+        made.content("conf.yaml").decode() == f"depth: 3\nurl: postgres://me:{MASK}@db/x\napi_key: {MASK}\n"
+    )
     assert b"padding" in made.content("train.py") and b"database/password" in made.content("workflow.yaml")
     assert made.origin.withheld == [".env", "credentials.json", "deploy/id.txt", "linked"]
     assert made.origin.git.remote == "https://example.com/a.git"
@@ -164,5 +174,7 @@ def test_a_file_that_cannot_be_masked_is_left_out():
     assert screen.content("a.yaml", "password: abcdefgh".encode("utf-16")) is None
     assert screen.content("account.json", json.dumps({"private_key": KEY}).encode()) is None
     assert screen.content("a.yaml", text := "depth: 3".encode("utf-16")) == text
-    assert not any(map(screen.is_secret_file, ("tokenizer.json", "secrets.py", "keys.csv", "environment.yml")))
+    assert not any(
+        map(screen.is_secret_file, ("tokenizer.json", "secrets.py", "keys.csv", "environment.yml"))
+    )
     assert bare_url("https://a:b/c@example.com/x?token=d") == "https://example.com/x"

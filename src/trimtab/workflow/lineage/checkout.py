@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trimtab.workflow.lineage import layout, pinning, surroundings
 from trimtab.workflow.lineage.layout import Layout
-from trimtab.workflow.lineage.origin import Origin
+from trimtab.workflow.lineage.origin import RunOrigin
 from trimtab.workflow.lineage.recorded_run import RecordedRun
 from trimtab.workflow.lineage.screening import MASK
 from trimtab.workflow.runner.cache.key import listed
@@ -49,7 +49,7 @@ def write(run: RecordedRun, to: Path, project: Scanner) -> Checkout:
     return Checkout(files.folder, _command(run, origin, flags | hidden), missing, notes)
 
 
-def _command(run: RecordedRun, origin: Origin, params: dict[str, str]) -> str:
+def _command(run: RecordedRun, origin: RunOrigin, params: dict[str, str]) -> str:
     settings = [f"{name}={shlex.quote(text)}" for name, text in surroundings.other_variables(origin).items()]
     words = ["trimtab", "run", *[origin.file] * (origin.file != loading.DEFAULT_FILE)]
     words += [word for name, text in params.items() for word in ("-p", f"{name}={text}")]

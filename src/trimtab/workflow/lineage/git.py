@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trimtab.workflow.lineage.origin import Commit
+from trimtab.workflow.lineage.origin import GitState
 from trimtab.workflow.lineage.screening import bare_url
 
 _STATUS = ("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--no-renames", "-z")
@@ -16,8 +16,8 @@ _MOST_CHANGES = 100
 _FIELDS = {"1": 8, "u": 10, "?": 1, "!": 1}
 
 
-class Status(NamedTuple):
-    commit: Commit
+class GitAnswer(NamedTuple):
+    commit: GitState
     # Paths in the folder. "" means that the folder itself is ignored.
     ignored: set[str]
 
@@ -33,7 +33,7 @@ class GitQuery:
                 self._answers.append(_start(folder, *_STATUS, *_WHAT))
                 self._answers.append(_start(folder, "config", "--get", "remote.origin.url"))
 
-    def status(self, leave_out: Callable[[str], bool]) -> Status | None:
+    def status(self, leave_out: Callable[[str], bool]) -> GitAnswer | None:
         """None if git knows nothing of the folder."""
         lines, remote = [answer() for answer in self._answers] or (None, None)
         if lines is None or not self.top:
@@ -50,7 +50,7 @@ class GitQuery:
                 elif len(changed) < _MOST_CHANGES and not leave_out(path):
                     changed.append(path or ".")
         url = bare_url(remote.strip()) if remote else None
-        return Status(Commit(headers.get("oid"), headers.get("head"), url, sorted(changed)), ignored)
+        return GitAnswer(GitState(headers.get("oid"), headers.get("head"), url, sorted(changed)), ignored)
 
 
 def _top_of(folder: str) -> str | None:

@@ -15,7 +15,7 @@ from trimtab.workflow.store.tree import Damaged, Tree
 T = TypeVar("T")
 
 
-class Commit(Struct, omit_defaults=True):
+class GitState(Struct, omit_defaults=True):
     # None before the repository's first commit.
     commit: str | None = None
     branch: str | None = None
@@ -33,7 +33,7 @@ class DataFile(NamedTuple):
     mode: int
 
 
-class Origin(Struct, kw_only=True, omit_defaults=True):
+class RunOrigin(Struct, kw_only=True, omit_defaults=True):
     """Paths are relative to the workflow's folder. Only a data file's may be absolute."""
 
     file: str
@@ -50,7 +50,7 @@ class Origin(Struct, kw_only=True, omit_defaults=True):
     masked: list[str] = []
     # What changed during the run, so that tasks may have seen another version than the recorded one.
     edited: list[str] = []
-    git: Commit | None = None
+    git: GitState | None = None
     # All params, with secrets hidden.
     params: dict[str, str] = {}
     packages: dict[str, str] = {}
@@ -75,11 +75,11 @@ def decode(data: bytes | str, shape: type[T]) -> T:
         raise Damaged("the record of what it started from cannot be read.") from None
 
 
-def load(store: Store, digest: str) -> Origin:
-    return decode(b"".join(store.read(digest)), Origin)
+def load(store: Store, digest: str) -> RunOrigin:
+    return decode(b"".join(store.read(digest)), RunOrigin)
 
 
-def stored_files(store: Store, origin: Origin) -> Tree:
+def stored_files(store: Store, origin: RunOrigin) -> Tree:
     tree: Tree = {}
     for digest in origin.files:
         tree |= store.tree_of(Artifact(digest, 0))
@@ -88,11 +88,11 @@ def stored_files(store: Store, origin: Origin) -> Tree:
     return {path: entry for path, entry in tree.items() if posixpath.basename(path) not in ("", ".", "..")}
 
 
-def data_files(store: Store, origin: Origin) -> dict[str, DataFile]:
+def data_files(store: Store, origin: RunOrigin) -> dict[str, DataFile]:
     return decode(b"".join(store.read(origin.data)), dict[str, DataFile]) if origin.data else {}
 
 
-def own_paths(digest: str, origin: Origin) -> list[str]:
+def own_paths(digest: str, origin: RunOrigin) -> list[str]:
     """The store's objects that make up one record, apart from the files in its manifests."""
     return [*map(blob_path, filter(None, (digest, origin.data))), *map(manifest_path, origin.files)]
 

@@ -17,7 +17,7 @@ from trimtab.workflow.core.scope import Scope
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.lineage import origin
-from trimtab.workflow.lineage.origin import DataFile, Origin
+from trimtab.workflow.lineage.origin import DataFile, RunOrigin
 from trimtab.workflow.lineage.screening import MASK
 from trimtab.workflow.runner.cache.key import listed
 from trimtab.workflow.spec import loading, values
@@ -39,7 +39,7 @@ class RecordedRun:
         self.name, self.on_cluster = summary.run, False
         # What its tasks saw as $TRIMTAB_RUN and $TRIMTAB_SCHEDULED_TIME.
         self.first_name, self.scheduled_time = summary.run, naming.timestamp(summary.started)
-        self.origin: Origin | None = None
+        self.origin: RunOrigin | None = None
         self.why_unrecorded = "it has no record of what it started from"
         self.files: Tree = {}
         # Contents that are not in a store, by digest.
@@ -59,7 +59,7 @@ class RecordedRun:
             self.why_unrecorded = f"its record is lost: {str(error).rstrip('.')}"
         return self
 
-    def require_origin(self) -> Origin:
+    def require_origin(self) -> RunOrigin:
         if self.origin is None:
             raise UserError(f"the code of {self.name} is not known, because {self.why_unrecorded}.")
         return self.origin
@@ -149,7 +149,7 @@ class RecordedRun:
             notes.append(f"{name} resumed {self.first_name}, whose checkpoints may come from other code.")
         return notes
 
-    def _changed_before_resume(self, found: Origin) -> list[str]:
+    def _changed_before_resume(self, found: RunOrigin) -> list[str]:
         changed = set()
         for digest in found.earlier:
             with contextlib.suppress(Damaged):

@@ -15,7 +15,7 @@ from trimtab.workflow.core.records import Record, Summary
 from trimtab.workflow.lineage import machine, origin, selection
 from trimtab.workflow.lineage.capture import Captured, Capturer
 from trimtab.workflow.lineage.git import GitQuery
-from trimtab.workflow.lineage.origin import DataFile, Origin
+from trimtab.workflow.lineage.origin import DataFile, RunOrigin
 from trimtab.workflow.lineage.reads import RunReads, version_of
 from trimtab.workflow.lineage.screening import Screen
 from trimtab.workflow.runner.cache.inputs import NEVER_READ
@@ -59,7 +59,7 @@ class Recording:
         salt = hashlib.blake2s(ascii(self._screen.values).encode(), key=context.machine.private_key)
         self._capturer = Capturer(self._root, self._store, memos, self._screen, salt.hexdigest()[:16])
         self._is_environment = functools.cache(self._find_environment)
-        self._origin: Origin | None = None
+        self._origin: RunOrigin | None = None
 
     def start(self, earlier: Summary | None) -> None:
         """Sets the summary's `origin`, and hides secrets in its `params`. `earlier` is the resumed run."""
@@ -101,7 +101,7 @@ class Recording:
         is_in_project = git.top and root == self._project and not selection.holds_home(git.top)
         self._top = git.top if git.top and is_in_project else root
         self._context.reads = self._reads = RunReads(root, self._top, self._at_start)
-        found = Origin(
+        found = RunOrigin(
             file=file,
             files=[self._capturer.save(self._files, self._others, "")],
             masked=_masked(self._files),
@@ -139,7 +139,7 @@ class Recording:
         self._store.reuse([blob_path(digest)])
         return digest if self._store.holds(digest, len(data)) else self._store.save_bytes(data)
 
-    def _finish(self, start: Origin, records: list[Record]) -> None:
+    def _finish(self, start: RunOrigin, records: list[Record]) -> None:
         # The same cache entries mean that the same was read, so a large data set need not be listed again.
         keys = [record.key or record.state for record in records]
         is_cached = all(record.key or record.state == "skipped" for record in records)
@@ -161,7 +161,7 @@ class Recording:
         store.reuse(needed)
         return all(store.backend.stat(join(store.top, path)) for path in needed)
 
-    def _complete(self, ended: Origin) -> Origin:
+    def _complete(self, ended: RunOrigin) -> RunOrigin:
         reads, files = self._reads, dict(self._files)
         used = {*self._workflow.param_files, *filter(self._counts, reads.used)}
         if reads.unobserved:

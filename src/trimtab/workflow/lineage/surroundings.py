@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trimtab.workflow.lineage import machine
-from trimtab.workflow.lineage.origin import DataFile, Origin
+from trimtab.workflow.lineage.origin import DataFile, RunOrigin
 from trimtab.workflow.lineage.recorded_run import RecordedRun
 from trimtab.workflow.runner.cache.key import listed
 from trimtab.workflow.spec import paths
@@ -15,7 +15,7 @@ from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
 
 
-def other_variables(origin: Origin) -> dict[str, str]:
+def other_variables(origin: RunOrigin) -> dict[str, str]:
     """The recorded variables that have another value here. Which GPUs it had is not a setting to repeat."""
     return {
         name: text

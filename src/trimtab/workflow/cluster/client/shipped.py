@@ -12,7 +12,7 @@ from trimtab.workflow.cluster.resource import KIND, Workflow, origin_of
 from trimtab.workflow.core.records import Artifact
 from trimtab.workflow.lineage import origin
 from trimtab.workflow.lineage.git import GitQuery
-from trimtab.workflow.lineage.origin import Origin
+from trimtab.workflow.lineage.origin import RunOrigin
 from trimtab.workflow.lineage.recorded_run import RecordedRun
 from trimtab.workflow.lineage.screening import Screen
 from trimtab.workflow.local.request import RunRequest
@@ -30,7 +30,9 @@ def annotation(request: RunRequest, is_output: Callable[[str], bool]) -> str:
     screen = Screen((os.environ[name] for name in names if name in os.environ), os.environ)
     params = request.workflow.params
     hidden = {name: shown for name, text in params.items() if (shown := screen.value(name, text)) != text}
-    return origin.encode(Origin(file=request.file.name, git=status and status.commit, params=hidden)).decode()
+    return origin.encode(
+        RunOrigin(file=request.file.name, git=status and status.commit, params=hidden)
+    ).decode()
 
 
 def load(run: RecordedRun, cluster: Connection) -> RecordedRun:
@@ -40,7 +42,7 @@ def load(run: RecordedRun, cluster: Connection) -> RecordedRun:
     spec, first = found.spec, origin_of(found)
     run.on_cluster, run.first_name, run.scheduled_time = True, first.run, first.scheduled_time
     try:
-        noted = origin.decode(found.annotations.get(ANNOTATION, '{"file":""}'), Origin)
+        noted = origin.decode(found.annotations.get(ANNOTATION, '{"file":""}'), RunOrigin)
         run.blobs = _unpack(spec.folder.blobs) if spec.folder and spec.folder.blobs else {}
         for digest in filter(None, (spec.folder.snapshot, spec.folder.inputs) if spec.folder else ()):
             run.files |= (
@@ -55,7 +57,7 @@ def load(run: RecordedRun, cluster: Connection) -> RecordedRun:
     file = run.summary.file or loading.DEFAULT_FILE
     for path, text in {file: spec.workflow, **spec.param_files}.items():
         run.add_file(path, text.encode())
-    run.origin = Origin(file=file, git=noted.git, params=noted.params, ended=True)
+    run.origin = RunOrigin(file=file, git=noted.git, params=noted.params, ended=True)
     return run
 
 
