@@ -79,8 +79,8 @@ def test_no_secret_reaches_a_shared_store(project, tmp_path):
     name = run(project, "--store", store, "-p", "database=db/declared-value", "-p", "api_key=in-a-param")
 
     everything = stored_bytes(tmp_path / "store").decode(errors="replace")
-    secrets = """from-dot-env b3BlbnNzaC declared-value written-in-config hf_aaa inherited-value in-a-named-file
-        behind-a-link in-the-remote in-the-package odd-name in-a-param"""
+    secrets = """from-dot-env b3BlbnNzaC declared-value written-in-config hf_aaa inherited-value
+        in-a-named-file behind-a-link in-the-remote in-the-package odd-name in-a-param"""
     assert [secret for secret in secrets.split() if secret in everything] == []
     made = recorded(project, name)
     assert (
