@@ -5,6 +5,7 @@ import signal
 from collections.abc import Callable, Iterable
 
 from trimtab.workflow.core.records import TaskOutcome
+from trimtab.workflow.runner.breakpoints import DebuggerWatch
 from trimtab.workflow.runner.commands import Command
 from trimtab.workflow.runner.context import Listener, Stop, Stopped
 from trimtab.workflow.runner.masking import Masker
@@ -24,10 +25,13 @@ def execute(
     stop: Stop,
     observed: Observed | None = None,
     tick: Callable[[], None] = lambda: None,
+    debugger: DebuggerWatch | None = None,
 ) -> TaskOutcome:
     """`tick` is called many times a second while a command runs."""
 
     def pass_on(data: bytes) -> None:
+        if debugger:
+            debugger.feed(data)
         if masked := masker.feed(data):
             listener.output(masked)
 

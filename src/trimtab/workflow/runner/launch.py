@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.metrics.chunks import LaunchName
 from trimtab.workflow.runner import commands, observation, pausing, results
-from trimtab.workflow.runner.cache import dependencies, lookup, side_files, variables
+from trimtab.workflow.runner.breakpoints import DebuggerWatch
+from trimtab.workflow.runner.cache import dependencies, lookup, read_listener, side_files, variables
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.record import UsageRecord, store_for_resume
@@ -77,6 +78,7 @@ class Launcher:
             self._listener.saving_to(self._checkpoint.metadata_file, self._checkpoint.places())
             outcome, observed, metrics = self._execute(environment)
             self._listener.ended(outcome.exit_code)
+            self._context.reads.traced(self._context.root, observed.trace if observed.session else None)
             if outcome.state == "succeeded":
                 try:
                     self._collect(outcome, observed)
@@ -147,10 +149,12 @@ class Launcher:
             hooked = observed.environment(environment)
             planned = commands.scripts(part, context.root, hooked, f"{self._results}.script")
         masker, began = Masker(context.secrets.values()), pausing.now()
+        listener, debugger = self._listener, DebuggerWatch()
         try:
             outcome = execute(
-                part.task, planned, self._results, masker, self._listener, self._stop, observed, metrics.tick
+                part.task, planned, self._results, masker, listener, self._stop, observed, metrics.tick, debugger
             )
+            debugger.explain(outcome, part, is_pod=context.machine.is_pod)
             outcome.seconds = round(pausing.now() - began, 3)
             return outcome
         finally:
@@ -213,6 +217,8 @@ class Launcher:
             self._explain(observed, why)
         reads = UsageRecord.of(usage.values, self._state, key.secret, observed.unobserved)
         reads.side_files = [] if key.uncached else written
+        reads.unopened = read_listener.unopened(context.root, observed.trace)
+        context.reads.recorded(reads)
         return reads, why
 
     def _note_side_files(self, usage: Usage, trace: Trace) -> list[str]:
