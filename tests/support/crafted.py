@@ -39,6 +39,14 @@ def finished(data):
 SWEEP = {"matrix": {"i": 50_000}, "outputs": ["o/$i"]}
 LONG = "ab" * 95
 CRAFTED = {
+    "keys of a param": lambda: one({"params": {"p": named(20_000, 1)}}),
+    "items of a param": lambda: one({"params": {"p": [[[1]]] * 20_000}}),
+    "a file of params": lambda: (
+        one({"params": ["p.json"] * 100}) | {"paramFiles": {"p.json": json.dumps(named(500, 1))}}
+    ),
+    "keys of a matrix": lambda: one(
+        matrix={"c": [named(100, n) for n in range(30)]}, run=" ".join(f"${{c.v{n}}}" for n in range(100))
+    ),
     "values": lambda: spec("x-a: [" + "a," * 450_000 + "]"),
     "empty lists": lambda: spec("x-a: [" + "[]," * 300_000 + "]"),
     "documents": lambda: spec("---\n" * 200_000),

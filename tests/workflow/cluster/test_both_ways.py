@@ -59,6 +59,20 @@ WORKFLOWS = {
             needs: [medium]
             run: echo sums=$(echo "${{big.text}}" | cksum) $(cksum < "$TRIMTAB_UPSTREAM") {REPORT}
     """,
+    "nested": f"""
+        params: [params.yaml, {{configs: [{{name: a, n: 1}}, {{name: b, n: 2}}]}}]
+        tasks:
+          score:
+            matrix: {{c: $configs}}
+            inputs: ["data/${{model.file}}"]
+            run: |
+              rows=$(seq -f '"%g": {{"f1": 0}}' -s, 500)
+              echo "{{\\"all\\": {{$rows, \\"macro avg\\": {{\\"f1\\": ${{c.n}}.0}}}}}}" {REPORT}
+          use:
+            matrix: {{f1: "${{score.all.macro avg.f1}}"}}
+            when: $f1 > ${{model.least}}
+            run: echo "seen=$model ${{configs.1.name}} ${{score.all.7}}" {REPORT}
+    """,
     "text": json.dumps(
         {
             "params": {"p": NASTY},
@@ -89,10 +103,14 @@ def test_a_workflow_means_the_same_in_both_places(project, cluster, remote, on_c
     project.environment["TOKEN"] = "s3cr$t"
     for path, text in (("data/0", "a"), ("data/1", "b"), ("tool.sh", "c"), (".gitignore", "data")):
         project.write(path, text)
+    project.write("params.yaml", "model: {file: 0, least: 1.50}")
     project.workflow(WORKFLOWS[name])
     there, here = on_cluster("run", "--json", code=None), project.run(code=None)
     assert essence(there) == essence(here)
     assert any(task["results"] for task in there.tasks.values())
+    if name == "nested":
+        seen = '{"file": 0, "least": 1.50} b [{"f1":0},{"f1":0}]'
+        assert there.tasks["use[f1=2.0]"]["results"] == {"seen": seen}
 
 
 @pytest.mark.parametrize("axis", ["3", '"${plan.n}"'])

@@ -58,9 +58,9 @@ class WorkflowSpec(Model):
     ] = Field(default=[], max_length=100)
     """Changes to its Jobs, such as to their resources or scheduling."""
     approved: list[str] = Field(default=[])
-    """The tasks that are approved. A task may be listed before it waits."""
+    """The tasks or matrix instances that are approved. One may be listed before it waits."""
     declined: list[str] = Field(default=[])
-    """The tasks whose approval is refused. They are skipped."""
+    """The tasks or matrix instances whose approval is refused. They are skipped."""
     cancel: Annotated[bool, Rule("self || !oldSelf", "cannot be taken back")] = False
     """Stops the run. Tasks get their grace period, and `finally` runs."""
     ttl_seconds_after_finished: int | None = Field(default=None, ge=0, le=2**31 - 1)

@@ -83,20 +83,9 @@ class TaskStates:
     def named(self, name: str | None) -> list[Record]:
         """The instances of a task, or one instance, or all."""
         found = [record for record in self.records() if name in (None, record.task, record.name)]
+        if name is not None and not self.tasks:
+            raise UserError("no task of this run has begun.")
         if name is not None and not found:
             choices = [record.name for record in self.records()] if "[" in name else self.tasks
             raise UserError(f"this run has no task {quote(name)}.{suggest(name, choices)}")
         return found
-
-    def waiting_task(self, name: str | None) -> str:
-        """The task to approve: the one named, or the only one that waits."""
-        records = self.named(name)
-        waiting = sorted({record.task for record in records if record.state == "waiting"})
-        if not waiting:
-            why = f"{name} is {records[0].state}, not waiting" if name else "no task is waiting"
-            raise UserError(f"{why} for approval.")
-        if len(waiting) > 1:
-            raise UserError(f"several tasks are waiting. Name one: {', '.join(waiting)}.")
-        if name not in (None, waiting[0]):
-            raise UserError(f'approval is for all instances of a task. Name "{waiting[0]}".')
-        return waiting[0]

@@ -1,5 +1,6 @@
-"""Writes YAML values as JSON, keeping each number as it was typed."""
+"""Writes YAML values as JSON, keeping each number as it was typed, and prepares JSON for the YAML parser."""
 
+import json
 import re
 
 from trimtab.workflow.spec import budget, nested
@@ -8,6 +9,19 @@ from trimtab.yaml_nodes import ListNode, MapNode, Node, Scalar
 # A leading zero makes it text, since YAML 1.1 and 1.2 disagree on its value.
 _NUMBER = r"(?a)(?:\+|(-))?(?=\.?\d)(0|[1-9](?:_?\d)*)?(\.\d*)?([eE][+-]?\d+)?"
 _BOOLEANS = ("true", "True", "TRUE", "false", "False", "FALSE")
+# What JSON allows and YAML refuses or changes: a character written as two escapes, and control characters.
+_NOT_YAML = r"(?i)\\\\|(\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}|[\x7f-\x9f\u2028\u2029\ufffe\uffff])"
+
+
+def as_yaml(text: str) -> str:
+    """Text that does not start as JSON does is left as it is."""
+
+    def escape(match: re.Match[str]) -> str:
+        character = match[1] and json.loads(f'"{match[1]}"')
+        return f"\\U{ord(character):08x}" if character else match[0]
+
+    budget.spend(len(text) / 20 + text.count("\\"))
+    return re.sub(_NOT_YAML, escape, text) if text.lstrip().startswith(("{", "[")) else text
 
 
 def of(node: Node) -> str:

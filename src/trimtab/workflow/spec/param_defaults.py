@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from trimtab.workflow.spec import budget, limits, paths, settings, values
+from trimtab.workflow.spec import budget, json_text, limits, paths, settings, values
 from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.fields import Fields, is_absent
 from trimtab.workflow.spec.values import BadValue
@@ -43,7 +43,8 @@ def read(
             mapping = fields.mapping(entry, '"params"')
             for name, place in mapping.keys.items():
                 # A map's keys reach a script under other names, so a map may be named as a task is.
-                if not ("-" in name and isinstance(mapping.items[name], MapNode) and _is_task_name(name)):
+                is_map = isinstance(mapping.items[name], MapNode) and re.fullmatch(r"\w+-[\w-]*", name)
+                if not is_map or name in _in_braces(fields.diagnostics):
                     settings.check_value_name(fields, name, place, "a param")
             _merge(defaults, mapping, None, None)
     return defaults, texts
@@ -51,14 +52,17 @@ def read(
 
 def parse_file(diagnostics: Diagnostics, text: str) -> MapNode | None:
     """The map in a YAML or JSON file of params. None if the file is empty."""
-    root = diagnostics.parse_document(text)
+    root = diagnostics.parse_document(json_text.as_yaml(text))
     if root is not None and not isinstance(root, MapNode):
         diagnostics.fatal(root.place, 'a file of params must be a YAML or JSON map, such as "lr: 0.1".')
     return root
 
 
-def _is_task_name(name: str) -> bool:
-    return re.fullmatch(values.TASK_NAME, name) is not None
+def _in_braces(workflow: Diagnostics) -> set[str]:
+    """Bash would read ${batch-size} as $batch, with "size" as its default."""
+    text = "\n".join(workflow.lines)
+    workflow.count_comparisons(START, len(workflow.lines) + len(text) // 100 + text.count("${"))
+    return set(re.findall(r"\$\{([\w-]+)\}", text))
 
 
 def _read_text(diagnostics: Diagnostics, name: Scalar, source: Path | Mapping[str, str]) -> tuple[str, str]:
@@ -81,8 +85,8 @@ def _read_text(diagnostics: Diagnostics, name: Scalar, source: Path | Mapping[st
 def _parse_defaults(file: str, text: str, workflow: Diagnostics) -> MapNode:
     diagnostics = Diagnostics(file)
     root = parse_file(diagnostics, text) or MapNode(START, {}, {})
-    braced = set(re.findall(r"\$\{([\w-]+)\}", "\n".join(workflow.lines)))
-    budget.spend(len(workflow.lines) / 5 + len(braced))
+    braced = _in_braces(workflow)
+    budget.spend(3 * len(root.keys))
     for name, place in root.keys.items():
         # Other programs read this file too, so a name that bash cannot use is refused only if it is used.
         if values.is_reserved(name) or name in braced:

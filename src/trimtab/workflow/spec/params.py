@@ -192,7 +192,7 @@ def _parse_flag(name: str, text: str, is_list: bool) -> Node:
         return Scalar(START, text)
     diagnostics = Diagnostics(f"-p {name}")
     try:
-        node = diagnostics.parse_document(text)
+        node = diagnostics.parse_document(json_text.as_yaml(text))
         diagnostics.raise_errors()
     except UserError as error:
         raise BadValue(str(error).removeprefix("-p ").rstrip(".")) from None

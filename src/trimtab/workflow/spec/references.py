@@ -143,7 +143,8 @@ class ReferenceLinker:
         if task not in self._draft.edges:
             place = self._diagnostics.find(scalar.place, f"${{{name}}}")
             if task not in self._drafts and self._is_value(result):
-                self._error(place, f"there is no task {quote(task)}. Write the value as ${result}.")
+                mention = f"${{{result}}}" if "." in result else f"${result}"
+                self._error(place, f"there is no task {quote(task)}. Write the value as {mention}.")
                 return False
             if not self._need(task, place, f"mentions ${{{name}}} of"):
                 return False
