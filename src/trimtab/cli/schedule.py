@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from trimtab.cli import options
+from trimtab.cli import options, params_file
 from trimtab.cli.options import Target
 from trimtab.cli.views import report, text
 from trimtab.errors import UserError
@@ -63,6 +63,7 @@ def schedule() -> None:
 @click.command()
 @click.argument("file", type=options.PATH)
 @options.params
+@params_file.option
 @click.option("--name", metavar="NAME", help="The schedule's name. Default: the workflow's.")
 @options.jobs
 @options.store

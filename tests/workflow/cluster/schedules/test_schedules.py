@@ -84,12 +84,14 @@ def reasons(cluster, name):
 def test_the_commands_make_list_suspend_trigger_and_delete_a_schedule(project, cluster, clock, remote):
     here = ["-n", cluster.namespace]
     project.write("word", "shipped")
+    project.write("params.yaml", "m: {a: a, b: b}")
+    project.write("other.yaml", "m: {b: B}")
     project.workflow("""
         name: Nightly job
         schedule: {cron: 30 2 * * *, timezone: America/New_York}
-        params: {p: null}
+        params: [params.yaml, {p: null}]
         tasks:
-          t: {run: 'echo "$(cat word) $p $TRIMTAB_SCHEDULED_TIME" | tee out', outputs: [out]}
+          t: {run: 'echo "$(cat word) $p ${m.a}${m.b} $TRIMTAB_SCHEDULED_TIME" | tee out', outputs: [out]}
     """)
     assert "Scheduled nightly-job" in project.trimtab("schedule", "workflow.yaml", "-pp=1.10", *here).out
     cluster.wait(CronWorkflow, "nightly-job")
@@ -97,17 +99,21 @@ def test_the_commands_make_list_suspend_trigger_and_delete_a_schedule(project, c
     clock.set("2050-03-13T12:00", "nightly-job")
     cluster.wait(Workflow, "nightly-job-205003130700")
     assert runs(cluster, "nightly-job") == ["nightly-job-205003130700"]
-    assert command(project, "logs", "t", *remote).out == "shipped 1.10 2050-03-13T07:00:00Z\n"
+    assert command(project, "logs", "t", *remote).out == "shipped 1.10 ab 2050-03-13T07:00:00Z\n"
     row = command(project, "schedule", "list", *here).out.splitlines()[1]
     assert row.startswith("nightly-job") and row.endswith("2050-03-13 03:00 EDT  2050-03-14 02:30 EDT")
 
     command(project, "schedule", "suspend", "nightly-job", *here)
     project.write("word", "edited")
-    assert "still suspended" in command(project, "schedule", "-pp=2", ".", *remote).out
+    assert "still suspended" in command(project, "schedule", "-pp=2", "--params=other.yaml", ".", *remote).out
     clock.set("2050-03-20T12:00", "nightly-job")
     triggered = command(project, "schedule", "trigger", "nightly-job", *here).out.strip()
     created = cluster.wait(Workflow, triggered).created
-    assert command(project, "logs", triggered, "t", *remote).out == f"edited 2 {created:%Y-%m-%dT%H:%M:%SZ}\n"
+    assert (
+        command(project, "logs", triggered, "t", *remote).out == f"edited 2 aB {created:%Y-%m-%dT%H:%M:%SZ}\n"
+    )
+    newest = command(project, "runs", "--json", *remote).json["runs"][0]
+    assert newest["params"] == {"m.a": "a", "m.b": "B", "p": "2"}
     command(project, "schedule", "resume", "nightly-job", *here)
     cluster.wait(CronWorkflow, "nightly-job", lambda cron: cron.status.next_time)
     (listed,) = command(project, "schedule", "list", "--json", *here).json["schedules"]
@@ -115,7 +121,7 @@ def test_the_commands_make_list_suspend_trigger_and_delete_a_schedule(project, c
     assert len(runs(cluster, "nightly-job")) == 2
 
     project.workflow("{name: Nightly job, schedule: {cron: 30 2 * * *}, tasks: {t: {run: x}}}")
-    assert "no longer has -p p." in command(project, "schedule", ".", *here).err
+    assert "no longer has -p m.b, -p p." in command(project, "schedule", ".", *here).err
     assert '"nightly-job"' in project.trimtab("schedule", "delete", "nightly-jo", *here, code=2).err
     command(project, "schedule", "delete", "nightly-job", *here)
     assert not cluster.list(CronWorkflow)
