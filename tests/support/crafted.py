@@ -45,7 +45,7 @@ CRAFTED = {
         one({"params": ["p.json"] * 100}) | {"paramFiles": {"p.json": json.dumps(named(500, 1))}}
     ),
     "keys of a matrix": lambda: one(
-        matrix={"c": [named(100, n) for n in range(30)]}, run=" ".join(f"${{c.v{n}}}" for n in range(100))
+        matrix={"c": [{"a": named(3000, 1)}]}, run=" ".join(f"${{c.a.v{n}}}" for n in range(500))
     ),
     "values": lambda: spec("x-a: [" + "a," * 450_000 + "]"),
     "empty lists": lambda: spec("x-a: [" + "[]," * 300_000 + "]"),
