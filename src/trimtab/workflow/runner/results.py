@@ -11,7 +11,7 @@ import msgspec
 from trimtab.workflow.core.records import Results
 from trimtab.workflow.spec import limits
 from trimtab.workflow.spec.diagnostics import quote
-from trimtab.workflow.spec.matrix import text_of
+from trimtab.workflow.spec.nested import text_of
 from trimtab.workflow.spec.values import RESULTS, BadValue
 
 # The closing quote is optional. Otherwise an unclosed string would take quadratic time.

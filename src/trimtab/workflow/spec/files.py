@@ -11,8 +11,8 @@ from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.model import File, Task
 from trimtab.workflow.spec.output_index import Match, OutputIndex
 from trimtab.workflow.spec.paths import Location
-from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile, TaskDraft
-from trimtab.workflow.spec.values import BadValue, mentions
+from trimtab.workflow.spec.tasks import DeclaredFile, TaskDraft
+from trimtab.workflow.spec.values import UNKNOWN, BadValue, mentions
 from trimtab.yaml_nodes import Position, Scalar
 
 

@@ -125,9 +125,8 @@ def check_keys(task: Task, axes: Mapping[str, Sequence[str]]) -> None:
             raise BadValue(lacking[1].removesuffix("."))
 
 
-def check_named(task: Task | str, axes: Mapping[str, Sequence[str]], wanted: Sequence[str]) -> None:
+def check_named(task: Task, axes: Mapping[str, Sequence[str]], wanted: Sequence[str]) -> None:
     """Checks that the instances which `--only` names exist."""
-    task = Task(name=task) if isinstance(task, str) else task
     names = dict.fromkeys(name for name, _ in instances(task, axes)) if wanted else {}
     for name in wanted:
         if name not in names:

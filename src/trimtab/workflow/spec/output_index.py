@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from trimtab.workflow.spec import budget
 from trimtab.workflow.spec.paths import MAGIC, Location
-from trimtab.workflow.spec.tasks import UNKNOWN
+from trimtab.workflow.spec.values import UNKNOWN
 
 _WILD = rf"[*?{UNKNOWN}]|\[[^/]*\]"
 # Called with the number of comparisons made. It raises when the total is too high.

@@ -12,7 +12,7 @@ def in_folder(folder: Path) -> dict[str, str | None]:
     for file in (*folder.glob("*.yaml"), *folder.glob("*.yml")):
         try:
             text = loading.read(file)
-            found[loading.parse(text, file, to_run=False).name] = text
+            found[loading.parse(text, file, to_run=False, param_files=folder).name] = text
         except UserError:
             # A broken workflow.yaml must not make everybody's runs candidates.
             if file.stem == "workflow":

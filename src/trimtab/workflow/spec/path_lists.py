@@ -9,7 +9,8 @@ from functools import cached_property
 
 from trimtab.workflow.spec import budget, matrix, paths, values
 from trimtab.workflow.spec.model import Task
-from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile
+from trimtab.workflow.spec.tasks import DeclaredFile
+from trimtab.workflow.spec.values import UNKNOWN
 
 # These segments change a path's structure. Any other segment is just a name.
 _SPECIAL = ("", ".", "..")

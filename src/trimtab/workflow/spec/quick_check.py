@@ -16,8 +16,8 @@ from trimtab.workflow.spec.diagnostics import Diagnostics, quote
 from trimtab.workflow.spec.model import Matrix
 from trimtab.workflow.spec.output_index import OutputIndex
 from trimtab.workflow.spec.path_lists import PathList
-from trimtab.workflow.spec.tasks import UNKNOWN, DeclaredFile, TaskDraft
-from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.spec.tasks import DeclaredFile, TaskDraft
+from trimtab.workflow.spec.values import UNKNOWN, BadValue
 
 # What the full check may spend on one path of one instance. A glob has to be compiled.
 _PATH_STEPS, _GLOB_STEPS = 40, 200

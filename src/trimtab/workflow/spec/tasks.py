@@ -11,8 +11,7 @@ from trimtab.workflow.spec.fields import Fields, is_absent, parse_count
 from trimtab.workflow.spec.model import File, Matrix, Task
 from trimtab.workflow.spec.params import Params
 from trimtab.workflow.spec.settings import TaskSettings
-from trimtab.workflow.spec.values import UNKNOWN as UNKNOWN
-from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.spec.values import UNKNOWN, BadValue
 from trimtab.yaml_nodes import ListNode, MapNode, Node, Position, Scalar
 
 KEYS = (
