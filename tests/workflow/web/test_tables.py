@@ -33,12 +33,14 @@ def compared(rows, read=lambda found: found.results, **query):
 
 
 def test_what_differs_and_by_how_much_is_the_same_on_every_page():
-    rows = [row(n, {"same": "1", "late": str(n // 12)}, {"t.score": str(2**60 + n)}) for n in range(14)]
+    rows = [
+        row(n, {"same": "1", "late": str(n // 12)}, {"t.score": str(2**60 + n * 1001)}) for n in range(14)
+    ]
     for page in "12":
         described, lines = compared(rows, page=page, only="differences")
         assert list(lines) == ["late", "t.score"]
     assert [run.name for run in described["runs"]] == ["0", "12", "13"]
-    assert lines["t.score"]["changes"] == [None, "+12", "+13"]
+    assert lines["t.score"]["changes"] == [None, "+12012", "+13013"]
 
 
 def test_a_difference_is_found_past_the_first_page_of_results():

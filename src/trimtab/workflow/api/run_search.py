@@ -54,7 +54,7 @@ def completed(
 
 
 def _with_results(summary: Summary, row: Row, named: list[str]) -> Summary:
-    if row.results is summary.results:
+    if row.results is summary.results or not row.results:
         return summary
     names = (key.removeprefix("results.") for key in named if key.startswith("results."))
     added = {name: row.results[name] for name in names if name in row.results}

@@ -16,7 +16,7 @@ _RUNS_ON_A_PAGE, _LINES_ON_A_PAGE = 12, 300
 # Of more runs than this, only those on the page are read. The others are known by their summaries.
 _MOST_READ = 100
 _MOST_NOTED = 5
-_THREE_DIGITS = Context(prec=3, traps=[])
+_PRECISE, _ROUGH = Context(prec=15, traps=[]), Context(prec=3, traps=[])
 
 
 class _Line(NamedTuple):
@@ -109,5 +109,7 @@ def _change(value: str | None, first: str | None) -> str | None:
     one, other = number(value), number(first)
     if one is None or other is None:
         return None
-    change = _THREE_DIGITS.subtract(one, other)
-    return f"{float(change):+.15g}" if change.is_finite() and change else None
+    change = _PRECISE.subtract(one, other)
+    if not (change.is_finite() and change):
+        return None
+    return f"{float(change if change == change.to_integral() else _ROUGH.plus(change)):+.15g}"

@@ -5,7 +5,7 @@ import { h, redraw } from "../core/dom.js";
 import { compactAmong, count, isNumber, keyName, moment, plural } from "../core/format.js";
 import { absent, picker } from "./controls.js";
 import { scale } from "./scales.js";
-import { DOT, dodge, separate } from "./spread.js";
+import { DOT, covered, dodge, separate } from "./spread.js";
 
 const HEIGHT = 290;
 const MARGIN = { left: 64, right: 20, top: 14, bottom: 46 };
@@ -67,6 +67,7 @@ function layOut(data) {
     points,
     series,
     drawing,
+    hidden: covered(points),
     inDrawingOrder: series.flatMap(([, members]) => members),
   });
   return laidOut.get(data);
@@ -117,11 +118,11 @@ function neighbour(points, current, key) {
 
 function tip(current, points, data) {
   const x = data.scale === "time" ? moment(current.x) : current.x;
-  const covered = points.filter(
+  const near = points.filter(
     (other) => other !== current && Math.hypot(other.left - current.left, other.top - current.top) <= DOT / 4,
   );
-  const names = covered.slice(0, MOST_NAMED).map(({ name }) => name);
-  if (covered.length > MOST_NAMED) names.push(`${count(covered.length - MOST_NAMED)} more`);
+  const names = near.slice(0, MOST_NAMED).map(({ name }) => name);
+  if (near.length > MOST_NAMED) names.push(`${count(near.length - MOST_NAMED)} more`);
   const side =
     current.left > width / 2
       ? { right: `${width - current.left + 14}px` }
@@ -195,13 +196,16 @@ function extremes(data, link) {
 }
 
 /** Says what the plot leaves out. */
-function omissions({ rows, measured, points, refused, moreChoices, unread }) {
+function omissions(data) {
+  const { rows, measured, points, refused, moreChoices, unread } = data;
+  const hidden = points.length && layOut(data).hidden;
   const notes = [
     refused.length > 0 &&
       `The address asks for ${refused.map(keyName).join(" and ")}, which cannot be used here.`,
     rows > measured &&
       `${count(rows - measured)} of ${count(rows)} have no value to plot, or NaN or infinity.`,
     measured > points.length && `This is a sample of ${count(points.length)} of ${count(measured)} points.`,
+    hidden > 0 && `${plural(hidden, "point lies", "points lie")} under others. Point at a dot to see which.`,
     moreChoices > 0 &&
       `The menu leaves out ${plural(moreChoices, "result")}. Name one in the address: y=results.NAME.`,
     unread > 0 && `For ${plural(unread, "run")}, only the results in the list of runs can be plotted.`,

@@ -13,6 +13,10 @@ export function dodge(series, room) {
   });
 }
 
+/** How many dots lie right under another. */
+export const covered = (points) =>
+  points.length - new Set(points.map(({ left, top }) => `${Math.round(left)} ${Math.round(top)}`)).size;
+
 /** Gives a dot that lies on another the nearest free place, if there is one within a third of `room`. */
 export function separate(points, room) {
   const placed = [];

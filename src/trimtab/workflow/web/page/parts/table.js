@@ -97,13 +97,19 @@ function valueColumns(data, part) {
 function omissions(data, pin) {
   const all = here().query.columns === "all";
   const toggle = (text) => h("a", { href: changed({ ...pin, columns: all ? null : "all" }) }, text);
-  const notes = [
+  const columns = [
     data.hidden > 0 && `${plural(data.hidden, "more column is", "more columns are")} not shown. `,
     all ? toggle("Show fewer columns") : data.hidden > 0 && toggle("Show more columns"),
-    data.rows.some((row) => row.matrix_results || row.more_results) &&
-      ` The results of a matrix, and very long or very many results, are not listed. Open or compare runs to see them.`,
   ];
-  return notes.some(Boolean) && h("p.footnote", notes);
+  const results = [
+    data.rows.some((row) => row.matrix_results) && "The results of a matrix are not listed. ",
+    data.rows.some((row) => row.more_results) &&
+      "Some runs have results that are too long or too many to list. ",
+  ];
+  return (
+    [...columns, ...results].some(Boolean) &&
+    h("div.footnote", h("p", columns), results.some(Boolean) && h("p", results, "Compare runs to see them."))
+  );
 }
 
 /** `selection` is a set that the rows' checkboxes change, with `onselect` told of it. */
