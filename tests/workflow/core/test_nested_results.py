@@ -12,7 +12,7 @@ from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.pod import termination_message
 from trimtab.workflow.runner import results
 from trimtab.workflow.runner.cache.lookup import check_steering
-from trimtab.workflow.spec import loading
+from trimtab.workflow.spec import loading, nested
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.store import Store
 
@@ -46,6 +46,11 @@ def test_a_path_names_a_value_as_it_was_written():
         "e.macro avg.f1-score": "0.80",
         "e.macro avg.state": "cached",
     }
+
+
+def test_a_short_line_starts_with_the_results_that_are_in_no_map():
+    shown = nested.first_texts(ended(REPORT).results, 3)
+    assert list(shown.items()) == [("accuracy", "0.9"), ("top", '[{"k":3}]'), ("0.recall", "0.50")]
 
 
 def test_a_key_with_a_dot_wins_over_a_path_in_a_script_and_in_a_column():

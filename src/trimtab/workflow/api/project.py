@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from trimtab.errors import UserError
-from trimtab.workflow.api import Options, RunRequest, connect, param_text
+from trimtab.workflow.api import Options, RunRequest, connect, param_text, run_search
 from trimtab.workflow.api.run import Run, start
 
 
@@ -34,8 +35,8 @@ class Project:
             raise UserError(
                 f'"store" must be a URL such as "s3://bucket/path" or "file:///path", not {store!r}.'
             )
-        self._store = store
-        self._engine = connect(self._path, cluster, namespace, context)
+        self._store = store or os.environ.get("TRIMTAB_STORE") or None
+        self._engine = connect(self._path, cluster, namespace, context, self._store)
 
     def __repr__(self) -> str:
         return f"Project({str(self._path)!r}{', cluster=True' * self._engine.on_cluster})"
@@ -64,12 +65,18 @@ class Project:
         """Starts a run and does not wait for it. The run continues if this process ends."""
         return start(self._engine, self._request(params, only, jobs, no_cache, isolate), wait=False)
 
-    def runs(self) -> list[Run]:
-        """Every run, newest first."""
-        return [Run(self._engine, summary) for summary in self._engine.summaries()]
+    def runs(self, *, where: str | None = None, sort: str | None = None) -> list[Run]:
+        """The runs, newest first. `where` and `sort` are those of `trimtab runs`."""
+        return [Run(self._engine, summary) for summary in run_search.find(self._engine, where, sort)]
 
     def get(self, name: str) -> Run:
         return Run(self._engine, self._engine.summary(name))
+
+    def lineage(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """The run and task that made the file, and its inputs, as `trimtab lineage --json` has them."""
+        from trimtab.workflow.api import lineage
+
+        return lineage.as_dict(lineage.trace(self._engine, Path(os.path.expanduser(path))))
 
     def _request(
         self, params: object, only: str | Iterable[str], jobs: int | None, no_cache: bool, isolate: bool
@@ -84,6 +91,6 @@ class Project:
             jobs=jobs and int(jobs),
             no_cache=bool(no_cache),
             isolate=bool(isolate),
-            store=self._store or os.environ.get("TRIMTAB_STORE") or None,
+            store=self._store,
         )
         return self._engine.prepare(options)

@@ -54,6 +54,13 @@ def leaves_with_depth(values: Mapping[str, Raw]) -> Iterator[tuple[int, str, Raw
                 yield depth + 1, name, leaf
 
 
+def first_texts(values: Mapping[str, Raw], most: int) -> dict[str, str]:
+    """For a short line of results: some values by their paths, starting with those that are in no map."""
+    outer = ((key, value) for key, value in values.items() if not is_map(value))
+    inner = leaves({key: value for key, value in itertools.islice(values.items(), 2 * most) if is_map(value)})
+    return {path: text_of(value) for path, value in itertools.islice(itertools.chain(outer, inner), most)}
+
+
 def find(values: Mapping[str, Raw], path: str) -> Raw | None:
     if path in values:
         return values[path]
