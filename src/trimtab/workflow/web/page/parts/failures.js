@@ -23,6 +23,8 @@ function lastLines(run, { name, log }) {
   );
 }
 
+const showTable = ({ target }) => target.closest(".task").querySelector(":scope > .toolbar").scrollIntoView();
+
 export function failures(run, task, link) {
   const { failed } = task.counts;
   if (!failed) return null;
@@ -41,6 +43,6 @@ export function failures(run, task, link) {
     h("h3", `${count(failed)} of ${plural(total(task.counts), "instance")} failed`, allowed),
     h("ul", task.failures.map(entry)),
     failed > task.failures.length &&
-      h("a", { href: link(task.name, { state: "failed" }) }, `List all ${count(failed)} in the table below`),
+      h("a", { href: link(task.name, { state: "failed" }), onclick: showTable }, `List all ${count(failed)} in the table below`),
   );
 }

@@ -36,15 +36,15 @@ function matrix(run, task, link) {
     every,
   );
   const pin = { task: task.name };
-  // With no result there are only times to plot, which say little about a failure.
-  const isDull = task.state === "failed" && points.value?.ys.length === 1 && !axes().y;
+  // With no result there are only times to plot, which do not help with a failure or an approval.
+  const isDull = ["failed", "waiting"].includes(task.state) && points.value?.ys.length === 1 && !axes().y;
   return [
     h(
       "header",
       h("h2", task.name),
       badge(task.state),
       h("span.muted", plural(total(task.counts), "instance")),
-      h("span.muted", { title: "For how long at least one instance ran" }, took(task)),
+      h("span.muted", { title: "For how long the scripts of at least one instance ran" }, took(task)),
     ),
     failures(run, task, link),
     !isDull && !rows.value?.problem && plot(points, { link, pin }),
