@@ -1,11 +1,12 @@
 import re
 
 import pytest
+from support.manual import GUIDES
 from support.project import REPOSITORY
 
-# The tutorial's workflows need its scripts, so `workflow/test_manual.py` runs them.
+# The tutorial's and the guides' workflows need their scripts, so tests in `workflow/` run them.
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/workflows/*.md"))]
-PAGES.remove(REPOSITORY / "docs/workflows/tutorial.md")
+PAGES = [page for page in PAGES if page.name not in ("tutorial.md", *GUIDES)]
 EXAMPLES = [
     pytest.param(example, id=f"{page.name}-{number}")
     for page in PAGES

@@ -1,21 +1,16 @@
 """The examples, run as their READMEs say."""
 
 import csv
-import shutil
+import shlex
 import signal
 
-from support.project import REPOSITORY, eventually
-
-
-def copy(example, project):
-    ignored = shutil.ignore_patterns("build", "outputs", ".trimtab", "__pycache__")
-    shutil.copytree(
-        REPOSITORY / "examples/workflows" / example, project.root, ignore=ignored, dirs_exist_ok=True
-    )
+from support.in_process import command
+from support.manual import commands, copy_example
+from support.project import eventually
 
 
 def test_the_sweep_picks_and_plots_the_best_of_the_trials_that_succeed(project):
-    copy("sweep", project)
+    copy_example("sweep", project)
     tasks = project.run("-p", "costs=[10]", "-p", "gammas=[-1, 0.01, 0.001]").tasks
     diverged, worse, better = (task for name, task in tasks.items() if name.startswith("train["))
     assert diverged["state"] == "failed" and worse["results"]["accuracy"] < better["results"]["accuracy"]
@@ -28,7 +23,7 @@ def test_the_sweep_picks_and_plots_the_best_of_the_trials_that_succeed(project):
 
 
 def test_the_gate_publishes_only_above_the_threshold_and_after_approval(project, tmp_path):
-    copy("gate", project)
+    copy_example("gate", project)
     published, registry = tmp_path / "models/digits.joblib", f"registry=file://{tmp_path}/models"
     states = project.run("-p", registry, "-p", "threshold=0.999").states
     assert (states["publish"], states["report"]) == ("skipped", "succeeded") and not published.exists()
@@ -47,7 +42,7 @@ def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(pro
     def configure(old, new):
         project.write("conf/train.yaml", project.read("conf/train.yaml").replace(old, new))
 
-    copy("digits", project)
+    copy_example("digits", project)
     configure("epochs: 20", "epochs: 60")
     run = project.start("run")
     eventually(lambda: "Epoch 2:" in run.so_far().out or run.process.poll(), 200)
@@ -55,17 +50,27 @@ def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(pro
     run.finish(130)
     resumed = project.run("--resume")
     assert "Going on after epoch" in resumed.err and resumed.tasks["evaluate"]["results"]["accuracy"] > 0.95
+    assert [row["step"] for row in command(project, "metrics", "--json").json] == list(range(1, 61))
     model = (project / "build/train/model.pt").read_bytes()
 
     project.write("src/digits/unused.py", "")
     project.environment["UNREAD"] = "1"
     assert set(project.run().states.values()) == {"cached"}
-    configure("epochs: 60", "epochs: 6")
+    configure("batch_size: 32", "batch_size: 512")
     assert train()["not_cached"] == "conf/train.yaml changed"
     assert (project / "build/train/model.pt").read_bytes() != model
-    configure("epochs: 6", "epochs: 60")
+    configure("batch_size: 512", "batch_size: 32")
     assert train()["state"] == "cached"
     # Only the configuration names this module.
     project.write("src/digits/models.py", project.read("src/digits/models.py") + "# A comment.\n")
     assert train()["not_cached"] == "src/digits/models.py changed"
     assert (project / "build/train/model.pt").read_bytes() == model
+
+    *launches, find, tag, curves, checkout = map(shlex.split, commands("hydra.md"))
+    _, wide = (project.trimtab(*words).out.strip() for words in launches)
+    eventually(lambda: "running" not in command(project, "runs").out, 200)
+    assert command(project, *find).out.splitlines()[1].startswith(wide)
+    command(project, *(wide if word == "RUN" else word for word in tag))
+    assert "loss" in command(project, *curves).out
+    command(project, *checkout)
+    assert "width: 128" in project.read("../wide/workflow.yaml")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsonschema
 import yaml
+from support.manual import GUIDES, blocks
 from support.project import REPOSITORY
 
 from trimtab.workflow.spec import loading, tasks
@@ -16,14 +17,10 @@ README, FILE = REPOSITORY / "README.md", REPOSITORY / "docs/workflows/file.md"
 TASK_KEYS = SCHEMA["definitions"]["task"]["properties"]
 
 
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
-
-
 def examples():
     for page in (README, *FILE.parent.glob("*.md")):
         inline = re.findall(rf"`((?:{'|'.join(TASK_KEYS)}): [^`]+)`", page.read_text())
-        for text in (*blocks(page, "yaml"), *inline):
+        for text in (*([] if page.name in GUIDES else blocks(page, "yaml")), *inline):
             given = yaml.safe_load(text)
             if given.get("apiVersion", "").startswith("trimtab.dev/"):
                 yield page, given["spec"]["workflow"]

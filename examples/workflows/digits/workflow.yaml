@@ -1,3 +1,5 @@
+params: [conf/train.yaml, conf/model/mlp.yaml]
+
 env:
   PYTHONPATH: src
 
@@ -8,7 +10,7 @@ tasks:
     outputs: [build/data.pt]
 
   train:
-    run: python -m digits.train
+    run: python -m digits.train epochs="$epochs" learning_rate="$learning_rate" seed="$seed" model.width="$width"
     inputs: [build/data.pt]
     outputs: [build/train]
     checkpoint: [build/train]

@@ -1,6 +1,8 @@
-"""Fits a random forest to the earlier days."""
+"""Fits a random forest to the earlier days, and logs a curve as the forest grows."""
 
 import argparse
+import json
+import os
 
 import dataset
 import joblib
@@ -13,6 +15,10 @@ parser.add_argument("model")
 arguments = parser.parse_args()
 
 features, labels = dataset.load(arguments.table, test=False)
-model = RandomForestClassifier(arguments.trees, min_samples_leaf=10, random_state=0).fit(features, labels)
+model = RandomForestClassifier(min_samples_leaf=10, random_state=0, warm_start=True)
+for trees in (*range(20, arguments.trees, 20), arguments.trees):
+    model.set_params(n_estimators=trees).fit(features, labels)
+    with open(os.environ.get("TRIMTAB_METRICS", os.devnull), "a") as curves:
+        print(json.dumps({"step": trees, "train_accuracy": model.score(features, labels)}), file=curves)
 joblib.dump(model, arguments.model)
 print(f"Trained {arguments.trees} trees on {len(labels)} days")

@@ -137,14 +137,20 @@ def test_a_loop_becomes_a_matrix_or_else_a_task_for_each_item(project, imported)
     assert 'dvc.yaml:12: each item of "models" became a task' in notes
     project.run("-p", "langs=[en, fr]", "-p", "models.big.width=9")
     assert written(project) == {
-
-            "en": "[en]",
-            "fr": "[fr]",
-            "uk": "[--sizes][1][--sizes][2][--fast]",
-            "us": "[--sizes][3][--no-fast]"
-        ,
-        "a": "[2.5]", "b": "[0.001]", "small": "[1]", "big": "[9]", "x7": "[en]", "y": "[en]",
-        "en-1": "[1][7]", "fr-1": "[1][7]", "pair0": "[2]", "pair1": "[4]",
+        "en": "[en]",
+        "fr": "[fr]",
+        "uk": "[--sizes][1][--sizes][2][--fast]",
+        "us": "[--sizes][3][--no-fast]",
+        "a": "[2.5]",
+        "b": "[0.001]",
+        "small": "[1]",
+        "big": "[9]",
+        "x7": "[en]",
+        "y": "[en]",
+        "en-1": "[1][7]",
+        "fr-1": "[1][7]",
+        "pair0": "[2]",
+        "pair1": "[4]",
     }
 
 

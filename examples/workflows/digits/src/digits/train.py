@@ -1,5 +1,7 @@
 """Trains the model that conf/train.yaml describes, and goes on from the last epoch that it saved."""
 
+import json
+import os
 from pathlib import Path
 
 import hydra
@@ -15,6 +17,11 @@ def save(state: dict[str, object], path: Path) -> None:
     partial = path.with_suffix(".partial")
     torch.save(state, partial)
     partial.replace(path)
+
+
+def log(**point: float) -> None:
+    with open(os.environ.get("TRIMTAB_METRICS", os.devnull), "a") as file:
+        print(json.dumps(point), file=file)
 
 
 @hydra.main(config_path=str(Path("conf").absolute()), config_name="train", version_base=None)
@@ -39,6 +46,7 @@ def main(config: DictConfig) -> None:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+        log(step=epoch, loss=loss.item())
         save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": epoch}, CHECKPOINT)
         print(f"Epoch {epoch}: loss {loss.item():.4f}")
     save({"config": OmegaConf.to_container(config.model), "weights": model.state_dict()}, OUT / "model.pt")
