@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -82,6 +83,7 @@ class Project:
     def __init__(self, root):
         self.root = root
         root.mkdir()
+        self._pool = f"{tempfile.gettempdir()}/trimtab-pool-{os.urandom(8).hex()}"
         self.environment = {
             name: value for name, value in os.environ.items() if not name.startswith(_INHERITED)
         }
@@ -91,6 +93,8 @@ class Project:
             "AWS_CONFIG_FILE": str(root.parent / "aws-config"),
             "AWS_SHARED_CREDENTIALS_FILE": str(root.parent / "aws-credentials"),
             "NO_PROXY": "127.0.0.1",
+            # Tests run side by side, and must not wait for each other's tasks.
+            "TRIMTAB_POOL": self._pool,
         }
         self._started = []
 
@@ -100,6 +104,7 @@ class Project:
     def __exit__(self, *_):
         for started in self._started:
             started.close()
+        shutil.rmtree(self._pool, ignore_errors=True)
 
     def __truediv__(self, path):
         return self.root / path

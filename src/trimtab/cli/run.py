@@ -49,7 +49,7 @@ EXIT_CODES = {"succeeded": 0, "failed": 1, "cancelled": 130, "running": 130}
 )
 @options.as_json
 @click.option("-d", "--debug", is_flag=True, help="Show each command as it starts.")
-@click.option("--detach", is_flag=True, help="With --cluster: print the run's name, and do not follow it.")
+@click.option("--detach", is_flag=True, help="Print the run's name, and let it run in the background.")
 @options.cluster
 def run(
     file: Path | None,
@@ -62,8 +62,6 @@ def run(
 ) -> int:
     """Run a workflow. FILE is workflow.yaml by default."""
     asked = Options(**chosen)
-    if detach and not target:
-        raise click.UsageError("--detach needs --cluster.")
     is_path = asked.resume and not file and os.path.exists(asked.resume)
     if asked.resume and is_path and not options.engine(Path(), target, asked.store).knows(asked.resume):
         # In "--resume train.yaml" the word is the file.
@@ -106,8 +104,10 @@ def _detach(engine: Engine, request: RunRequest, as_json: bool) -> int:
     if as_json:
         started = engine.read(name)
         report.print_json(report.document(name, started.summary.state, started.states))
-    else:
-        click.echo(name)
+        return 0
+    click.echo(name)
+    if not engine.on_cluster and (folder := engine.summary(name).outputs_folder):
+        click.echo(os.fsencode(f"Its outputs will be in {text.safe(os.path.relpath(folder))}"), err=True)
     return 0
 
 
@@ -131,6 +131,7 @@ def _follow(
         debug=debug,
         folder_flag=f"{target.flags} " if target else folder_flag,
     )
+    view.show_metrics_from(engine)
     try:
         summary, states = engine.run(request, view)
     finally:
@@ -142,6 +143,8 @@ def _follow(
         blocks.append(report.failures(failed, view.last_output))
     lines = [*(f"\n{block}" for block in blocks), *[""] * bool(blocks), report.headline(summary, states)]
     flags = target.flags if target else ""
+    if summary.outputs_folder:
+        lines.append(f"Its outputs are in {text.safe(os.path.relpath(summary.outputs_folder))}")
     if summary.state == "running":
         lines.append(f"It goes on. Follow it with: trimtab logs -f {flags} {summary.run}")
     elif summary.state != "succeeded":

@@ -19,9 +19,10 @@ class Interrupts:
 
     def catch(self) -> None:
         """Until this is called, a signal raises KeyboardInterrupt."""
-        for number in [signal.SIGINT] if self._on_cluster else [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]:
+        local = [signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP]
+        for number in [signal.SIGINT, *([] if self._on_cluster else local)]:
             # Under nohup a hang-up is ignored, and must stay so.
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            if number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) != signal.SIG_IGN:
                 before = signal.signal(number, lambda number, _: self._received.append(number))
                 self._handlers.callback(signal.signal, number, before)
 
@@ -32,6 +33,12 @@ class Interrupts:
         if not self._received:
             return None
         number = self._received.popleft()
+        if number == signal.SIGTSTP:
+            # A second Ctrl-Z must not pause the run again after `fg`.
+            while number in self._received:
+                self._received.remove(number)
+            clear_screen()
+            return "pause"
         if not self._on_cluster:
             return "interrupt" if number == signal.SIGINT else "cancel"
         if self._cancelled or not (os.isatty(0) and os.isatty(2)):

@@ -7,14 +7,15 @@ from trimtab.workflow.core.records import Record
 from trimtab.workflow.core.run_state import TaskStates
 
 # "interrupt" cancels, and kills the tasks if they are already stopping. "detach" stops following a cluster.
-StopRequest = Literal["cancel", "interrupt", "detach"]
+# "pause" stops a local run's tasks and then its process, until that process is continued.
+StopRequest = Literal["cancel", "interrupt", "detach", "pause"]
 
 
 class RunObserver:
     """Ignores every event. The methods that take an instance's name may be called from any thread."""
 
     def queued(self, run: str) -> None:
-        """The run has its name, and waits for another run in its folder to end."""
+        """The run has its name, and waits for its folder or for gc."""
 
     def began(self, run: str, states: TaskStates) -> None:
         """From here on, `stop_requested` is polled. `states` stays up to date."""

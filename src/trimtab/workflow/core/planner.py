@@ -99,6 +99,11 @@ class Planner:
                 return part
         return None
 
+    def delay(self, part: Part, reason: str | None, now: float) -> None:
+        """Says what an instance that was taken still waits for. None means that it starts now."""
+        group = self.groups[part.task.name]
+        self._update(group, structs.replace(group.records[part.name], reason=reason, started=now))
+
     def finish(self, part: Part, outcome: TaskOutcome, now: float) -> None:
         group = self.groups[part.task.name]
         group.running -= 1

@@ -100,7 +100,7 @@ def _main(file: str, attached: str = "") -> None:
     observer = RunObserver()
     try:
         request = RunRequest(Path(file), options, earlier)
-        engine.run(request, observer := _Unattended(request))
+        engine.run(request, observer := _Unattended(request), detached=not attached)
     except (UserError, OSError) as error:
         observer.notice(str(error))
         sys.exit(str(error))

@@ -1,9 +1,8 @@
 """Sets a local run up, executes it, and records how it ended."""
 
 import contextlib
-import os
+import functools
 import resource
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +14,13 @@ from trimtab.workflow.core.planner import Planner
 from trimtab.workflow.core.records import Summary
 from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.lineage.recording import Recording
-from trimtab.workflow.local import history, passes, volumes
+from trimtab.workflow.local import passes, volumes
 from trimtab.workflow.local.executor import Executor
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
+from trimtab.workflow.local.machine_size import usable_cpus
+from trimtab.workflow.local.placing import Place
+from trimtab.workflow.local.pool import Pool, default_folder
 from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.local.stale_outputs import StaleOutputs
 from trimtab.workflow.local.state import StateFolder
@@ -33,35 +35,42 @@ from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import Tree
 
 
-def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates]:
+def run(request: RunRequest, observer: RunObserver, *, detached: bool = False) -> tuple[Summary, TaskStates]:
+    """A `detached` run leaves the workflow's folder to the user, even if no other run has it."""
     secrets = request.secrets()
     gpus = Gpus(request.tasks, observer.notice)
     mounts = volumes.targets(request.state.root, request.tasks, Ledger(request.state.links, writable=False))
     if request.store_url:
         request.state.store(request.store_url).check(create=True)
-    state = _create_state(request)
-    store = state.store(request.store_url)
+    store = _create_state(request).store(request.store_url)
+    if not request.store_url:
+        store.check(create=True)
     # Tasks often wait on a network or a GPU, so a small machine still runs a few at once.
-    jobs = request.options.jobs or max(4, _usable_cpus())
+    jobs = request.options.jobs or max(4, len(usable_cpus()))
     _allow_open_files(jobs)
     folder = request.run_folder()
     summary = _describe(request, folder)
     # `live` closes last, so the run counts as running until all cleanup is done.
     with contextlib.ExitStack() as live, contextlib.ExitStack() as stack:
+        place = Place(request, folder, stack)
+        live.enter_context(folder.live())
+        planner = Planner(
+            request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
+        )
         try:
-            lock = stack.enter_context(state.lock(lambda: _queue(state, folder, summary, observer, live)))
+            wait = functools.partial(_wait, folder, summary, observer)
+            place.take(summary, planner, detached, wait, observer.notice)
         except (_CancelledInQueue, KeyboardInterrupt):
-            if not summary.queued:
-                raise
             summary.state, summary.queued = "cancelled", False
             folder.save(summary)
             return summary, TaskStates()
-        if not request.store_url:
-            store.check(create=True)
+        state = place.state
         disk.remove(state.scratch)
         state.scratch.mkdir()
         stack.callback(_remove_quietly, state.scratch)
-        watchdog = Watchdog(state.root, state.scratch, state.links, lock)
+        pool = Pool(folder.name, default_folder(), f"{state.scratch}/pool", observer.notice)
+        stack.callback(pool.close)
+        watchdog = Watchdog(state.root, state.scratch, state.links, lambda: [*place.locks, pool.lock()])
         # On an exception, leave the watchdog running so that it kills the tasks.
         stack.push(lambda error, *_: None if error else watchdog.dismiss())
         if mounts:
@@ -70,20 +79,16 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
             volumes.mounted(state.root, {} if request.isolate else mounts, Ledger(state.links))
         )
         if request.store_url:
-            from trimtab.workflow.local.publishing import Publisher
-
             stack.enter_context(store.running(claims.LOCAL, folder.name, observer.notice, summary.workflow))
-            stack.enter_context(Publisher(folder, store, observer.notice))
-        context = request.context(folder, store, secrets, writable=True)
-        stack.callback(context.close)
-        planner = Planner(
-            request.workflow, folder.name, naming.timestamp(summary.started), request.only, folder.earlier()
-        )
         written = Ledger(state.ledger_of(request.file.name, "outputs"))
         stale = StaleOutputs(request.workflow, planner.groups, written, state.root)
-        memos = Ledger(state.ledger_of(request.file.name, "origin"))
+        context = request.context(folder, store, secrets, writable=True, own=place.own)
+        if place.own:
+            context.work = place.own.view(context.digests, stale.is_output)
+        stack.callback(context.close)
+        memos = Ledger(request.state.ledger_of(request.file.name, "origin"))
         recording = Recording(
-            summary, request.workflow, context, str(state.root), memos, stale.is_output, observer.notice
+            summary, request.workflow, context, context.project_root, memos, stale.is_output, observer.notice
         )
         recording.start(request.earlier)
         snapshot = (
@@ -95,20 +100,19 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
             worker=Worker(context, mounts, snapshot, stale.is_output),
             observer=observer,
             gpus=gpus,
+            pool=pool,
             stale=stale,
             watchdog=watchdog,
             jobs=jobs,
             forced=request.forced,
         )
-        if not summary.queued:
-            live.enter_context(folder.live())
-        summary.queued = False
-        earlier_seconds = passes.earlier_seconds(folder, request.earlier)
-        summary.timed_from = time.time() - earlier_seconds
-        folder.record_start()
-        folder.save_graph(request.tasks)
-        folder.save(summary)
-        began = time.monotonic() - earlier_seconds
+        _begin(request, folder, summary)
+        if request.store_url:
+            from trimtab.workflow.local.publishing import Publisher
+
+            # Only now, since the summary that was saved earlier may have a secret among its params.
+            stack.enter_context(Publisher(folder, store, observer.notice))
+        began = time.monotonic() - (time.time() - (summary.timed_from or 0))
         executor.execute()
         summary.state, summary.seconds = planner.state, round(time.monotonic() - began, 3)
         recording.finish(planner.records())
@@ -119,6 +123,14 @@ def run(request: RunRequest, observer: RunObserver) -> tuple[Summary, TaskStates
         except OSError as error:
             observer.notice(f"warning: the history does not say that this run ended: {error.strerror}.")
         return summary, executor.states
+
+
+def _begin(request: RunRequest, folder: RunFolder, summary: Summary) -> None:
+    summary.queued = False
+    summary.timed_from = time.time() - passes.earlier_seconds(folder, request.earlier)
+    folder.record_start()
+    folder.save_graph(request.tasks)
+    folder.save(summary)
 
 
 def _describe(request: RunRequest, folder: RunFolder) -> Summary:
@@ -155,20 +167,17 @@ class _CancelledInQueue(Exception):
     pass
 
 
-def _queue(
-    state: StateFolder, folder: RunFolder, summary: Summary, observer: RunObserver, live: contextlib.ExitStack
-) -> None:
-    """Called repeatedly while another run has the folder. Meanwhile this one can be seen and cancelled."""
-    if not summary.queued:
-        busy = history.active(history.summaries(state)) or "another run"
-        observer.progress(f"Waiting for {busy} to end, since it uses this folder.")
-        live.enter_context(folder.live())
-        summary.queued = True
-        folder.save(summary)
+def _wait(folder: RunFolder, summary: Summary, observer: RunObserver, reason: str | None) -> None:
+    """Given a reason, the run can be seen and cancelled meanwhile."""
+    if reason:
+        observer.progress(reason)
+        if not summary.queued:
+            summary.queued = True
+            folder.save(summary)
         observer.queued(folder.name)
     if observer.stop_requested() or folder.take_requests():
         raise _CancelledInQueue
-    time.sleep(0.05)
+    time.sleep(0.05 if reason else 0.005)
 
 
 def _remove_quietly(path: Path) -> None:
@@ -182,11 +191,6 @@ def _snapshot(context: RunContext, leave_out: Callable[[str], bool]) -> Tree:
     tree = snapshot.take(Scanner(context.root, context.digests), leave_out)
     context.store.save_files(context.root, "", tree, unmetered)
     return tree
-
-
-def _usable_cpus() -> int:
-    """Under Slurm or `taskset` they are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _allow_open_files(jobs: int) -> None:

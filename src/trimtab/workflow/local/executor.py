@@ -1,7 +1,10 @@
 """Follows the planner: starts each part in a thread, records what ends, and obeys requests."""
 
 import contextlib
+import functools
+import os
 import queue
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -15,9 +18,12 @@ from trimtab.workflow.core.run_state import TaskStates
 from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.local.gpus import Gpus
 from trimtab.workflow.local.history import RunFolder
+from trimtab.workflow.local.pool import Pool
 from trimtab.workflow.local.stale_outputs import StaleOutputs
+from trimtab.workflow.local.turn import PoolTurn
 from trimtab.workflow.local.watchdog import Watchdog
 from trimtab.workflow.local.worker import Reporter, Worker
+from trimtab.workflow.runner import pausing
 from trimtab.workflow.runner.attempt import AttemptRunner
 from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import listed
@@ -32,6 +38,7 @@ class Executor(Struct, kw_only=True):
     worker: Worker
     observer: RunObserver
     gpus: Gpus
+    pool: Pool
     stale: StaleOutputs
     watchdog: Watchdog
     jobs: int
@@ -54,7 +61,9 @@ class Executor(Struct, kw_only=True):
         self.observer.changed(first)
         next_tick = 0.0
         while self.planner.state == "running":
-            if stop := self.observer.stop_requested():
+            if (stop := self.observer.stop_requested()) == "pause":
+                self._pause()
+            elif stop:
                 self._cancel(insist=stop == "interrupt")
             self._start_ready()
             with contextlib.suppress(queue.Empty):
@@ -65,6 +74,11 @@ class Executor(Struct, kw_only=True):
         self._publish()
         for _ in range(self._threads):
             self._work.put(None)
+
+    def _pause(self) -> None:
+        """Returns once this process has been continued, as by `fg`."""
+        with pausing.paused(), self.pool.paused():
+            os.kill(os.getpid(), signal.SIGSTOP)
 
     def _cancel(self, insist: bool) -> None:
         stopping = any(stop.asked for stop in self._running.values())
@@ -118,17 +132,18 @@ class Executor(Struct, kw_only=True):
             self._events.put(self._publish)
 
     def _start(self, part: Part) -> None:
-        task, granted = part.task, self.gpus.lend(part.task.gpus)
+        task, lent = part.task, self.gpus.lend(part.task.gpus)
+        stop = self._running[part.name] = Stop()
         reporter = Reporter(part, self.run, self.observer, self.watchdog)
         if task.name not in self._unread:
             self._unread[task.name] = self.stale.unread_by(task)
         attempt = AttemptRunner(
             part=part,
             listener=reporter,
-            stop=self._running.setdefault(part.name, Stop()),
+            stop=stop,
             unread=self._unread[task.name] if task.matrix else self._unread.pop(task.name),
             use_cache=self.forced.isdisjoint((task.name, part.name)),
-            granted=granted,
+            turn=PoolTurn(self.pool, self.gpus.visible, stop, functools.partial(self._waits, part)),
         )
         stale = self.stale.reached_by(part)
         self.stale.claim(part)
@@ -137,7 +152,7 @@ class Executor(Struct, kw_only=True):
 
         def finish(outcome: TaskOutcome) -> None:
             del self._running[part.name]
-            self.gpus.take_back(task.gpus, granted)
+            self.gpus.take_back(lent)
             self.planner.finish(part, outcome, time.time())
 
         def work() -> None:
@@ -158,6 +173,16 @@ class Executor(Struct, kw_only=True):
         if self._threads < len(self._running):
             self._threads += 1
             threading.Thread(target=self._serve, daemon=True).start()
+
+    def _waits(self, part: Part, reason: str | None) -> None:
+        """Called from the part's thread."""
+
+        def record() -> None:
+            self.planner.delay(part, reason, time.time())
+            if reason:
+                self.observer.progress(f"{part.name}: {reason}")
+
+        self._events.put(record)
 
     def _serve(self) -> None:
         while work := self._work.get():

@@ -1,4 +1,4 @@
-"""Lends this machine's visible GPUs to tasks, so that no two share one."""
+"""Finds this machine's visible GPUs, and counts those that a run's own tasks leave free."""
 
 import os
 import subprocess
@@ -8,39 +8,36 @@ from trimtab.errors import UserError
 from trimtab.workflow.spec.model import Task
 
 VARIABLE = "CUDA_VISIBLE_DEVICES"
+# If no GPU is visible, the machine may still have one, as a Mac does. Tasks then take turns on this.
+_UNSEEN = ("",)
 
 
 class Gpus:
     def __init__(self, tasks: Iterable[Task], warn: Callable[[str], None]) -> None:
         largest = max(tasks, key=lambda task: task.gpus)
-        self._free = _visible() if largest.gpus else []
-        self._most = largest.gpus
-        # If no GPU is visible, the machine may still have one, as a Mac does. Tasks then take turns.
-        self._unseen = not self._free
-        self._lent = False
-        if self._unseen and largest.gpus:
+        self.visible = (tuple(dict.fromkeys(_visible())) if largest.gpus else ()) or _UNSEEN
+        self.available = largest.gpus if self.visible == _UNSEEN else len(self.visible)
+        self._all = self.available
+        if self.visible == _UNSEEN and largest.gpus:
             warn("warning: no GPU is visible, so the tasks that ask for one run one at a time.")
-        elif largest.gpus > len(self._free):
+        elif largest.gpus > self.available:
             raise UserError(
-                f'task "{largest.name}" asks for {largest.gpus} GPUs, and only {len(self._free)} '
+                f'task "{largest.name}" asks for {largest.gpus} GPUs, and only {self.available} '
                 f'can be seen. Lower "gpu", or check {VARIABLE}.'
             )
 
-    @property
-    def available(self) -> int:
-        return (0 if self._lent else self._most) if self._unseen else len(self._free)
+    def lend(self, count: int) -> int:
+        """Returns what to give to `take_back`. The pool chooses the devices."""
+        lent = self._all if count and self.visible == _UNSEEN else count
+        self.available -= lent
+        return lent
 
-    def lend(self, count: int) -> dict[str, str]:
-        if not count or self._unseen:
-            self._lent |= bool(count)
-            return {}
-        lent, self._free = self._free[:count], self._free[count:]
-        return {VARIABLE: ",".join(lent)}
+    def take_back(self, lent: int) -> None:
+        self.available += lent
 
-    def take_back(self, count: int, granted: dict[str, str]) -> None:
-        if count:
-            self._lent = False
-            self._free += granted[VARIABLE].split(",") if granted else []
+
+def variables(devices: tuple[str, ...]) -> dict[str, str]:
+    return {VARIABLE: ",".join(devices)} if any(devices) else {}
 
 
 def _visible() -> list[str]:

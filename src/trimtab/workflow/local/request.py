@@ -5,6 +5,7 @@ import shlex
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -21,8 +22,12 @@ from trimtab.workflow.spec import loading
 from trimtab.workflow.spec.model import Task, WorkflowFile
 from trimtab.workflow.spec.params import Overrides
 from trimtab.workflow.store.ledger import Ledger
+from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.urls import Urls
+
+if TYPE_CHECKING:
+    from trimtab.workflow.local.own_folder import OwnFolder
 
 LATEST = ""
 
@@ -80,33 +85,44 @@ class RunRequest:
         return shlex.join(["trimtab", "run", *file, "--resume", run])
 
     def _how_to_resume(self, run: str, checkpoint: str) -> str | None:
-        note = RunFolder(self.state.runs / run).checkpoints / f"{checkpoint}.json"
-        return self.resume_command(run) if note.exists() else None
+        folder = RunFolder(self.state.runs / run)
+        is_left = (folder.checkpoints / f"{checkpoint}.json").exists() and not folder.is_live()
+        return self.resume_command(run) if is_left else None
 
     def context(
-        self, run: RunFolder, store: Store, secrets: Mapping[str, str], *, writable: bool
+        self,
+        run: RunFolder,
+        store: Store,
+        secrets: Mapping[str, str],
+        *,
+        writable: bool,
+        own: "OwnFolder | None" = None,
     ) -> RunContext:
-        state = self.state
+        state, place = self.state, own.state if own else self.state
         hidden = {name for task in self.workflow.tasks.values() for name in task.secrets}
         hidden |= {name for name in os.environ if name.startswith("TRIMTAB_")} - {"TRIMTAB_STORE"}
         digests = Ledger(state.digests, writable=writable)
+        digests = own.digests(digests) if own else digests
         # The start time by the disk's clock, read from the scratch folder that the run has just made.
-        began = state.scratch.stat().st_ctime_ns if writable else 2**63
+        # In a copy no link counts as the user's, since other runs would write through it too.
+        began = 0 if own else state.scratch.stat().st_ctime_ns if writable else 2**63
+        outputs = Provenance(Ledger(place.outputs), str(state.runs), began=began) if own else None
         return RunContext(
-            root=str(state.root),
+            root=str(place.root),
             store=store,
             project_root=str(state.root),
             internal=(str(state.path), os.path.realpath(state.path)),
             machine=Machine(digests, lambda: state.read_private_key(create=writable)),
-            tracers=Tracers(str(state.scratch)),
-            provenance=history.provenance(state, writable=writable, began=began),
+            tracers=Tracers(str(place.scratch)),
+            provenance=outputs or history.provenance(state, writable=writable, began=began),
             side_files=SideFiles(Ledger(state.ledger_of(self.file.name, "side-files"), writable=writable)),
             how_to_resume=self._how_to_resume,
-            urls=Urls(Ledger(state.transfers, writable=writable)),
+            urls=Urls(Ledger(place.transfers, writable=writable)),
             digests=digests,
             keys=Ledger(state.ledger_of(self.file.name, "keys"), writable=writable),
-            scratch=str(state.scratch),
+            scratch=str(place.scratch),
             replaced=str(state.replaced / run.name),
+            metrics=str(run.logs / "metrics"),
             checkpoints=str(run.checkpoints),
             platform=this_platform(),
             environment={name: value for name, value in os.environ.items() if name not in hidden},

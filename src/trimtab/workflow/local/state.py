@@ -1,4 +1,4 @@
-"""The `.trimtab` folder: its layout, and the lock that lets one run at a time change it."""
+"""The `.trimtab` folder: its layout, and its locks."""
 
 import contextlib
 import fcntl
@@ -6,7 +6,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import BinaryIO
 
 from trimtab.errors import UserError
 from trimtab.workflow.spec import paths, values
@@ -15,6 +15,8 @@ from trimtab.workflow.store.backends.disk import Disk, write_whole
 from trimtab.workflow.store.store import Store
 
 FORMAT = 2
+# Each run shares it, and gc needs it alone.
+RUNS_LOCK = "runs.lock"
 
 
 class StateFolder:
@@ -26,7 +28,7 @@ class StateFolder:
         self.replaced, self.ledgers = self.path / "replaced", self.path / "ledgers"
         self.digests, self.transfers = self.ledgers / "digests.sqlite", self.ledgers / "transfers.sqlite"
         self.outputs, self.private_key = self.ledgers / "provenance.sqlite", self.ledgers / "key"
-        self.links = self.ledgers / "links.sqlite"
+        self.links, self.shared = self.ledgers / "links.sqlite", self.path / "shared"
         formats.check(Disk(), str(self.path), str(self.path), FORMAT, create=False)
 
     def ledger_of(self, file: str, what: str) -> Path:
@@ -53,22 +55,34 @@ class StateFolder:
         except OSError as error:
             raise UserError(f"cannot keep history in {self.path}: {error.strerror}.") from None
 
-    @contextlib.contextmanager
-    def lock(self, busy: Callable[[], None]) -> Iterator[int]:
-        """Calls `busy` while another process holds it. The kernel frees it if that process dies."""
-        if os.environ.get(values.RESULTS, "").startswith(f"{self.scratch}/"):
+    def refuse_own_task(self) -> None:
+        inside = (f"{self.scratch}/", f"{os.path.realpath(self.runs)}/")
+        if os.environ.get(values.RESULTS, "").startswith(inside):
             raise UserError(
                 f"a task of a run in {self.root} would wait for that run forever. Use another folder."
             )
-        with (self.path / "lock").open("a") as file:
-            while not _try_lock(file):
+
+    def open_lock(self, name: str) -> BinaryIO:
+        """The kernel frees a lock on it once every process that has it open has closed it or died."""
+        return (self.path / name).open("a+b", buffering=0)
+
+    @contextlib.contextmanager
+    def hold(self, name: str, busy: Callable[[], None]) -> Iterator[int]:
+        """Calls `busy` while another process holds that lock."""
+        with self.open_lock(name) as file:
+            while not try_lock(file):
                 busy()
             yield file.fileno()
 
+    def lock(self, busy: Callable[[], None]) -> contextlib.AbstractContextManager[int]:
+        """Keeps every run out, wherever it works."""
+        self.refuse_own_task()
+        return self.hold(RUNS_LOCK, busy)
 
-def _try_lock(file: IO[str]) -> bool:
+
+def try_lock(file: BinaryIO, *, shared: bool = False) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     except OSError as error:

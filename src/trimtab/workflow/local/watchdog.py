@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from trimtab.workflow.runner.process_tree import ProcessTree
@@ -25,9 +26,9 @@ clean_up(told, *sys.argv[1:])
 
 
 class Watchdog:
-    def __init__(self, root: Path, scratch: Path, links: Path, folder_lock: int) -> None:
-        """It shares the folder's lock, so no other run starts until the orphans are gone."""
-        self._paths, self._folder_lock = (root, scratch, links), folder_lock
+    def __init__(self, root: Path, scratch: Path, links: Path, locks: Callable[[], list[int]]) -> None:
+        """It shares the run's locks, so nobody gets its folder or its GPUs until the orphans are gone."""
+        self._paths, self._locks = (root, scratch, links), locks
         self._process: subprocess.Popen[bytes] | None = None
         self._starting = threading.Lock()
 
@@ -40,7 +41,7 @@ class Watchdog:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[self._folder_lock],
+                pass_fds=self._locks(),
                 start_new_session=True,
             )
 

@@ -10,7 +10,7 @@ from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.runner.cache import lookup
 from trimtab.workflow.runner.cache.inputs import Unread
 from trimtab.workflow.runner.cache.key import Key
-from trimtab.workflow.runner.cache.state import CurrentState
+from trimtab.workflow.runner.cache.state import CurrentState, Waiters
 from trimtab.workflow.runner.context import Listener, RunContext, Stop, Stopped
 from trimtab.workflow.runner.failures import FAILURES, after_success, printable
 from trimtab.workflow.store.backends.backend import CHUNK
@@ -19,19 +19,32 @@ from trimtab.workflow.store.tree import Damaged
 from trimtab.workflow.store.workspace import Workspace
 
 
+class Turn(Waiters):
+    """Says when an attempt that has missed the cache may start. By default, that is at once."""
+
+    # Variables that only the caller can know, such as which GPUs are the task's.
+    granted: Mapping[str, str] = {}
+
+    def take(self, key: Key, state: CurrentState, use_cache: bool) -> bool:
+        """False means that time has passed, so look in the cache again before the next call."""
+        return True
+
+    def release(self) -> None: ...
+
+
 class AttemptRunner(Struct, kw_only=True):
     part: Part
     listener: Listener
     stop: Stop
     unread: Unread
     use_cache: bool = True
-    # Variables that only the caller can know, such as which GPUs are the task's.
-    granted: Mapping[str, str] = {}
+    turn: Turn = Turn()
 
     def workspace(self, context: RunContext) -> Workspace:
         scanner = Scanner(context.root, context.digests, self._meter)
         store, notify = context.store, self.listener.notice
-        return Workspace(scanner, store, context.scratch, context.replaced, notify, context.provenance)
+        share = context.work.share if context.work and context.root == context.run_root else None
+        return Workspace(scanner, store, context.scratch, context.replaced, notify, context.provenance, share)
 
     def _meter(self, label: str, size: int, chunks: Iterable[bytes]) -> Iterable[bytes]:
         if self.stop.asked:
@@ -54,35 +67,18 @@ class AttemptRunner(Struct, kw_only=True):
         for location in part.inputs:
             if location.url:
                 context.urls.fetch(workspace, location.path, location.url)
-        key = Key(part, context.platform, workspace.scanner, self.unread)
-        context.reads.declared(key.declared)
-        state = CurrentState(part, context, workspace.scanner, self.unread)
-        found = lookup.look_up(key, state, use_cache=self.use_cache)
-        if part.earlier and found is part.earlier:
-            with contextlib.suppress(Damaged):
-                target_workspace.reuse(part.earlier, part.run)
-                return part.earlier
-            part.earlier = None
-            found = lookup.look_up(key, state, use_cache=self.use_cache)
-        if not part.approved:
-            return TaskOutcome(state="waiting")
-        if isinstance(found, TaskOutcome):
-            try:
-                target_workspace.reuse(found, part.run)
-            except Damaged as error:
-                found = str(error).rstrip(".")
-            else:
-                self._publish(target, target_workspace)
-                lookup.remember(key, state, found.key or "")
-                return found
-        if not part.task.steps:
-            context.tracers.prepare()
-        # Imported late, so that a fully cached run does not load it.
-        from trimtab.workflow.runner.launch import Launcher
-
-        self.listener.launching(found)
-        outcome = Launcher(key, state, context, workspace, self.listener, self.stop).run(self.granted)
-        outcome.miss = printable(outcome.miss or found)
+        try:
+            while True:
+                key = Key(part, context.platform, workspace.scanner, self.unread)
+                context.reads.declared(key.declared)
+                state = CurrentState(part, context, workspace.scanner, self.unread)
+                if isinstance(found := self._reuse(key, state, target, target_workspace), TaskOutcome):
+                    return found
+                if self.turn.take(key, state, self.use_cache):
+                    break
+            outcome = self._launch(key, state, context, workspace, found)
+        finally:
+            self.turn.release()
         if outcome.state != "succeeded":
             return outcome
         try:
@@ -91,6 +87,42 @@ class AttemptRunner(Struct, kw_only=True):
             self._publish(target, target_workspace)
         except FAILURES as error:
             return after_success(outcome, error, context)
+        return outcome
+
+    def _reuse(
+        self, key: Key, state: CurrentState, target: RunContext, workspace: Workspace
+    ) -> TaskOutcome | str:
+        """The outcome that spares running the task, or else the reason for the miss."""
+        part = self.part
+        found = lookup.look_up(key, state, use_cache=self.use_cache)
+        if part.earlier and found is part.earlier:
+            with contextlib.suppress(Damaged):
+                workspace.reuse(part.earlier, part.run)
+                return part.earlier
+            part.earlier = None
+            found = lookup.look_up(key, state, use_cache=self.use_cache)
+        if not part.approved:
+            return TaskOutcome(state="waiting")
+        if isinstance(found, TaskOutcome):
+            try:
+                workspace.reuse(found, part.run)
+            except Damaged as error:
+                return str(error).rstrip(".")
+            self._publish(target, workspace)
+            lookup.remember(key, state, found.key or "")
+        return found
+
+    def _launch(
+        self, key: Key, state: CurrentState, context: RunContext, workspace: Workspace, miss: str
+    ) -> TaskOutcome:
+        if not self.part.task.steps:
+            context.tracers.prepare()
+        # Imported late, so that a fully cached run does not load it.
+        from trimtab.workflow.runner.launch import Launcher
+
+        self.listener.launching(miss)
+        outcome = Launcher(key, state, context, workspace, self.listener, self.stop).run(self.turn.granted)
+        outcome.miss = printable(outcome.miss or miss)
         return outcome
 
     def _publish(self, target: RunContext, target_workspace: Workspace) -> None:

@@ -1,15 +1,18 @@
 """Decides how an attempt is observed, and gathers what it used, with a tracer or without one."""
 
 import contextlib
+import functools
 import os
 import re
+import stat
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from trimtab.workflow.runner.cache import data_sets, dependencies, libraries, traced
 from trimtab.workflow.runner.cache.key import Key
-from trimtab.workflow.runner.cache.state import CurrentState
+from trimtab.workflow.runner.cache.record import UsageRecord
+from trimtab.workflow.runner.cache.state import CurrentState, Waiters
 from trimtab.workflow.runner.cache.usage import Usage
 from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.context import Stopped
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
 _PROGRAM = r"(?:^|[\s;&|(`])(/[\w./-]+|[a-z][\w-]*(?![\w./-]))"
 # Without a tracer: how often to look for a first save, and then how often to rewrite its metadata.
 _POLL_SECONDS, _RENEW_SECONDS = 0.05, 30.0
+# How often a task shows its reads to the runs that wait for it. The pause is also this many times the cost.
+_SHOW_SECONDS, _SHOW_SPACING = 0.2, 10
 
 
 class Observation:
@@ -35,7 +40,9 @@ class Observation:
         self._key, self._state, self._checkpoint, self._own = key, state, checkpoint, own
         self.unobserved = tracers if isinstance(tracers, str) else None
         self.session: TraceSession | None = None
-        self._next_poll = 0.0
+        self._next_poll, self._next_showing = 0.0, time.monotonic() + _SHOW_SECONDS
+        self._shown: object = None
+        work = state.context.work
         self._before: FolderScan | None = None
         if isinstance(tracers, Tracers):
             places = checkpoint.places().values()
@@ -47,18 +54,24 @@ class Observation:
                 saves,
                 self.write_checkpoint_metadata,
                 self._prepare_record,
+                [work.mirror] if work else [],
             )
-        elif not key.uncached:
-            self._before = self._scan()
+        else:
+            if work and state.context.root == work.root:
+                work.separate_all()
+            self._before = None if key.uncached else self._scan()
         # `reads` is the trace that the last usage came from. Without a tracer it holds a scan of the folder.
         self.trace = self.reads = self.session.trace if self.session else Trace()
 
     def environment(self, given: dict[str, str]) -> dict[str, str]:
         """Adds the hook to PYTHONPATH, unless that would override a default that the script gives it."""
-        scripts = self._state.part.task.scripts
-        if not self.session or any(re.search(r"\$\{PYTHONPATH:?[-=][^}]", script) for script in scripts):
+        scripts, work = self._state.part.task.scripts, self._state.context.work
+        given = work.environment(given) if work else given
+        if not (self.session or work) or any(
+            re.search(r"\$\{PYTHONPATH:?[-=][^}]", script) for script in scripts
+        ):
             return given
-        hook = self.session.tracers.hook_folder()
+        hook = (self.session.tracers if self.session else Tracers(self._state.context.scratch)).hook_folder()
         return given | {"PYTHONPATH": ":".join(filter(None, (hook, given.get("PYTHONPATH"))))}
 
     def _prepare_record(self, read: list[str]) -> None:
@@ -69,8 +82,34 @@ class Observation:
 
     def check_inputs(self) -> None:
         """Raises if the task read a file that is no longer as it was at the run's launch."""
+        if not (work := self._state.context.work):
+            return
+        opened = [p for p, how in self.trace.uses.items() if how & events.OPENED and not how & events.CHANGES]
+        # By its real path too, since the task may have reached the file through a link.
+        real_folder = functools.cache(os.path.realpath)
+        real = [f"{real_folder(os.path.dirname(p))}/{os.path.basename(p)}" for p in opened if work.holds(p)]
+        links = [os.path.realpath(path) for path in real if os.path.islink(path)]
+        work.check([*real, *links, *map(self._state.full, self._key.declared)])
+        for path in opened:
+            if (first := self.trace.first[path]) and stat.S_ISREG(first[0]) and not work.holds(path):
+                work.check_original(path, first[1], first[2])
+
+    def _show_reads(self, waiters: Waiters) -> None:
+        if self.session:
+            self.session.ask_for_report()
+        seen = (len(self.trace.uses), *map(len, self.trace.reported.values()))
+        if seen != self._shown:
+            self._shown, usage = seen, self.usage(exact=False)
+            reads = UsageRecord.of(usage.values, self._state, self._key.secret, self.unobserved)
+            is_useless = self._checkpoint.mixed or usage.daemons or usage.rewritten or usage.unordered
+            waiters.show("" if is_useless else reads.encode())
 
     def tick(self) -> None:
+        if self._state.waiters and (began := time.monotonic()) >= self._next_showing:
+            with contextlib.suppress(OSError):
+                if self._state.waiters.are_waiting():
+                    self._show_reads(self._state.waiters)
+            self._next_showing = began + max(_SHOW_SECONDS, _SHOW_SPACING * (time.monotonic() - began))
         if not self.session and time.monotonic() >= self._next_poll:
             if exists := self._checkpoint.exists():
                 self.write_checkpoint_metadata()

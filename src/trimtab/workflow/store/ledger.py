@@ -37,7 +37,7 @@ class Ledger:
     def __init__(self, path: Path | None = None, *, writable: bool = True) -> None:
         """With no `path` nothing is saved, and sqlite3 is not imported. A pod's Python does not have it."""
         self.items: dict[str, Any] = {}
-        self._path, self._writable = path, writable and path is not None
+        self.path, self._writable = path, writable and path is not None
         self._database: sqlite3.Connection | None = None
         # The changes since the last commit, in order. None is a deletion.
         self._unsaved: list[tuple[str, str | bytes | None]] = []
@@ -92,13 +92,13 @@ class Ledger:
     def _transact(self, work: "Callable[[sqlite3.Connection], object]") -> None:
         import sqlite3
 
-        assert self._path
+        assert self.path
         with self._lock:
             try:
                 if self._database is None:
                     if self._writable:
-                        self._path.parent.mkdir(exist_ok=True)
-                    uri = f"{self._path.absolute().as_uri()}?mode={'rwc' if self._writable else 'ro'}"
+                        self.path.parent.mkdir(exist_ok=True)
+                    uri = f"{self.path.absolute().as_uri()}?mode={'rwc' if self._writable else 'ro'}"
                     database = sqlite3.connect(uri, uri=True, check_same_thread=False)
                     weakref.finalize(self, database.close)
                     database.executescript(_SET_UP if self._writable else "")
@@ -112,7 +112,7 @@ class Ledger:
                 self._database, self._failed = None, True
                 if self._writable:
                     with contextlib.suppress(OSError):
-                        self._path.unlink()
+                        self.path.unlink()
 
     def _migrate(self, old: Path) -> None:
         """Converts a format 1 ledger, which has a line of JSON for each change."""

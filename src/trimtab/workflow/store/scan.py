@@ -6,6 +6,7 @@ import stat
 import time
 from collections.abc import Callable
 
+from trimtab.workflow.store import hard_links
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.backends.backend import CHUNK, Meter, StoreError, unmetered
 from trimtab.workflow.store.ledger import Ledger
@@ -51,8 +52,9 @@ class Scanner:
 
     def known_digest(self, path: str, signature: str) -> str | None:
         match self._digests.items.get(path):
-            case [known, str(digest)] if known == signature and DIGEST.fullmatch(digest):
-                return digest
+            case [str(known), str(digest)] if DIGEST.fullmatch(digest):
+                if known == signature or hard_links.only_relinked(self._digests, known, signature):
+                    return digest
         return None
 
     def digest(self, path: str, status: os.stat_result) -> str:

@@ -14,6 +14,10 @@ from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store, each_file, paths_to_reuse, paths_to_save
 from trimtab.workflow.store.tree import Damaged, Tree, TreeEntry, describe, join, same_content
 
+# May link to a file that others use too, and says whether it did. It takes the entry, the full path, and a
+# function that writes the entry's content to a full path.
+FileSharer = Callable[[TreeEntry, str, Callable[[str], None]], bool]
+
 
 class Workspace:
     def __init__(
@@ -24,10 +28,11 @@ class Workspace:
         replaced: str,
         notify: Callable[[str], None],
         provenance: Provenance | None = None,
+        share: FileSharer | None = None,
     ) -> None:
         """Temporary files go to `scratch`. A user's file at an output's path is moved to `replaced`."""
         self.root, self.scanner, self.store, self.scratch = scanner.root, scanner, store, scratch
-        self.provenance = provenance or Provenance()
+        self.provenance, self._share = provenance or Provenance(), share
         self.place = Links(self.root, store, self.provenance).place
         self._cleaner = OutputCleaner(self.root, store, self.provenance, replaced, notify)
 
@@ -105,8 +110,12 @@ class Workspace:
         """Writes the entries that are not `found` there already."""
 
         def write_file(path: str, entry: TreeEntry) -> None:
-            chunks = self.scanner.meter(path, entry.size, self.store.read(entry.content))
-            disk.write_whole(f"{self.root}/{path}", chunks, entry.mode, via=via)
+            def write_to(full: str) -> None:
+                chunks = self.scanner.meter(path, entry.size, self.store.read(entry.content))
+                disk.write_whole(full, chunks, entry.mode, via=via)
+
+            if not (self._share and self._share(entry, f"{self.root}/{path}", write_to)):
+                write_to(f"{self.root}/{path}")
             self.scanner.wrote(path, entry)
 
         entries = [(join(top, path), wanted[path], found.get(path)) for path in sorted(wanted)]

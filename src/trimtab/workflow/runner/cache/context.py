@@ -7,6 +7,7 @@ from msgspec import Struct
 from trimtab.workflow.runner.cache.machine import Machine
 from trimtab.workflow.runner.cache.read_listener import ReadListener
 from trimtab.workflow.runner.cache.side_files import SideFiles
+from trimtab.workflow.runner.cache.work_folder import WorkFolder
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.provenance import Provenance
 from trimtab.workflow.store.store import Store
@@ -44,12 +45,14 @@ class CacheContext(Struct, kw_only=True):
     image: ImageDigest = lambda *, wait: None
     # The full paths of the outputs whose tasks are running now.
     outputs_in_progress: set[str] = set()
+    # Set if the run has a work folder of its own.
+    work: WorkFolder | None = None
     reads: ReadListener = ReadListener()
 
     @property
     def run_root(self) -> str:
         """The folder that gets the run's outputs."""
-        return self.project_root
+        return self.work.root if self.work else self.project_root
 
     def image_matches(self, digest: str | None) -> bool:
         return (known := self.image(wait=True)) == digest or (known == ANY_IMAGE and digest is not None)

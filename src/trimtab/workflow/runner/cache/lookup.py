@@ -47,6 +47,9 @@ def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | 
             why = "its entry in the cache names other outputs, and is refused"
         else:
             check_steering(entry.results, part.task.steering)
+            if context.work:
+                read = (Dependency.parse(label).subject for label in reads.digests)
+                context.work.check(state.full(state.as_launched(path)) for path in (*key.declared, *read))
             context.reads.reused(context.root, reads)
             return _cached(name, entry, key)
     if last and (parts := [label for label in key.differences(last) if label != _ENTRY]):

@@ -51,6 +51,7 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
     ) -> "UsageRecord":
         """`secret` is not stored, so a reader of the store cannot try values against the digests."""
         digest = _keyed_digest(secret)
+        values = _as_in_users_folder(values, state) if state.context.work else values
         digests = {
             label: " ".join(map(digest, value.split(EITHER)))
             if EITHER in (value := values[label])
@@ -152,6 +153,20 @@ class _Relocation:
         if old.home and self._home and path.startswith(f"{old.home}/"):
             others.add(self._home + path[len(old.home) :])
         return None, dep, *(dep._replace(subject=other) for other in others - {path})
+
+
+def _as_in_users_folder(values: Mapping[str, str], state: CurrentState) -> dict[str, str]:
+    """So runs in the workflow's folder and runs in copies of it share their records."""
+    renamed: dict[str, str] = {}
+    for label, value in values.items():
+        if " /" in label and (dep := Dependency.parse(label)).kind in dependencies.PATHS:
+            other = dep._replace(subject=state.recorded_name(dep.subject)).label
+            # If the task saw both the original and a copy that differs, the record must never hold.
+            is_clash = any(seen.get(other, value) != value for seen in (values, renamed))
+            renamed[label if is_clash else other] = value
+        else:
+            renamed[label] = value
+    return renamed
 
 
 def _installation(program: str, state: CurrentState) -> str | None:

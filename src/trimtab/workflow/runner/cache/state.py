@@ -17,6 +17,7 @@ from trimtab.workflow.runner.cache.inputs import NEVER_READ, Unread
 from trimtab.workflow.runner.cache.machine import SHELL_TOOLS, installation_of
 from trimtab.workflow.runner.cache.packages import METADATA
 from trimtab.workflow.spec import paths, values
+from trimtab.workflow.store import hard_links
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.tree import FOLDER, Damaged, TreeEntry, join
@@ -27,6 +28,16 @@ _MODULE_FILE = re.compile(r"[^.]+(\.py|\.pyc|(\..+)?\.so)?")
 
 class CannotTell(Exception):
     """Only the task's pod can find this value."""
+
+
+class Waiters:
+    """Other runs that may want a task's result, and wait to learn whether it reads what they would."""
+
+    def are_waiting(self) -> bool:
+        return False
+
+    def show(self, reads: str) -> None:
+        """`reads` is the record so far. It is empty if the result will not be cached."""
 
 
 class CurrentState:
@@ -44,6 +55,7 @@ class CurrentState:
         self._inside = f"{context.root}/"
         # Set for the check before a submit, which looks up the cache on behalf of a pod.
         self.is_remote = False
+        self.waiters: Waiters | None = None
 
     @cached_property
     def given(self) -> dict[str, str]:
@@ -73,7 +85,28 @@ class CurrentState:
     def full(self, path: str) -> str:
         return path if path.startswith("/") else f"{self.context.root}/{path}"
 
+    def as_launched(self, path: str) -> str:
+        """In a run's own work folder, a full path into the user's folder stands for its copy."""
+        return self.context.work.as_launched(path) if self.context.work else path
+
+    def recorded_name(self, path: str) -> str:
+        """The name that a run in the user's folder would have given to the same path."""
+        if not (work := self.context.work):
+            return path
+        path = work.original(path)
+        is_inside = self.context.root == work.root and f"{path}/".startswith(f"{work.project_root}/")
+        return path[len(work.project_root) + 1 :] if is_inside else path
+
+    def only_relinked(self, earlier_ctime: int, now: os.stat_result) -> bool:
+        """Whether the file's ctime has moved only because a run's work folder linked to it."""
+        ledger = self.machine.digests.path
+        return bool(
+            ledger and hard_links.in_folder(ledger.parent).explain(now.st_ino, earlier_ctime, now.st_ctime_ns)
+        )
+
     def value(self, dep: Dependency) -> str:
+        if self.context.work and dep.kind in dependencies.PATHS:
+            dep = dep._replace(subject=self.as_launched(dep.subject))
         kind, subject, names = dep
         if self.is_remote and (kind == dependencies.PROGRAM or kind in dependencies.VARIABLES):
             raise CannotTell(kind)
@@ -100,6 +133,7 @@ class CurrentState:
 
     def content(self, path: str) -> str:
         """The value of a FILE dependency, with a fast path for an ordinary file."""
+        path = self.as_launched(path) if path[0] == "/" else path
         if self._expected is None:
             try:
                 status = os.stat(path if path[0] == "/" else self._inside + path)
@@ -140,6 +174,8 @@ class CurrentState:
         if path.endswith("pyvenv.cfg"):
             return _venv_settings(self.full(path))
         scanner = self._outside if path.startswith("/") else self._scanner
+        if self.context.work and self.context.work.holds(path):
+            path = os.path.realpath(path)  # The digest is remembered under the user's own name for the file.
         return scanner.digest(path, status) + ("x" if status.st_mode & 0o100 else "")
 
     def known_digest(self, path: str, status: os.stat_result) -> str | None:
@@ -222,7 +258,8 @@ class CurrentState:
         if expected:
             return path if expected.entry(path) else MISSING
         real = os.path.realpath(self.full(path))
-        return real.removeprefix(f"{self.context.root}/") if os.path.exists(real) else MISSING
+        name = real.removeprefix(f"{self.context.root}/")
+        return self.recorded_name(name) if os.path.exists(real) else MISSING
 
     def _installed(self, dep: Dependency) -> str:
         if self.is_remote:

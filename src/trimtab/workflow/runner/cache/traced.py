@@ -79,7 +79,7 @@ class _PathUsage:
         is_program = folder in self._state.search_path and not how & events.CHANGES
         if is_program and (not first or machine.which(base, self._state.search_path) == path):
             self._note_script(path, how, first)
-            if first and _differs(first, _status(path), how):
+            if first and self._differs(first, _status(path), how):
                 self._usage.edited.append(path)
             self._usage.add(Dependency(dependencies.PROGRAM, base))
         elif not machine.is_platform(path):
@@ -100,7 +100,7 @@ class _PathUsage:
             self._add_folder(path, name, how)
         elif not stat.S_ISREG(first[0]):
             self._usage.daemons += [name] if stat.S_ISFIFO(first[0]) and how & events.READ else []
-        elif now and not _differs(first, now, how):
+        elif now and not self._differs(first, now, how):
             kind = self._kind(name, how, now)
             self._usage.values[f"{kind} {name}"] = self._read(kind, name, now)
             self._note_script(path, how, first)
@@ -115,6 +115,13 @@ class _PathUsage:
             self._usage.rewritten.append(name)
         elif now:
             self._usage.add(Dependency(dependencies.EXISTS, name))
+
+    def _differs(self, first: Status, now: os.stat_result | None, how: int) -> bool:
+        if now is None or (now.st_size, now.st_mtime_ns, now.st_ino) != (first[1], first[2], first[4]):
+            return True
+        if now.st_ctime_ns == first[3] or how & events.CHANGE_MODE:
+            return False
+        return not self._state.only_relinked(first[3], now)
 
     def _read(self, kind: str, name: str, now: os.stat_result) -> str:
         try:
@@ -226,12 +233,6 @@ def _status(path: str) -> os.stat_result | None:
         return os.stat(path)
     except OSError:
         return None
-
-
-def _differs(first: Status, now: os.stat_result | None, how: int) -> bool:
-    if now is None or (now.st_size, now.st_mtime_ns, now.st_ino) != (first[1], first[2], first[4]):
-        return True
-    return now.st_ctime_ns != first[3] and not how & events.CHANGE_MODE
 
 
 def _drop_secrets(values: dict[str, str], state: CurrentState) -> str | None:

@@ -90,7 +90,7 @@ class FolderScan:
             yield Dependency(dependencies.UPSTREAM)
 
     def _walk(self, top: str) -> None:
-        pending = [top]
+        pending = [self._state.as_launched(top)]
         while pending:
             path = pending.pop()
             name = path.removeprefix(f"{self._root}/")

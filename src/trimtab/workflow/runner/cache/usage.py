@@ -22,7 +22,7 @@ class Usage:
         """
         self.state, self.exact = state, exact
         self.own = tuple(f"{path}/" for path in own)
-        self._inside = state.full("")
+        self._inside, self._work = state.full(""), state.context.work
         self._internal = tuple(f"{path}/" for path in state.context.internal)
         # Each dependency's value, by its label.
         self.values: dict[str, str] = {}
@@ -69,6 +69,8 @@ class Usage:
         if below.startswith(self._inside):
             name = path[len(self._inside) :]
             return None if _STATE in f"/{name}/" else name
+        if self._work and self._work.holds(path):
+            return None if _STATE in self._work.original(below) else path
         return None if below.startswith(self._internal) or _STATE in below else path
 
 

@@ -175,6 +175,26 @@ def restart_interrupted_calls() -> None:
         vars(sys.modules["signal"])["setitimer"] = setitimer
 
 
+def import_from_copy(mirror: str, top: str) -> None:
+    """In a run's own work folder, makes editable installs lead to the code as it was at launch."""
+
+    def redirect(path: "Any") -> "Any":
+        if not isinstance(path, str) or not path.startswith("/") or "/lib/python3" in path:
+            return path
+        real = os.path.realpath(path)
+        is_copied = (real + "/").startswith(top + "/") and not real.startswith(mirror)
+        return mirror + real if is_copied and os.path.realpath(mirror + real).startswith(mirror) else path
+
+    sys.path[:] = map(redirect, sys.path)
+    # The finders of setuptools and of `editables` have tables that give each package's place.
+    holders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+    for holder in [*holders, *sys.meta_path]:
+        for name in ("MAPPING", "NAMESPACES", "_redirections"):
+            table: Any = getattr(holder, name, None)
+            for package, place in table.items() if isinstance(table, dict) else ():
+                table[package] = list(map(redirect, place)) if isinstance(place, list) else redirect(place)
+
+
 def load_users_sitecustomize() -> None:
     """Imports the user's own sitecustomize, if there is one, in place of this module."""
     own = sys.modules.pop(__name__)
@@ -192,6 +212,8 @@ def load_users_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     sys.path[:] = [folder for folder in sys.path if folder != HERE]
     report("hooked", "")
+    if "TRIMTAB_MIRROR" in os.environ:
+        import_from_copy(os.environ["TRIMTAB_MIRROR"], os.environ["TRIMTAB_COPIED"])
     watch_environment()
     watch_imports()
     restart_interrupted_calls()
