@@ -6,7 +6,7 @@ metadata:
   name: cronworkflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:03d7904cf5d69a066e568c51
+    trimtab.dev/definition: v1:25bc0956d9f0bf683993f83a
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -30,7 +30,14 @@ spec:
                 description: The workflow file. Its `schedule` key says when it runs.
                 type: string
               params:
-                description: Values for its params.
+                description: Values for its params. A key of a map is named as in `model.hidden`.
+                type: object
+                additionalProperties:
+                  type: string
+                default: {}
+              paramFiles:
+                description: The text of each file of defaults that its `params` key names, by the file's
+                  path.
                 type: object
                 additionalProperties:
                   type: string

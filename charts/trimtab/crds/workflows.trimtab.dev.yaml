@@ -6,7 +6,7 @@ metadata:
   name: workflows.trimtab.dev
   annotations:
     trimtab.dev/revision: '1'
-    trimtab.dev/definition: v1:faff9faceb553098fe0e2ec7
+    trimtab.dev/definition: v1:fa2ea8aad644ca1f7e3a9696
 spec:
   group: trimtab.dev
   scope: Namespaced
@@ -33,7 +33,17 @@ spec:
                 - rule: self == oldSelf
                   message: is immutable
               params:
-                description: Values for its params.
+                description: Values for its params. A key of a map is named as in `model.hidden`.
+                type: object
+                additionalProperties:
+                  type: string
+                default: {}
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: is immutable
+              paramFiles:
+                description: The text of each file of defaults that its `params` key names, by the file's
+                  path.
                 type: object
                 additionalProperties:
                   type: string
@@ -162,13 +172,14 @@ spec:
                   - kind
                 default: []
               approved:
-                description: The tasks that are approved. A task may be listed before it waits.
+                description: The tasks or matrix instances that are approved. One may be listed before
+                  it waits.
                 type: array
                 items:
                   type: string
                 default: []
               declined:
-                description: The tasks whose approval is refused. They are skipped.
+                description: The tasks or matrix instances whose approval is refused. They are skipped.
                 type: array
                 items:
                   type: string
@@ -238,7 +249,8 @@ spec:
                   - name
                   - state
               results:
-                description: The first 50 short results of the tasks that have no matrix, by `task.result`.
+                description: Up to 200 short results of the tasks that have no matrix, by their paths,
+                  as `task.result`.
                 type: object
                 additionalProperties:
                   type: string
@@ -247,6 +259,12 @@ spec:
                 description: Those of `results` whose text is JSON, such as a number.
                 items:
                   type: string
+              moreResults:
+                description: Whether a task with no matrix may have results that are not in `results`.
+                type: boolean
+              matrixResults:
+                description: Whether a matrix may have results.
+                type: boolean
               recorded:
                 description: The length of the run's journal, which is kept in ConfigMaps.
                 type: integer

@@ -1,4 +1,4 @@
-"""Several runs at once: each has the folder as it was at its launch, and they share the cache and the machine."""
+"""Several runs at once: each has the folder of its launch, and they share the cache and the machine."""
 
 import os
 import shutil
@@ -25,7 +25,9 @@ def gates(project, tmp_path):
     # A path inside a folder of this name is never an input, so the cache does not notice the gates.
     (shared := folder / ".trimtab").mkdir()
     script = folder / "gate"
-    script.write_text(f'#!/bin/sh\necho $PPID >> {shared}/$1.in\nuntil [ -e {shared}/$1 ]; do sleep 0.1; done\n')
+    script.write_text(
+        f"#!/bin/sh\necho $PPID >> {shared}/$1.in\nuntil [ -e {shared}/$1 ]; do sleep 0.1; done\n"
+    )
     script.chmod(0o755)
     project.environment["GATE"] = str(script)
     yield Gates(shared)
@@ -59,7 +61,9 @@ def status(project, run):
 
 
 def ended(project, run):
-    return eventually(lambda: (now := status(project, run))["state"] != "running" and tidied(project, run) and now)
+    return eventually(
+        lambda: (now := status(project, run))["state"] != "running" and tidied(project, run) and now
+    )
 
 
 def tidied(project, run):
@@ -68,7 +72,9 @@ def tidied(project, run):
 
 def git(folder, *words):
     who = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
-    return subprocess.run(["git", *who, *words], cwd=folder, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(
+        ["git", *who, *words], cwd=folder, check=True, capture_output=True, text=True
+    ).stdout
 
 
 def test_a_second_run_has_the_folder_of_its_launch_and_leaves_the_first_one_s_outputs_alone(project, gates):
@@ -101,7 +107,9 @@ def test_a_second_run_has_the_folder_of_its_launch_and_leaves_the_first_one_s_ou
     assert first.finish().tasks["b"]["results"]["saw"] == "firstthird"
 
 
-def test_a_detached_run_finds_what_a_run_in_the_folder_does_and_they_share_the_cache(project, gates, tmp_path):
+def test_a_detached_run_finds_what_a_run_in_the_folder_does_and_they_share_the_cache(
+    project, gates, tmp_path
+):
     top, folder = project.root, project / "experiment"
     sources = ["src/by_pth.py", "elsewhere/by_finder.py", "experiment/path/by_variable.py", "lib/beside.py"]
 
@@ -225,7 +233,9 @@ def test_big_files_are_not_copied_or_damaged_and_a_change_since_the_launch_fails
     assert {path.stat().st_size for path in project.root.glob(".trimtab/shared/*[0-9]")} == {BIG}
 
 
-def test_a_killed_run_resumes_from_its_own_checkpoint_and_volume_and_gc_waits_for_it(project, gates, tmp_path):
+def test_a_killed_run_resumes_from_its_own_checkpoint_and_volume_and_gc_waits_for_it(
+    project, gates, tmp_path
+):
     project.write(tmp_path / "volume/rows", "rows\n")
     project.write("code", "old\n")
     project.workflow(f"""
@@ -239,7 +249,9 @@ def test_a_killed_run_resumes_from_its_own_checkpoint_and_volume_and_gc_waits_fo
     run = detach(project)
     task = gates.reached("go")
     assert "a run is using this folder" in project.trimtab("gc", code=2).err
-    [runner] = (p for p in psutil.Process(task).parents() if "trimtab.workflow.local.background" in p.cmdline())
+    [runner] = (
+        p for p in psutil.Process(task).parents() if "trimtab.workflow.local.background" in p.cmdline()
+    )
     runner.kill()
     eventually(lambda: not is_alive(task))
     project.write("new.py", "")
@@ -263,7 +275,9 @@ def test_runs_compute_the_same_task_once_but_do_not_wait_for_other_code(project,
     gates.reached("same")
     runs = [detach(project), detach(project)]
     for run in runs:
-        eventually(lambda run=run: "computing the same" in (status(project, run)["tasks"]["t"].get("reason") or ""))
+        eventually(
+            lambda run=run: "computing the same" in (status(project, run)["tasks"]["t"].get("reason") or "")
+        )
     project.write("step.sh", "echo other > out")
     assert ended(project, detach(project))["tasks"]["t"]["state"] == "succeeded"
     assert len(gates.arrivals("same")) == 1
@@ -285,7 +299,9 @@ def test_runs_in_any_folder_share_gpus_and_cpu_and_a_nested_run_does_not_wait(pr
     gates.reached("3")
     gates.reached("5")
     third = detach(project)
-    eventually(lambda: "waiting for gpu (1), behind" in (status(project, third)["tasks"]["t"].get("reason") or ""))
+    eventually(
+        lambda: "waiting for gpu (1), behind" in (status(project, third)["tasks"]["t"].get("reason") or "")
+    )
     command(project, "cancel", third)
     assert ended(project, third)["state"] == "cancelled"
     whole = other_project.start("run")

@@ -152,7 +152,15 @@ class Launcher:
         listener, debugger = self._listener, DebuggerWatch()
         try:
             outcome = execute(
-                part.task, planned, self._results, masker, listener, self._stop, observed, metrics.tick, debugger
+                part.task,
+                planned,
+                self._results,
+                masker,
+                listener,
+                self._stop,
+                observed,
+                metrics.tick,
+                debugger,
             )
             debugger.explain(outcome, part, is_pod=context.machine.is_pod)
             outcome.seconds = round(pausing.now() - began, 3)
