@@ -51,7 +51,7 @@ class MetricsReader:
     ) -> dict[str, Callable[[], Logged]]:
         """For each instance that has logged something, a function that reads it."""
         listing = functools.cache(functools.partial(self._list, run, store))
-        found = {}
+        found: dict[str, Callable[[], Logged]] = {}
         for record in records:
             if record.attempts or record.state in ("running", "cached"):
                 owner = listing(record.cached_from or run.resumes or run.run)
@@ -59,7 +59,7 @@ class MetricsReader:
                     # Runs that have the same result from the cache share one reader.
                     key = (min(launches), record.key)
                     found[record.name] = functools.partial(self._read, key, owner.backend, launches)
-        return dict(found)
+        return found
 
     def _list(self, run: Summary, store: Callable[[], Store] | None, owner: str) -> _Listing:
         if not self._engine.on_cluster:
@@ -87,7 +87,7 @@ class MetricsReader:
 
     def _read(self, key: object, backend: Backend, launches: _Launches) -> Logged:
         with self._lock:
-            reader = self._readers[key] = self._readers.pop(key, None) or InstanceReader()
+            reader = self._readers[key] = self._readers.pop(key, InstanceReader())
             if len(self._readers) > _KEPT:
                 del self._readers[next(iter(self._readers))]
             return reader.read(backend, launches)
