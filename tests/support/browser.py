@@ -78,14 +78,14 @@ class Ui:
         with browser.new_context(base_url=self.origin, reduced_motion="reduce", viewport=size) as context:
             context.set_default_timeout(_PATIENCE_MILLISECONDS)
             page = context.new_page()
-            page.on("pageerror", lambda error: problems.append(error.stack))
+            page.on("pageerror", lambda error: problems.append(error.stack or error.message))
             page.on("console", lambda said: "Failed to load" in said.text or problems.append(said.text))
             page.on("request", lambda made: made.url.startswith(self.origin) or problems.append(made.url))
             page.goto(self.address)
             try:
                 yield page
             finally:
-                assert not problems
+                assert not problems, problems
 
 
 def box(page, task):

@@ -20,6 +20,7 @@ WORKFLOW = """
       train:
         run: |
           echo training at $rate; echo a,b > table.csv
+          seq -f '{"loss": %g}' 3 >> "$TRIMTAB_METRICS"
           (echo accuracy=0.95; seq -f "layer%g=$score" 24) > "$TRIMTAB_RESULTS"
         outputs: [table.csv]
       fold: {matrix: {k: 2}, run: echo error=$k$rate > "$TRIMTAB_RESULTS"}
@@ -164,6 +165,8 @@ def test_a_teammate_finds_tags_and_downloads_runs_on_a_store(project, other_proj
         page.goto("/runs/best")
         box(page, "train").click()
         expect(page.get_by_role("region", name="Log")).to_have_text("training at 1")
+        page.get_by_role("link", name="Curves").click()
+        expect(page.get_by_role("figure", name="loss")).to_contain_text("3 points")
         page.get_by_role("link", name="Outputs").click()
         assert download(page, "Download table.csv").path().read_text() == "a,b\n"
         page.goto(f"/runs/{good}")
@@ -190,6 +193,7 @@ def test_every_view_works_in_firefox(day, ui, tmp_path):
         tab.click("a", "Compare all 2")
         tab.expect(".differs", "evaluate.accuracy0.912345710.91234568")
         tab.expect(".sides th", "fold[k=1].error")
+        tab.expect(".curves .legend a", [best, good])
         tab.expect(".extremes", "highest")
         tab.evaluate("document.querySelector('.canvas').focus()")
         tab.press("ArrowUp")
@@ -204,6 +208,9 @@ def test_every_view_works_in_firefox(day, ui, tmp_path):
         tab.expect("[aria-label=Log]", "training at 2")
         tab.press("/", *"TRAIN")
         tab.expect(".found", "1 line")
+        tab.click(".tabs a", "Curves")
+        tab.expect(".chart figcaption", "3 points")
+        assert tab.evaluate("document.querySelector('.chart .raw').getBBox().height") > 100
         tab.click(".tabs a", "Outputs")
         tab.expect("[aria-label=Preview] th", ["a", "b"])
         tab.click(".tabs a", "Timeline")

@@ -23,6 +23,7 @@ from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.store.store import file_stem
 from trimtab.workflow.web import compare, diff, logs, outputs, plot, table, views
+from trimtab.workflow.web.curves import Charts
 from trimtab.workflow.web.run_list import Chosen, RunList
 from trimtab.workflow.web.timeline import Timeline
 
@@ -53,7 +54,7 @@ def _task(request: web.Request) -> str:
 
 class Routes:
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._runs = engine, RunList(engine)
+        self._engine, self._runs, self._charts = engine, RunList(engine), Charts(engine)
         # Reading a run updates the AttemptTimes of earlier reads, so only one thread may use them.
         self._reader = ThreadPoolExecutor(1)
 
@@ -69,11 +70,13 @@ class Routes:
                 "/api/diff",
                 as_json(lambda r: diff.describe(engine, r.query.get("a", ""), r.query.get("b", ""))),
             ),
+            web.get("/api/curves", self._curves_of_runs),
             web.get(run, as_json(lambda r: views.run(self._run(r)))),
             web.get(f"{run}/timeline", as_json(lambda r: Timeline(self._run(r)).describe(r.query))),
             web.get(f"{run}/instances", as_json(lambda r: table.describe(self._instances(r), r.query))),
             web.get(f"{run}/plot", as_json(self._plot_instances)),
             web.get(f"{run}/task", as_json(lambda r: views.task(self._run(r), _task(r)))),
+            web.get(f"{run}/curves", self._curves_of_instances),
             web.get(f"{run}/log", self._log),
             web.get(f"{run}/search", self._search),
             # aiohttp writes a stream's body even in answer to HEAD.
@@ -131,6 +134,14 @@ class Routes:
 
     def _plot_instances(self, request: web.Request) -> object:
         return plot.describe(table.select(self._instances(request), request.query).rows, request.query)
+
+    async def _curves_of_runs(self, request: web.Request) -> web.Response:
+        compared = await self._read(lambda: self._charts.read_runs(self._compared(request).rows))
+        return _json(await asyncio.to_thread(self._charts.of_runs, compared, request.query))
+
+    async def _curves_of_instances(self, request: web.Request) -> web.Response:
+        run = await self._read(lambda: self._run(request))
+        return _json(await asyncio.to_thread(self._charts.of_instances, run, request.query))
 
     async def _find_instance(self, request: web.Request) -> tuple[RunDetails, Record]:
         run = await self._read(lambda: self._run(request))

@@ -1,6 +1,6 @@
 // Maps values to positions along an axis, and chooses its ticks.
 
-function roundTicks(low, high, most) {
+export function roundTicks(low, high, most) {
   const rough = (high - low) / most;
   const power = 10 ** Math.floor(Math.log10(rough));
   return multiples(low, high, power * [1, 2, 5, 10].find((factor) => factor * power >= rough));

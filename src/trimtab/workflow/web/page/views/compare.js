@@ -4,6 +4,7 @@ import { changed, go, here, runPath, url } from "../core/address.js";
 import { load } from "../core/data.js";
 import { h } from "../core/dom.js";
 import { ago, compactAmong, count, moment, plural, sentence, took } from "../core/format.js";
+import { comparedCurves } from "../curves/view.js";
 import { absent, pager } from "../parts/controls.js";
 import { difference } from "../parts/diff.js";
 import { axes, plot } from "../parts/plot.js";
@@ -124,6 +125,7 @@ export function compareView() {
     ),
     slot.value && warnings(slot.value),
     !slot.error && h("section.card", { key: "plot" }, plot(points, { link: runPath })),
+    !slot.error && comparedCurves(chosen),
     h("section.card", { key: "sides" }, slot.value ? sideBySide(slot.value) : absent(slot)),
     difference(slot.value),
   ];

@@ -1,9 +1,10 @@
-// The chosen task of a run: one instance's log, outputs and facts, or a matrix's plot and table.
+// The chosen task of a run: one instance's log, curves, outputs and facts, or a matrix's charts and table.
 
 import { apiPath, changed, here, url } from "../core/address.js";
 import { load, pace } from "../core/data.js";
 import { h } from "../core/dom.js";
 import { count, plural, sentence, took } from "../core/format.js";
+import { instanceCurves, matrixCurves } from "../curves/view.js";
 import { logView } from "../log/view.js";
 import { instanceButtons } from "../parts/actions.js";
 import { absent, tabs } from "../parts/controls.js";
@@ -36,8 +37,8 @@ function matrix(run, task, link) {
     every,
   );
   const pin = { task: task.name };
-  // With no result there are only times to plot, which do not help with a failure or an approval.
-  const isDull = ["failed", "waiting"].includes(task.state) && points.value?.ys.length === 1 && !axes().y;
+  // With no result there are only times to plot, which help only once the matrix has succeeded.
+  const isDull = task.state !== "succeeded" && points.value?.ys.length === 1 && !axes().y;
   return [
     h(
       "header",
@@ -47,6 +48,7 @@ function matrix(run, task, link) {
       h("span.muted", { title: "For how long the scripts of at least one instance ran" }, took(task)),
     ),
     failures(run, task, link),
+    !rows.value?.problem && matrixCurves(run, task, filters()),
     !isDull && !rows.value?.problem && plot(points, { link, pin }),
     h("div.toolbar", filterBar(rows.value, pin)),
     rows.value ? table(rows.value, { noun: "Instance", link: (row) => link(row.name), pin }) : absent(rows),
@@ -56,12 +58,13 @@ function matrix(run, task, link) {
 function instance(run, task, link) {
   const { tab, log: asked, find, at } = here().query;
   const log = wholeNumber(asked) ?? task.log;
-  const onOutputs = tab === "outputs";
+  const [onOutputs, onCurves] = [tab === "outputs", tab === "curves"];
   const live = task.live && log === task.log;
   const logs = () =>
     log != null
       ? logView({ run: run.name, task: task.name, log, live, find, at: wholeNumber(at) })
       : h("p.empty", UNSTARTED[task.state] ?? "It did not start, so it has no log.");
+  const pane = onOutputs ? outputs(run, task) : onCurves ? instanceCurves(run, task) : logs();
   const title =
     task.name === task.task
       ? task.name
@@ -76,7 +79,8 @@ function instance(run, task, link) {
       task.reason && h("p.reason", { "data-state": task.state }, sentence(task.reason), allowed),
       task.state === "waiting" && task.name !== task.task && instanceButtons(run.name, task),
       tabs("Views of the task", [
-        ["Log", changed({ task: task.name, tab: null }), !onOutputs],
+        ["Log", changed({ task: task.name, tab: null }), !onOutputs && !onCurves],
+        ["Curves", changed({ task: task.name, tab: "curves" }), onCurves],
         [
           ["Outputs", task.outputs > 0 && h("span.number", count(task.outputs))],
           changed({ task: task.name, tab: "outputs" }),
@@ -84,7 +88,7 @@ function instance(run, task, link) {
         ],
       ]),
     ),
-    h("div.split", h("div.pane", onOutputs ? outputs(run, task) : logs()), facts(task, log, link)),
+    h("div.split", h("div.pane", pane), facts(task, log, link)),
   ];
 }
 
