@@ -4,12 +4,14 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 RAIN := examples/workflows/rain
 IN_VENV := PATH="$$(cd "$(VENV)" && pwd)/bin:$$PATH"
+WITH_PEERS := $(IN_VENV):"$$(cd "$(VENV)" && pwd)/peers/bin"
 INSTALL := $(IN_VENV) python -m pip install --quiet --disable-pip-version-check
 # Containers often set it, and each of the many processes that tests start would compile trimtab anew.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-cluster soak mutate lint format chart surface samples
-.PHONY: benchmark-workflows benchmark-observing benchmark-cluster benchmark-operators benchmark-ui
+.PHONY: benchmark-workflows benchmark-experiments benchmark-metrics
+.PHONY: benchmark-observing benchmark-cluster benchmark-operators benchmark-ui
 
 demo: $(VENV)/.demo
 	$(IN_VENV) trimtab run $(RAIN)/workflow.yaml $(ARGS)
@@ -52,11 +54,14 @@ surface: $(VENV)/.dev
 samples: $(VENV)/.dev
 	$(IN_VENV) pytest tests/promises/record.py
 
-# The peers get an environment of their own, so that their packages do not slow trimtab's start.
-benchmark-workflows: $(VENV)/.dev
-	$(PYTHON) -m venv "$(VENV)/peers"
-	"$(VENV)/peers/bin/pip" install --quiet --requirement benchmarks/workflows/requirements.txt
-	$(IN_VENV):"$$(cd "$(VENV)" && pwd)/peers/bin" python benchmarks/workflows/chain.py $(ARGS)
+benchmark-workflows: $(VENV)/.dev $(VENV)/.peers
+	$(WITH_PEERS) python benchmarks/workflows/chain.py $(ARGS)
+
+benchmark-experiments: $(VENV)/.dev $(VENV)/.peers
+	$(WITH_PEERS) python benchmarks/workflows/experiments.py $(ARGS)
+
+benchmark-metrics: $(VENV)/.dev $(VENV)/.peers
+	$(WITH_PEERS) python benchmarks/workflows/metrics.py $(ARGS)
 
 benchmark-observing: $(VENV)/.dev
 	$(IN_VENV) python benchmarks/workflows/observing.py $(ARGS)
@@ -79,6 +84,12 @@ $(VENV)/.created:
 # The demo imports a small part of scikit-learn, and compiling all of it would double the wait.
 $(VENV)/.demo: $(VENV)/.created pyproject.toml $(RAIN)/requirements.txt
 	$(INSTALL) --no-compile --editable . --requirement $(RAIN)/requirements.txt
+	@touch $@
+
+# The peers get an environment of their own, so that their packages do not slow trimtab's start.
+$(VENV)/.peers: $(VENV)/.created benchmarks/workflows/requirements.txt
+	$(PYTHON) -m venv "$(VENV)/peers"
+	"$(VENV)/peers/bin/pip" install --quiet --requirement benchmarks/workflows/requirements.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.created pyproject.toml

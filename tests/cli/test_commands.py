@@ -88,7 +88,8 @@ def test_gc_keeps_what_kept_runs_need_and_frees_the_rest(project):
     assert "own store" in project.trimtab("gc", "--keep", "0", "--store", own, code=2).err
     assert "over --max-size" in command(project, "gc", "--keep", "1", "--max-size", "1B").err
     assert [run["run"] for run in command(project, "runs", "--json").json["runs"]] == runs[2:]
-    assert [blob.read_text() for blob in project.root.glob(".trimtab/store/blobs/*/*")] == ["1\n"]
+    output, code, origin = sorted(blob.read_text() for blob in project.root.glob(".trimtab/store/blobs/*/*"))
+    assert (output, code, json.loads(origin)["params"]) == ("1\n", project.read("workflow.yaml"), {"p": "1"})
     (project / "out").unlink()
     assert set(project.run().states.values()) == {"cached"}
     assert set(project.run("-p", "p=2").states.values()) == {"succeeded"}
@@ -124,7 +125,8 @@ def test_closed_streams_lose_only_what_is_printed(project):
     project.workflow(TWO)
     for words in ("run", "logs"):
         project.trimtab(words, prefix=["bash", "-c", 'exec "$@" <&- >&- 2>&-', "-"])
-    assert project.read(".trimtab/lock") == "" and command(project, "logs", "make").out == "making 1\n"
+    assert project.read(".trimtab/runs.lock") == "" and len(project.read(".trimtab/lock").splitlines()) == 2
+    assert command(project, "logs", "make").out == "making 1\n"
 
 
 def test_zsh_and_fish_get_a_script_too(project):

@@ -49,7 +49,7 @@ def test_instances_are_answered_one_by_one_and_a_resumed_run_counts_every_pass(p
         run.decline("tell")
         states = " ".join(run.wait().tasks.values())
         assert states == "succeeded skipped succeeded skipped skipped skipped"
-        assert project.read("shipped") == "1\n"
+        assert (run.outputs_folder / "shipped").read_text() == "1\n"
 
         # A second pass of 1,000 s that crashed, a day after the first.
         first = run.row()["seconds"]

@@ -14,7 +14,7 @@ import pandas
 import pytest
 from jupyter_client.manager import KernelManager
 from support.in_process import command
-from support.project import REPOSITORY, is_alive
+from support.project import REPOSITORY, eventually, is_alive
 
 from trimtab import Project, UserError
 
@@ -97,20 +97,22 @@ def test_a_run_is_approved_and_resumed_and_keeps_what_it_was_told(project, here)
     run = here.submit({"word": "b"})
     run.approve("publish")
     assert run.wait().state == "failed" and run.tasks == {"make": "succeeded", "publish": "failed"}
-    assert ".trimtab/replaced" in run.notices[0] and run.notices[-1] == "publish failed: exit code 1"
-    assert ".trimtab/replaced" in command(project, "status").err
+    assert run.notices == ["publish failed: exit code 1"] and project.read("made") == "mine"
     project.write("ready", "")
     run.resume(wait=False).approve()
     assert run.wait().state == "succeeded" and run.logs("publish") == "b\n"
+    # A run in the folder itself moves the user's file away.
+    assert ".trimtab/replaced" in here.run(only="make").notices[0]
+    assert ".trimtab/replaced" in command(project, "status").err
 
 
 def test_each_approval_is_for_the_next_task_also_in_a_queued_resume_of_another_file(project, here):
+    run = Project(project.write("gates.yaml", "tasks: {a: {run: 'false'}}")).run()
     gates = "tasks: {a: {approve: true, run: 'true'}, b: {approve: true, needs: [a], run: 'true'}}"
-    run = Project(project.write("gates.yaml", gates)).submit()
-    run.cancel()
-    run.wait()
+    project.write("gates.yaml", gates)
     project.workflow(SLOW)
-    here.submit()
+    project.start("run")
+    project.wait_for("pid")
     resumed = Project(project / "workflow.yaml").get(run.name).resume(wait=False)
     assert resumed.tasks == {}
     project.write("go", "")
@@ -119,9 +121,13 @@ def test_each_approval_is_for_the_next_task_also_in_a_queued_resume_of_another_f
     assert resumed.wait(timeout=60).tasks == {"a": "succeeded", "b": "succeeded"}
 
 
-def test_a_second_run_is_queued_where_it_can_be_seen_and_cancelled(project, here):
+def test_a_resume_that_needs_a_busy_folder_is_queued_where_it_can_be_seen_and_cancelled(project, here):
+    project.workflow("tasks: {slow: {run: 'false'}}")
+    second, third = here.run(), here.run()
     project.workflow(SLOW)
-    first, second, third = here.submit(), here.submit(), here.submit()
+    project.start("run")
+    project.wait_for("pid")
+    first, second, third = here.runs()[0], second.resume(wait=False), third.resume(wait=False)
     assert [run.state for run in here.runs()] == ["running"] * 3 and "Waiting" in second.notices[0]
     assert command(project, "status", "--json").json["run"] == first.name
     with pytest.raises(TimeoutError):
@@ -139,12 +145,13 @@ def test_only_a_submitted_run_outlives_its_script(project, here, verb, state):
     project.workflow(SLOW)
     script = f"import time, trimtab; trimtab.Project().{verb}(); time.sleep(300)"
     with subprocess.Popen([sys.executable, "-c", script], cwd=project.root) as process:
-        project.wait_for("pid")
+        [run] = eventually(here.runs)
+        folder = run.outputs_folder or project.root
+        eventually((folder / "pid").exists)
         process.kill()
-    [run] = here.runs()
     if verb == "submit":
-        project.write("go", "")
-    assert run.wait().state == state and project.read("tidied") == "done\n"
+        (folder / "go").touch()
+    assert run.wait().state == state and (folder / "tidied").read_text() == "done\n"
 
 
 @pytest.mark.parametrize(

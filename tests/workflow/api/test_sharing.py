@@ -152,7 +152,9 @@ def test_a_tag_publishes_a_run_of_a_release_that_published_none(project, other_p
     for folder in (tmp_path / "store").glob("runs.*"):
         shutil.rmtree(folder)
     for claim in (tmp_path / "store").glob("gc.claims/*/*/*.json"):
+        written = claim.stat().st_mtime
         claim.write_text(json.dumps([path for path in json.loads(claim.read_text()) if "runs." not in path]))
+        os.utime(claim, (written, written))
     command(project, "tag", kept, "old")
     assert command(project, "gc", "--keep=0", "--store", store).out.splitlines()[:-1] == [removed]
     assert command(other_project, "logs", "old", "train", "--store", store).out == "model 1\n"

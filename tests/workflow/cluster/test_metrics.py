@@ -3,7 +3,9 @@ import json
 from support.project import eventually
 
 
-def test_a_pod_s_curve_is_live_and_outlasts_the_pod_and_a_cache_hit(project, cluster, remote, on_cluster, tmp_path):
+def test_a_pod_s_curve_is_live_and_outlasts_the_pod_and_a_cache_hit(
+    project, cluster, remote, on_cluster, tmp_path
+):
     def losses():
         return [row["loss"] for row in on_cluster("metrics", "--json").json["metrics"]]
 
@@ -19,9 +21,9 @@ def test_a_pod_s_curve_is_live_and_outlasts_the_pod_and_a_cache_hit(project, clu
     """)
     run = on_cluster("run", "--detach").out.strip()
     eventually(lambda: losses() == [0.5])
-    [pod] = cluster.list("v1/Pod", labels="trimtab.dev/task=train")
-    cluster.delete("v1/Pod", pod["metadata"]["name"])
-    eventually(lambda: pod["metadata"]["name"] not in json.dumps(cluster.list("v1/Pod")))
+    [runner] = project.node.processes.values()
+    runner.terminate()
+    eventually(lambda: len(project.node.processes) == 2)
     (gate / "go").touch()
     cluster.wait("trimtab.dev/v1alpha1/Workflow", run, lambda found: found["status"]["phase"] == "Succeeded")
     assert losses() == [0.5, 0.25] and on_cluster("status", "--json").tasks["train"]["cpu_seconds"] > 0

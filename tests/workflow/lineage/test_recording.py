@@ -7,7 +7,7 @@ import pytest
 from support.in_process import command
 from support.lineage import commit, fill, git, recorded, run, stored_bytes
 
-from trimtab.workflow.lineage.screening import MASK, Screen, bare_url, could_be_masked_as
+from trimtab.workflow.lineage.screening import MASK, SecretScreen, bare_url, could_be_masked_as
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXktdjEAAAAA\n-----END OPENSSH PRIVATE KEY-----\n"
 
@@ -163,13 +163,13 @@ def test_a_resumed_run_records_its_new_code_and_says_what_changed(project):
     ],
 )
 def test_a_secret_is_masked_and_nothing_else(path, text, secret):
-    masked = Screen(["4711"]).content(path, text.encode())
+    masked = SecretScreen(["4711"]).content(path, text.encode())
     assert masked.decode() == (text.replace(secret, MASK, 1) if secret else text)
     assert could_be_masked_as(text.encode(), masked) and not could_be_masked_as(b"#" + text.encode(), masked)
 
 
 def test_a_file_that_cannot_be_masked_is_left_out():
-    screen = Screen(["declared-value"])
+    screen = SecretScreen(["declared-value"])
     assert screen.content("a.pkl", b"\0declared-value") is None
     assert screen.content("a.yaml", "password: abcdefgh".encode("utf-16")) is None
     assert screen.content("account.json", json.dumps({"private_key": KEY}).encode()) is None

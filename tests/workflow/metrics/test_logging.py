@@ -44,7 +44,7 @@ def test_curves_are_live_and_outlast_a_retry_a_resume_a_cache_hit_and_gc(project
     whole = [(1, 4), (2, 3), (3, "NaN"), (4, 1)]
     assert losses(project) == whole
     printed = project.trimtab("metrics", "train")
-    assert printed.out.splitlines()[1].split() == "train loss 4 (1 not finite) 4 1 1 4".split()
+    assert " ".join(printed.out.splitlines()[1].split()) == "train loss 4 (1 not finite) 4 1 1 4"
     assert "skipped 1 line" in printed.err
 
     assert command(project, "run", "--json").states == {"train": "cached"}

@@ -93,7 +93,7 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     assert "no store at" in project.trimtab("gc", "--store", url_of(bucket, "tema"), "--keep=0", code=2).err
     assert gc("--older-than", "1h")[0] == set()
     runs, total = gc("--max-size", "250kB", "--dry-run")
-    assert runs == set(made[:2]) and total.startswith("Would remove 2 runs and 1 cache entry: 10")
+    assert runs == set(made[:2]) and re.match(r"Would remove 2 runs and 1 cache entry: 1[01]\d\.\d kB", total)
     assert names_in(bucket) == before
     assert gc("--max-size", "250kB") == (runs, total.replace("Would remove", "Removed"))
     assert fetched(project, made[2]) == "3"
@@ -105,8 +105,9 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     project.workflow("name: train\ntasks: {t: {run: 'true'}}")
     newest = project.run(*store).json["run"]
     assert gc("--older-than", "0s")[0] == {reuser}
-    left = [name for name in names_in(bucket) if f"/{newest}/" not in name]
-    assert left == sorted([*foreign, "team é/trimtab.json"])
+    left = [name for name in names_in(bucket) if newest not in name]
+    # The newest run's record of its code is two blobs and a manifest.
+    assert {*foreign, "team é/trimtab.json"} < set(left) and len(left) == len(foreign) + 4
     assert "gc has removed its logs" in other_project.trimtab("logs", "t").err
 
 

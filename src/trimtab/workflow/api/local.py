@@ -40,7 +40,7 @@ class LocalEngine(Engine):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._state = StateFolder(self.folder)
-        self._list, self._own_tags = history.RunList(self._state), local_tags.in_folder(self._state)
+        self._list, self._own_tags = history.SummaryList(self._state), local_tags.in_folder(self._state)
         self._follower = functools.lru_cache(CACHED_RUNS)(self._new_follower)
         self.place = os.fsencode(self._state.root).decode(errors="replace")
 

@@ -26,7 +26,7 @@ _KEPT = 200
 _Launches = dict[LaunchName, Chunks]
 
 
-class _Listing:
+class _RunChunks:
     """The chunks of one run."""
 
     def __init__(self, backend: Backend, folder: str | None) -> None:
@@ -61,17 +61,17 @@ class MetricsReader:
                     found[record.name] = functools.partial(self._read, key, owner.backend, launches)
         return found
 
-    def _list(self, run: Summary, store: Callable[[], Store] | None, owner: str) -> _Listing:
+    def _list(self, run: Summary, store: Callable[[], Store] | None, owner: str) -> _RunChunks:
         if not self._engine.on_cluster:
             here = RunFolder(StateFolder(self._engine.folder).runs / os.path.basename(owner))
             if os.path.isdir(here.path):
-                return _Listing(Disk(), str(here.logs / chunks.FOLDER))
+                return _RunChunks(Disk(), str(here.logs / chunks.FOLDER))
         if not run.store:
-            return _Listing(Disk(), None)
+            return _RunChunks(Disk(), None)
         shared = store() if store else Store.at(run.store)
-        return _Listing(shared.backend, shared.log_name(os.path.basename(owner), chunks.FOLDER))
+        return _RunChunks(shared.backend, shared.log_name(os.path.basename(owner), chunks.FOLDER))
 
-    def _launches(self, run: Summary, record: Record, listing: _Listing) -> _Launches:
+    def _launches(self, run: Summary, record: Record, listing: _RunChunks) -> _Launches:
         """Leaves out the launches that came after the record, when the owner of the chunks was resumed."""
         # A cache entry may have been made by a task of another name.
         made = listing.by_stamp.get(record.stamp or "")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trimtab.workflow.core.records import Artifact
 from trimtab.workflow.lineage.reads import Version, version_of
-from trimtab.workflow.lineage.screening import Screen
+from trimtab.workflow.lineage.screening import SecretScreen
 from trimtab.workflow.spec import paths
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.ledger import Ledger
@@ -27,7 +27,7 @@ class Captured(NamedTuple):
 
 
 class Capturer:
-    def __init__(self, root: str, store: Store, memos: Ledger, screen: Screen, salt: str) -> None:
+    def __init__(self, root: str, store: Store, memos: Ledger, screen: SecretScreen, salt: str) -> None:
         """`salt` changes with the secrets, so that a file is screened again for a new one."""
         self._root, self._store, self._memos, self._screen, self._salt = root, store, memos, screen, salt
 

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from trimtab.text import decode
 from trimtab.workflow.lineage.recorded_run import Content, RecordedRun
-from trimtab.workflow.lineage.screening import TABLES, Screen
+from trimtab.workflow.lineage.screening import TABLES, SecretScreen
 from trimtab.workflow.lineage.selection import is_source
 from trimtab.workflow.runner.failures import printable
 from trimtab.workflow.spec import nested
@@ -145,7 +145,7 @@ def _unified(a: RecordedRun, b: RecordedRun, path: str) -> str | None:
 
 
 def _lines(run: RecordedRun, path: str) -> list[str] | None:
-    entry, screen = run.files.get(path), Screen()
+    entry, screen = run.files.get(path), SecretScreen()
     if path in run.data or path.endswith(TABLES) or screen.is_secret_file(path):
         return None
     if entry is None or entry.kind != "file":

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-from trimtab.workflow.lineage.screening import Screen, bare_url
+from trimtab.workflow.lineage.screening import SecretScreen, bare_url
 from trimtab.workflow.runner.cache import variables
 from trimtab.workflow.runner.cache.packages import METADATA, distribution_of
 from trimtab.workflow.store.backends import disk
@@ -114,7 +114,9 @@ def _version(folder: str) -> str:
     return version
 
 
-def settings(names: Iterable[str], environment: Mapping[str, str], screen: Screen) -> dict[str, str | None]:
+def settings(
+    names: Iterable[str], environment: Mapping[str, str], screen: SecretScreen
+) -> dict[str, str | None]:
     """Any variable may hold a secret, so a value is kept only if it is a number, a switch or a library's."""
     native = variables.among(tuple(environment), variables.NATIVE)
     found: dict[str, str | None] = {}

@@ -17,7 +17,7 @@ from trimtab.workflow.lineage.capture import Captured, Capturer
 from trimtab.workflow.lineage.git import GitQuery
 from trimtab.workflow.lineage.origin import DataFile, RunOrigin
 from trimtab.workflow.lineage.reads import RunReads, version_of
-from trimtab.workflow.lineage.screening import Screen
+from trimtab.workflow.lineage.screening import SecretScreen
 from trimtab.workflow.runner.cache.inputs import NEVER_READ
 from trimtab.workflow.runner.context import RunContext
 from trimtab.workflow.spec import paths
@@ -55,7 +55,7 @@ class Recording:
         self._fetched = selection.fetched_paths(workflow)
         secrets = {name: source for task in tasks for name, source in task.secrets.items()}
         declared = (os.environ[name] for name in secrets if name in os.environ)
-        self._screen = Screen(declared, context.environment, secrets.values())
+        self._screen = SecretScreen(declared, context.environment, secrets.values())
         salt = hashlib.blake2s(ascii(self._screen.values).encode(), key=context.machine.private_key)
         self._capturer = Capturer(self._root, self._store, memos, self._screen, salt.hexdigest()[:16])
         self._is_environment = functools.cache(self._find_environment)

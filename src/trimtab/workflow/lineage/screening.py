@@ -45,7 +45,7 @@ TABLES = (".csv", ".tsv", ".jsonl")
 _SHORTEST, _WORD = 4, 8
 
 
-class Screen:
+class SecretScreen:
     def __init__(
         self, declared: Iterable[str] = (), environment: Mapping[str, str] = {}, public: Collection[str] = ()
     ) -> None:

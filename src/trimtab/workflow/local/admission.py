@@ -46,7 +46,7 @@ class Obstacle(NamedTuple):
     runs: list[str]
 
 
-class Admission:
+class Scheduler:
     def __init__(
         self, members: Iterable[PoolMember], size: MachineSize, is_idle: Callable[[PoolMember], bool]
     ) -> None:

@@ -197,7 +197,7 @@ def exists(state: StateFolder, name: str) -> bool:
     return False
 
 
-class RunList:
+class SummaryList:
     """Lists a folder's runs. A run that has ended is read again only if its summary has changed."""
 
     def __init__(self, state: StateFolder) -> None:
@@ -245,7 +245,7 @@ def newest_first(summaries: Iterable[Summary]) -> list[Summary]:
 
 def summaries(state: StateFolder) -> list[Summary]:
     """Newest first, without the counts and results of unfinished runs."""
-    return RunList(state).read(lambda name: RunFolder(state.runs / name).summary())
+    return SummaryList(state).read(lambda name: RunFolder(state.runs / name).summary())
 
 
 def provenance(state: StateFolder, *, writable: bool, began: int = 2**63) -> Provenance:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from trimtab.workflow.local import machine_size
-from trimtab.workflow.local.admission import Admission, PoolMember, Ticket
+from trimtab.workflow.local.admission import PoolMember, Scheduler, Ticket
 from trimtab.workflow.spec import values
 from trimtab.workflow.store.backends import disk
 
@@ -133,12 +133,12 @@ class Pool:
             disk.remove(self.note(ticket, "reads"))
             disk.remove(self.note(ticket, "wanted"))
 
-    def admission(self) -> Admission:
+    def admission(self) -> Scheduler:
         def is_idle(member: PoolMember) -> bool:
             started = max(ticket.started for ticket in member.tickets)
             return self._activity.is_idle(member.pid, started)
 
-        return Admission([self.member, *self.others()], self.size(), is_idle)
+        return Scheduler([self.member, *self.others()], self.size(), is_idle)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from trimtab.workflow.lineage import origin
 from trimtab.workflow.lineage.git import GitQuery
 from trimtab.workflow.lineage.origin import RunOrigin
 from trimtab.workflow.lineage.recorded_run import RecordedRun
-from trimtab.workflow.lineage.screening import Screen
+from trimtab.workflow.lineage.screening import SecretScreen
 from trimtab.workflow.local.request import RunRequest
 from trimtab.workflow.spec import loading
 from trimtab.workflow.store import tree
@@ -27,7 +27,7 @@ ANNOTATION = "trimtab.dev/origin"
 def annotation(request: RunRequest, is_output: Callable[[str], bool]) -> str:
     status = GitQuery(str(request.state.root)).status(is_output)
     names = {name for task in request.workflow.tasks.values() for name in task.secrets}
-    screen = Screen((os.environ[name] for name in names if name in os.environ), os.environ)
+    screen = SecretScreen((os.environ[name] for name in names if name in os.environ), os.environ)
     params = request.workflow.params
     hidden = {name: shown for name, text in params.items() if (shown := screen.value(name, text)) != text}
     return origin.encode(
