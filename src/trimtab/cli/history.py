@@ -68,8 +68,7 @@ def status(run: str | None, as_json: bool, engine: Engine) -> None:
     for notice in found.notices:
         NoticeView().notice(notice)
     if as_json:
-        about = {"outputs_folder": summary.outputs_folder} if summary.outputs_folder else {}
-        return report.print_json(report.document(summary.run, summary.state, states) | about)
+        return report.print_json(report.document(summary, states))
     facts = [
         summary.tags and f"Tagged {', '.join(summary.tags)}.",
         summary.user not in (None, naming.user()) and f"Started by {summary.user}.",

@@ -89,7 +89,7 @@ def run(
 def _preview(engine: Engine, request: RunRequest, as_json: bool) -> int:
     states, moved, manifest = engine.preview(request, NoticeView())
     if as_json:
-        report.print_json(manifest or report.document(None, "pending", states) | {"would_move": moved})
+        report.print_json(manifest or report.document(None, states) | {"would_move": moved})
     elif manifest:
         from trimtab.kube.printing import to_yaml
 
@@ -103,7 +103,7 @@ def _detach(engine: Engine, request: RunRequest, as_json: bool) -> int:
     name = engine.submit(request, NoticeView())
     if as_json:
         started = engine.read(name)
-        report.print_json(report.document(name, started.summary.state, started.states))
+        report.print_json(report.document(started.summary, started.states))
         return 0
     click.echo(name)
     if not engine.on_cluster and (folder := engine.summary(name).outputs_folder):
@@ -154,5 +154,5 @@ def _follow(
     with contextlib.suppress(OSError):
         click.echo(os.fsencode(closing if coloured else click.unstyle(closing)), err=True)
     if as_json:
-        report.print_json(report.document(summary.run, summary.state, states))
+        report.print_json(report.document(summary, states))
     return EXIT_CODES[summary.state]

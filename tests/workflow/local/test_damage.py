@@ -57,7 +57,8 @@ def finished(tmp_path_factory):
 @example("store/cache/*/*", b'"r":', b'"\xff"')
 def test_a_damaged_value_costs_at_most_a_rerun(finished, pattern, where, junk):
     """`where` is a value's number in the file, or the text that comes before the value."""
-    file = fresh(finished, pattern)
+    files = fresh(finished, pattern)
+    file = files[where % len(files) if isinstance(where, int) else 0]
     data = file.read_bytes()
     values = list(VALUE.finditer(data))
     value = values[where % len(values)] if isinstance(where, int) else VALUE.match(data, end(data, where))
@@ -67,12 +68,17 @@ def test_a_damaged_value_costs_at_most_a_rerun(finished, pattern, where, junk):
 
 @capped(seconds=60, megabytes=1500)
 @settings(max_examples=5)
-@given(st.sampled_from(["digests", "transfers", "provenance", "keys-*", "outputs-*"]), st.sampled_from(JUNK))
+@given(
+    st.sampled_from(["digests", "transfers", "provenance", "keys-*", "outputs-*", "origin-*"]),
+    st.sampled_from(JUNK),
+)
 @example("digests", b"7")
 @example("transfers", b"7")
+@example("origin-*", b"[[]]")
 @example("outputs-*", b"[[]]")
 def test_a_damaged_ledger_item_costs_at_most_a_rerun(finished, name, junk):
-    with contextlib.closing(sqlite3.connect(fresh(finished, f"ledgers/{name}.sqlite"))) as database, database:
+    [file] = fresh(finished, f"ledgers/{name}.sqlite")
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
         assert database.execute("UPDATE items SET value = ?", [junk]).rowcount
     assert_recovers(finished)
 
@@ -80,13 +86,21 @@ def test_a_damaged_ledger_item_costs_at_most_a_rerun(finished, name, junk):
 def fresh(finished, pattern):
     shutil.rmtree(finished / ".trimtab")
     shutil.copytree(finished.root.parent / "whole", finished / ".trimtab")
-    (file,) = finished.root.glob(f".trimtab/{pattern}")
-    return file
+    return sorted(finished.root.glob(f".trimtab/{pattern}"))
 
 
 def assert_recovers(finished):
     shutil.rmtree(finished / "dir", ignore_errors=True)
-    for words in ("runs", "status", "status --json", "logs", "outputs", "gc --dry-run", "run --resume"):
+    for words in (
+        "runs",
+        "status",
+        "status --json",
+        "logs",
+        "outputs",
+        "gc --dry-run",
+        "run --resume",
+        "lineage out",
+    ):
         with contextlib.suppress(UserError):
             command(finished, *words.split())
     command(finished, "run")

@@ -25,9 +25,7 @@ def gates(project, tmp_path):
     # A path inside a folder of this name is never an input, so the cache does not notice the gates.
     (shared := folder / ".trimtab").mkdir()
     script = folder / "gate"
-    script.write_text(
-        f"#!/bin/sh\necho $PPID >> {shared}/$1.in\nuntil [ -e {shared}/$1 ]; do sleep 0.1; done\n"
-    )
+    script.write_text(f"#!/bin/sh\necho $$ >> {shared}/$1.in\nuntil [ -e {shared}/$1 ]; do sleep 0.1; done\n")
     script.chmod(0o755)
     project.environment["GATE"] = str(script)
     yield Gates(shared)
@@ -161,7 +159,7 @@ def test_a_detached_run_finds_what_a_run_in_the_folder_does_and_they_share_the_c
             outputs: [out]
           git:
             needs: [gate]
-            run: echo "git=$(git log --format=%s)$(git status --porcelain)" > "$TRIMTAB_RESULTS"
+            run: echo "git=$(git log -1 --format=%s)$(git status --porcelain)" > "$TRIMTAB_RESULTS"
         """,
     )
     git(top, "init")

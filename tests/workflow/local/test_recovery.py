@@ -152,22 +152,6 @@ def test_after_a_full_disk_history_opens_and_resume_finishes(project, kilobytes)
     assert {path.stat().st_size for path in project.root.glob("*.bin")} == {20_000}
 
 
-def test_two_runs_in_one_folder_take_turns(project):
-    project.workflow("""
-        params: {p: null}
-        tasks:
-          a: {run: "echo $p > a; until [ -e go ]; do sleep .02; done", outputs: [a]}
-          b: {run: echo "saw=$(cat a)" > "$TRIMTAB_RESULTS", inputs: [a]}
-    """)
-    first = project.start("run", "--json", "-pp=1")
-    project.wait_for("a")
-    second = project.start("run", "--json", "-pp=2")
-    eventually(lambda: "Waiting for" in second.so_far().err)
-    assert "a run is using this folder" in project.trimtab("gc", code=2).err
-    (project / "go").touch()
-    assert [run.finish().tasks["b"]["results"]["saw"] for run in (first, second)] == ["1", "2"]
-
-
 def test_a_disk_without_locks_is_named_and_the_history_can_live_elsewhere(project, tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))

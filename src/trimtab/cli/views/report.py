@@ -23,7 +23,8 @@ def print_json(document: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(document), indent=2))
 
 
-def document(run: str | None, state: str, states: TaskStates) -> dict[str, object]:
+def document(summary: Summary | None, states: TaskStates) -> dict[str, object]:
+    """A dry run has no summary."""
     tasks = {
         record.name: {
             "state": record.state,
@@ -38,7 +39,10 @@ def document(run: str | None, state: str, states: TaskStates) -> dict[str, objec
         }
         for record in states.records()
     }
-    return {"run": run, "state": state, "tasks": tasks}
+    if summary is None:
+        return {"run": None, "state": "pending", "tasks": tasks}
+    place = {"outputs_folder": summary.outputs_folder} if summary.outputs_folder else {}
+    return {"run": summary.run, "state": summary.state, "tasks": tasks, **place}
 
 
 def headline(summary: Summary, states: TaskStates) -> str:

@@ -33,12 +33,14 @@ _KEY = (
 _VALUE = rb"(?!(?:null|none|true|false)\b)([^\s\"'\\$<{\[(*&!|>%#~?][^\s\"'\\]{3,})"
 _QUOTED = _KEY + rb"\\?[\"']?\]?[ \t]*(?:: *str *)?[:=][ \t]*\\?[\"']" + _VALUE + rb"\\?[\"']"
 _UNQUOTED = _KEY + rb"[ \t]*[:=][ \t]*" + _VALUE + rb"(?=\s|$)"
+# In a shell such a name is a credential's. In a program, LABEL_KEY is more likely a column's name.
+_EXPORTED = rb"\b[A-Z0-9_]+_(?:KEY|TOKEN|PASS|PWD|AUTH)=[\"']?" + _VALUE
 _IN_URL = rb"://[^\s/:@\"']*:(?![${%<*])([^\s/@\"']+)@|://(?![${%<*])([\w-]{20,})@"
 _ISSUED = (
     rb"\b((?:AKIA|ASIA)[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     rb"|hf_[A-Za-z0-9]{30,}|sk-[\w-]{32,}|xox[abps]-[\w-]{20,}|AIza[\w-]{35})"
 )
-_HINTS = (b"passw", b"passphrase", b"secret", b"key", b"token")
+_HINTS = (b"pass", b"pwd", b"auth", b"secret", b"key", b"token")
 # Text in these is data, whatever it says.
 TABLES = (".csv", ".tsv", ".jsonl")
 # A shorter value would be found everywhere by chance. One below _WORD counts only as a whole word.
@@ -111,6 +113,7 @@ class SecretScreen:
             # In a program, a value with no quotes is an expression.
             is_program = is_code(path) and not path.endswith((".sh", ".bash"))
             patterns += [b"(?i)" + pattern for pattern in (_QUOTED, _UNQUOTED)[: 1 if is_program else 2]]
+            patterns += [] if is_program else [_EXPORTED]
         for pattern in patterns:
             data = re.sub(pattern, self._mask_group, data)
         return data

@@ -32,7 +32,9 @@ def make(own: OwnFolder, request: RunRequest, planner: Planner, holder: tuple[Ru
 
     outputs, busy = set(_outputs(planner)), being_written()
     left_out = {*outputs, *busy, *_half_written(state), *Ledger(state.links, writable=False).items}
-    own.make(left_out, set(_volumes(request)), set(_written_in(request, planner)))
+    # Through a link above it, the other run's unfinished output would still be in view.
+    written_in = {*_written_in(request, planner), *(above for path in busy for above in paths.parents(path))}
+    own.make(left_out, set(_volumes(request)), written_in)
     # The other run may have begun an output meanwhile.
     own.drop(late := being_written() - busy)
     _hand_over(state, own.state, request.file.name, left_out | late)
