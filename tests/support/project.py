@@ -1,5 +1,6 @@
 """Drives the real `trimtab` command in a folder of its own."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -11,6 +12,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+from trimtab.workflow.local.history import RunFolder
 
 REPOSITORY = Path(__file__).parents[2]
 TRIMTAB = [sys.executable, "-m", "trimtab"]
@@ -104,6 +107,11 @@ class Project:
     def __exit__(self, *_):
         for started in self._started:
             started.close()
+        # A test that fails may leave a run in the background.
+        for run in map(RunFolder, self.root.glob(".trimtab/runs/*")):
+            with contextlib.suppress(OSError):
+                if run.is_live():
+                    run.request("cancel")
         shutil.rmtree(self._pool, ignore_errors=True)
 
     def __truediv__(self, path):

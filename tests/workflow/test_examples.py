@@ -50,7 +50,7 @@ def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(pro
     run.finish(130)
     resumed = project.run("--resume")
     assert "Going on after epoch" in resumed.err and resumed.tasks["evaluate"]["results"]["accuracy"] > 0.95
-    assert [row["step"] for row in command(project, "metrics", "--json").json] == list(range(1, 61))
+    assert [row["step"] for row in command(project, "metrics", "--json").json["metrics"]] == [*range(1, 61)]
     model = (project / "build/train/model.pt").read_bytes()
 
     project.write("src/digits/unused.py", "")

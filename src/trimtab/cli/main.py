@@ -29,6 +29,9 @@ COMMANDS = {
     **dict.fromkeys(("completion", "version"), "about"),
 }
 
+# In click's context, this says that no other program has called the command.
+OWN_PROCESS = object()
+
 WINDOWS = "trimtab needs Linux or macOS. On Windows, run it inside WSL: https://learn.microsoft.com/windows/wsl/install"
 
 
@@ -77,7 +80,7 @@ def main() -> None:
     if _filled_closed_streams() or (sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode):
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     try:
-        sys.exit(trimtab.main(prog_name="trimtab", standalone_mode=False))
+        sys.exit(trimtab.main(prog_name="trimtab", standalone_mode=False, obj=OWN_PROCESS))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -93,3 +96,6 @@ def main() -> None:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         print(f"{place}{error.strerror or error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        # Python would otherwise search all its objects for garbage as it exits.
+        gc.freeze()

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from trimtab.cli import options, params_file
+from trimtab.cli.main import OWN_PROCESS
 from trimtab.cli.views import report, text
 from trimtab.cli.views.interrupts import Interrupts
 from trimtab.cli.views.plain import STDERR, STDOUT, NoticeView, PlainView
@@ -100,7 +101,7 @@ def _preview(engine: Engine, request: RunRequest, as_json: bool) -> int:
 
 
 def _detach(engine: Engine, request: RunRequest, as_json: bool) -> int:
-    name = engine.submit(request, NoticeView())
+    name = engine.submit(request, NoticeView(), may_fork=click.get_current_context().obj is OWN_PROCESS)
     if as_json:
         started = engine.read(name)
         report.print_json(report.document(started.summary, started.states))

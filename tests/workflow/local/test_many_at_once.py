@@ -247,8 +247,8 @@ def test_a_killed_run_resumes_from_its_own_checkpoint_and_volume_and_gc_waits_fo
     run = detach(project)
     task = gates.reached("go")
     assert "a run is using this folder" in project.trimtab("gc", code=2).err
-    [runner] = (
-        p for p in psutil.Process(task).parents() if "trimtab.workflow.local.background" in p.cmdline()
+    runner = next(
+        p for p in psutil.Process(task).parents() if "trimtab.workflow.local.unattended" in p.cmdline()
     )
     runner.kill()
     eventually(lambda: not is_alive(task))

@@ -69,7 +69,7 @@ def test_restoring_a_folder_mends_each_difference_and_keeps_what_is_new(project)
 def test_a_damaged_or_lost_copy_is_never_restored_and_heals(project, damage):
     project.workflow("tasks: {t: {run: echo good > out, inputs: [], outputs: [out]}}")
     project.run()
-    damage(*project.root.glob(".trimtab/store/blobs/*/*"))
+    damage(*(blob for blob in project.root.glob(".trimtab/store/blobs/*/*") if blob.read_text() == "good\n"))
     for state in ("succeeded", "cached"):
         (project / "out").unlink()
         assert project.run().states == {"t": state} and project.read("out") == "good\n"

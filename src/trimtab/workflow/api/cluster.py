@@ -190,7 +190,9 @@ class ClusterEngine(Engine):
         with self._manifest(request, observer, now=False) as manifest:
             return Preview(TaskStates(), [], manifest)
 
-    def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
+    def submit(
+        self, request: RunRequest, observer: RunObserver, *, attached: bool = False, may_fork: bool = False
+    ) -> str:
         with self._manifest(request, observer, now=True) as manifest:
             return self._create(manifest)
 

@@ -109,8 +109,13 @@ class Engine(ABC):
         """Returns when the run has ended, or when the observer detaches from it."""
 
     @abstractmethod
-    def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
-        """Starts the run and returns its name. An `attached` local run is cancelled if this process ends."""
+    def submit(
+        self, request: RunRequest, observer: RunObserver, *, attached: bool = False, may_fork: bool = False
+    ) -> str:
+        """Starts the run and returns its name. An `attached` local run is cancelled if this process ends.
+
+        `may_fork` says that this process is trimtab's own, and has no file open.
+        """
 
     @abstractmethod
     def collect(self, policy: Policy, store: str | None, *, dry_run: bool) -> Cleaned:

@@ -167,11 +167,13 @@ class LocalEngine(Engine):
         self._carry_tags(request)
         return engine.run(request, observer)
 
-    def submit(self, request: RunRequest, observer: RunObserver, *, attached: bool = False) -> str:
+    def submit(
+        self, request: RunRequest, observer: RunObserver, *, attached: bool = False, may_fork: bool = False
+    ) -> str:
         from trimtab.workflow.local import background
 
         self._carry_tags(request)
-        return background.start(request, attached)
+        return background.start(request, attached=attached, may_fork=may_fork)
 
     def _carry_tags(self, request: RunRequest) -> None:
         """A run that is resumed with another store takes its tags there, for that store's gc to see."""

@@ -124,6 +124,16 @@ class Pool:
                 self.remove_notes(ticket)
         return None
 
+    def note_end(self, key: str) -> None:
+        """The lock's file holds a time for each first byte of a key. Call this inside `changing`."""
+        assert self._guard is not None
+        os.pwrite(self._guard, time.time_ns().to_bytes(8), 8 * int(key[:2], 16))
+
+    def last_end(self, key: str) -> float:
+        """When a task whose key begins like this one last ended."""
+        assert self._guard is not None
+        return int.from_bytes(os.pread(self._guard, 8, 8 * int(key[:2], 16))) / 1e9
+
     def note(self, ticket: Ticket, kind: str) -> str:
         """A file about a ticket. "wanted" asks for its "reads"."""
         return f"{self.folder}/{ticket.since}.{kind}"

@@ -1,6 +1,7 @@
 """Makes an attempt wait for a run that is computing the same result, and then for room on the machine."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from trimtab.workflow.store.backends import disk
 _FIRST_POLL, _POLL = 0.005, 0.1
 # A shorter wait is not worth a message.
 _QUIET_SECONDS = 0.3
+_real_path = functools.lru_cache(maxsize=1)(os.path.realpath)
 
 
 class PoolTurn(Turn):
@@ -35,7 +37,7 @@ class PoolTurn(Turn):
 
     def take(self, key: Key, state: CurrentState, use_cache: bool) -> bool:
         pool, store = self._pool, state.context.store
-        place = store.label if store.backend.remote else os.path.realpath(store.top)
+        place = store.label if store.backend.remote else _real_path(store.top)
         name = None if key.uncached else f"{key.digest} {place!a}"
         with pool.changing():
             ticket = self._ticket = self._ticket or self._issue(state)
@@ -44,7 +46,8 @@ class PoolTurn(Turn):
                 self._tell(None)
                 return True
             is_checking = bool(name) and use_cache
-            is_stale = is_checking and self._has_just_ended(key.digest)
+            # Another run may have cached the result after this one looked for it.
+            is_stale = is_checking and self._looked <= pool.last_end(key.digest) <= time.time()
             twin = next(self._twins(ticket), None) if is_checking else None
             if not (twin or is_stale):
                 ticket.stage = "queued"
@@ -69,18 +72,6 @@ class PoolTurn(Turn):
             ticket.visible, ticket.gpus = self._visible, min(task.gpus, len(self._visible))
         self._pool.member.tickets.append(ticket)
         return ticket
-
-    def _ended_mark(self, key: str) -> str:
-        """Is touched when a task whose key begins like this one has ended."""
-        return f"{self._pool.folder}/ended-{key[:2]}"
-
-    def _has_just_ended(self, key: str) -> bool:
-        """Whether another run may have cached the result after this one looked for it."""
-        try:
-            ended = os.stat(self._ended_mark(key)).st_mtime
-        except OSError:
-            return False
-        return self._looked <= ended <= time.time()
 
     def _twins(self, ticket: Ticket) -> Iterator[tuple[Ticket, PoolMember]]:
         """A ticket that is still checking is not waited for, so no two wait for each other."""
@@ -161,7 +152,4 @@ class PoolTurn(Turn):
                 if ticket.key:
                     self._pool.remove_notes(ticket)
                 if ticket.key and ticket.stage == "running":
-                    mark = os.open(self._ended_mark(ticket.key), os.O_WRONLY | os.O_CREAT, 0o600)
-                    # The disk's own clock may be a tick behind.
-                    os.utime(mark, (now := time.time(), now))
-                    os.close(mark)
+                    self._pool.note_end(ticket.key)
