@@ -1,5 +1,6 @@
 """`trimtab gc --store`, with real commands on a real S3 server."""
 
+import json
 import re
 import threading
 import time
@@ -106,8 +107,11 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     newest = project.run(*store).json["run"]
     assert gc("--older-than", "0s")[0] == {reuser}
     left = [name for name in names_in(bucket) if newest not in name]
-    # The newest run's record of its code is two blobs and a manifest.
-    assert {*foreign, "team é/trimtab.json"} < set(left) and len(left) == len(foreign) + 4
+    claims = (
+        name for name in names_in(bucket) if f"claims/local/{newest}/" in name and name.endswith(".json")
+    )
+    record = {f"team é/{path}" for name in claims for path in json.loads(bytes(bucket.get(name).bytes()))}
+    assert set(left) - record == {*foreign, "team é/trimtab.json"} and len(record) < 12
     assert "gc has removed its logs" in other_project.trimtab("logs", "t").err
 
 

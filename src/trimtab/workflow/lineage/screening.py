@@ -111,7 +111,7 @@ class SecretScreen:
         lower = b"" if path.endswith(TABLES) else data.lower()
         if any(hint in lower for hint in _HINTS):
             # In a program, a value with no quotes is an expression.
-            is_program = is_code(path) and not path.endswith((".sh", ".bash"))
+            is_program = is_code(path) and not path.endswith((".sh", ".bash", ".mk", "Makefile"))
             patterns += [b"(?i)" + pattern for pattern in (_QUOTED, _UNQUOTED)[: 1 if is_program else 2]]
             patterns += [] if is_program else [_EXPORTED]
         for pattern in patterns:

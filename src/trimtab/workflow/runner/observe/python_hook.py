@@ -50,10 +50,11 @@ def watch_environment() -> None:
     taking_all: set[tuple[int, object, int]] = set()
 
     def watched_getitem(self: "Any", name: "Any") -> "Any":
-        # A copy or a loop over items() gets each name here. watched_iterate has already handled it.
+        # A copy, clear() or a loop over items() gets each name here. watched_iterate has already handled it.
         caller = sys._getframe(1)
         is_part = (
-            caller.f_code.co_name == "__iter__" or (id(caller), caller.f_code, caller.f_lasti) in taking_all
+            caller.f_code.co_name in ("__iter__", "popitem")
+            or (id(caller), caller.f_code, caller.f_lasti) in taking_all
         )
         if name and isinstance(name, (str, bytes)) and not is_part:
             report("variable", os.fsdecode(name))
