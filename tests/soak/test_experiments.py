@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 from support.manual import copy_example
-from support.project import eventually
 from support.s3 import url_of
 
 pytestmark = [pytest.mark.xdist_group("s3"), pytest.mark.timeout(1200)]
@@ -27,8 +26,11 @@ def test_each_experiment_is_a_run_of_its_launch_and_a_teammate_reproduces_the_be
         project.write(MODELS, code.replace("ReLU", layer))
         launched[project.trimtab("run", "--detach", "-pepochs=2").out.strip()] = layer
     project.write(MODELS, "raise SystemExit('half edited')\n")
-    assert project.trimtab("runs").out.count("running") == len(launched)
-    eventually(lambda: "running" not in project.trimtab("runs").out, 900)
+    assert [run["state"] for run in project.trimtab("runs", "--json").json["runs"]] == ["running"] * len(
+        launched
+    )
+    for name in launched:
+        project.trimtab("logs", "-f", name)
     runs = {name: project.trimtab("status", name, "--json").json for name in launched}
     splits = sorted(run["tasks"]["split"]["state"] for run in runs.values())
     assert splits == ["cached"] * (len(runs) - 1) + ["succeeded"]

@@ -67,8 +67,9 @@ def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(pro
     assert (project / "build/train/model.pt").read_bytes() == model
 
     *launches, find, tag, curves, checkout = map(shlex.split, commands("hydra.md"))
-    _, wide = (project.trimtab(*words).out.strip() for words in launches)
-    eventually(lambda: "running" not in command(project, "runs").out, 200)
+    narrow, wide = (project.trimtab(*words).out.strip() for words in launches)
+    for name in (narrow, wide):
+        command(project, "logs", "-f", name)
     assert command(project, *find).out.splitlines()[1].startswith(wide)
     command(project, *(wide if word == "RUN" else word for word in tag))
     assert "loss" in command(project, *curves).out

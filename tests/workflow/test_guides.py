@@ -36,6 +36,7 @@ def test_the_trainer_resumes_with_whole_curves_and_is_then_cached(project):
     resumed = project.run("--resume")
     assert first_loss not in resumed.err and resumed.tasks["train"]["results"]["accuracy"] > 0.7
     assert (project / "build/model/model.safetensors").exists()
+    project.environment["UNREAD"] = "1"
     assert project.run().states == {"train": "cached"}
     rows = command(project, "metrics", "--json").json["metrics"]
     assert [row["step"] for row in rows if "loss" in row] == list(range(10, 221, 10))

@@ -232,6 +232,7 @@ def test_checkouts_share_a_store_and_each_sees_its_own_neighbours(project, other
         ("python get.py", False),
         ('python -c \'import os; print(dict(os.environ).get("lev" + "el", "none"))\'', True),
         ("python -c 'import get, os; os.environ.clear()'", True),
+        ("python -c 'import get, tqdm'", False),
         ("PYTHONPATH=src python get.py", True),
         ("python -I get.py", True),
         ("env | sed -n 's/^lev[e]l=//p' | grep . || echo none", True),

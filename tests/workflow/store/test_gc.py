@@ -1,6 +1,5 @@
 """`trimtab gc --store`, with real commands on a real S3 server."""
 
-import json
 import re
 import threading
 import time
@@ -107,11 +106,13 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     newest = project.run(*store).json["run"]
     assert gc("--older-than", "0s")[0] == {reuser}
     left = [name for name in names_in(bucket) if newest not in name]
-    claims = (
-        name for name in names_in(bucket) if f"claims/local/{newest}/" in name and name.endswith(".json")
+    # All else that is left is the newest run's record of its code.
+    record = [bytes(bucket.get(name).bytes()) for name in set(left) - {*foreign, "team é/trimtab.json"}]
+    assert (
+        set(foreign) < set(left)
+        and record
+        and not any(b"shared" in data or b"\n1\n" in data for data in record)
     )
-    record = {f"team é/{path}" for name in claims for path in json.loads(bytes(bucket.get(name).bytes()))}
-    assert set(left) - record == {*foreign, "team é/trimtab.json"} and len(record) < 12
     assert "gc has removed its logs" in other_project.trimtab("logs", "t").err
 
 

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 # As in events.py.
 REPORTS, FOR_IMPORTS, UNWATCHED = "/dev/null/trimtab/", "/././", 0x7472696D
-# These modules only pass the environment to a child, or read its proxy settings. The same is assumed of a
-# library's function that uses one of SPAWNING_NAMES.
-FORWARDING_MODULES = ("subprocess", "urllib.request")
+# These modules only pass the environment to a child, read its proxy settings, or save and restore it. The
+# same is assumed of a library's function that uses one of SPAWNING_NAMES.
+FORWARDING_MODULES = ("subprocess", "urllib.request", "accelerate.utils.environment")
 SPAWNING_NAMES = frozenset(("subprocess", "Popen", "fork_exec", "execve", "posix_spawn"))
 HELPERS = ("os", "collections.abc", "_collections_abc")
 METADATA = ("importlib.metadata", "importlib_metadata")
@@ -36,11 +36,12 @@ def report(kind: str, subject: str) -> None:
 
 
 def only_forwards(frame: "Any") -> bool:
-    code = frame.f_code
+    code, module = frame.f_code, frame.f_globals.get("__name__")
+    if module == "tqdm.utils":
+        # torch imports it, and it looks for its own settings, which are always in the key.
+        return str(frame.f_locals.get("prefix")).startswith("TQDM_")
     is_library = "/lib/python3" in code.co_filename or code.co_filename.startswith("<frozen")
-    return is_library and (
-        frame.f_globals.get("__name__") in FORWARDING_MODULES or not SPAWNING_NAMES.isdisjoint(code.co_names)
-    )
+    return is_library and (module in FORWARDING_MODULES or not SPAWNING_NAMES.isdisjoint(code.co_names))
 
 
 def watch_environment() -> None:
