@@ -1,11 +1,10 @@
 """The examples, run as their READMEs say."""
 
 import csv
-import shlex
 import signal
 
 from support.in_process import command
-from support.manual import commands, copy_example
+from support.manual import copy_example
 from support.project import eventually
 
 
@@ -65,13 +64,3 @@ def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(pro
     project.write("src/digits/models.py", project.read("src/digits/models.py") + "# A comment.\n")
     assert train()["not_cached"] == "src/digits/models.py changed"
     assert (project / "build/train/model.pt").read_bytes() == model
-
-    *launches, find, tag, curves, checkout = map(shlex.split, commands("hydra.md"))
-    narrow, wide = (project.trimtab(*words).out.strip() for words in launches)
-    for name in (narrow, wide):
-        command(project, "logs", "-f", name)
-    assert command(project, *find).out.splitlines()[1].startswith(wide)
-    command(project, *(wide if word == "RUN" else word for word in tag))
-    assert "loss" in command(project, *curves).out
-    command(project, *checkout)
-    assert "width: 128" in project.read("../wide/workflow.yaml")

@@ -1,4 +1,4 @@
-"""The how-to pages for other tools. `test_examples.py` runs the commands of the page on Hydra."""
+"""The how-to pages for other tools. `soak/test_experiments.py` runs the commands of the page on Hydra."""
 
 import json
 import os

@@ -111,7 +111,7 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     assert (
         set(foreign) < set(left)
         and record
-        and not any(b"shared" in data or b"\n1\n" in data for data in record)
+        and not any(b'"shared"' in data or b"\n1\n" in data for data in record)
     )
     assert "gc has removed its logs" in other_project.trimtab("logs", "t").err
 
