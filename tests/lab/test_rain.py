@@ -41,6 +41,10 @@ def test_rain_runs_split_across_nodes_and_scores_as_it_does_locally(
     assert result.tasks["evaluate"]["results"] == local_results
     assert "Trained 200 trees" in result.err
 
+    assert result.tasks["train"]["peak_memory"] > 50e6
+    curve = project.trimtab("metrics", "--cluster", "-n", cluster.namespace, "--json").json["metrics"]
+    assert [point["step"] for point in curve] == list(range(20, 201, 20))
+
     run = result.json["run"]
     by_task(cluster, "v1/ConfigMap", run)
     jobs, pods = by_task(cluster, "batch/v1/Job", run), by_task(cluster, "v1/Pod", run)

@@ -107,7 +107,7 @@ def gc(
     notes = list(cleaned.notes)
     if max_size is not None and cleaned.left > max_size:
         notes.append(
-            "That is over --max-size, since what schedules, running runs and the newest successes need stays."
+            "That is over --max-size, since tagged and running runs, schedules and the newest successes stay."
         )
     if not store and (target or os.environ.get("TRIMTAB_STORE")):
         notes.append("A shared store is cleaned only when --store names it.")

@@ -15,6 +15,7 @@ from trimtab.cli.views.plain import NoticeView
 from trimtab.workflow.api import Engine, run_search
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import Record
+from trimtab.workflow.store.backends.backend import without_secrets
 
 
 @click.command()
@@ -39,6 +40,8 @@ def runs(
     click.get_current_context().call_on_close(gc.enable)
     engine = options.engine(folder, target, store)
     summaries = run_search.find(engine, where, sort)[:limit]
+    if engine.lacks_store():
+        click.echo(text.safe(f"warning: there is no store at {without_secrets(store or '')} yet."), err=True)
     if as_json:
         report.print_json({"runs": [runs_view.document(engine, summary) for summary in summaries]})
     elif summaries:

@@ -76,6 +76,8 @@ def run(
             click.echo(warning, err=True)
         if asked.resume is not None and not request.earlier:
             click.echo("There is no run to resume, so this is a new one.", err=True)
+        if request.earlier and request.earlier.state == "running" and not engine.on_cluster:
+            click.echo(f"{request.earlier.run} is still running, so this waits for it to end.", err=True)
         if dry_run:
             return _preview(engine, request, as_json)
         if detach:

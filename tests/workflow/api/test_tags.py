@@ -44,7 +44,8 @@ def test_a_tag_stands_for_its_run_and_keeps_it_and_what_it_needs_from_gc(project
     with pytest.raises(UserError, match="there is no run"):
         command(project, "status", first)
     # A folder has the tag's name now, and the word still means the run.
-    assert command(project, "run", "--json", "--resume", "best").json["run"] == best
+    with pytest.raises(UserError, match=f"{best} has succeeded and has a tag"):
+        command(project, "run", "--resume", "best")
 
     with pytest.raises(UserError, match=f"{best} already has the tag .* add --move"):
         command(project, "tag", last, "best")
@@ -95,3 +96,17 @@ def test_runs_are_filtered_sorted_and_compared_from_the_command_line_and_from_py
         top.untag("best")
     found.get("best").untag("best")
     assert found.runs(where="tag == best") == []
+
+
+def test_a_resume_does_not_replace_the_outputs_of_a_tagged_success(project):
+    project.workflow("tasks: {t: {run: cp code model, inputs: [code], outputs: [model]}}")
+    project.write("code", "1")
+    best = command(project, "run", "--json").json["run"]
+    command(project, "tag", best, "best")
+    project.write("code", "2")
+    with pytest.raises(UserError, match="has succeeded and has a tag"):
+        command(project, "run", "--resume", "best")
+    assert command(project, "run", "--json", "--resume").json["run"] != best
+    command(project, "gc", "--keep=0")
+    command(project, "outputs", "best", "--to", "fetched")
+    assert project.read("fetched/model") == "1"

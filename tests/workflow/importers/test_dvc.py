@@ -277,3 +277,9 @@ def test_a_mistake_is_named_and_nothing_is_written(project, imported, pipeline, 
     with pytest.raises(UserError, match=message):
         imported(pipeline)
     assert not (project / "workflow.yaml").exists()
+
+
+def test_a_shell_variable_that_a_param_now_hides_is_named(project, imported):
+    project.write("params.yaml", "seed: 1")
+    _, notes = imported("stages:\n  a:\n    desc:\n    cmd: echo $seed ${seed}")
+    assert "dvc.yaml:4: $seed now gives the param" in notes

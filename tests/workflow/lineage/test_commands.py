@@ -2,10 +2,11 @@ import hashlib
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 from support.in_process import command
-from support.lineage import commit, fill, recorded, run
+from support.lineage import commit, fill, recorded, run, stored_bytes
 from support.project import TRIMTAB, Project
 
 import trimtab
@@ -223,3 +224,38 @@ def test_a_task_that_dies_on_a_breakpoint_says_so_and_debug_stops_there(project,
     assert told.stdout == "1\n1\n" and "is kept, because train.py changed" in told.stderr
     assert next(scratch.glob("*/train.py")).read_text().endswith("# mended\n")
     assert project.read("train.py") == "edited since"
+
+
+@pytest.mark.parametrize("way", ["variable", "install"])
+def test_debug_and_checkout_import_the_run_s_package_and_not_today_s(project, tmp_path, way):
+    project.write("src/own.py", "version = 1")
+    if way == "variable":
+        project.environment["PYTHONPATH"] = str(project / "src")
+    else:
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
+        [site] = tmp_path.glob("venv/lib/*/site-packages")
+        (site / "own.pth").write_text(f"{project / 'src'}\n", encoding="utf-8")
+        project.environment["PATH"] = f"{tmp_path}/venv/bin:{project.environment['PATH']}"
+    project.workflow("""
+        tasks:
+          t:
+            env: {DB_PASSWORD: abcdefgh1234}
+            run: python -B -c 'import own; print(own.version)'; echo $DB_PASSWORD
+    """)
+    name = run(project)
+    project.write("src/own.py", "version = 22")
+    assert project.trimtab("debug", name, "t", "--rerun").out == "1\nabcdefgh1234\n"
+    line = command(project, "checkout", name, "--to", str(tmp_path / "copy")).out
+    assert subprocess.check_output(line, shell=True, env=project.environment) == b"t | 1\nt | abcdefgh1234\n"
+
+
+def test_diff_shows_that_a_variable_differs_though_its_value_is_not_recorded(project):
+    project.workflow("params: {api_key: x}\ntasks: {t: {run: 'test $FLAVOR$api_key', cache: true}}")
+    names = []
+    for flavor in ("lime-green", "plum-red", "lime-green"):
+        project.environment["FLAVOR"] = flavor
+        names.append(run(project, "-papi_key=abcdefgh"))
+    changed, same = (command(project, "diff", names[0], other, "--json").json for other in names[1:])
+    assert [change["name"] for change in changed["variables"]] == ["FLAVOR"] and not same["variables"]
+    assert b"lime" not in stored_bytes(project / ".trimtab")
+    assert (project / f".trimtab/runs/{names[0]}/run.json").stat().st_mode & 0o077 == 0

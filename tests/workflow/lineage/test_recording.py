@@ -158,6 +158,7 @@ def test_a_resumed_run_records_its_new_code_and_says_what_changed(project):
         ("a.sh", 'MY_KEY="$1" EOS_TOKEN="</s>"', None),
         ("a.py", 'LABEL_KEY="label"', None),
         ("a.yaml", "hub_token: abcdefgh # mine", "abcdefgh"),
+        ("a.yaml", "db: {user: a, password: abcdefgh}", "abcdefgh"),
         ("a.json", '{"client_secret": "abcdefgh"}', "abcdefgh"),
         ("requirements.txt", "-i https://me:abcdefgh@example.com/simple", "abcdefgh"),
         ("a.csv", "pin,4711\n47110,1", "4711"),

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from support.in_process import command
+from support.lineage import stored_bytes
 from support.project import eventually, is_alive
 
 BIG = 5 * 2**20
@@ -340,3 +341,34 @@ def test_ctrl_z_pauses_the_tasks_and_their_timeout_and_frees_their_cores(project
     eventually(lambda: task.status() != psutil.STATUS_STOPPED)
     gates.open("go")
     run.finish()
+
+
+def test_runs_share_no_linked_scratch_folder_and_a_write_that_they_do_share_is_not_cached(
+    project, gates, tmp_path
+):
+    project.write(tmp_path / "disk/private.yaml", "not: part of the project")
+    project.write(tmp_path / "results.csv", "mine\n")
+    (tmp_path / "logs").mkdir()
+    (project / "scratch").symlink_to(tmp_path / "disk")
+    project.workflow("""
+        params: {lr: null}
+        tasks:
+          train: {run: echo $lr > scratch/t; $GATE go; cp scratch/t out, inputs: [], outputs: [out]}
+          beside: {run: echo $lr >> ../results.csv}
+          log: {run: echo $lr > ../logs/last, inputs: []}
+    """)
+    runs = [detach(project, f"-plr={lr}") for lr in (1, 2)]
+    gates.reached("go", 2)
+    gates.open("go")
+    for lr, run in enumerate(runs, 1):
+        outputs = Path(ended(project, run)["outputs_folder"])
+        assert (outputs / "out").read_text() == f"{lr}\n"
+        assert (outputs.resolve().parent / "results.csv").read_text() == f"mine\n{lr}\n"
+    assert project.read("../results.csv") == "mine\n" and os.listdir(tmp_path / "disk") == ["private.yaml"]
+    assert "../logs/last outside its work folder" in project.trimtab("status", runs[0]).err
+    assert command(project, "run", "--json", "-plr=1").states == {
+        "train": "cached",
+        "beside": "succeeded",
+        "log": "succeeded",
+    }
+    assert b"part of the project" not in stored_bytes(project / ".trimtab/store")

@@ -63,3 +63,18 @@ def test_a_narrow_float_is_written_with_the_digits_that_it_was_typed_with():
     assert param_text.of("m.depth", None) == "null"
     for value in numpy.random.default_rng(0).lognormal(0, 9, 200).astype("float32"):
         assert numpy.float32(json.loads(param_text.of("x", value))) == value
+
+
+def test_a_task_that_reads_the_file_of_a_changed_param_is_named_also_when_it_is_cached(project):
+    project.write("params.yaml", "train: {lr: 0.1}")
+    project.workflow("""
+        params: params.yaml
+        tasks:
+          show: {inputs: [], run: 'cat params.yaml; echo "${train.lr}"'}
+          fit: {inputs: [], run: cat params.yaml}
+    """)
+    for state in ("succeeded", "cached"):
+        done = project.run("-ptrain.lr=0.9")
+        [warning] = (line for line in done.err.splitlines() if "warning" in line)
+        assert done.states["fit"] == state and "fit" in warning and "this run's value of train.lr" in warning
+    assert "warning" not in project.run().err

@@ -233,3 +233,15 @@ def test_the_operator_checks_the_paths_of_every_map():
     checking.check_cost(text({"dir": "d1", "n": 0}), {}, [], True)
     with pytest.raises(UserError, match='"o/d0/998"'):
         checking.check_cost(text({"dir": "d0", "n": 998, "x": 1}), {}, [], True)
+
+
+def test_a_map_with_no_default_keys_takes_a_map_and_nothing_else():
+    assert json.loads(parse(MODEL, {"model.extra": "{a: 1}"}).values["model"])["extra"] == {"a": 1}
+    assert '"model.extra" is a map' in refusal(MODEL, {"model.extra": "1"})
+    assert "put a space after each colon" in refusal(MODEL, {"model": "{hidden:1}"})
+
+
+def test_a_key_in_single_quotes_stays_as_written_and_takes_no_operator():
+    text = "params: {m: {a: 1}}\ntasks:\n  t:\n    run: echo %s"
+    assert parse(text % "${m.a} '${m.a}'").tasks["t"].scripts == ("echo ${TRIMTAB_1_m_a} '${m.a}'",)
+    assert "cannot apply an operator" in refusal(text % "${m.a:-3}")

@@ -189,18 +189,33 @@ class Engine(ABC):
             self._remove_tag(each)
         return [each.run for each in found]
 
+    def lacks_store(self) -> bool:
+        """Whether it was given a shared store to which no run has written."""
+        return False
+
     def prepare(self, options: Options, path: Path | None = None) -> RunRequest:
         """Checks what the user asked for, and adds the settings of a resumed run. It writes nothing."""
         named, earlier = path or self._path, None
         if options.resume == LATEST:
             earlier = self._last_run_of(loading.locate(named))
+            earlier = None if earlier and self._is_finished_and_tagged(earlier) else earlier
         elif options.resume is not None:
             self._require_own(earlier := self.summary(options.resume), "resume")
+            if self._is_finished_and_tagged(earlier):
+                raise UserError(
+                    f"{earlier.run} has succeeded and has a tag, and a resume could replace its outputs. "
+                    "Start a new run, or remove the tag."
+                )
         # The run knows its file, so the user need not name it.
         file = loading.locate(named / earlier.file if earlier and os.path.isdir(named) else named)
         if earlier:
             self._check_resume(earlier, file)
         return RunRequest(file, options, earlier)
+
+    def _is_finished_and_tagged(self, run: Summary) -> bool:
+        """On a cluster that does not matter, since a resume makes a new run."""
+        is_at_risk = run.state == "succeeded" and not self.on_cluster
+        return is_at_risk and any(tag.run == run.run for tag in self._tags_beside(run))
 
     def prepare_resume(self, name: str) -> RunRequest:
         self._require_own(summary := self.summary(name), "resume")

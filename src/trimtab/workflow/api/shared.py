@@ -19,10 +19,12 @@ from trimtab.workflow.local import history
 from trimtab.workflow.local.following import History
 from trimtab.workflow.local.published import PublishedRun, PublishedRuns
 from trimtab.workflow.spec import own_workflows
+from trimtab.workflow.store import formats
 from trimtab.workflow.store.backends.backend import StoreError, without_secrets
 from trimtab.workflow.store.backends.errors import Unavailable
 from trimtab.workflow.store.store import RUN_NAME, Store
 from trimtab.workflow.store.tag_folder import TagFolder
+from trimtab.workflow.store.tree import join
 
 T = TypeVar("T")
 
@@ -72,6 +74,9 @@ class SharedEngine(LocalEngine):
     @functools.cached_property
     def _tag_folder(self) -> TagFolder:
         return TagFolder.of(self._store)
+
+    def lacks_store(self) -> bool:
+        return self._store.backend.stat(join(self._store.top, formats.MARKER)) is None
 
     def check(self) -> None:
         self.tags()

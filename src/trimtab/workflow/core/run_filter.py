@@ -48,6 +48,7 @@ class Query:
 
 
 def _parse(text: str, words: bool) -> Condition:
+    text = text.replace("≤", "<=").replace("≥", ">=").replace("≠", "!=")
     # An instance's name, such as train[depth=4], is no comparison.
     if words and not re.search(r"""[=!<>&|$"']|\b(and|or|not)\s""", re.sub(r"\[[^]]*", "", text)):
         return Junction("and", tuple(Operand(word, quoted=True) for word in text.split()))

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
-from trimtab.workflow.lineage import layout, pinning, surroundings
+from trimtab.workflow.lineage import import_paths, layout, pinning, surroundings
 from trimtab.workflow.lineage.layout import Layout
 from trimtab.workflow.lineage.origin import RunOrigin
 from trimtab.workflow.lineage.recorded_run import RecordedRun
@@ -46,11 +46,13 @@ def write(run: RecordedRun, to: Path, project: Scanner) -> Checkout:
     if missing:
         disk.write_whole(f"{files.folder}/{MISSING_LIST}", [os.fsencode(f"{line}\n") for line in missing])
     flags = pinning.pin(files.folder / origin.file, {n: v for n, v in run.given.items() if n not in hidden})
-    return Checkout(files.folder, _command(run, origin, flags | hidden), missing, notes)
+    search = import_paths.redirected(project.root, files.folder, origin.folder)
+    return Checkout(files.folder, _command(run, origin, flags | hidden, search), missing, notes)
 
 
-def _command(run: RecordedRun, origin: RunOrigin, params: dict[str, str]) -> str:
-    settings = [f"{name}={shlex.quote(text)}" for name, text in surroundings.other_variables(origin).items()]
+def _command(run: RecordedRun, origin: RunOrigin, params: dict[str, str], search: dict[str, str]) -> str:
+    variables = surroundings.other_variables(origin) | search
+    settings = [f"{name}={shlex.quote(text)}" for name, text in variables.items()]
     words = ["trimtab", "run", *[origin.file] * (origin.file != loading.DEFAULT_FILE)]
     words += [word for name, text in params.items() for word in ("-p", f"{name}={text}")]
     words += [word for task in run.summary.only for word in ("--only", task)]

@@ -9,7 +9,7 @@ from pathlib import Path
 from trimtab.errors import UserError
 from trimtab.workflow.core.records import Record
 from trimtab.workflow.core.task_attempt import Part
-from trimtab.workflow.lineage import layout, surroundings
+from trimtab.workflow.lineage import import_paths, layout, surroundings
 from trimtab.workflow.lineage.layout import Layout
 from trimtab.workflow.lineage.recorded_run import RecordedRun
 from trimtab.workflow.lineage.screening import MASK
@@ -44,6 +44,7 @@ def choose(run: RecordedRun, task: str | None) -> Record:
 class DebugFolder:
     def __init__(self, run: RecordedRun, record: Record, to: Path, project: Scanner) -> None:
         self._run, self._project, self._top = run, project, to
+        run.restore_secrets(project.root)
         self.part = part = run.part(record)
         if part.task.steps:
             raise UserError("a Roiergasias task cannot be debugged. Use trimtab checkout.")
@@ -123,7 +124,10 @@ class DebugFolder:
         Path(files[values.UPSTREAM]).write_bytes(bytes(part.upstream))
         secrets = {name for task in self._run.workflow.tasks.values() for name in task.secrets}
         found = {n: text for n, text in os.environ.items() if n not in secrets or n in part.task.secrets}
-        found |= surroundings.other_variables(self._run.require_origin()) | variables.given_to(part, files)
+        origin = self._run.require_origin()
+        found |= surroundings.other_variables(origin)
+        found |= import_paths.redirected(self._project.root, self.folder, origin.folder)
+        found |= variables.given_to(part, files)
         if unset := [name for name in part.task.secrets if name not in found]:
             self.notes.append(f"Export {listed(unset)} in the shell, since secrets are not recorded.")
         if MASK in ascii([part.values, part.task.scripts, part.task.env]):

@@ -77,6 +77,12 @@ def compare(a: RecordedRun, b: RecordedRun) -> RunDiff:
             for o in (a.origin, b.origin)
         )
     )
+    for name in sorted(a.origin.hidden.keys() & b.origin.hidden.keys()):
+        (key, digest), (other_key, other) = a.origin.hidden[name], b.origin.hidden[name]
+        if key != other_key:
+            found.notes.append(f"${printable(name)} may differ. Its value is not recorded.")
+        elif digest != other:
+            found.variables.append(Change(printable(name), "(not recorded)", "(another value)"))
     return found
 
 

@@ -57,6 +57,8 @@ class RunOrigin(Struct, kw_only=True, omit_defaults=True):
     hardware: dict[str, str] = {}
     # The inherited variables that tasks read. A value that might be a secret is None.
     variables: dict[str, str | None] = {}
+    # For each of those, which private key its value was hashed with, and the digest.
+    hidden: dict[str, tuple[str, str]] = {}
     # False until the run has ended. Until then, what only a task's reads can show is missing.
     ended: bool = False
     # The records from before each resume, oldest first.

@@ -18,7 +18,7 @@ from trimtab.workflow.core.task_attempt import Part
 from trimtab.workflow.core.task_instances import Group
 from trimtab.workflow.lineage import origin
 from trimtab.workflow.lineage.origin import DataFile, RunOrigin
-from trimtab.workflow.lineage.screening import MASK
+from trimtab.workflow.lineage.screening import MASK, could_be_masked_as
 from trimtab.workflow.runner.cache.key import listed
 from trimtab.workflow.spec import loading, values
 from trimtab.workflow.spec.model import WorkflowFile
@@ -67,6 +67,16 @@ class RecordedRun:
     def add_file(self, path: str, content: bytes) -> None:
         self.blobs[digest := hashlib.sha256(content).hexdigest()] = content
         self.files.setdefault(path, TreeEntry("file", 0o644, len(content), digest))
+
+    def restore_secrets(self, project: str) -> None:
+        """Takes the workflow's files from the project, if they differ from the record only in secrets."""
+        for path in self.require_origin().masked:
+            with contextlib.suppress(OSError, UserError):
+                if path.endswith((".yaml", ".yml", ".json")) and path in self.files:
+                    own = Path(project, path).read_bytes()
+                    self.blobs |= (
+                        {self.files[path].content: own} if could_be_masked_as(own, self.content(path)) else {}
+                    )
 
     @cached_property
     def data(self) -> dict[str, DataFile]:

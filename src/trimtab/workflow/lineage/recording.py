@@ -118,7 +118,11 @@ class Recording:
             return [], {}
 
         def skip(path: str) -> bool:
-            return self._is_not_source(path) or self._is_ignored(path)
+            # A work folder may have a copy of what a link leads to, which is no part of the project.
+            is_followed = os.path.islink(f"{self._project}/{path}") and not os.path.islink(
+                f"{self._root}/{path}"
+            )
+            return is_followed or self._is_not_source(path) or self._is_ignored(path)
 
         return selection.select(self._root, skip, only_source=only_source)
 
@@ -144,17 +148,32 @@ class Recording:
         keys = [record.key or record.state for record in records]
         is_cached = all(record.key or record.state == "skipped" for record in records)
         environment = machine.settings(self._reads.variables, self._context.environment, self._screen)
-        question = hashlib.sha256(origin.encode([self._summary.origin, keys, environment])).hexdigest()
+        hidden = {
+            name: self._digest(self._context.environment[name])
+            for name, v in environment.items()
+            if v is None
+        }
+        question = hashlib.sha256(
+            origin.encode([self._summary.origin, keys, environment, hidden])
+        ).hexdigest()
         match self._memos.items.get("ended"):
             case [asked, str(digest), list(needed)] if (
                 is_cached and asked == question and self._holds(needed)
             ):
                 self._summary.origin = digest
                 return
-        ended = self._complete(structs.replace(start, variables=environment, ended=True))
+        ended = self._complete(structs.replace(start, variables=environment, hidden=hidden, ended=True))
         self._summary.origin = digest = self._save(origin.encode(ended))
         if is_cached and not ended.edited:
             self._memos.set("ended", [question, digest, origin.own_paths(digest, ended)], commit=False)
+
+    def _digest(self, value: str) -> tuple[str, str]:
+        """Names the checkout's private key, and hashes the value with it."""
+        key = self._context.machine.private_key
+        ours, digest = (
+            hashlib.blake2s(data, key=key).hexdigest()[:16] for data in (b"\0", os.fsencode(value))
+        )
+        return ours, digest
 
     def _holds(self, needed: list[str]) -> bool:
         store = self._store

@@ -120,12 +120,15 @@ class SecretScreen:
 
     def _mask_group(self, match: re.Match[bytes]) -> bytes:
         group = match.lastindex or 0
-        if match[group].rstrip(b",}") in self._public:
+        # With no quotes, what closes a YAML map or ends a command is no part of the value.
+        is_quoted = match.string[match.end(group) : match.end(group) + 1] in (b'"', b"'", b"\\", b"@")
+        value = match[group] if is_quoted else match[group].rstrip(b",}]);")
+        if value in self._public:
             return match[0]
         return (
             match.string[match.start() : match.start(group)]
             + _MASK
-            + match.string[match.end(group) : match.end()]
+            + match.string[match.start(group) + len(value) : match.end()]
         )
 
 

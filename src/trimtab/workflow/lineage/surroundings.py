@@ -37,7 +37,7 @@ def differences(run: RecordedRun, folder: Path) -> Iterator[str]:
         disk.write_whole(str(requirements), [os.fsencode(f"{line}\n") for line in lines])
         yield f"It had {listed(other)}, unlike the Python on your PATH. {requirements} lists its packages."
     if unset := [f"${n}" for n, text in origin.variables.items() if text is None and n not in os.environ]:
-        yield f"It could read {listed(unset)}, which you have not set."
+        yield f"It had a value for {listed(unset)}, which is not recorded and which you have not set."
     if gone := [path for path, file in run.data.items() if path[:1] == "/" and not _is_here(path, file)]:
         yield f"It read {listed(gone)} outside its folder, which this machine lacks or has changed."
 

@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import functools
+import itertools
 import os
 import shutil
 import stat
@@ -25,6 +26,8 @@ _COPIED_BYTES, _BYTES_FOR_A_FILE = 2**26, 2**14
 _SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".env", ".gin")
 _SKIPPED = (paths.STATE_FOLDER, "__pycache__")
 _KERNEL = ("/proc", "/sys", "/dev")
+_KERNEL_FOLDERS = tuple(f"{path}/" for path in _KERNEL)
+_MOST_BEHIND_LINK = 2000
 _FICLONE = 0x40049409
 
 
@@ -59,11 +62,26 @@ class FolderCopier:
                 with contextlib.suppress(FileNotFoundError):
                     if f"{self._root}/".startswith(f"{path}/"):
                         pending.append(path)
-                    elif path in linked or not (is_whole or self._is_tracked(folder, path)):
+                    elif path in linked:
                         self._link(path, path)
-                    elif self._place(path, follow=path in written_in):
+                    elif not (is_whole or self._is_tracked(folder, path)):
+                        self._link(path, STANDS_FOR_COPY + path[1:] if os.path.isfile(path) else path)
+                    elif self._place(path, follow=path in written_in or self._is_small_elsewhere(path)):
                         pending.append(path)
         self._mend_git()
+
+    def _is_small_elsewhere(self, path: str) -> bool:
+        """Whether it links to a small folder elsewhere, in which runs could get in each other's way."""
+        if not (os.path.islink(path) and path.startswith(f"{self._root}/") and os.path.isdir(path)):
+            return False
+        real, folder = os.path.realpath(path), os.path.dirname(path)
+        is_related = f"{real}/".startswith(f"{self.top}/") or f"{self.top}/".startswith(
+            f"{real.rstrip('/')}/"
+        )
+        if is_related or os.path.realpath(folder) != folder or f"{real}/".startswith(_KERNEL_FOLDERS):
+            return False
+        names = (name for _, folders, files in os.walk(real) for name in (*folders, *files))
+        return next(itertools.islice(names, _MOST_BEHIND_LINK, None), None) is None
 
     def _is_tracked(self, folder: str, path: str) -> bool:
         return path in self._tracked or (folder in self._tracked and path.endswith(".py"))

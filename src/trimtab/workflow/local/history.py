@@ -14,6 +14,7 @@ from trimtab.errors import UserError
 from trimtab.workflow.core import naming
 from trimtab.workflow.core.records import DONE, UNFINISHED, Artifact, Record, Shape, Summary, Time
 from trimtab.workflow.core.run_state import TaskStates
+from trimtab.workflow.lineage.screening import MASK
 from trimtab.workflow.local.state import StateFolder
 from trimtab.workflow.spec.model import Task
 from trimtab.workflow.store.backends.disk import write_whole
@@ -65,7 +66,9 @@ class RunFolder:
         return summary
 
     def save(self, summary: Summary) -> None:
-        write_whole(f"{self.path}/{SUMMARY}", [msgspec.json.encode(summary)])
+        # A resume needs the params as they were given, so a secret among them cannot be hidden here.
+        has_secret = any(MASK in summary.params.get(name, "") for name in summary.given)
+        write_whole(f"{self.path}/{SUMMARY}", [msgspec.json.encode(summary)], 0o600 if has_secret else None)
 
     def save_graph(self, tasks: Iterable[Task]) -> None:
         write_whole(f"{self.path}/{GRAPH}", [_encoder.encode({t.name: Shape.of(t) for t in tasks})])

@@ -108,6 +108,8 @@ class AttemptRunner(Struct, kw_only=True):
                 workspace.reuse(found, part.run)
             except Damaged as error:
                 return str(error).rstrip(".")
+            for warning in state.warnings:
+                self.listener.notice(warning)
             self._publish(target, workspace)
             lookup.remember(key, state, found.key or "")
         return found

@@ -210,7 +210,10 @@ class Launcher:
         checkpoint.complete(usage)
         written = self._note_side_files(usage, observed.reads)
         why = None
-        if key.uncached:
+        if shared := observed.shared_writes():
+            why = f"it wrote {listed(shared)} outside its work folder, where other runs may write too"
+            self._listener.notice(f"warning: {why}{'' if key.uncached else '. So its result is not cached'}")
+        elif key.uncached:
             self._warn_of_order(observed)
         elif checkpoint.mixed:
             why = f"it went on from a checkpoint, and {checkpoint.mixed}"
@@ -227,7 +230,9 @@ class Launcher:
         reads.side_files = [] if key.uncached else written
         reads.unopened = read_listener.unopened(context.root, observed.trace)
         context.reads.recorded(reads)
-        return reads, why
+        for warning in reads.old_params(self._part.task):
+            self._listener.notice(warning)
+        return reads, None if key.uncached else why
 
     def _note_side_files(self, usage: Usage, trace: Trace) -> list[str]:
         known, task, inside = self._context.side_files, self._part.task.name, self._state.full("")

@@ -94,6 +94,14 @@ class Observation:
             if (first := self.trace.first[path]) and stat.S_ISREG(first[0]) and not work.holds(path):
                 work.check_original(path, first[1], first[2])
 
+    def shared_writes(self) -> list[str]:
+        """What the task wrote through a link of its work folder, where other runs may write too."""
+        work, uses = self._state.context.work, self.trace.uses.items()
+        written = (
+            p for p, how in uses if how & (events.WRITE | events.REPLACE) and not how & events.MAKE_LINK
+        )
+        return work.shared_among(written, self._state.part.task.volumes) if work else []
+
     def _show_reads(self, waiters: Waiters) -> None:
         if self.session:
             self.session.ask_for_report()

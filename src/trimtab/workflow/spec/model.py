@@ -48,6 +48,8 @@ class Task(Struct, kw_only=True, omit_defaults=True):
     mentions: tuple[str, ...] = ()
     # Maps each shell variable that replaces a `${task.result}` or a `${map.key}` in the scripts to that name.
     renamed: dict[str, str] = {}
+    # For each file of defaults, the params that this run changes and that the task does not mention.
+    unseen_params: dict[str, tuple[str, ...]] = {}
     # The paths of this task's results that the planner needs, such as for another task's `when`.
     steering: tuple[str, ...] = ()
 

@@ -36,6 +36,14 @@ def refuse_lost_changes(drafts: dict[str, TaskDraft], params: Params, diagnostic
     changed = {name: default for name in params.changed if (default := params.defaults[name]).file}
     if not changed:
         return
+    for draft in drafts.values():
+        own, unseen = Mentioned([draft]), dict[str, tuple[str, ...]]()
+        budget.spend(len(changed))
+        for name in (name for name in changed if name not in own):
+            # A message names only a few.
+            file = changed[name].file or ""
+            unseen[file] = (*unseen.get(file, ()), name)[:5]
+        draft.task.unseen_params = unseen
     mentioned = Mentioned(drafts.values())
     readers = {
         posixpath.normpath(declared.path.text): task

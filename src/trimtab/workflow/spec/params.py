@@ -1,6 +1,7 @@
 """Works out each param's text from its default and the values that a run is given."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping
 
 import msgspec
@@ -64,6 +65,10 @@ class Params:
         """Whether its default is a YAML list."""
         return name in self.defaults and isinstance(self.defaults[name].value, ListNode)
 
+    def _is_open_map(self, name: str) -> bool:
+        """Whether its default is `{}`."""
+        return name in self.defaults and isinstance(self.defaults[name].value, dict)
+
     def is_count(self, name: str) -> bool:
         """Whether a matrix reads a number in it as a count, which it does unless the default is a list."""
         default = self.defaults[name].value if name in self.defaults else None
@@ -100,7 +105,7 @@ class Params:
         try:
             if "\0" in text:
                 raise BadValue(f"the value given for {quote(name)} holds a NUL character. Remove it")
-            if name in self.maps or self.is_list(name):
+            if name in self.maps or self.is_list(name) or self._is_open_map(name):
                 self._give_node(name, _parse_flag(name, text, self.is_list(name)), START, report)
             elif name in self.defaults:
                 self.given[name] = text
@@ -128,6 +133,8 @@ class Params:
                 self._give_node(f"{name}.{key}", item, node.keys[key], report)
         elif name not in self.defaults:
             report(place, self._unknown(name))
+        elif self._is_open_map(name) and not isinstance(node, MapNode):
+            report(place, f"{quote(name)} is a map. Give it one, such as {{key: value}}.")
         elif self.is_list(name):
             is_whole = isinstance(node, ListNode) or (isinstance(node, Scalar) and node.is_null)
             self.given[name] = json_text.of(node if is_whole else ListNode(place, [node]))
@@ -140,6 +147,8 @@ class Params:
     def _unknown(self, name: str) -> str:
         if holder := next((each for each in with_maps(name) if each in self.defaults), None):
             return f"there is no param {quote(name)}. Set the whole of {quote(holder)}."
+        if ":" in name:
+            return f"there is no param {quote(name)}. In a map, put a space after each colon."
         budget.spend(len(self.defaults) / 10)
         inside = next((each for each in self.defaults if each.endswith(f".{name}")), None)
         fix = suggest(inside or name, [inside] if inside else [*self.defaults, *self.maps])
@@ -195,7 +204,8 @@ def _parse_flag(name: str, text: str, is_list: bool) -> Node:
         node = diagnostics.parse_document(json_text.as_yaml(text))
         diagnostics.raise_errors()
     except UserError as error:
-        raise BadValue(str(error).removeprefix("-p ").rstrip(".")) from None
+        problem = re.sub(r"^-p .*?:\d+:\d+: |\. Check the indentation.*|\.$", "", str(error))
+        raise BadValue(f"the value of {quote(name)} cannot be read: {problem}") from None
     assert node
     return node
 

@@ -226,6 +226,11 @@ class ReferenceLinker:
             elif self._is_value(name):
                 self._mentions[name] = None
                 self._check_braces(script, name)
+                if required and variable.text[1:2] == "{" and f"{variable.text}." in script.text:
+                    place = self._diagnostics.find(script.place, f"{variable.text}.")
+                    self._error(
+                        place, "bash cannot apply an operator to a key. Copy the key to a variable first."
+                    )
             elif required:
                 self._check_shell_variable(script, name, variable.text)
 
@@ -233,7 +238,8 @@ class ReferenceLinker:
         if self._diagnostics.wants_warnings and "sh -c" not in script.text:  # Another shell would fill it in.
             self._diagnostics.warn(
                 self._diagnostics.find(script.place, text),
-                f'bash does not fill in {text} in single quotes or a quoted heredoc. Pass it through "env".',
+                f'bash does not fill in {text} in single quotes or a quoted heredoc. Pass it through "env". '
+                f'To hand that text to a program as it is, write "\\{text}".',
             )
 
     def _check_shell_variable(self, script: Scalar, name: str, text: str) -> None:
@@ -277,9 +283,9 @@ class ReferenceLinker:
             name: f"TRIMTAB_{n}_{re.sub('[^A-Za-z0-9]', '_', name)}" for n, name in enumerate(results, 1)
         }
         if names:
-            scripts = self._task.scripts
+            scripts, keys = self._task.scripts, set(filter(self._is_value, names))
             self._task.scripts = tuple(
-                s if shell.picks_interpreter(s) else shell.rename(s, names) for s in scripts
+                s if shell.picks_interpreter(s) else shell.rename(s, names, keys) for s in scripts
             )
             used = set(re.findall(r"\$\{(\w+)\}", "\n".join(self._task.scripts)))
             self._task.renamed = {variable: name for name, variable in names.items() if variable in used}

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
@@ -64,10 +64,15 @@ def _bare_words(script: str) -> frozenset[str] | None:
     return frozenset(re.findall(r"(?<![\w$/.{-])\w+", script))
 
 
-def rename(script: str, names: dict[str, str]) -> str:
-    """Rewrites each `${task.result}` in `names` as the shell variable that carries it."""
+def rename(script: str, names: dict[str, str], keys: Collection[str]) -> str:
+    """Rewrites each `${task.result}` in `names` as the shell variable that carries it.
+
+    Hydra has its own `${map.key}`, so one of `keys` stays as it is where no shell would fill it in.
+    """
+    found = variables(script)
 
     def replace(match: re.Match[str]) -> str:
-        return f"${{{names[match['result']]}}}" if match["result"] in names else match[0]
+        is_text = not next(found).required and match["result"] in keys and "sh -c" not in script
+        return f"${{{names[match['result']]}}}" if match["result"] in names and not is_text else match[0]
 
     return re.sub(_VARIABLE, replace, script)

@@ -95,10 +95,13 @@ class Charts:
         self, sources: list[_Source], notes: list[str], live: bool, query: Mapping[str, str]
     ) -> dict[str, object]:
         labels = list(dict.fromkeys(source.label for source in sources))
-        if len(labels) > _MOST_LINES:
-            drawn = f"the first {_MOST_LINES} of {len(labels):,}"
-            notes.append(f"Only {drawn} curves are drawn. Sort or filter to see others.")
         styles = dict(zip(labels, range(_MOST_LINES), strict=False))
+        if len(labels) > _MOST_LINES:
+            lacking = sorted({source.record.task for source in sources if source.label not in styles})
+            notes.append(
+                f"Only the first {_MOST_LINES} of {len(labels):,} lines are drawn, so the charts of "
+                f"{', '.join(lacking[:5])} lack some. Compare fewer runs, or filter a matrix, to see them."
+            )
         charts: dict[str, list[tuple[_Source, Curve]]] = {}
         unread: dict[str, list[str]] = {}
         for source in (source for source in sources if source.label in styles):

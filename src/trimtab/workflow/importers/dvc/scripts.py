@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from trimtab.workflow.importers.dvc import templates, variables
 from trimtab.workflow.importers.dvc.templates import NoMatrix, Reference, TemplateScope
-from trimtab.workflow.spec import json_text
+from trimtab.workflow.spec import json_text, shell
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.yaml_nodes import ListNode, MapNode, Position, Scalar
 
@@ -43,6 +43,9 @@ class ScriptWriter:
             # A mention closes single quotes and opens them again. Leave out a pair that would be empty.
             reopened = value.startswith("'\"$") and _quoting(script) == "'"
             script = script[:-1] + value[1:] if reopened and script.endswith("'") else script + value
+        for variable in shell.variables(own):
+            if not shell.may_set(own, variable.name):
+                self._scope.dvc.shell_variables.setdefault(variable.name, self._place)
         moves = [] if folder == "." else [f"cd {folder}"]
         return "\n".join([*self._checks, *moves, *_lenient_options(own), script.strip()])
 

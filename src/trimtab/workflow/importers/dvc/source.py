@@ -18,6 +18,8 @@ class DvcFile:
         # Paths are kept relative to the workflow's folder, which may be above that of dvc.yaml.
         self.base = os.path.relpath(path.parent, self.folder)
         self.notes: set[tuple[Position, str]] = set()
+        # Where each shell variable is first used in a command.
+        self.shell_variables: dict[str, Position] = {}
         documents = YamlFile(str(path)).parse(read_file(str(path)))
         if len(documents) != 1 or not isinstance(documents[0], MapNode):
             self.fail(START, 'a DVC pipeline is one map that has "stages:".')
@@ -32,7 +34,10 @@ class DvcFile:
 
     def check(self, workflow: str) -> None:
         """Raises UserError for a workflow that is not valid. Its inputs need not exist yet."""
-        loading.parse(workflow, self.target, to_run=False, warn=False, param_files=self.folder)
+        parsed = loading.parse(workflow, self.target, to_run=False, warn=False, param_files=self.folder)
+        for name in self.shell_variables.keys() & parsed.values.keys():
+            message = f"${name} now gives the param {quote(name)}, and not your shell's variable. Rename one."
+            self.note(self.shell_variables[name], message)
 
     def mapping(self, node: Node | None, what: str, keys: Collection[str] | None = None) -> MapNode:
         if node is None or _is_empty(node):

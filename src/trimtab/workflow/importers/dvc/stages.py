@@ -72,9 +72,8 @@ class StageReader:
         folder = self._locate(self._folder, stage.place)
         commands = list(self._commands(stage.items["cmd"]))
         deps = [self.path(node) for node in dvc.items(stage.items.get("deps"), '"deps"')]
-        description = (
-            self._scope.pieces(dvc.scalar(stage.items["desc"], '"desc"')) if "desc" in stage.items else []
-        )
+        text = stage.items.get("desc")
+        description = self._scope.pieces(text) if isinstance(text, Scalar) and not text.is_null else []
         return Stage(
             scripts=[
                 ScriptWriter(self._scope, place).write(pieces, folder.word) for place, pieces in commands

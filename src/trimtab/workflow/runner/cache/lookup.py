@@ -51,6 +51,7 @@ def look_up(key: Key, state: CurrentState, *, use_cache: bool) -> TaskOutcome | 
                 read = (Dependency.parse(label).subject for label in reads.digests)
                 context.work.check(state.full(state.as_launched(path)) for path in (*key.declared, *read))
             context.reads.reused(context.root, reads)
+            state.warnings = list(reads.old_params(part.task))
             return _cached(name, entry, key)
     if last and (parts := [label for label in key.differences(last) if label != _ENTRY]):
         return f"{listed(parts)} changed"

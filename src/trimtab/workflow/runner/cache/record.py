@@ -14,6 +14,7 @@ from trimtab.workflow.runner.cache.dependencies import MISSING, Dependency
 from trimtab.workflow.runner.cache.machine import installation_of
 from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.cache.state import CannotTell, CurrentState
+from trimtab.workflow.spec.model import Task
 
 # Separates the two values of a dependency that may have either one.
 EITHER = "\0|"
@@ -74,6 +75,17 @@ class UsageRecord(msgspec.Struct, omit_defaults=True):
             return msgspec.convert(json.loads(text), cls)
         except (ValueError, RecursionError, msgspec.ValidationError):
             return None
+
+    def old_params(self, task: Task) -> Iterator[str]:
+        """A warning for each file of defaults that the task read, and whose values the run has changed."""
+        for file, names in () if self.unobserved else task.unseen_params.items():
+            if not self.digests.keys().isdisjoint(
+                f"{kind} {file}" for kind in (dependencies.FILE, dependencies.STAMP)
+            ):
+                yield (
+                    f"warning: it read {file}, which has the default and not this run's value of "
+                    f"{', '.join(names)}. If the task uses that, pass it ${{{names[0]}}}"
+                )
 
     def unchecked_side_files(self, known: SideFiles) -> list[str]:
         """The side files that another task reads, and that this record has no digest of."""

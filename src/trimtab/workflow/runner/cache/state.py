@@ -56,6 +56,8 @@ class CurrentState:
         # Set for the check before a submit, which looks up the cache on behalf of a pod.
         self.is_remote = False
         self.waiters: Waiters | None = None
+        # What to say if the hit that was found is used.
+        self.warnings: list[str] = []
 
     @cached_property
     def given(self) -> dict[str, str]:

@@ -1,17 +1,21 @@
 """What the runner knows of a run's own work folder, which is a copy of the workflow's folder at launch."""
 
+import functools
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from trimtab.workflow.spec import paths
 from trimtab.workflow.spec.diagnostics import quote
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.workspace import FileSharer
 
 # As in python_hook.py.
 VARIABLES = ("TRIMTAB_MIRROR", "TRIMTAB_COPIED")
+_INSTALLED = r"/(__pycache__|node_modules|\w+-packages|\.trimtab)(/|$)"
 
 
 class Placed(NamedTuple):
@@ -68,6 +72,20 @@ class WorkFolder(Struct, kw_only=True):
         has_environment = any(f"{folder}/.venv" in self.placed for folder in (self.project_root, self.top))
         uv = {"UV_NO_SYNC": "1"} if has_environment or "UV_PROJECT_ENVIRONMENT" in given else {}
         return uv | given | lists | dict(zip(VARIABLES, (self.mirror, self.top), strict=True))
+
+    def shared_among(self, written: Iterable[str], volumes: Collection[str]) -> list[str]:
+        """Those of these paths in the copy that lead out of it by a link, apart from volumes and packages."""
+        real_folder, found = functools.cache(os.path.realpath), []
+        for path in filter(self.holds, written):
+            real = (
+                os.path.realpath(path) if os.path.islink(path) else f"{real_folder(os.path.dirname(path))}/"
+            )
+            if not (
+                self.holds(real) or real.startswith("/dev/") or re.search(_INSTALLED, self.original(path))
+            ):
+                name = os.path.relpath(path, self.root)
+                found += [] if paths.holder(name, volumes) else [name]
+        return found
 
     def check(self, paths: Iterable[str]) -> None:
         """Raises if the user has changed one of these files of the copy, by way of its original."""

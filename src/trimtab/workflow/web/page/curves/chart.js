@@ -81,8 +81,9 @@ function tip(found, { legend, smoothing }) {
     );
   };
   const isRight = pointer.left > width / 2;
-  const side = isRight ? { right: `${width - pointer.left + 12}px` } : { left: `${pointer.left + 12}px` };
-  return h("div.tip", { style: { ...side, top: `${MARGIN.top}px` } }, found.map(row));
+  const offset = (isRight ? width - pointer.left : pointer.left) + 12;
+  const place = { [isRight ? "right" : "left"]: `${offset}px`, "max-width": `${width - offset}px` };
+  return h("div.tip", { style: { ...place, top: `${MARGIN.top}px` } }, found.map(row));
 }
 
 function handlers(name, { x }, zoom) {

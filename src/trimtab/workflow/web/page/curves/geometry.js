@@ -28,7 +28,7 @@ function axis(values, [from, to], { log = false, margin = 0, mostTicks }) {
   return {
     at: (value) => from + ((half(value) - low) / (high - low)) * (to - from),
     valueAt: (place) => 2 * (low + ((place - from) / (to - from)) * (high - low)),
-    ticks: ticks.map((value) => [value, numberLabel(+value.toPrecision(12))]),
+    ticks: (values.length ? ticks : []).map((value) => [value, numberLabel(+value.toPrecision(12))]),
   };
 }
 
@@ -55,7 +55,11 @@ function path(points, x, y, fits) {
 
 export function layOut(lines, width, { log, smoothing }) {
   const fits = (value) => !log || value > 0;
-  const extremes = lines.flatMap((line) => [...line.lows, ...line.highs]);
+  // A group forgets as much as its points would one by one, so a zoom does not change the smoothed value.
+  const smooths = lines.map((line) =>
+    smoothed(line.means, smoothing ** ((line.points - line.not_finite) / line.steps.length)),
+  );
+  const extremes = lines.flatMap((line, index) => [...line.lows, ...line.highs, ...smooths[index]]);
   const x = axis(
     lines.flatMap((line) => line.ends),
     [MARGIN.left, width - MARGIN.right],
@@ -66,8 +70,8 @@ export function layOut(lines, width, { log, smoothing }) {
     margin: 0.05,
     mostTicks: 6,
   });
-  const placed = lines.map((line) => {
-    const smooth = smoothed(line.means, smoothing);
+  const placed = lines.map((line, number) => {
+    const smooth = smooths[number];
     // Through the lowest and the highest value of each group, so that no spike is lost.
     const raw = line.steps.flatMap((step, index) => {
       const [low, high] = [line.lows[index], line.highs[index]];
