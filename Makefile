@@ -92,7 +92,8 @@ $(VENV)/.peers: $(VENV)/.created benchmarks/workflows/requirements.txt
 	"$(VENV)/peers/bin/pip" install --quiet --requirement benchmarks/workflows/requirements.txt
 	@touch $@
 
+# As for the demo: most of torch and transformers is never imported.
 $(VENV)/.dev: $(VENV)/.created pyproject.toml
 	$(INSTALL) 'pip>=25.1'
-	$(INSTALL) --editable . --group dev
+	$(INSTALL) --no-compile --editable . --group dev
 	@touch $@

@@ -118,7 +118,7 @@ def test_a_comparison_outlives_a_run_and_each_dot_has_its_own_colour_and_link(da
 
     address = "/compare?y=results.evaluate.macro+avg.loss&x=params.rate&color=params.optimizer"
     page.goto(address)
-    expect(page.locator(".canvas")).to_contain_text("loss (log scale)")
+    expect(page.locator(".canvas").first).to_contain_text("loss (log scale)")
 
     def places(selector):
         path = page.locator(selector).get_attribute("d")
@@ -131,7 +131,7 @@ def test_a_comparison_outlives_a_run_and_each_dot_has_its_own_colour_and_link(da
     [other] = places("[data-series='1'] .points")
     assert abs(other[0] - tied[0]) >= 8
     for (x, y), run in ((tied, good), (other, best)):
-        page.locator(".canvas").click(position={"x": x, "y": y})
+        page.locator(".canvas").first.click(position={"x": x, "y": y})
         expect(page.get_by_role("heading", level=1)).to_have_text(run)
         page.go_back()
     # With no colors to move them apart, tied runs still get a dot each.
