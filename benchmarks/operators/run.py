@@ -167,6 +167,7 @@ async def measure(plane, command, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--widgets", type=int, nargs="+", default=[2000, 10000])
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=["floor", "trimtab", "kopf", "cloudcoil"])
     parser.add_argument(
         "--cloudcoil-python", help="a Python 3.14 that has cloudcoil and its Kubernetes models"
@@ -186,14 +187,15 @@ def main():
     compileall.compile_dir(HERE.parents[1] / "src", quiet=1)  # As pip has compiled the others.
     headed = False
     for count in options.widgets:
-        for name in options.only or commands:
+        samples = {name: [] for name in options.only or commands}
+        # They take turns, so that a busy moment hurts all alike.
+        for name in [*samples] * options.repeats:
             with tempfile.TemporaryDirectory() as folder, ControlPlane(folder) as plane:
                 os.environ["KUBECONFIG"] = str(plane.kubeconfig)
-                row = {
-                    "Widgets": count,
-                    "Operator": name,
-                    **asyncio.run(measure(plane, commands[name], count)),
-                }
+                samples[name].append(asyncio.run(measure(plane, commands[name], count)))
+        for name, rows in samples.items():
+            row = {"Widgets": count, "Operator": name}
+            row |= {column: statistics.median(each[column] for each in rows) for column in rows[0]}
             if not headed:
                 print(f"| {' | '.join(row)} |\n{'| --- ' * len(row)}|")
                 headed = True

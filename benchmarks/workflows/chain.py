@@ -122,17 +122,19 @@ def show(title: str, costs: dict[str, list[Cost]], slow: str, fast: str) -> None
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--only", choices=["peers", "growth"])
+    repeats, only = (given := parser.parse_args()).repeats, given.only
     for name in dict.fromkeys(engine.command[0] for engine in ENGINES.values()):
         if not shutil.which(name):
             raise SystemExit(f"{name} is not on PATH. Run: make benchmark-workflows")
         version = subprocess.check_output([name, "--version"], text=True).splitlines()[0]
         print(f"{name} {version.split()[-1]}")
-    for length in (3, 100):
+    for length in (3, 100) if only != "growth" else ():
         trials = {name: partial(run_twice, engine, length) for name, engine in ENGINES.items()}
         show(f"{length} tasks", medians(trials, repeats), "dvc", "trimtab")
-    trials = {str(length): partial(run_twice, ENGINES["trimtab"], length) for length in (1000, 10000)}
-    show("trimtab", medians(trials, repeats), "10000", "1000")
+    if only != "peers":
+        trials = {str(length): partial(run_twice, ENGINES["trimtab"], length) for length in (1000, 10000)}
+        show("trimtab", medians(trials, repeats), "10000", "1000")
 
 
 if __name__ == "__main__":

@@ -123,7 +123,10 @@ def test_a_run_that_has_nothing_new_to_say_still_reports(project, store, tmp_pat
 
 
 def test_the_store_decides_where_a_shared_tag_points(project, other_project, store):
-    alone, mine = run(project), run(project, "--store", store, "-p", "lr=2")
+    project.workflow("name: fit\ntasks: {train: {run: 'false'}}")
+    alone = command(project, "run", "--json", code=1).json["run"]
+    project.workflow(FILE)
+    mine = run(project, "--store", store, "-p", "lr=2")
     other_project.workflow(FILE)
     theirs = run(other_project, "--store", store, "-p", "lr=3")
     command(project, "tag", mine, "best")
