@@ -28,7 +28,7 @@ HOOK = "trimtab/workflow/runner/observe/python_hook.py"
 # Patterns for the dotted names of what no runner imports.
 UNUSED = re.compile(
     r"""(
-        trimtab\.(cli|kube|operator|testing) | psutil\.tests | charset_normalizer\.\w+\.cpython-.*
+        trimtab\.(cli|kube|operator|testing) | \w+\.tests | charset_normalizer\.\w+\.cpython-.*
       | _?(bz2|curses|curses_panel|dbm|lzma|sqlite3|multiprocessing|crypt|lsprof) | _uuid
       | _test\w* | _ctypes_test | _xx\w+ | xx\w+ | _codecs_\w+ | _multibytecodec | audioop | nis | ossaudiodev
       | readline | _pydecimal | _pyio | _pyrepl | config-.* | sitecustomize
