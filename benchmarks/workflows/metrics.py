@@ -21,6 +21,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 QUIET_PEER = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 CHROMIUM = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+DRAWN = "(text) => document.querySelector('.chart:has(.raw)')?.textContent.includes(text)"
 # Each takes the number of points, and prints the seconds that its loop took.
 LOG_TRIMTAB = """\
 import json, os, sys, time
@@ -69,8 +70,8 @@ def cost(folder: Path, command: list[str]) -> tuple[float, float]:
 def compare_logging(folder: Path, peers_python: str, repeats: int) -> None:
     commands = {
         "trimtab, in a cached task": (50_000, ["trimtab", "run", "--no-cache", "--only=log", "-ppoints={}"]),
-        "mlflow.log_metric": (1000, [peers_python, "-c", LOG_MLFLOW, "{}", "wait"]),
-        "mlflow.log_metric, in the background": (5000, [peers_python, "-c", LOG_MLFLOW, "{}", "go on"]),
+        "mlflow.log_metric": (500, [peers_python, "-c", LOG_MLFLOW, "{}", "wait"]),
+        "mlflow.log_metric, in the background": (1000, [peers_python, "-c", LOG_MLFLOW, "{}", "go on"]),
     }
     samples: dict[str, list[tuple[float, float]]] = {name: [] for name in commands}
     call(folder, peers_python, "-c", LOG_MLFLOW, "1", "wait")
@@ -98,20 +99,25 @@ def curves_of(folder: Path, run: str, task: str) -> Iterator[str]:
 
 
 def time_drawing(folder: Path, browser: Browser, repeats: int) -> None:
-    def draw(address: str, points: int) -> float:
-        with browser.new_context() as context:
-            page, began = context.new_page(), time.perf_counter()
-            page.goto(address, wait_until="commit")
-            page.wait_for_selector(f".chart:has(.raw):has-text('{points:,} points')", state="attached")
-            return time.perf_counter() - began
+    def draw(address: str, points: int) -> tuple[float, float]:
+        with browser.new_context(bypass_csp=True) as context:
+            (page := context.new_page()).goto(address.replace("&tab=curves", ""))
+            seconds = []
+            for _ in range(2):
+                page.get_by_role("link", name="Log", exact=True).click()
+                began = time.perf_counter()
+                page.get_by_role("link", name="Curves").dispatch_event("click")
+                page.wait_for_function(DRAWN, arg=f"{points:,} points")
+                seconds.append(time.perf_counter() - began)
+            return seconds[0], seconds[1]
 
-    print("\n| Seconds to open the page and draw | First time | Again |\n| --- | --- | --- |")
+    print("\n| Seconds from a click to the curve | First time | Again |\n| --- | --- | --- |")
     for points in (10, 1_000_000):
         run = json.loads(call(folder, "trimtab", "run", "--json", "--only=long", f"-ppoints={points}"))["run"]
         samples = []
         for _ in range(repeats):
             with curves_of(folder, run, "long") as address:
-                samples.append((draw(address, points), draw(address, points)))
+                samples.append(draw(address, points))
         first, again = map(statistics.median, zip(*samples, strict=True))
         print(f"| {points:,} points | {first:.2f} | {again:.2f} |", flush=True)
 
@@ -140,14 +146,16 @@ def time_following(folder: Path, browser: Browser) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--page-only", action="store_true", help="leave the comparison with MLflow out")
+    repeats = (given := parser.parse_args()).repeats
     if not ((mlflow := shutil.which("mlflow")) and (chromium := shutil.which("chromium"))):
         sys.exit("mlflow and chromium must be on PATH. Install Chromium, and run: make benchmark-metrics")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as top, sync_playwright() as playwright:
         (folder := Path(top, "project")).mkdir()
         (folder / "workflow.yaml").write_text(WORKFLOW)
         (folder / "log.py").write_text(LOG_TRIMTAB)
-        compare_logging(folder, str(Path(mlflow).with_name("python")), repeats)
+        if not given.page_only:
+            compare_logging(folder, str(Path(mlflow).with_name("python")), repeats)
         browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM)
         time_drawing(folder, browser, repeats)
         time_following(folder, browser)

@@ -1,6 +1,7 @@
 """`trimtab run`."""
 
 import contextlib
+import gc
 import os
 import shlex
 import signal
@@ -62,6 +63,8 @@ def run(
     **chosen: Any,
 ) -> int:
     """Run a workflow. FILE is workflow.yaml by default."""
+    # A run makes little garbage in cycles, and searching for it every 700 objects costs 3% of a short one.
+    gc.set_threshold(50_000)
     asked = Options(**chosen)
     is_path = asked.resume and not file and os.path.exists(asked.resume)
     if asked.resume and is_path and not options.engine(Path(), target, asked.store).knows(asked.resume):
