@@ -133,8 +133,8 @@ def main() -> None:
         trials = {name: partial(run_twice, engine, length) for name, engine in ENGINES.items()}
         show(f"{length} tasks", medians(trials, repeats), "dvc", "trimtab")
     if only != "peers":
-        trials = {str(length): partial(run_twice, ENGINES["trimtab"], length) for length in (1000, 10000)}
-        show("trimtab", medians(trials, repeats), "10000", "1000")
+        trials = {str(length): partial(run_twice, ENGINES["trimtab"], length) for length in (300, 3000)}
+        show("trimtab", medians(trials, repeats), "3000", "300")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The torch example runs several experiments at once while its code is being edited."""
 
+import hashlib
 import itertools
 import shlex
 import shutil
@@ -16,7 +17,7 @@ LAYERS = ["ReLU", "Tanh", "Sigmoid", "GELU", "ELU", "Softplus"]
 
 
 def model_in(folder):
-    return Path(folder, "build/train/model.pt").read_bytes()
+    return hashlib.sha256(Path(folder, "build/train/model.pt").read_bytes()).hexdigest()
 
 
 def test_each_experiment_is_a_run_of_its_launch_and_a_teammate_reproduces_the_best(

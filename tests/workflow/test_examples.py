@@ -42,6 +42,8 @@ def test_the_torch_and_hydra_project_resumes_to_the_model_of_an_unbroken_run(pro
         project.write("conf/train.yaml", project.read("conf/train.yaml").replace(old, new))
 
     copy_example("digits", project)
+    # More threads would only spin, while other tests have the cores.
+    project.environment["OMP_NUM_THREADS"] = "1"
     configure("epochs: 20", "epochs: 60")
     run = project.start("run")
     eventually(lambda: "Epoch 2:" in run.so_far().out or run.process.poll(), 200)

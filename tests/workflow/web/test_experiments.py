@@ -136,7 +136,7 @@ def test_a_comparison_outlives_a_run_and_each_dot_has_its_own_colour_and_link(da
         page.go_back()
     # With no colors to move them apart, tied runs still get a dot each.
     page.get_by_label("Color").select_option("none")
-    expect(page.locator(".legend")).to_have_count(0)
+    expect(page.locator(".legend:not(.curves *)")).to_have_count(0)
     assert len(set(places(".points"))) == 4
     page.get_by_role("link", name="highest 10").click()
     expect(page.get_by_role("heading", level=1)).to_have_text(second)

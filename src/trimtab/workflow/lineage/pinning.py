@@ -18,7 +18,9 @@ def pin(file: Path, given: Mapping[str, str]) -> dict[str, str]:
 
     def load(text: str, params: Mapping[str, str]) -> WorkflowFile:
         found = loading.parse(text, file, params, to_run=False, warn=False, param_files=file.parent)
-        return structs.replace(found, given={})
+        # These two say how a value was given, which is what is being changed.
+        tasks = {name: structs.replace(task, unseen_params={}) for name, task in found.tasks.items()}
+        return structs.replace(found, given={}, tasks=tasks)
 
     text = original = loading.read(file)
     wanted, left = load(text, given), dict(given)
