@@ -135,7 +135,7 @@ class Layout:
         masked, own = self._run.content(path), Path(self._project.root, path)
         with contextlib.suppress(OSError):
             found = own.read_bytes() if own.is_file() and own.stat().st_size <= _SMALL else b""
-            if found == masked or could_be_masked_as(found, masked):
+            if could_be_masked_as(found, masked):
                 return found
         if self._origin.read is None or path in (self._origin.file, *self._origin.read):
             self._masked.append(path)
