@@ -13,6 +13,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from lightkube.models.meta_v1 import ObjectMeta
+from lightkube.resources.core_v1 import Secret
 from pydantic import Field
 
 from trimtab import (
@@ -33,7 +35,7 @@ GROUP = "examples.trimtab.dev"
 AUTHORITY = f"certs.{GROUP}/authority"  # On an Ingress.
 RESTART_FOR = f"certs.{GROUP}/restart-for"  # On a workload.
 LOADED = f"certs.{GROUP}/loaded"  # On its pod template.
-OUR_SECRETS = ("v1/Secret", "trimtab.dev/operator=certs")  # No other Secret is cached, or can be read.
+OUR_SECRETS = (Secret, "trimtab.dev/operator=certs")  # No other Secret is cached, or can be read.
 DAY = 24 * 60 * 60
 BACKDATE = timedelta(minutes=5)  # So that a peer whose clock is behind accepts a new certificate.
 PATIENCE = timedelta(minutes=1)  # Between the Certificates of one `kubectl apply`.
@@ -80,12 +82,12 @@ class Certificate(Resource[CertificateSpec, Validity], group=GROUP, version="v1"
 operator = Operator("certs")
 
 
-@operator.reconciler(Authority, owns=["v1/Secret"])
+@operator.reconciler(Authority, owns=[Secret])
 def keep_authority(authority: Authority, context: Context) -> Desired:
     """The next CA is made, and trusted, long before it signs. So pods need not restart all at once."""
     name, namespace, now = authority.name, authority.spec.key_namespace, context.now
-    spare = files_of(context.child("v1/Secret", f"{name}.next", namespace))
-    files = files_of(context.child("v1/Secret", name, namespace))
+    spare = files_of(context.child(Secret, f"{name}.next", namespace))
+    files = files_of(context.child(Secret, name, namespace))
     files = files or (
         {key: spare[key] for key in ("tls.key", "tls.crt")} if spare else new_authority(name, now, 10)
     )
@@ -117,10 +119,10 @@ def retired_until(spare: Files) -> datetime | None:
     return datetime.fromisoformat(spare["retired.until"].decode()) if "retired.until" in spare else None
 
 
-@operator.reconciler(Certificate, owns=["v1/Secret"], reads=[Authority, OUR_SECRETS])
+@operator.reconciler(Certificate, owns=[Secret], reads=[Authority, OUR_SECRETS])
 def keep_certificate(certificate: Certificate, context: Context) -> Desired:
     ca = authority_for(certificate, context)
-    files = files_of(context.child("v1/Secret", certificate.name))
+    files = files_of(context.child(Secret, certificate.name))
     events = []
     if not is_current(certificate, files, ca, context.now):
         files = issue(certificate, ca, context.now)
@@ -164,7 +166,7 @@ def restart_on_change(workload: Object, context: Context) -> Desired:
         if latest is None or context.now < latest + PATIENCE:
             return Desired(events=events, wake=latest and latest + PATIENCE)
     for name, certificate in found.items():
-        files = files_of(context.get("v1/Secret", name))
+        files = files_of(context.get(Secret, name))
         # Wait for every one, so that a new CA costs one restart. Its Secret's change wakes this workload.
         if is_about_to_change(certificate, files, context):
             return Desired()
@@ -192,9 +194,7 @@ def authority_for(certificate: Certificate, context: Context) -> Files:
     name, namespace = certificate.spec.authority, certificate.namespace
     authority = context.get(Authority, name)
     home = authority.spec.key_namespace if authority else ""
-    ca, spare = (
-        files_of(context.get("v1/Secret", each, home)) if home else {} for each in (name, f"{name}.next")
-    )
+    ca, spare = (files_of(context.get(Secret, each, home)) if home else {} for each in (name, f"{name}.next"))
     # In the middle of a rotation the two disagree, and a certificate from then would cost a second restart.
     if not authority or not ca or spare.get("current.crt") != ca["tls.crt"]:
         raise PermanentError(f'The Authority "{name}" is missing, or has no key yet.', reason="NoAuthority")
@@ -315,15 +315,10 @@ def validity_of(files: Files) -> Validity:
     return Validity(not_after=not_after, renew_at=renewal_of(files))
 
 
-def files_of(secret: Object | None) -> Files:
-    return {name: base64.b64decode(data) for name, data in (secret or {}).get("data", {}).items()}
+def files_of(secret: Secret | None) -> Files:
+    return {name: base64.b64decode(data) for name, data in ((secret and secret.data) or {}).items()}
 
 
-def tls_secret(name: str, namespace: str, files: Files) -> Object:
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "namespace": namespace},
-        "type": "kubernetes.io/tls",
-        "data": {key: base64.b64encode(data).decode() for key, data in files.items()},
-    }
+def tls_secret(name: str, namespace: str, files: Files) -> Secret:
+    data = {key: base64.b64encode(content).decode() for key, content in files.items()}
+    return Secret(metadata=ObjectMeta(name=name, namespace=namespace), type="kubernetes.io/tls", data=data)

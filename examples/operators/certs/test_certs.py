@@ -22,12 +22,15 @@ from .app import (
     AuthoritySpec,
     Certificate,
     CertificateSpec,
-    files_of,
     operator,
 )
 
 _, AUTHORITY, CERTIFICATE, INGRESS = yaml.safe_load_all(Path(__file__).with_name("sample.yaml").read_text())
 HOST = "shop.example.com"
+
+
+def files_of(secret):
+    return {name: base64.b64decode(data) for name, data in secret["data"].items()}
 
 
 @pytest.fixture

@@ -1,8 +1,15 @@
 """Installs a web shop's components in order, and moves them from version to version through migrations."""
 
 from collections import deque
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
+from lightkube.models import core_v1 as core
+from lightkube.models.apps_v1 import DeploymentSpec, StatefulSetSpec
+from lightkube.models.batch_v1 import JobSpec
+from lightkube.models.meta_v1 import LabelSelector, ObjectMeta
+from lightkube.resources.apps_v1 import Deployment, StatefulSet
+from lightkube.resources.batch_v1 import Job
+from lightkube.resources.core_v1 import ConfigMap, Service
 from pydantic import Field
 
 from trimtab import (
@@ -18,7 +25,6 @@ from trimtab import (
     Resource,
 )
 
-Manifest = dict[str, Any]
 Version = Literal["1", "1.1", "2", "3"]
 
 RECORD_FORMAT = "1"
@@ -63,15 +69,13 @@ operator = Operator("release")
 
 
 @operator.reconciler(
-    Release,
-    owns=["v1/ConfigMap", "v1/Service", "apps/v1/StatefulSet", "apps/v1/Deployment", "batch/v1/Job"],
-    reads=[("v1/Pod", "shop")],
+    Release, owns=[ConfigMap, Service, StatefulSet, Deployment, Job], reads=[("v1/Pod", "shop")]
 )
 def reconcile(release: Release, context: Context) -> Desired:
     """Returns the current step, and a record of the next that is held until this one is finished."""
     name, wanted = release.name, release.spec.version
-    stored = context.child("v1/ConfigMap", f"{name}-progress")
-    now = recorded(stored) if stored else release.status or Progress(version=wanted)
+    stored = context.child(ConfigMap, f"{name}-progress")
+    now = recorded(release, stored) if stored else release.status or Progress(version=wanted)
 
     children = stack(release, running_version(now))
     step = [f"StatefulSet/{name}-db", f"Deployment/{name}-api", f"Deployment/{name}-web"]
@@ -87,7 +91,7 @@ def reconcile(release: Release, context: Context) -> Desired:
     else:
         record = Child(progress_record(release, now), keep=True)
 
-    conditions = report(now, wanted, context.child("batch/v1/Job", job) if job else None)
+    conditions = report(now, wanted, job if job and has_failed(context.child(Job, job)) else None)
     return Desired(
         children=[record, *children],
         status=now,
@@ -137,10 +141,14 @@ def old_code_runs(release: Release, version: Version, context: Context) -> bool:
     )
 
 
-def report(now: Progress, wanted: Version, job: Manifest | None) -> list[Condition]:
-    outcomes = job["status"].get("conditions", []) if job else []
-    if job and any((each["type"], each["status"]) == ("Failed", "True") for each in outcomes):
-        return stalled("Paused", f"Job/{job['metadata']['name']} failed. Delete it to run it again.")
+def has_failed(job: Job | None) -> bool:
+    outcomes = job.status.conditions if job and job.status else None
+    return any((each.type, each.status) == ("Failed", "True") for each in outcomes or [])
+
+
+def report(now: Progress, wanted: Version, failed_job: str | None) -> list[Condition]:
+    if failed_job:
+        return stalled("Paused", f"Job/{failed_job} failed. Delete it to run it again.")
     if now.moving_to:
         return [Condition("Ready", False, "Moving", f"From {now.version} to {now.moving_to}: {now.step}")]
     if now.version == wanted:
@@ -155,66 +163,81 @@ def stalled(reason: str, message: str) -> list[Condition]:
     return [Condition("Ready", False, reason, message), Condition("Stalled", True, reason, message)]
 
 
-def stack(release: Release, version: Version) -> list[Any]:
+def stack(release: Release, version: Version) -> list[Service | StatefulSet | Child]:
     """Each component is created, or moved to a new version, only when the one before it is ready."""
     db, api = f"{release.name}-db", f"{release.name}-api"
-    database = workload("StatefulSet", release, "db", version, 5432)
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": release.spec.storage}}}
-    database["spec"]["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": claim}]
-    (server,) = database["spec"]["template"]["spec"]["containers"]
-    server["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
     return [
         service(release, "db", 5432),
         service(release, "api", 8000),
         service(release, "web", 8080),
-        database,
-        Child(workload("Deployment", release, "api", version, 8000, DB=db), after=[f"StatefulSet/{db}"]),
-        Child(workload("Deployment", release, "web", version, 8080, API=api), after=[f"Deployment/{api}"]),
+        database(release, version),
+        Child(deployment(release, "api", version, 8000, DB=db), after=[f"StatefulSet/{db}"]),
+        Child(deployment(release, "web", version, 8080, API=api), after=[f"Deployment/{api}"]),
     ]
 
 
-def workload(
-    kind: str, release: Release, component: str, version: Version, port: int, **hosts: str
-) -> Manifest:
-    main = container(release, component, version, **hosts) | {"readinessProbe": {"tcpSocket": {"port": port}}}
-    labels = {"shop": release.name, "component": component}
-    template = {"metadata": {"labels": labels | {"version": version}}, "spec": {"containers": [main]}}
-    spec = {"selector": {"matchLabels": labels}, "template": template}
-    metadata = {"name": f"{release.name}-{component}"}
-    return {"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+def database(release: Release, version: Version) -> StatefulSet:
+    main = container(release, "db", version, 5432)
+    main.volumeMounts = [core.VolumeMount(name="data", mountPath="/data")]
+    size = core.VolumeResourceRequirements(requests={"storage": release.spec.storage})
+    claim = core.PersistentVolumeClaimSpec(accessModes=["ReadWriteOnce"], resources=size)
+    spec = StatefulSetSpec(
+        selector=LabelSelector(matchLabels=labels_of(release, "db")),
+        template=pod_template(release, version, main),
+        volumeClaimTemplates=[core.PersistentVolumeClaim(metadata=ObjectMeta(name="data"), spec=claim)],
+    )
+    return StatefulSet(metadata=ObjectMeta(name=f"{release.name}-db"), spec=spec)
 
 
-def service(release: Release, component: str, port: int) -> Manifest:
-    spec = {"selector": {"shop": release.name, "component": component}, "ports": [{"port": port}]}
-    metadata = {"name": f"{release.name}-{component}"}
-    return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
+def deployment(release: Release, component: str, version: Version, port: int, **hosts: str) -> Deployment:
+    spec = DeploymentSpec(
+        selector=LabelSelector(matchLabels=labels_of(release, component)),
+        template=pod_template(release, version, container(release, component, version, port, **hosts)),
+    )
+    return Deployment(metadata=ObjectMeta(name=f"{release.name}-{component}"), spec=spec)
 
 
-def migration(release: Release, name: str, version: Version, step: str) -> Manifest:
-    main = container(release, "migrate", version, DB=f"{release.name}-db") | {"args": [step]}
+def service(release: Release, component: str, port: int) -> Service:
+    spec = core.ServiceSpec(selector=labels_of(release, component), ports=[core.ServicePort(port=port)])
+    return Service(metadata=ObjectMeta(name=f"{release.name}-{component}"), spec=spec)
+
+
+def migration(release: Release, name: str, version: Version, step: str) -> Job:
+    main = container(release, "migrate", version, None, DB=f"{release.name}-db")
+    main.args = [step]
+    template = core.PodTemplateSpec(spec=core.PodSpec(restartPolicy="Never", containers=[main]))
     # No retries: whether a migration that stopped halfway may run again is for a person to say.
-    spec = {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [main]}}}
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+    return Job(metadata=ObjectMeta(name=name), spec=JobSpec(backoffLimit=0, template=template))
 
 
-def container(release: Release, component: str, version: Version, **hosts: str) -> Manifest:
-    environment = [{"name": f"{name}_HOST", "value": host} for name, host in hosts.items()]
-    return {
-        "name": component,
-        "image": f"{release.spec.repository}/{component}:{version}",
-        "env": environment,
-    }
+def pod_template(release: Release, version: Version, main: core.Container) -> core.PodTemplateSpec:
+    metadata = ObjectMeta(labels=labels_of(release, main.name) | {"version": version})
+    return core.PodTemplateSpec(metadata=metadata, spec=core.PodSpec(containers=[main]))
 
 
-def progress_record(release: Release, progress: Progress) -> Manifest:
-    metadata = {"name": f"{release.name}-progress"}
+def container(
+    release: Release, component: str, version: Version, port: int | None, **hosts: str
+) -> core.Container:
+    return core.Container(
+        name=component,
+        image=f"{release.spec.repository}/{component}:{version}",
+        env=[core.EnvVar(name=f"{name}_HOST", value=host) for name, host in hosts.items()],
+        readinessProbe=core.Probe(tcpSocket=core.TCPSocketAction(port=port)) if port else None,
+    )
+
+
+def labels_of(release: Release, component: str) -> dict[str, str]:
+    return {"shop": release.name, "component": component}
+
+
+def progress_record(release: Release, progress: Progress) -> ConfigMap:
     data = {"format": RECORD_FORMAT, **progress.model_dump(exclude_none=True)}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+    return ConfigMap(metadata=ObjectMeta(name=f"{release.name}-progress"), data=data)
 
 
-def recorded(record: Manifest) -> Progress:
+def recorded(release: Release, record: ConfigMap) -> Progress:
     """To misread a newer operator's record could run a migration twice."""
-    if (found := record.get("data", {}).get("format")) != RECORD_FORMAT:
+    if (found := (record.data or {}).get("format")) != RECORD_FORMAT:
         problem = f"has the format {found}, and this operator reads {RECORD_FORMAT}"
-        raise PermanentError(f"ConfigMap/{record['metadata']['name']} {problem}.", reason="UnknownFormat")
-    return Progress.model_validate(record["data"])
+        raise PermanentError(f"ConfigMap/{release.name}-progress {problem}.", reason="UnknownFormat")
+    return Progress.model_validate(record.data)

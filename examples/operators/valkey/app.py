@@ -9,27 +9,25 @@ from functools import partial
 
 import manifests
 from api import User, Valkey, ValkeyStatus
-from manifests import MEMBER, POD_NAME, TEMPLATE, Manifest
+from lightkube.resources.apps_v1 import StatefulSet
+from lightkube.resources.batch_v1 import CronJob
+from lightkube.resources.core_v1 import Secret, Service
+from lightkube.resources.policy_v1 import PodDisruptionBudget
+from manifests import MEMBER, POD_NAME, TEMPLATE
 from server import Server
 
 from trimtab import Child, Condition, Context, Desired, Effect, Event, Operator, PermanentError
 
 operator = Operator("valkey")
 
-PODS, SECRETS = ("v1/Pod", MEMBER), ("v1/Secret", "trimtab.dev/operator=valkey")
+PODS, SECRETS = ("v1/Pod", MEMBER), (Secret, "trimtab.dev/operator=valkey")
 # Valkey cannot be watched, so a pass says when to look again.
 AT_ONCE, SOON, LATER = timedelta(seconds=0.1), timedelta(seconds=1), timedelta(seconds=30)
 
 
 @operator.reconciler(
     Valkey,
-    owns=[
-        "v1/Secret",
-        "v1/Service",
-        "apps/v1/StatefulSet",
-        "policy/v1/PodDisruptionBudget",
-        "batch/v1/CronJob",
-    ],
+    owns=[Secret, Service, StatefulSet, PodDisruptionBudget, CronJob],
     reads=[PODS, SECRETS, User],
     permissions={"pods": ["delete"]},
 )
@@ -55,7 +53,7 @@ def reconcile(valkey: Valkey, context: Context) -> Desired:
 
     serving = {server.name for server in servers if server.serving}
     absent = [pod for number in range(spec.replicas) if (pod := f"{name}-{number}") not in serving]
-    outdated = [server for server in servers if is_outdated(server, stateful_set, context)]
+    outdated = [server for server in servers if is_outdated(server, valkey, context)]
     effects = [*apply_settings(valkey, servers), *assign_roles(servers, primary)]
     # One that is down can go at any time, so that correcting a bad image is enough.
     effects += [restart(server, context) for server in outdated if not server.up and not server.leaving]
@@ -78,7 +76,7 @@ def reconcile(valkey: Valkey, context: Context) -> Desired:
 
 
 def look_at_servers(name: str, context: Context) -> list[Server]:
-    admin = context.get("v1/Secret", f"{name}-admin")
+    admin = context.get(Secret, f"{name}-admin")
     pods = context.list("v1/Pod", labels={MEMBER: name})
     return [Server(pod, password_in(admin)) for pod in pods] if admin else []
 
@@ -137,12 +135,12 @@ def restart(server: Server, context: Context) -> Effect:
     return Effect(f"restart {server.name}", lambda: context.client.delete("v1/Pod", server.name, uid=uid))
 
 
-def is_outdated(server: Server, stateful_set: Manifest, context: Context) -> bool:
+def is_outdated(server: Server, valkey: Valkey, context: Context) -> bool:
     """The hash tells before the StatefulSet is written, so a plan shows it. The revision covers patches."""
-    pod, wanted = server.pod["metadata"], stateful_set["spec"]["template"]["metadata"]
-    if pod["annotations"][TEMPLATE] != wanted["annotations"][TEMPLATE]:
+    pod = server.pod["metadata"]
+    if pod["annotations"][TEMPLATE] != manifests.template_hash(valkey):
         return True
-    live = context.child("apps/v1/StatefulSet", stateful_set["metadata"]["name"])
+    live = context.child("apps/v1/StatefulSet", valkey.name)
     if live is None or live["status"].get("observedGeneration") != live["metadata"]["generation"]:
         return False
     return bool(pod["labels"]["controller-revision-hash"] != live["status"]["updateRevision"])
@@ -162,19 +160,19 @@ def ordinal(pod: str) -> int:
     return int(pod.rpartition("-")[2])
 
 
-def password_in(secret: Manifest) -> str:
-    return base64.b64decode(secret["data"]["password"]).decode()
+def password_in(secret: Secret) -> str:
+    return base64.b64decode((secret.data or {})["password"]).decode()
 
 
 COMMANDS = {"read": ["-@all", "+@read", "+@connection", "-@dangerous"], "write": ["+@all", "-@dangerous"]}
 
 
-@operator.reconciler(User, owns=["v1/Secret"], reads=[PODS, SECRETS])
+@operator.reconciler(User, owns=[Secret], reads=[PODS, SECRETS])
 def reconcile_user(user: User, context: Context) -> Desired:
     """Valkey neither replicates nor stores accounts. A change to a pod wakes this, which fills the gap."""
     if user.name == "default":
         raise PermanentError('"default" is the administrator. Choose another name.', reason="ReservedName")
-    stored = context.child("v1/Secret", f"{user.name}-login")
+    stored = context.child(Secret, f"{user.name}-login")
     password = password_in(stored) if stored else secrets.token_hex(24)
     login = manifests.secret(f"{user.name}-login", password)
 

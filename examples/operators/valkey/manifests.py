@@ -2,12 +2,18 @@
 
 import hashlib
 import json
-from typing import Any
 
 from api import GROUP, Backup, Bucket, Valkey
+from lightkube.models import core_v1 as core
+from lightkube.models.apps_v1 import StatefulSetSpec, StatefulSetUpdateStrategy
+from lightkube.models.batch_v1 import CronJobSpec, JobSpec, JobTemplateSpec
+from lightkube.models.meta_v1 import LabelSelector, ObjectMeta
+from lightkube.models.policy_v1 import PodDisruptionBudgetSpec
+from lightkube.resources.apps_v1 import StatefulSet
+from lightkube.resources.batch_v1 import CronJob
+from lightkube.resources.core_v1 import Secret, Service
+from lightkube.resources.policy_v1 import PodDisruptionBudget
 from server import PORT
-
-Manifest = dict[str, Any]
 
 MEMBER = f"{GROUP}/valkey"  # A label on each server's pod: the name of its Valkey.
 TEMPLATE = f"{GROUP}/template"  # An annotation on it: a hash of what it was made from.
@@ -21,51 +27,54 @@ case $POD in *-0) ;; *) exit ;; esac
 """
 
 
-def secret(name: str, password: str) -> Manifest:
-    return _object("v1", "Secret", name, immutable=True, stringData={"password": password})
+def secret(name: str, password: str) -> Secret:
+    return Secret(metadata=ObjectMeta(name=name), immutable=True, stringData={"password": password})
 
 
-def service(name: str, selector: dict[str, str]) -> Manifest:
-    return _object("v1", "Service", name, spec={"selector": selector, "ports": [{"port": PORT}]})
+def service(name: str, selector: dict[str, str]) -> Service:
+    spec = core.ServiceSpec(selector=selector, ports=[core.ServicePort(port=PORT)])
+    return Service(metadata=ObjectMeta(name=name), spec=spec)
 
 
-def disruption_budget(valkey: Valkey) -> Manifest:
-    spec = {"selector": {"matchLabels": {MEMBER: valkey.name}}, "maxUnavailable": 1}
-    return _object("policy/v1", "PodDisruptionBudget", valkey.name, spec=spec)
+def disruption_budget(valkey: Valkey) -> PodDisruptionBudget:
+    spec = PodDisruptionBudgetSpec(selector=_members(valkey), maxUnavailable=1)
+    return PodDisruptionBudget(metadata=ObjectMeta(name=valkey.name), spec=spec)
 
 
-def stateful_set(valkey: Valkey, replicas: int) -> Manifest:
-    pod = _server_pod(valkey)
-    digest = hashlib.sha256(json.dumps(pod).encode()).hexdigest()[:16]
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": valkey.spec.storage}}}
-    spec = {
-        "replicas": replicas,
-        "podManagementPolicy": "Parallel",
-        "updateStrategy": {"type": "OnDelete"},  # The operator chooses the order.
-        "selector": {"matchLabels": {MEMBER: valkey.name}},
-        "template": {
-            "metadata": {"labels": {MEMBER: valkey.name}, "annotations": {TEMPLATE: digest}},
-            "spec": pod,
-        },
-        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
-    }
-    return _object("apps/v1", "StatefulSet", valkey.name, spec=spec)
+def stateful_set(valkey: Valkey, replicas: int) -> StatefulSet:
+    metadata = ObjectMeta(labels={MEMBER: valkey.name}, annotations={TEMPLATE: template_hash(valkey)})
+    size = core.VolumeResourceRequirements(requests={"storage": valkey.spec.storage})
+    claim = core.PersistentVolumeClaimSpec(accessModes=["ReadWriteOnce"], resources=size)
+    spec = StatefulSetSpec(
+        replicas=replicas,
+        podManagementPolicy="Parallel",
+        updateStrategy=StatefulSetUpdateStrategy(type="OnDelete"),  # The operator chooses the order.
+        selector=_members(valkey),
+        template=core.PodTemplateSpec(metadata=metadata, spec=_server_pod(valkey)),
+        volumeClaimTemplates=[core.PersistentVolumeClaim(metadata=ObjectMeta(name="data"), spec=claim)],
+    )
+    return StatefulSet(metadata=ObjectMeta(name=valkey.name), spec=spec)
 
 
-def backup_job(valkey: Valkey, backup: Backup) -> Manifest:
+def template_hash(valkey: Valkey) -> str:
+    return hashlib.sha256(json.dumps(_server_pod(valkey).to_dict(), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def backup_job(valkey: Valkey, backup: Backup) -> CronJob:
     dump = _container("dump", valkey.spec.image, ["sh", "-c", DUMP, "dump", valkey.name], [_password(valkey)])
-    upload = _rclone("upload", backup, ["rclone", "copy", "/data", _remote(backup.to)])
-    pod = _pod([upload], [dump], restartPolicy="Never", volumes=[{"name": "data", "emptyDir": {}}])
-    spec = {
-        "schedule": backup.schedule,
-        "timeZone": "Etc/UTC",
-        "concurrencyPolicy": "Forbid",
-        "jobTemplate": {"spec": {"template": {"spec": pod}}},
-    }
-    return _object("batch/v1", "CronJob", f"{valkey.name}-backup", spec=spec)
+    pod = _pod([_rclone("upload", backup, ["rclone", "copy", "/data", _remote(backup.to)])], [dump])
+    pod.restartPolicy = "Never"
+    pod.volumes = [core.Volume(name="data", emptyDir=core.EmptyDirVolumeSource())]
+    spec = CronJobSpec(
+        schedule=backup.schedule,
+        timeZone="Etc/UTC",
+        concurrencyPolicy="Forbid",
+        jobTemplate=JobTemplateSpec(spec=JobSpec(template=core.PodTemplateSpec(spec=pod))),
+    )
+    return CronJob(metadata=ObjectMeta(name=f"{valkey.name}-backup"), spec=spec)
 
 
-def _server_pod(valkey: Valkey) -> Manifest:
+def _server_pod(valkey: Valkey) -> core.PodSpec:
     settings = valkey.spec.settings.at_start() | {
         "dir": "/data",
         "appendonly": "yes",
@@ -80,18 +89,19 @@ def _server_pod(valkey: Valkey) -> Manifest:
     flags = [word for name, value in settings.items() for word in (f"--{name}", *value.split())]
     environment = [_password(valkey), _field("ADDRESS", "status.podIP")]
     server = _container("valkey", valkey.spec.image, ["valkey-server", *flags], environment)
-    ping = {"command": ["valkey-cli", "-e", "ping"]}
-    server["readinessProbe"] = {"exec": ping, "periodSeconds": 5, "timeoutSeconds": 5}
+    ping = core.ExecAction(command=["valkey-cli", "-e", "ping"])
+    server.readinessProbe = core.Probe(exec=ping, periodSeconds=5, timeoutSeconds=5)
     if restore := valkey.spec.restore:
         command = ["sh", "-c", RESTORE, "restore", _remote(restore.file)]
         return _pod([server], [_rclone("restore", restore, command, _field("POD", "metadata.name"))])
     return _pod([server], [])
 
 
-def _rclone(name: str, bucket: Bucket, command: list[str], *environment: Manifest) -> Manifest:
-    region = {"name": "RCLONE_S3_REGION", "value": "$(AWS_REGION)"}
+def _rclone(name: str, bucket: Bucket, command: list[str], *environment: core.EnvVar) -> core.Container:
+    region = core.EnvVar(name="RCLONE_S3_REGION", value="$(AWS_REGION)")
     container = _container(name, bucket.image, command, [region, *environment])
-    return container | {"envFrom": [{"secretRef": {"name": bucket.secret}}]}
+    container.envFrom = [core.EnvFromSource(secretRef=core.SecretEnvSource(name=bucket.secret))]
+    return container
 
 
 def _remote(url: str) -> str:
@@ -99,37 +109,37 @@ def _remote(url: str) -> str:
     return ":s3,provider=Other,env_auth,no_check_bucket:" + url.removeprefix("s3://").replace("$", "$$")
 
 
-def _pod(containers: list[Manifest], first: list[Manifest], **more: Any) -> Manifest:
-    user = {"runAsNonRoot": True, "runAsUser": 999, "fsGroup": 999}
-    return {
-        "initContainers": first,
-        "containers": containers,
-        "securityContext": user | {"seccompProfile": {"type": "RuntimeDefault"}},
-        "automountServiceAccountToken": False,
-        **more,
-    }
+def _pod(containers: list[core.Container], first: list[core.Container]) -> core.PodSpec:
+    seccomp = core.SeccompProfile(type="RuntimeDefault")
+    user = core.PodSecurityContext(runAsNonRoot=True, runAsUser=999, fsGroup=999, seccompProfile=seccomp)
+    return core.PodSpec(
+        initContainers=first, containers=containers, securityContext=user, automountServiceAccountToken=False
+    )
 
 
-def _container(name: str, image: str, command: list[str], environment: list[Manifest]) -> Manifest:
-    return {
-        "name": name,
-        "image": image,
-        "command": command,
-        "env": environment,
-        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-    }
+def _container(name: str, image: str, command: list[str], environment: list[core.EnvVar]) -> core.Container:
+    return core.Container(
+        name=name,
+        image=image,
+        command=command,
+        env=environment,
+        volumeMounts=[core.VolumeMount(name="data", mountPath="/data")],
+        securityContext=core.SecurityContext(
+            allowPrivilegeEscalation=False, capabilities=core.Capabilities(drop=["ALL"])
+        ),
+    )
 
 
-def _password(valkey: Valkey) -> Manifest:
+def _password(valkey: Valkey) -> core.EnvVar:
     """Under the name that valkey-cli looks for."""
-    source = {"secretKeyRef": {"name": f"{valkey.name}-admin", "key": "password"}}
-    return {"name": "REDISCLI_AUTH", "valueFrom": source}
+    key = core.SecretKeySelector(name=f"{valkey.name}-admin", key="password")
+    return core.EnvVar(name="REDISCLI_AUTH", valueFrom=core.EnvVarSource(secretKeyRef=key))
 
 
-def _field(name: str, path: str) -> Manifest:
-    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+def _field(name: str, path: str) -> core.EnvVar:
+    source = core.EnvVarSource(fieldRef=core.ObjectFieldSelector(fieldPath=path))
+    return core.EnvVar(name=name, valueFrom=source)
 
 
-def _object(version: str, kind: str, name: str, **body: Any) -> Manifest:
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **body}
+def _members(valkey: Valkey) -> LabelSelector:
+    return LabelSelector(matchLabels={MEMBER: valkey.name})
