@@ -6,6 +6,7 @@ The same package gives the same bytes, so environments that share a package shar
 import os
 import shutil
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -61,8 +62,10 @@ def unpack(archive: Path, root: Path, folder: str) -> None:
                 if not {"", ".", ".."}.isdisjoint(entry.filename.split("/")):
                     raise zipfile.BadZipFile(f"{entry.filename!r} would land outside its folder")
                 _write(packed, entry, f"{root}/{entry.filename}", folder)
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise UserError(f"an archive of its Python environment is damaged: {error}") from None
+    except OSError as error:
+        raise UserError(f"its Python environment cannot be unpacked: {error.strerror}") from None
 
 
 def _write(packed: zipfile.ZipFile, entry: zipfile.ZipInfo, path: str, folder: str) -> None:

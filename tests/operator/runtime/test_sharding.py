@@ -6,6 +6,7 @@ import threading
 from contextlib import ExitStack
 
 import pytest
+from hypothesis import example, given
 from kube.faults import edited_kubeconfig
 from kube.samples import (
     CONFIG_MAP,
@@ -23,10 +24,11 @@ from kube.samples import (
     run_with,
     wait_value,
 )
+from support.fuzzing import DEEP, fuzz, mutations, with_other_number
 from support.operator_manual import block
 from support.shipping import by_name, container_of, helm, operator_command, refusal
 
-from trimtab import Desired
+from trimtab import Desired, UserError
 from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.api.rbac import rule
 from trimtab.operator.cache.cache import Cache
@@ -34,7 +36,7 @@ from trimtab.operator.objects.shards import SHARDS, shard_of
 from trimtab.operator.packaging.access import roles
 from trimtab.operator.packaging.install import Install
 from trimtab.operator.runtime.leader_election import LEASE, LostLeaseError, Timing
-from trimtab.operator.runtime.shard_election import OWNERS, fair_share
+from trimtab.operator.runtime.shard_election import OWNERS, _owners, fair_share
 
 LABEL = "shard.trimtab.dev/gadgets"
 QUICK = Timing(duration=15, deadline=10, retry=0.1)
@@ -290,3 +292,21 @@ def test_the_manifests_and_the_chart_take_the_flag(project):
     role = "Role", key[1], "widgets-operator:own"
     assert (rendered[key], rendered[role]) == (deployment, sharded[role])
     assert "needs the Lease" in refusal("run", WIDGET_APP, "--shards", "--no-leader-elect")
+
+
+RECORD = b'{"version":1,"owners":{"a":[0,1],"b":[2]}}'
+
+
+@fuzz
+@given(mutations(RECORD) | with_other_number(RECORD))
+@example(RECORD)
+@example(b'{"later":' + DEEP)
+@example(RECORD.replace(b"[2]", b"[1]"))
+def test_a_damaged_record_of_owners_is_refused_or_gives_each_shard_at_most_one(record):
+    try:
+        owners = _owners({"metadata": {"annotations": {OWNERS: record.decode(errors="replace")}}})
+    except UserError as error:
+        assert record != RECORD and "Delete the Lease" in str(error)
+    else:
+        owned = [shard for shards in owners.values() for shard in shards]
+        assert len(owned) == len(set(owned)) and set(owned) <= set(range(SHARDS))

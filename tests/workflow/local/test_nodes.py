@@ -159,3 +159,16 @@ def test_torch_on_two_ranks_reaches_the_weights_of_one_process_also_after_one_is
     assert started.process.returncode == 0 and "rank 1 failed first" in printed, printed
     assert printed.count("Resuming at epoch 6") == 2
     assert distributed.largest_difference(project / "model/weights.pt", alone) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "damage", ["1s/{/[/", 's/"rank":1/"rank":0/', r's/"reads":"{/"reads":"/'], ids=["text", "rank", "reads"]
+)
+def test_a_damaged_report_of_a_rank_never_gives_a_result_without_that_rank(project, damage):
+    report = f"$(find '{project.root}/.trimtab/runs' -name result-1.json)"
+    script = f"""
+        mkdir -p out; touch out/$TRIMTAB_RANK; test $TRIMTAB_RANK = 0 || exit 0
+        until test -n "{report}"; do sleep .05; done; sed -i.old '{damage}' "{report}"; rm "{report}.old"
+    """
+    group(project, script, outputs=["out"], cache=True)
+    assert "what rank 1 reported is damaged" in project.run(code=1).tasks["t"]["reason"]

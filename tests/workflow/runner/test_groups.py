@@ -1,14 +1,20 @@
 """The decisions of a group that need no processes."""
 
+import msgspec
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from support.fuzzing import DEEP, fuzz, mutations, with_other_number
 
 from trimtab.workflow.core.records import TaskOutcome
 from trimtab.workflow.runner.cache.record import UsageRecord
-from trimtab.workflow.runner.group import first_failure, merging
-from trimtab.workflow.runner.group.save_times import SaveClock, newest_whole
+from trimtab.workflow.runner.group import checkpoints, first_failure, merging
+from trimtab.workflow.runner.group.exchange import Exchange
+from trimtab.workflow.runner.group.rank import GroupPlan
+from trimtab.workflow.runner.group.save_times import SaveClock, SaveTime, newest_whole
 from trimtab.workflow.spec.values import BadValue
+from trimtab.workflow.store.backends.backend import unmetered
+from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.tree import FOLDER, TreeEntry
 
 
@@ -91,3 +97,29 @@ def test_a_worker_s_own_error_is_quoted_and_not_the_summary_of_torchrun():
     lost = first_failure.describe(0, 1.0, failed, b"RuntimeError: Connection reset by peer\n" + summary)
     cause = first_failure.describe(1, 2.0, failed, b"[rank1]: KeyError: 'label'\n" + summary)
     assert first_failure.first([lost, cause]).last_lines == "[rank1]: KeyError: 'label'"
+
+
+@settings(fuzz, max_examples=150)
+@given(st.data())
+def test_a_damaged_plan_or_part_gives_the_whole_checkpoint_or_none(tmp_path, data):
+    store = Store.at(f"file://{tmp_path}/store")
+    launch = Exchange(store, f"{tmp_path}/ranks", "run-1")
+    files = {"plan": GroupPlan("key", 2)}
+    for rank in range(2):
+        tree = {"": FOLDER, f"shard{rank}": file(store.save_bytes(b"x"))}
+        stored, save = store.save("", "", tree, unmetered), SaveTime(10.0, 5.0, is_first=False)
+        files[f"part-{rank}"] = checkpoints.RankPart(rank, ("reads", ""), save, stored, 11.0)
+
+    def joined():
+        plan = launch.get("plan", GroupPlan)
+        found = plan and checkpoints.join_parts(launch, plan.nodes, plan.checkpoint, lambda _: None)
+        return found and sorted(store.tree_of(found.files))
+
+    for name, value in files.items():
+        launch.put(name, value)
+    assert (whole := joined()) == ["", "shard0", "shard1"]
+    name = data.draw(st.sampled_from(list(files)))
+    sound = msgspec.json.encode(files[name])
+    damaged = data.draw(mutations(sound) | with_other_number(sound) | st.just(b'{"a":' + DEEP))
+    (tmp_path / f"ranks/run-1/{name}.json").write_bytes(damaged)
+    assert joined() in (whole, None)

@@ -38,6 +38,11 @@ class _OwnerRecord(msgspec.Struct):
     version: Literal[1]
     owners: Owners
 
+    def __post_init__(self) -> None:
+        owned = [shard for shards in self.owners.values() for shard in shards]
+        if len(set(owned).intersection(range(SHARDS))) < len(owned):
+            raise ValueError("a shard is unknown, or has two owners")
+
 
 def fair_share(member: str, members: Collection[str]) -> int:
     """The shares of all the members add up to the number of shards."""
@@ -185,7 +190,7 @@ class ShardElection(Election):
 def _owners(lease: Object) -> Owners:
     try:
         return msgspec.json.decode(lease["metadata"]["annotations"][OWNERS], type=_OwnerRecord).owners
-    except (KeyError, msgspec.DecodeError):
+    except (KeyError, msgspec.DecodeError, RecursionError):
         raise UserError(f"this release cannot read its annotation {OWNERS}. Delete the Lease.") from None
 
 

@@ -91,6 +91,9 @@ def join_parts(
 ) -> GroupCheckpoint | None:
     """The newest whole checkpoint that the launch has left. It had started from `base`."""
     parts, store = launch.all(PART, RankPart), launch.store
+    if any(part.rank not in range(nodes) or (part.save and not part.files) for part in parts):
+        notify("warning: its last checkpoint is not used: its record in the store is damaged")
+        return base
     by_save = {(part.rank, part.save): part for part in parts}
     saves: dict[int, list[SaveTime]] = {}
     for rank, save in by_save:

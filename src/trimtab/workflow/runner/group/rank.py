@@ -5,22 +5,26 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from trimtab.errors import UserError
 from trimtab.workflow.core.records import DONE, Artifact, TaskOutcome
 from trimtab.workflow.core.task_attempt import Part
+from trimtab.workflow.runner.cache.record import UsageRecord
 from trimtab.workflow.runner.checkpoint import Checkpoint
 from trimtab.workflow.runner.context import Listener, Stop
 from trimtab.workflow.runner.group import checkpoints, first_failure, variables
 from trimtab.workflow.runner.group.checkpoints import GroupCheckpoint, PartWriter
 from trimtab.workflow.runner.group.exchange import Exchange
 from trimtab.workflow.runner.group.first_failure import RankFailure
+from trimtab.workflow.spec import limits
 from trimtab.workflow.spec.values import BadValue
 from trimtab.workflow.store.backends import disk
 from trimtab.workflow.store.ledger import Ledger
 from trimtab.workflow.store.scan import Scanner
+from trimtab.workflow.store.store import in_parallel
 from trimtab.workflow.store.tree import Tree
 from trimtab.workflow.store.workspace import Workspace
 
@@ -33,7 +37,7 @@ class GroupPlan(Struct):
     """Rank 0 writes it. With no key, the task does not run."""
 
     key: str | None = None
-    nodes: int = 1
+    nodes: Annotated[int, Meta(ge=1, le=limits.NODES)] = 1
     checkpoint: GroupCheckpoint | None = None
     port: int = 0
     # On one machine, the GPUs of all ranks.
@@ -202,7 +206,13 @@ class Rank:
         """For rank 0: waits for the results of the others."""
         self._exchange.wait(lambda: self._from_all("result-", self._nodes - 1), self.stop.check)
         self._has_gathered = True
-        return sorted(self._exchange.all("result-", RankResult), key=lambda result: result.rank)
+        return in_parallel(self._result_of, range(1, self._nodes))
+
+    def _result_of(self, rank: int) -> RankResult:
+        result = self._exchange.get(f"result-{rank}", RankResult)
+        if not result or result.rank != rank or not UsageRecord.decode(result.reads):
+            raise BadValue(f"what rank {rank} reported is damaged. Run the task again")
+        return result
 
     def restored(self, stored: str) -> Tree:
         """What every rank started with, at that path below the folder of checkpoints."""
