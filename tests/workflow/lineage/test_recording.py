@@ -7,6 +7,7 @@ import pytest
 from support.in_process import command
 from support.lineage import commit, fill, git, recorded, run, stored_bytes
 
+from trimtab.workflow.lineage.reads import RunReads
 from trimtab.workflow.lineage.screening import MASK, SecretScreen, bare_url, could_be_masked_as
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXktdjEAAAAA\n-----END OPENSSH PRIVATE KEY-----\n"
@@ -183,3 +184,14 @@ def test_a_file_that_cannot_be_masked_is_left_out():
         map(screen.is_secret_file, ("tokenizer.json", "secrets.py", "keys.csv", "environment.yml"))
     )
     assert bare_url("https://a:b/c@example.com/x?token=d") == "https://example.com/x"
+
+
+def test_noting_a_tasks_files_does_not_go_through_those_of_earlier_tasks(tmp_path):
+    class Earlier(dict):
+        def __iter__(self):
+            raise AssertionError("a run of n tasks would take n * n steps")
+
+    reads = RunReads(str(tmp_path), str(tmp_path), [])
+    reads.first_use = Earlier(old=1)
+    reads.declared(["old", "new"])
+    assert reads.first_use["old"] == 1 and reads.first_use["new"] > 1

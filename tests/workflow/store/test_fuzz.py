@@ -4,11 +4,13 @@ import contextlib
 import hashlib
 import json
 import os
+import random
 import socket
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
+from support.fuzzing import DEEP, fuzz, made_of, mutations
 
 from trimtab.errors import UserError
 from trimtab.workflow.store import formats, snapshot, tree
@@ -22,22 +24,8 @@ from trimtab.workflow.store.scan import Scanner
 from trimtab.workflow.store.store import Store
 from trimtab.workflow.store.workspace import Workspace
 
-fuzz = settings(max_examples=40, suppress_health_check=list(HealthCheck))
 DIGEST = hashlib.sha256(b"x").hexdigest()
-DEEP = b"[" * 100_000
 MARKER, CLAIM = b'{"format": 1}', b'["blobs/aa"]'
-
-
-def made_of(*pieces):
-    return st.lists(st.sampled_from(pieces), max_size=8).map(pieces[0][:0].join)
-
-
-def mutations(seed):
-    """The seed with a span replaced."""
-    pieces = made_of(b"[", b"]", b"{", b"}", b'"', b",", b":", b"\xff", b"\\ud800", b"-1", b"1e999", b"null")
-    return st.builds(
-        lambda at, cut, new: seed[:at] + new + seed[at + cut :], *[st.integers(0, len(seed))] * 2, pieces
-    )
 
 
 names = made_of("a", "b", "/", "..", ".", "\0", "é", "\udcff", "\ud800")
@@ -187,3 +175,13 @@ def test_no_line_of_an_ignore_file_undoes_the_next(tmp_path, data):
         assert (not data.isascii() or b"\0" in data) and ".gitignore" in str(error)
     else:
         assert "code" in taken and "secret" not in taken
+
+
+@pytest.mark.parametrize("size", [0, 2**23, 2**23 + 2**16, 2**24])
+def test_a_blob_of_any_size_is_read_whole_and_its_last_byte_is_checked(tmp_path, size):
+    store, data = Store.at(f"file://{tmp_path}"), random.Random(size).randbytes(size)
+    digest = store.save_bytes(data)
+    assert b"".join(store.read(digest)) == data
+    store.backend.write(store.blob_name(digest), size + 1, [data, b"x"])
+    with pytest.raises(tree.Damaged):
+        list(store.read(digest))

@@ -97,7 +97,9 @@ class RunReads(read_listener.ReadListener):
             for path in paths & self._watched:
                 with contextlib.suppress(OSError):
                     self.versions.setdefault(path, set()).add(version_of(os.stat(f"{self._root}/{path}")))
-            self.first_use |= dict.fromkeys(paths.difference(self._watched, self.first_use), time.time_ns())
+            # Not set.difference, which would go through all earlier files for each task.
+            fresh = (path for path in paths - self._watched if path not in self.first_use)
+            self.first_use |= dict.fromkeys(fresh, time.time_ns())
 
     def _note_environment(self, reads: UsageRecord) -> None:
         found = [Dependency.parse(label) for label in reads.digests if label.startswith(_OTHERS)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from trimtab.workflow.spec.paths import Location
 
 
-def find(folder: Path, location: Location) -> list[str]:
+def find(folder: Path | str, location: Location) -> list[str]:
     """The paths that the input matches. If a file `data[1].csv` exists, that name is not a glob."""
     if os.path.exists(os.path.join(folder, location.path)):
         return [location.path]

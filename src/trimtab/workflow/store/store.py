@@ -1,5 +1,6 @@
 """The store's layout: blobs and manifests by digest, cache entries by key, and logs by run."""
 
+import collections
 import contextlib
 import functools
 import hashlib
@@ -32,6 +33,7 @@ SUMMARIES, HISTORIES = "runs.list", "runs.history"
 # What each lock was built to, for each platform.
 ENVIRONMENTS = "python.environments"
 RUN_NAME = "[a-z0-9][a-z0-9-]{0,62}"
+_HASHED_INLINE, _CHUNKS_AHEAD = 2**23, 3
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -306,8 +308,19 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = 8) ->
 
 def _hashing(chunks: Iterable[bytes], digest: str) -> Generator[bytes, None, bool]:
     """Passes the chunks on, and returns whether they had that digest."""
-    hasher = hashlib.sha256()
-    for chunk in chunks:
+    hasher, rest, size = hashlib.sha256(), iter(chunks), 0
+    while size < _HASHED_INLINE and (chunk := next(rest, None)) is not None:
         hasher.update(chunk)
+        size += len(chunk)
         yield chunk
+    if size >= _HASHED_INLINE:
+        from concurrent.futures import ThreadPoolExecutor
+
+        # One thread hashes, in order, while the caller writes.
+        with ThreadPoolExecutor(1) as pool:
+            pending = collections.deque([pool.submit(hasher.update, b"")] * _CHUNKS_AHEAD)
+            for chunk in rest:
+                pending.popleft().result()
+                pending.append(pool.submit(hasher.update, chunk))
+                yield chunk
     return hasher.hexdigest() == digest

@@ -1,5 +1,6 @@
 """The kinds of thing that a task can depend on, and how each is written in a record and in a message."""
 
+import functools
 import posixpath
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -50,11 +51,12 @@ class Dependency(NamedTuple):
     def about(cls, kind: str, subject: str, names: Iterable[str]) -> "Dependency":
         return cls(kind, subject, tuple(sorted(names)))
 
-    @classmethod
-    def parse(cls, label: str) -> "Dependency":
+    @staticmethod
+    @functools.lru_cache(maxsize=1024)  # Most labels are the same for all of a run's tasks.
+    def parse(label: str) -> "Dependency":
         kind, _, rest = label.partition(" ")
         subject, _, names = rest.partition("\0")
-        return cls(kind, subject, tuple(names.split("/")) if names else ())
+        return Dependency(kind, subject, tuple(names.split("/")) if names else ())
 
     @property
     def label(self) -> str:

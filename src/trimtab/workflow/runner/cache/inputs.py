@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Protocol
 
 from trimtab.workflow.core.records import Artifact
@@ -69,7 +68,7 @@ class Unread:
 
 def in_folder(scanner: Scanner, location: Location, skip: Callable[[str], bool]) -> Tree:
     tree: Tree = {}
-    for path in input_files.find(Path(scanner.root), location):
+    for path in input_files.find(scanner.root, location):
         top = "" if path == "." else path
         # A file that is named without a glob counts even inside .git, as for .git/HEAD.
         if top not in tree and not (location.glob and skip(top)):

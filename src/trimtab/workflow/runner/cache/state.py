@@ -68,7 +68,9 @@ class CurrentState:
         """The variables that the task gets, and that the declared key does not cover."""
         hidden = {*self.given, *self.part.task.secrets}
         hidden |= {"CUDA_VISIBLE_DEVICES"} if self.part.task.gpus else set()
-        own = {name: value for name, value in self.context.environment.items() if name not in hidden}
+        own = dict(self.context.environment)
+        for name in hidden:
+            own.pop(name, None)
         return own | {name: self.given[name] for name in _BUILT_IN}
 
     @cached_property
