@@ -148,7 +148,7 @@ def _change(
         diff="".join(f"{line}\n" for line in list(lines)[2:]),
         waiting=draft.waiting or None,
         unchecked=draft.unchecked or None,
-        loses_data=bool(action == "delete" and before and is_stateful(place.kind, before)),
+        loses_data=bool(action == "delete" and before and is_stateful(place.kind, lambda: before)),
     )
 
 

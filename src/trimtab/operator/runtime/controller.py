@@ -229,7 +229,7 @@ class Controller:
                 if self._causes:
                     self._causes.note_change(key, old, new)
                 has_served = key in self._states or key in self._views
-                if new is None and has_served and is_stateful(entry.kind, entry.read()):
+                if new is None and has_served and is_stateful(entry.kind, entry.read):
                     self._lost.setdefault(key, []).append(entry)
                 self._wake(key, new or entry, gone=new is None)
                 if old and old.unready and new and not new.unready and (view := self._views.get(key)):

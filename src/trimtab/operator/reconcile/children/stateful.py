@@ -1,5 +1,7 @@
 """Says whether deleting a child would lose data, its own or its descendants'. It does no I/O."""
 
+from collections.abc import Callable
+
 from trimtab.kube.kinds import split_kind
 from trimtab.kube.objects import Object
 from trimtab.operator.api.failures import title
@@ -42,12 +44,12 @@ _SETTINGS_KINDS = {
 }
 
 
-def is_stateful(kind: str, child: Object) -> bool:
-    """Whether deleting it destroys something of its own that no manifest can bring back."""
+def is_stateful(kind: str, read: Callable[[], Object]) -> bool:
+    """Whether deleting it destroys something that no manifest can bring back. Few kinds need to be read."""
     if kind == "v1/Secret":  # A Secret may hold a generated password, unless it is marked prunable.
-        return PRUNABLE not in child["metadata"].get("annotations", ())
+        return PRUNABLE not in read()["metadata"].get("annotations", ())
     if kind == "apps/v1/StatefulSet":
-        policy = child.get("spec", {}).get("persistentVolumeClaimRetentionPolicy", {})
+        policy = read().get("spec", {}).get("persistentVolumeClaimRetentionPolicy", {})
         return bool(policy.get("whenDeleted") == "Delete")
     return kind in _HOLDS_DATA
 
@@ -65,7 +67,7 @@ def why_stateful(view: ParentView, child: CachedObject) -> str:
         reconcilers = view.cache.reconcilers_of(entry.kind)
         name = title(entry.kind, entry.key, view.entry.key[0])
         subject = "it" if entry is child else f"{name} would go with it, and"
-        if is_stateful(entry.kind, entry.read()):
+        if is_stateful(entry.kind, entry.read):
             return f"{subject} cannot be made again"
         if not _is_known(group, bare) and not any(each.resource for each in reconcilers):
             return f"{subject} is a custom resource whose operator may delete data with it"
