@@ -144,8 +144,9 @@ class DryRun:
                 )
         except ApiError as error:
             # The server has the last word on fields, but our message suggests the right one.
-            if "field not declared" not in str(error) or not misspelling(self._declaration, manifest):
-                raise
+            if "field not declared" in str(error) and (problem := misspelling(self._declaration, manifest)):
+                raise ApiError(400, "Invalid", problem) from None
+            raise
         if answer is None and (problem := misspelling(self._declaration, manifest)):
             raise ApiError(400, "Invalid", problem)
         # The server has not seen what the user, or another parent's edit, would have changed by now.
