@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from kube.samples import gadget, kubectl, manifest, operator_of
+from lightkube.models.meta_v1 import ObjectMeta
 from support.operator_manual import as_module, block
 from support.shipping import operator_command, refusal
 
@@ -59,18 +60,19 @@ def test_an_object_goes_through_its_class_and_the_api_server_unchanged(cluster, 
     async def copy(module):
         async with Client(cluster.kubeconfig) as client:
             read = await client.get(module.Trellis, "plain")
-            named = module.ObjectMeta(name=module.__name__.replace("_", "-"))
+            named = ObjectMeta(name=module.__name__.replace("_", "-"))
             return await client.apply(module.Trellis(metadata=named, spec=read.spec))
 
     for module in (garden, installed):
         made = asyncio.run(copy(module))
         assert (made.spec.from_, made.spec.max_age, made.spec.planted.year) == ("text", 0, 2030)
+        assert isinstance(made.metadata, ObjectMeta) and made.metadata.creationTimestamp.year > 2000
         assert cluster.get(TRELLIS, made.metadata.name)["spec"] == SPEC
 
 
 def test_a_default_is_left_to_the_server_and_rbac_needs_no_guess(garden):
     spec = garden.TrellisSpec(height=1, note="a", from_="b")
-    child = garden.Trellis(metadata=garden.ObjectMeta(name="a"), spec=spec)
+    child = garden.Trellis(metadata=ObjectMeta(name="a"), spec=spec)
     operator = operator_of(lambda *_: Desired(children=[child]), owns=[garden.Trellis])
     made = reconcile_once(operator, gadget()).children["Trellis/a"]
     assert made["spec"] == {"height": 1, "note": "a", "from": "b"} and "namespace" not in made["metadata"]

@@ -2,11 +2,14 @@
 
 from typing import Any, ClassVar, Self
 
+from lightkube.models.meta_v1 import ObjectMeta
 from pydantic import (
     ConfigDict,
+    SerializerFunctionWrapHandler,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
+    field_serializer,
     field_validator,
 )
 
@@ -22,7 +25,9 @@ class ImportedModel(SpellChecked):
     """Its fields are named as in YAML. The class of a whole kind also has `kind`, `plural` and `scope`."""
 
     # A large CRD has hundreds of classes, of which an operator uses few.
-    model_config = ConfigDict(defer_build=True, validate_by_name=True, protected_namespaces=())
+    model_config = ConfigDict(
+        defer_build=True, validate_by_name=True, protected_namespaces=(), arbitrary_types_allowed=True
+    )
     __kind__: ClassVar[KindInfo]
 
     def __init_subclass__(cls, *, kind: str = "", plural: str = "", scope: str = "Namespaced") -> None:
@@ -41,6 +46,17 @@ class ImportedModel(SpellChecked):
     def __manifest__(self) -> Object:
         api_version, _, bare = self.__kind__.name.rpartition("/")
         return {"apiVersion": api_version, "kind": bare, **to_wire(self, warnings=False)}
+
+    # pydantic does not know lightkube's classes. Some parts have a `metadata` of another type.
+    @field_validator("metadata", mode="before", check_fields=False)
+    @classmethod
+    def _read_metadata(cls, value: Any) -> Any:
+        is_lightkubes = cls.__pydantic_fields__["metadata"].annotation is ObjectMeta
+        return ObjectMeta.from_dict(value) if is_lightkubes and isinstance(value, dict) else value
+
+    @field_serializer("metadata", mode="wrap", check_fields=False)
+    def _write_metadata(self, value: Any, write: SerializerFunctionWrapHandler) -> Any:
+        return value.to_dict() if isinstance(value, ObjectMeta) else write(value)
 
     @field_validator("*", mode="wrap")
     @classmethod

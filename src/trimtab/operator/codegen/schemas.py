@@ -16,30 +16,16 @@ from trimtab.operator.crd.schema import FREE_FORM
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool}
 _TEXT: Object = {"type": "string"}
 _TIME: Object = {"type": "string", "format": "date-time"}
-_MAP: Object = {"type": "object", "additionalProperties": _TEXT}
-_OWNER = {
-    **dict.fromkeys(("apiVersion", "kind", "name", "uid"), _TEXT),
-    **{name: {"type": "boolean"} for name in ("controller", "blockOwnerDeletion")},
-}
-_METADATA = {
-    **dict.fromkeys(("name", "generateName", "namespace", "uid", "resourceVersion"), _TEXT),
-    **dict.fromkeys(("labels", "annotations"), _MAP),
-    **dict.fromkeys(("creationTimestamp", "deletionTimestamp"), _TIME),
-    "generation": {"type": "integer"},
-    "finalizers": {"type": "array", "items": _TEXT},
-    "ownerReferences": {"type": "array", "items": {"$ref": "#/$defs/OwnerReference"}},
-}
+# The class that built-in kinds use, so that one operator needs only one.
+_METADATA: Object = {"type": "object", "customTypePath": "lightkube.models.meta_v1.ObjectMeta"}
 # What the generated file imports or defines for every kind.
 _RESERVED = {"Annotated", "Any", "AwareDatetime", "ConfigDict", "Field", "ImportedModel", "Literal"}
 
 
 class Definitions:
     def __init__(self) -> None:
-        self.by_name: dict[str, Object] = {
-            "OwnerReference": {"type": "object", "properties": _OWNER},
-            "ObjectMeta": {"type": "object", "properties": _METADATA},
-        }
-        self._taken = {*_RESERVED, *self.by_name, *keyword.kwlist}
+        self.by_name: dict[str, Object] = {}
+        self._taken = {*_RESERVED, "ObjectMeta", *keyword.kwlist}
 
     def reserve(self, wanted: str) -> str:
         name, number = wanted, 1
@@ -54,7 +40,7 @@ class Definitions:
             root = self._object(kind.schema, name, "", skip=("apiVersion", "kind", "metadata"))
         except UserError as error:
             raise UserError(f"{kind.place}: {error}") from None
-        root["properties"] = {"metadata": {"$ref": "#/$defs/ObjectMeta"}, **root["properties"]}
+        root["properties"] = {"metadata": _METADATA, **root["properties"]}
         root["required"].append("metadata")
         self.by_name[fields := self.reserve(f"{name}Fields")] = root
         return fields
