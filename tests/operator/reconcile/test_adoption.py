@@ -198,13 +198,26 @@ async def create(name, **_):
 def delete(**_): ...
 """
 
+NOTES_APP = """
+from trimtab import Desired, Model, Operator, Resource
+
+class NoteSpec(Model):
+    text: str = ""
+
+class Note(Resource[NoteSpec, Model], group="kopf.example.com", version="v1", revision={revision}): ...
+
+operator = Operator("notes")
+operator.reconciler(Note)(lambda *_: Desired())
+"""
+
 
 class Note(Resource[Model, Model], group="kopf.example.com", version="v1", revision=2):
     pass
 
 
 def test_a_kopf_operators_children_and_finalizer_are_taken_over(cluster, tmp_path):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    schema = {"openAPIV3Schema": anything | {"properties": {"status": anything}}}
     spec = {
         "group": "kopf.example.com",
         "scope": "Namespaced",
@@ -232,6 +245,13 @@ def test_a_kopf_operators_children_and_finalizer_are_taken_over(cluster, tmp_pat
             made = cluster.wait("kopf.example.com/v1/Note", name, lambda note: note["status"]["create"])
             assert KOPF_FINALIZER in made["metadata"]["finalizers"]
     uid = cluster.get(CONFIG_MAP, "stays")["metadata"]["uid"]
+
+    def plan(revision):
+        (app := tmp_path / f"app{revision}.py").write_text(NOTES_APP.format(revision=revision))
+        return ["plan", app, "--kubeconfig", cluster.kubeconfig, "-n", cluster.namespace]
+
+    assert "has no status subresource" in operator_command(*plan(revision=1)).output
+    assert "It will lose status.create, which" in operator_command(*plan(revision=2)).stdout
 
     async def delete():  # Not through the fixture, which would restart the garbage collector.
         async with Client(cluster.kubeconfig) as client:

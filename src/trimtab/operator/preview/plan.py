@@ -55,6 +55,7 @@ async def preview(
     else:
         simulation.wake_all()
     await simulation.run()
+    _note_dropped_fields(operator, simulation)
     if client is None and not simulation.findings:
         known = ", ".join(operator.reconcilers) or "nothing"
         raise UserError(f"{given[0].place}: there is no object that the operator reconciles: {known}.")
@@ -72,6 +73,22 @@ async def _install_crds(operator: Declaration, client: ToolkitClient, dry_run: D
                 dry_run.uncheckable[kind] = reason
             elif kind in operator.reconcilers:
                 await _check_served(client, kind)
+
+
+def _note_dropped_fields(operator: Declaration, simulation: Simulation) -> None:
+    """The server drops what a changed CRD does not have, and no dry run shows that."""
+    for kind in (
+        simulation.dry_run.uncheckable.keys() & operator.resources.keys() & simulation.cache.stores.keys()
+    ):
+        schema = schema_of(operator.resources[kind])
+        for obj in (entry.read() for entry in simulation.cache.stores[kind].all()):
+            if fields := list(unknown_fields(_body(obj), schema, "")):
+                note = f"It will lose {', '.join(fields)}, which the new CRD does not have."
+                simulation.findings[ObjectRef.of(obj)].notes.append(note)
+
+
+def _body(obj: Object) -> Object:
+    return {key: obj[key] for key in obj if key not in ("apiVersion", "kind", "metadata")}
 
 
 async def _check_served(client: ToolkitClient, kind: str) -> None:
@@ -126,7 +143,7 @@ def _check_fields(operator: Declaration, manifest: Object) -> None:
     """The reconcile validates values, but would pass over a misspelt name or a number in quotes."""
     kind = kind_of(manifest)
     if resource := operator.resources.get(kind):
-        body = {key: manifest[key] for key in manifest if key not in ("apiVersion", "kind", "metadata")}
+        body = _body(manifest)
         if field := next(unknown_fields(body, schema_of(resource), ""), None):
             raise UserError(f'unknown field "{field}".')
         if problem := next(mistyped_fields(body, schema_of(resource), ""), None):

@@ -158,7 +158,16 @@ class Commit:
         # With the version, a status worked out from an old one can never replace a newer.
         metadata = {**parent["metadata"], "resourceVersion": self._parent_version}
         obj = {**parent, "metadata": metadata, "status": status}
-        answer = await self._request(entry, self._client.replace_status(obj))
+        try:
+            answer = await self._request(entry, self._client.replace_status(obj))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            # The object exists, or that would have been a StaleError.
+            raise UserError(
+                "Its CRD in the cluster has no status subresource. Install this operator's CRD. "
+                "If the log says that the CRD was left as it is, give the class a higher `revision`."
+            ) from None
         self._parent_version = self._record(entry.kind, answer)
 
     async def record_events(self, events: Sequence[Event]) -> None:

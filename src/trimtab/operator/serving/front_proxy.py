@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from trimtab.errors import UserError
-from trimtab.kube.client import Client
+from trimtab.kube.client import Client, ToolkitClient
 from trimtab.kube.errors import Access, ApiError
 from trimtab.operator.serving.installation import FRONT_PROXY_SETTINGS
 
@@ -20,12 +20,14 @@ class Caller:
     groups: list[str]
     extra: dict[str, list[str]]
 
-    async def authorize(self, client: Client, access: Access, version: str) -> None:
+    async def authorize(self, client: ToolkitClient, access: Access, version: str) -> None:
         attributes = {**access._asdict(), "version": version}
-        review = await client.create(
+        del attributes["dry_run"]
+        review = await client.create_strictly(
             {
                 "apiVersion": "authorization.k8s.io/v1",
                 "kind": "SubjectAccessReview",
+                "metadata": {},
                 "spec": {**vars(self), "resourceAttributes": attributes},
             }
         )
