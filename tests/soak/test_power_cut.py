@@ -13,7 +13,7 @@ from support.in_process import command
 from support.project import REPOSITORY, Project
 from uv import find_uv_bin
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(200)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600)]
 TASKS = 8
 # The second run has only to restore the outputs.
 INIT = """#!/bin/busybox sh

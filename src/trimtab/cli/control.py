@@ -96,7 +96,8 @@ def gc(
     what = text.plural(len(cleaned.runs), "run")
     if store or not target:
         entries = text.plural(cleaned.entries, "cache entry", "cache entries")
-        what += f" and {entries}: {text.size(cleaned.size)}, leaving {text.size(cleaned.left)}"
+        what += f" and {entries}, and {text.size(cleaned.size)} of files that nothing needs"
+        what += f", leaving {text.size(cleaned.left)}"
     click.echo(f"{'Would remove' if dry_run else 'Removed'} {what}.")
     if is_bare:
         more = engine.collect(Policy(KEPT_RUNS), store, dry_run=True)

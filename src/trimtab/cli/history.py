@@ -115,7 +115,9 @@ def logs(run: str | None, task: str | None, follow: bool, engine: Engine) -> Non
     if not attempts and engine.on_cluster and not engine.summary(run).store:
         click.echo(f"{run} has no store, so its logs last only as long as its pods.", err=True)
     elif not attempts:
-        click.echo(text.safe(f"{task or run} printed nothing so far, or gc has removed its logs."), err=True)
+        click.echo(
+            text.safe(f"{task or run} has no logs. It has printed nothing, or gc has removed them."), err=True
+        )
 
 
 @click.command()

@@ -120,7 +120,7 @@ def test_files_that_a_script_reaches_count(project, script, path):
 
 def test_these_are_never_cached(project):
     cases = {
-        "run: 'true'": 'it declares no "inputs"',
+        "run: 'true'": 'it has neither "cache: true" nor "inputs"',
         "run: 'true', inputs: [], cache: false": '"cache" is false',
         "run: 'true', inputs: [], needs: [t0]": "it needs t0, which is not cached",
         "run: echo $TRIMTAB_RUN, inputs: []": "$TRIMTAB_RUN changed",

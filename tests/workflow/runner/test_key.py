@@ -181,7 +181,7 @@ def test_the_secrets_cannot_be_read_from_the_names_in_the_store(key_of):
     [
         ({"needs": ["a"], **volume("1")}, None),
         ({"cache": False}, '"cache" is false'),
-        ({"inputs": None}, 'it declares no "inputs"'),
+        ({"inputs": None}, 'it has neither "cache: true" nor "inputs"'),
         ({"volumes": {"big": {"local": "."}}}, 'volume big has no "version"'),
         ({"needs": ["a"], "outcome": {"key": None}}, "it needs a, which is not cached"),
     ],

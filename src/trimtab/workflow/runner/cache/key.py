@@ -103,7 +103,7 @@ def why_uncached(part: Part) -> str | None:
     if not task.cache:
         return '"cache" is false'
     if task.inputs is None:
-        return 'it declares no "inputs"'
+        return 'it has neither "cache: true" nor "inputs"'
     if path := next((path for path, volume in task.volumes.items() if volume.version is None), None):
         return f'volume {path} has no "version"'
     if name := next((n for n in task.follows if n in part.needs and not part.needs[n].cached), None):
