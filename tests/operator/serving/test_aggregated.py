@@ -78,7 +78,8 @@ def test_kubectl_creates_changes_explains_and_deletes_what_functions_keep(cluste
 
     operator, notes = notebook()
     with cluster.run(operator):
-        assert "What it says." in cluster.eventually(explained)
+        # If that one fetch fails on a busy machine, the next comes a minute later.
+        assert "What it says." in cluster.eventually(explained, timeout=150)
         assert "created" in apply(note("a"), "--dry-run=server") and not notes
         assert "created" in apply(note("a"))
         first = cluster.get(NOTE, "a")

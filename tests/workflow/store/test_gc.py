@@ -93,7 +93,9 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
     assert "no store at" in project.trimtab("gc", "--store", url_of(bucket, "tema"), "--keep=0", code=2).err
     assert gc("--older-than", "1h")[0] == set()
     runs, total = gc("--max-size", "250kB", "--dry-run")
-    assert runs == set(made[:2]) and re.match(r"Would remove 2 runs and 1 cache entry: 1[01]\d\.\d kB", total)
+    assert runs == set(made[:2]) and re.match(
+        r"Would remove 2 runs and 1 cache entry, and 1[01]\d\.\d kB", total
+    )
     assert names_in(bucket) == before
     assert gc("--max-size", "250kB") == (runs, total.replace("Would remove", "Removed"))
     assert fetched(project, made[2]) == "3"
