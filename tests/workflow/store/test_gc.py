@@ -115,7 +115,7 @@ def test_gc_sees_every_checkout_s_runs_and_goes_by_count_age_or_size(project, ot
         and record
         and not any(b'"shared"' in data or b"\n1\n" in data for data in record)
     )
-    assert "gc has removed its logs" in other_project.trimtab("logs", "t").err
+    assert "gc has removed them" in other_project.trimtab("logs", "t").err
 
 
 def test_a_run_that_comes_while_gc_is_at_work_keeps_its_outputs(project, other_project, store, gate):
