@@ -15,6 +15,7 @@ import jwt
 import pytest
 from support.registry import PASSWORD, USER, registry
 
+from trimtab.environments.installing import IMAGE_PYTHON, IMAGE_PYTHON_RELEASE
 from trimtab.errors import UserError
 from trimtab.images import oci
 from trimtab.images.oci import ImageFiles
@@ -63,6 +64,7 @@ def test_install_pushes_trimtab_s_image_for_both_architectures_and_pins_it(proje
         }
         programs = [data for data in files.values() if data.startswith(b"\x7fELF")]
         assert len(programs) > 150
+        assert f"\0{IMAGE_PYTHON_RELEASE}\0".encode() in files[f"usr/bin/python{IMAGE_PYTHON}"]
         assert {struct.unpack_from("<H", data, 18)[0] for data in programs} == {MACHINES[architecture]}
         assert sum(map(len, files.values())) < 105e6
 

@@ -1,6 +1,7 @@
 """Installs a lock's packages in a virtual environment, for this machine or for a Linux one."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable
@@ -11,7 +12,7 @@ from trimtab.environments import uv
 from trimtab.environments.locking import LocalPackage, Lock, interpreter
 
 # The Python and the C library of trimtab's image, which are Debian 12's.
-IMAGE_PYTHON, IMAGE_GLIBC = "3.11", "2_36"
+IMAGE_PYTHON, IMAGE_PYTHON_RELEASE, IMAGE_GLIBC = "3.11", "3.11.2", "2_36"
 # Assumed of any other image. Every maintained distribution has it.
 OLDEST_GLIBC = "2_28"
 # Kubernetes' names, and uv's.
@@ -32,6 +33,10 @@ class VirtualEnvironment:
         self.python, self.site = path / "bin/python", path / f"lib/python{version}/site-packages"
         self.source_link = self.site / "_project.pth"
         self._flags = ["--python", str(self.python), *([f"--python-platform={platform}"] if platform else [])]
+        # This machine's release may be later than the image's, which then needs backports that it does not.
+        self._release = [f"--python-version={IMAGE_PYTHON_RELEASE}"] * bool(
+            platform and version == IMAGE_PYTHON
+        )
         self._where = f" for linux/{platform.architecture}" if platform else ""
 
     def create(self) -> None:
@@ -46,6 +51,10 @@ class VirtualEnvironment:
         skipped = [f"--no-install-package={name}" for name in _pruned(lock)]
         words = ["sync", "--frozen", "--no-install-local", *skipped, *self._flags]
         uv.run(f"install {lock.label}{self._where}", lock.folder, *words, environment=self.path)
+        # `uv sync` cannot be told the release.
+        pattern = rf"(?m)^.*python_full_version \S+ '{re.escape(self.version)}\.\d.*"
+        if self._release and (by_release := re.findall(pattern, lock.text)):
+            self.add(lock.label, lock.folder, [*_options(lock), *by_release], "--no-deps")
         return None
 
     def add_local(self, lock: Lock, in_place: Callable[[Path], bool]) -> None:
@@ -57,12 +66,15 @@ class VirtualEnvironment:
 
         if lock.local:
             # The options name the indexes, which the build needs. uv would reuse a wheel of older code.
-            options = [text for text in lock.text.splitlines() if text.startswith("-")]
-            self.add(lock.label, lock.folder, [*options, *map(line, lock.local)], "--no-deps", "--reinstall")
+            lines = [*_options(lock), *map(line, lock.local)]
+            self._install(lock.label, lock.folder, lines, "--no-deps", "--reinstall")
         if lock.source and in_place(lock.source):
             self.source_link.write_bytes(os.fsencode(lock.source) + b"\n")
 
     def add(self, label: str, folder: Path, lines: Iterable[str], *flags: str | Path) -> None:
+        self._install(label, folder, lines, *self._release, *flags)
+
+    def _install(self, label: str, folder: Path, lines: Iterable[str], *flags: str | Path) -> None:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt") as file:
             file.write("\n".join(lines))
             file.flush()
@@ -83,6 +95,10 @@ class VirtualEnvironment:
         ]
         # Some packages hold files that are not valid Python, and never import them.
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+
+
+def _options(lock: Lock) -> list[str]:
+    return [text for text in lock.text.splitlines() if text.startswith("-")]
 
 
 def _pruned(lock: Lock) -> set[str]:

@@ -8,6 +8,8 @@ import pytest
 from support.package_index import PASSWORD
 from uv import find_uv_bin
 
+from trimtab.environments import locking
+from trimtab.environments.installing import IMAGE_PYTHON, LinuxPlatform, VirtualEnvironment
 from trimtab.testing.conda import fetch_programs
 
 # It builds the project as an editable package, and needs nothing from an index.
@@ -212,3 +214,22 @@ def test_a_task_with_its_own_image_or_version_gets_an_interpreter_from_the_store
     task = {"run": script, "image": "any:1", "python": {"version": "3.12", "packages": ["beta"]}}
     project.workflow(json.dumps({"tasks": {"t": task}}))
     assert said(project.run(*remote)) == {"t": "beta 1 any 3.12 work/environment/python"}
+
+
+@pytest.mark.parametrize("file", ["requirements.txt", "uv.lock"])
+def test_a_backport_that_only_the_images_older_python_needs_is_installed(
+    project, index, tmp_path, monkeypatch, file
+):
+    index.add("gamma", "1", needs=["beta; python_full_version < '3.11.3'"])
+    monkeypatch.setenv("UV_DEFAULT_INDEX", index.url_with_password)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    project.write("requirements.txt", "gamma")
+    if file == "uv.lock":
+        about = 'name = "own", version = "1", requires-python = ">=3.11", dependencies = ["gamma"]'
+        project.write("pyproject.toml", f"project = {{{about}}}")
+        subprocess.run([find_uv_bin(), "lock", "--quiet"], cwd=project.root, check=True)
+    lock = locking.lock(locking.Requirements(project.root, file, IMAGE_PYTHON), tmp_path / "memos")
+    environment = VirtualEnvironment(tmp_path / "environment", IMAGE_PYTHON, LinuxPlatform("amd64"))
+    environment.create()
+    environment.add_locked(lock)
+    assert {path.stem for path in environment.site.glob("*.dist-info")} == {"beta-1", "gamma-1"}
