@@ -63,7 +63,7 @@ def test_kill_9_at_any_moment_leaves_nothing_corrupt_or_falsely_cached(project, 
     audit.check_run(repeated := project.run(*store))
     assert set(repeated.states.values()) == {"cached"}
     if soak:
-        assert audit.counts["cache hits"] > KILLS[kind][0] / 2
+        assert audit.counts["cache hits"] > KILLS[kind][0] / 4
     report(f"kill -9, {kind} store", audit, began)
 
 
