@@ -148,7 +148,10 @@ def test_an_s3_server_that_fails_in_mid_transfer_leaves_nothing_corrupt(
                 faults.restart.join()
                 audit.counts["server kills"] += 1
             audit.counts["failed runs"] += result.code != 0
-            audit.check_run(result)
+            if result.code == 2:  # The store was lost before the first task.
+                assert url in result.json["error"], result
+            else:
+                audit.check_run(result)
             # A copy that arrives damaged is deleted, and made again by whoever needs it.
             audit.check_store(may_lack_files=kind == "garbling")
             if soak:
