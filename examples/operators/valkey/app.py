@@ -53,7 +53,8 @@ def reconcile(valkey: Valkey, context: Context) -> Desired:
 
     serving = {server.name for server in servers if server.serving}
     absent = [pod for number in range(spec.replicas) if (pod := f"{name}-{number}") not in serving]
-    outdated = [server for server in servers if is_outdated(server, valkey, context)]
+    wanted = manifests.template_hash(valkey)
+    outdated = [server for server in servers if is_outdated(server, name, wanted, context)]
     effects = [*apply_settings(valkey, servers), *assign_roles(servers, primary)]
     # One that is down can go at any time, so that correcting a bad image is enough.
     effects += [restart(server, context) for server in outdated if not server.up and not server.leaving]
@@ -135,12 +136,12 @@ def restart(server: Server, context: Context) -> Effect:
     return Effect(f"restart {server.name}", lambda: context.client.delete("v1/Pod", server.name, uid=uid))
 
 
-def is_outdated(server: Server, valkey: Valkey, context: Context) -> bool:
+def is_outdated(server: Server, name: str, wanted_hash: str, context: Context) -> bool:
     """The hash tells before the StatefulSet is written, so a plan shows it. The revision covers patches."""
     pod = server.pod["metadata"]
-    if pod["annotations"][TEMPLATE] != manifests.template_hash(valkey):
+    if pod["annotations"][TEMPLATE] != wanted_hash:
         return True
-    live = context.child("apps/v1/StatefulSet", valkey.name)
+    live = context.child("apps/v1/StatefulSet", name)
     if live is None or live["status"].get("observedGeneration") != live["metadata"]["generation"]:
         return False
     return bool(pod["labels"]["controller-revision-hash"] != live["status"]["updateRevision"])
