@@ -16,6 +16,7 @@ from trimtab.kube.certificates import KeyPair, issue
 from trimtab.operator.api.operator import declaration_of
 from trimtab.operator.serving.aggregated import check_apis
 
+# Always given to kubectl, since other tests leave kinds of the same name on the control plane.
 GROUP = "notes.trimtab.dev"
 NOTE = f"{GROUP}/v1/Note"
 API_SERVICE = "apiregistration.k8s.io/v1/APIService"
@@ -71,15 +72,14 @@ def test_kubectl_creates_changes_explains_and_deletes_what_functions_keep(cluste
 
     def explained():
         with suppress(AssertionError):  # The API server fetches the schema a second after the API is up.
-            return kubectl(cluster, "explain", "notes.spec.text")
+            return kubectl(cluster, "explain", "notes.spec.text", f"--api-version={GROUP}/v1")
 
     def create(obj):
         return cluster._background.call(cluster._client.create(obj))
 
     operator, notes = notebook()
     with cluster.run(operator):
-        # If that one fetch fails on a busy machine, the next comes a minute later.
-        assert "What it says." in cluster.eventually(explained, timeout=150)
+        assert "What it says." in cluster.eventually(explained)
         assert "created" in apply(note("a"), "--dry-run=server") and not notes
         assert "created" in apply(note("a"))
         first = cluster.get(NOTE, "a")
@@ -107,10 +107,10 @@ def test_kubectl_creates_changes_explains_and_deletes_what_functions_keep(cluste
         assert "too large" in str(refusal_of(cluster.patch, Note, "a", doubling))
         assert str(refusal_of(cluster.patch, Note, "a", {"spec": {"text": "x"}})) == "It is pinned."
 
-        kubectl(cluster, "delete", "note/a", "--dry-run=server")
+        kubectl(cluster, "delete", f"notes.{GROUP}/a", "--dry-run=server")
         assert notes
         with pytest.raises(AssertionError, match="Warning: Gone for good"):
-            kubectl(cluster, "delete", "note/a", "--warnings-as-errors")
+            kubectl(cluster, "delete", f"notes.{GROUP}/a", "--warnings-as-errors")
         assert not notes
     assert cluster.get(API_SERVICE, f"v1.{GROUP}") is None
 
