@@ -4,6 +4,7 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
+from subprocess import TimeoutExpired
 
 import pytest
 from soak import audit
@@ -20,6 +21,8 @@ AT_ONCE = 25
 WATCHED = ("pods", "jobs", "configmaps", "workflows")
 # Longer than a Lease, so that a new leader starts from a cache that is behind.
 LAG_SECONDS = 25
+# Longer than a replica may go on without renewing its Lease.
+CUT_OFF_SECONDS = 14
 
 
 class Campaign:
@@ -55,7 +58,11 @@ class Campaign:
         if fault == "API server restarted":
             self._plane.restart("kube-apiserver")
         elif fault == "leader cut off":
-            self._network.hold("leases", 12)
+            # Waited for, or the next fault might kill the replica before it has had to give up.
+            self._network.hold("leases", CUT_OFF_SECONDS)
+            with suppress(TimeoutExpired):
+                leader.process.wait(4 * CUT_OFF_SECONDS)
+            assert not leader.alive, f"It went on without its Lease: {leader.log[-2000:]}"
         else:
             for replica in self._replicas:
                 if fault == "both killed" or replica is leader:
