@@ -65,7 +65,8 @@ def unpack(archive: Path, root: Path, folder: str) -> None:
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise UserError(f"an archive of its Python environment is damaged: {error}") from None
     except OSError as error:
-        raise UserError(f"its Python environment cannot be unpacked: {error.strerror}") from None
+        place = error.filename or root
+        raise UserError(f"its Python environment cannot be unpacked: {place}: {error.strerror}") from None
 
 
 def _write(packed: zipfile.ZipFile, entry: zipfile.ZipInfo, path: str, folder: str) -> None:

@@ -48,3 +48,11 @@ def test_no_name_in_an_archive_leads_out_of_the_environment(tmp_path, names):
         for name in names:
             packed.writestr(name, TEXT)
     assert unpacked(tmp_path) in (None, [TEXT] * len(names))
+
+
+def test_a_file_that_cannot_be_written_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as packed:
+        packed.writestr("lib/a.py", TEXT)
+    (tmp_path / "environment/lib/a.py").mkdir(parents=True)
+    with pytest.raises(UserError, match=r"environment/lib/a\.py: Is a directory"):
+        archives.unpack(tmp_path / "a.zip", tmp_path / "environment", "/project")
