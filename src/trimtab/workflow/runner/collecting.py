@@ -115,11 +115,12 @@ class OutputCollector:
         """For rank 0: adds the others' files to `trees`, and returns what all have read."""
         from trimtab.workflow.runner.group import merging
 
-        others, store = rank.gather(), self._context.store
+        gathered, store = rank.gather(), self._context.store
+        others = [result for result, _ in gathered]
         for path, own in trees.items():
             theirs = {r.rank: store.tree_of(r.outputs[path]) if path in r.outputs else {} for r in others}
             trees[path] = merging.trees(path, {0: own} | theirs, base.get(path, {}))
-        reads, why = merging.records([reads, *filter(None, (UsageRecord.decode(r.reads) for r in others))])
+        reads, why = merging.records([reads, *(their_reads for _, their_reads in gathered)])
         why = "its ranks ran different images" if any(r.image != outcome.image for r in others) else why
         if why and not (outcome.miss or self._key.uncached):
             self._listener.notice(f"its result is not cached: {why}")

@@ -202,17 +202,17 @@ class Rank:
     def hand_in(self, result: RankResult) -> None:
         self._exchange.put(f"result-{self.number}", result)
 
-    def gather(self) -> list[RankResult]:
-        """For rank 0: waits for the results of the others."""
+    def gather(self) -> list[tuple[RankResult, UsageRecord]]:
+        """For rank 0: waits for the others, and returns each one's result and what it read."""
         self._exchange.wait(lambda: self._from_all("result-", self._nodes - 1), self.stop.check)
         self._has_gathered = True
         return in_parallel(self._result_of, range(1, self._nodes))
 
-    def _result_of(self, rank: int) -> RankResult:
+    def _result_of(self, rank: int) -> tuple[RankResult, UsageRecord]:
         result = self._exchange.get(f"result-{rank}", RankResult)
-        if not result or result.rank != rank or not UsageRecord.decode(result.reads):
+        if not result or result.rank != rank or not (reads := UsageRecord.decode(result.reads)):
             raise BadValue(f"what rank {rank} reported is damaged. Run the task again")
-        return result
+        return result, reads
 
     def restored(self, stored: str) -> Tree:
         """What every rank started with, at that path below the folder of checkpoints."""
