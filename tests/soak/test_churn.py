@@ -46,7 +46,9 @@ def test_the_operators_memory_stays_flat_under_churn(cluster, soak, seed, tmp_pa
             time.sleep(max(0, began + (number + 1) * pause - time.monotonic()))
             pods.check()
             assert operator.alive, operator.log[-2000:]
-            sizes.append(process.memory_info().rss)
+            # Without the libraries' pages, which the kernel drops and reads again by the megabyte.
+            memory = process.memory_info()
+            sizes.append(memory.rss - memory.shared)
         cluster.eventually(lambda: not cluster.list(KIND), timeout=600)
         assert "Traceback" not in operator.log
         cpu = sum(process.cpu_times()[:2])
