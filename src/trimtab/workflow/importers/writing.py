@@ -53,7 +53,7 @@ def _node(data: Data, blocks: int) -> yaml.Node:
     if isinstance(data, bool):
         return yaml.ScalarNode(f"{_TAG}bool", str(data).lower())
     if isinstance(data, Scalar) and data.plain:
-        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, data.text, (True, False))  # type: ignore[no-untyped-call]
+        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, data.text, (True, False))
         return yaml.ScalarNode(tag, data.text)
     if isinstance(data, Scalar | str):
         text = data if isinstance(data, str) else data.text
