@@ -27,12 +27,16 @@ def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
     collector = Collector(store)
     collector.list_contents(policy)
     runs = [collector.candidate(run, pinned=not _is_local(run)) for run in collector.newest_first()]
-    cleaned = collector.sweep(retention.choose(runs, policy, collector.sizes), dry_run)
-    if all(_is_local(run.run) for run in runs):
-        return cleaned
-    return cleaned._replace(
-        notes=("What a cluster's runs and schedules use stays. For that, add --cluster.",)
-    )
+    kept, notes = retention.choose(runs, policy, collector.sizes), []
+    if spared := collector.possible_last_successes() - kept:
+        notes.append(
+            "The store does not say how the runs of release 0.1.0 ended, so each stays until a later run of "
+            "its workflow succeeds. To give one up sooner, delete its folder in "
+            f"{store.label}/{claims.CLAIMS}/{claims.LOCAL}/"
+        )
+    if not all(_is_local(run.run) for run in runs):
+        notes.append("What a cluster's runs and schedules use stays. For that, add --cluster.")
+    return collector.sweep(kept | spared, dry_run)._replace(notes=tuple(notes))
 
 
 def _is_local(run: str) -> bool:
@@ -78,14 +82,30 @@ class Collector:
         is_running = any(
             name.endswith(claims.RUNNING) and age < claims.RUN_IS_DEAD for name, age in ages.items()
         )
-        # A resumed run has several marks, and the last one counts.
-        last = max((name for name in ages if not name.endswith((".json", claims.WORKFLOW))), default="")
+        last = self._last_mark(run)
         succeeded = None if not last or last.endswith(claims.PARTLY) else last.endswith(claims.SUCCEEDED)
         named = (name.removesuffix(claims.WORKFLOW)[-16:] for name in ages if name.endswith(claims.WORKFLOW))
         origin, _, name = run.partition("/")
         workflow = max(named, default=claims.workflow_id(naming.workflow_of(name)))
         pinned = pinned or is_running or run in self._tagged
         return Candidate(run, f"{origin}/{workflow}", min(ages.values()), pinned, succeeded)
+
+    def _last_mark(self, run: str) -> str:
+        """A resumed run has several marks, and the last one counts."""
+        marks = (name for name in self.inventory.runs[run] if not name.endswith((".json", claims.WORKFLOW)))
+        return max(marks, default="")
+
+    def possible_last_successes(self) -> set[str]:
+        """The local runs with no mark, as those of 0.1.0, after which no run is known to have succeeded."""
+        found, succeeded = set(), set()
+        for run in filter(_is_local, self.newest_first()):
+            # By the run's name, since one with no mark may not have stored its workflow's name either.
+            workflow, mark = naming.workflow_of(run), self._last_mark(run)
+            if mark.endswith(claims.SUCCEEDED):
+                succeeded.add(workflow)
+            elif not mark and workflow not in succeeded:
+                found.add(run)
+        return found
 
     def sizes(self, *runs: str) -> dict[str, int]:
         items = [item for name in self.inventory.needs(runs) for item in self._contents.get(name, ())]
