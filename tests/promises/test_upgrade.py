@@ -1,6 +1,7 @@
 """The last release is installed beside this one. This one finishes, reads and cleans what that one began."""
 
 import contextlib
+import json
 import re
 import subprocess
 import sys
@@ -58,6 +59,44 @@ def test_local_runs(project, old, tmp_path, is_shared):
     project.trimtab("outputs", "--to", "../last")
     assert_whole(tmp_path / "last/out/1")
     assert not (project / ".trimtab/replaced").exists()
+
+
+def test_gc_keeps_the_last_success_of_a_store_that_does_not_say_which_it_is(project, old, tmp_path):
+    store = ["--store", f"file://{tmp_path}/store"]
+    project.workflow(
+        "params: {n: 1}\ntasks: {t: {run: 'echo $n > m; [ $n != 2 ]', inputs: [], outputs: [m]}}"
+    )
+    good = project.run(*store).json["run"]
+    project.run(*store, "-pn=2", code=1)
+
+    project.command = TRIMTAB
+    project.run(*store, "-pn=2", code=1)
+    for flag in ("--keep=1", "--older-than=1ms", "--max-size=1B"):
+        assert "stays until a later run" in project.trimtab("gc", *store, flag).err
+    project.trimtab("outputs", good, "--to", "../good")
+    assert project.read("../good/m") == "1\n"
+    project.run(*store, "-pn=3")
+    assert good in project.trimtab("gc", *store, "--keep=1").out
+
+
+@pytest.mark.parametrize("on_cluster", [False, True], ids=["local", "cluster"])
+def test_nested_results_are_listed_and_found_by_their_paths(project, old, cluster, tmp_path, on_cluster):
+    project.environment["KUBECONFIG"] = str(cluster.kubeconfig)
+    there = ["--cluster", "-n", cluster.namespace] * on_cluster
+    project.workflow('params: {text: x}\ntasks: {fit: {run: \'echo "$text" > "$TRIMTAB_RESULTS"\'}}')
+    # The release left a map of over 100 characters out of a run's summary.
+    maps = [{"f1": 0.8, "note": "1"}, {"f1": 0.9, "note": "x" * 99}]
+    operator = serving(project, cluster) if on_cluster else contextlib.nullcontext()
+    with StandIn(cluster, tmp_path / "old", project.environment, old[0]), operator:
+        cluster.eventually(lambda: project.trimtab("runs", *there, code=None).code == 0)
+        for each in maps:
+            project.run(*there, "-p", f"text={json.dumps({'macro': each})}")
+
+    project.command = TRIMTAB
+    expected = [{f"fit.macro.{key}": value for key, value in each.items()} for each in reversed(maps)]
+    for flags in ([], ["--where", "fit.macro.f1 > 0.5"]):
+        found = project.trimtab("runs", "--json", *there, *flags).json["runs"]
+        assert [run["results"] for run in found] == expected
 
 
 @contextlib.contextmanager

@@ -281,13 +281,18 @@ class Engine(ABC):
 
     def typed_results(self, summary: Summary) -> Results:
         """The summary's results, as the JSON that their tasks wrote."""
-        results = {name: Raw(msgspec.json.encode(text)) for name, text in (summary.results or {}).items()}
-        names = summary.non_strings
-        if results and names is None:
-            names = self.read(summary.run, partial=True).states.non_strings(results)
+        texts, names = summary.results or {}, summary.non_strings
+        if names is None and (texts or summary.more_results):
+            states = self.read(summary.run, partial=True).states
+            # A map that the summary holds as one text gives way to the paths into it.
+            paths = dict(states.results())
+            maps = {name for name in texts.keys() - paths if any(p.startswith(f"{name}.") for p in paths)}
+            texts = {name: text for name, text in texts.items() if name not in maps} | states.brief_results()
+            names = states.non_strings(texts)
+        results = {name: Raw(msgspec.json.encode(text)) for name, text in texts.items()}
         for name in names or ():
             with contextlib.suppress(KeyError, msgspec.DecodeError):
-                results[name] = msgspec.json.decode((summary.results or {})[name], type=Raw)
+                results[name] = msgspec.json.decode(texts[name], type=Raw)
         return results
 
 

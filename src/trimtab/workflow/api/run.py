@@ -118,7 +118,7 @@ class Run:
     def row(self) -> dict[str, Any]:
         """A flat dict, for `pandas.DataFrame`."""
         summary = self._summary
-        if summary.state == "running" or summary.results is None:
+        if summary.state == "running" or not summary.is_complete:
             summary = self._engine.read(self.name, partial=True).summary
         results = self._engine.typed_results(summary)
         return {

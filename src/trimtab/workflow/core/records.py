@@ -106,6 +106,11 @@ class Summary(Struct, kw_only=True):
     # Who started it, as `user@host`.
     user: str | None = None
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether it holds the run's results. Those that 0.1.0 saved have no paths and no types."""
+        return self.results is not None and self.non_strings is not None
+
 
 class Shape(Struct, frozen=True, omit_defaults=True):
     """A task's place in the graph. It is stored with the run, since the workflow file may change."""

@@ -50,8 +50,7 @@ class Row(Struct, kw_only=True):
             counts=summary.counts,
             tags=summary.tags,
             user=summary.user,
-            # Older releases kept the first 50 results, and did not record whether there were more.
-            more_results=summary.more_results or len(summary.results or ()) == 50,
+            more_results=summary.more_results,
             matrix_results=summary.matrix_results,
         )
 

@@ -38,7 +38,7 @@ class JournalFollower:
             states = TaskStates() if summary.queued and summary.state == "running" else self._states.copy()
         if summary.state != "running":
             states.update(abandoned(states))
-        if summary.results is None:
+        if summary.results is None or (states.tasks and not summary.is_complete):
             states.summarise(summary)
         return summary, states
 

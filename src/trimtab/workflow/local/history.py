@@ -214,7 +214,7 @@ class SummaryList:
         self._ended: dict[str, tuple[tuple[int, int, int], Summary]] = {}
 
     def read(self, unfinished: Callable[[str], Summary]) -> list[Summary]:
-        """`unfinished` reads a run that saved no results. Leaves out one that crashed with no run.json."""
+        """`unfinished` reads a run that lacks its results. Leaves out one that crashed with no run.json."""
         ended, running, top = {}, [], str(self._state.runs)
         for name in names(self._state):
             # With thousands of runs, a `Path`, a file object or `suppress` for each would double the time.
@@ -226,7 +226,7 @@ class SummaryList:
                     continue
                 summary = _summaries.decode(_read_small(path, status.st_size))
                 summary.run = name
-                if summary.results is None or summary.state == "running":
+                if not summary.is_complete or summary.state == "running":
                     summary = unfinished(name)
             except (UserError, *_UNREADABLE):
                 continue

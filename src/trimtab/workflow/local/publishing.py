@@ -96,7 +96,7 @@ class Publisher:
 
     def _describe(self) -> tuple[Summary, tuple[str, ...]]:
         """The summary with its counts and results, and the stems of the logs that are still growing."""
-        if (summary := self._folder.summary()).results is not None:
+        if (summary := self._folder.summary()).is_complete:
             return summary, ()
         self._follower = self._follower or JournalFollower(self._folder)
         summary, states = self._follower.read()

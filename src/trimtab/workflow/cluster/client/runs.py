@@ -39,6 +39,8 @@ def summary(run: Workflow) -> Summary:
     # Anybody may edit an annotation.
     earlier = run.annotations.get(names.EARLIER_SECONDS, "")
     timed_from = started - (int(earlier) if re.fullmatch("[0-9]{1,9}", earlier) else 0)
+    # Release 0.1.0 recorded no types, no paths into maps, and no sign that it had left a result out.
+    is_untyped = status and status.counts and status.non_string_results is None
     return Summary(
         run=run.name,
         workflow=stored_name or naming.workflow_of(origin_of(run).run),
@@ -57,7 +59,7 @@ def summary(run: Workflow) -> Summary:
         counts=status.counts if status else {},
         results=status.results if status else {},
         non_strings=status.non_string_results if status else None,
-        more_results=bool(status and status.more_results),
+        more_results=bool(is_untyped or (status and status.more_results)),
         matrix_results=bool(status and status.matrix_results),
     )
 

@@ -73,7 +73,7 @@ def run_status(
         counts=dict(+counts),
         tasks=[describe(record) for record in shown],
         results=results,
-        non_string_results=replay.states.non_strings(results) if results else None,
+        non_string_results=replay.states.non_strings(results),
         more_results=not with_results or replay.states.has_more_results(results),
         matrix_results=replay.states.has_matrix_results()
         if planner.state != "running"
