@@ -132,7 +132,7 @@ def test_gc_goes_by_each_run_s_workflow_age_size_and_outcome(shared):
 def test_a_run_belongs_to_the_workflow_that_it_recorded_or_else_to_that_in_its_name(shared):
     workflows = {"a-bbbbb": "\udcff", "a-ccccc": "test", "b-1": "\udcff", "test-ddddd": None, "c-ddddd": None}
     for age, (run, workflow) in enumerate(workflows.items(), 1):
-        shared.add_run(run, age, succeeded="unknown", workflow=workflow)
+        shared.add_run(run, age, succeeded=True, workflow=workflow)
     assert shared.gc().runs == ["b-1", "test-ddddd"]
 
 
