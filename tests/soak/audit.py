@@ -52,7 +52,14 @@ def leftovers(cluster, evicted):
         name, part = found["metadata"]["name"], found["metadata"]["labels"].get(names.PART)
         going = found["kind"] == "Pod" and found["status"]["phase"] not in ("Succeeded", "Failed")
         if going or (part not in kept and "entries" not in found.get("data", ())):
-            yield f"{found['kind']}/{name} is left behind"
+            yield f"{found['kind']}/{name} is left behind{_held_by(found['metadata'])}"
+
+
+def _held_by(metadata):
+    """Tells the operator's faults from those of Kubernetes' garbage collector and Job controller."""
+    facts = {key: metadata[key] for key in ("deletionTimestamp", "finalizers") if key in metadata}
+    facts |= {owner["kind"]: owner["name"] for owner in metadata.get("ownerReferences", ())}
+    return f": {facts}" if facts else ""
 
 
 def objects(cluster):
