@@ -25,7 +25,7 @@ if nodes > 1:
         peer = socket.create_server(address).accept()[0]
     while rank and (peer := socket.socket()).connect_ex(address):
         time.sleep(0.1)
-    lines = peer.makefile("rw", buffering=1)
+    lines = peer.makefile()
 folder = pathlib.Path(os.environ["TRIMTAB_CHECKPOINT"])
 model, counter = folder / f"model-rank{rank}", folder / f"step-rank{rank}"
 total, first = (int(file.read_text()) if file.exists() else 0 for file in (model, counter))
@@ -33,7 +33,7 @@ for step in range(first, steps):
     time.sleep(2 * pause)
     total = (total * 31 + step + rank + 1) % 10**9
     if nodes > 1:
-        print(total, file=lines)
+        peer.sendall(b"%d\\n" % total)
         total += int(lines.readline())
     model.write_text(str(total))
     time.sleep(pause)
