@@ -1,6 +1,7 @@
 """A workflow whose every byte can be foretold, and checks of it that share no code with the store."""
 
 import collections
+import contextlib
 import hashlib
 import json
 import os
@@ -69,8 +70,10 @@ class Audit:
         seen_before = max(1000, self._values[name] - 1)
         self._set(name, self._random.choice([seen_before, self._values[name] + self._random.randint(1, 9)]))
         for path in self._random.sample(sorted(OUTPUTS.values()), 2):
+            # A killed run's task may write for a moment longer, so the folder may stay.
             shutil.rmtree(self._project / path, ignore_errors=True)
-            (self._project / path).unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                (self._project / path).unlink()
 
     def check_run(self, result):
         """What a run calls done is what today's inputs give."""
