@@ -129,6 +129,17 @@ def test_gc_goes_by_each_run_s_workflow_age_size_and_outcome(shared):
         assert shared.gc(dry_run=True, **policy).runs == removed, policy
 
 
+def test_a_run_with_no_mark_stays_until_a_later_one_succeeds_and_counts_towards_the_size(shared):
+    shared.add_run("a-bbbbb", age=400, succeeded="unknown")
+    shared.add_run("a-ccccc", age=300, succeeded="unknown")
+    shared.add_run("b-bad", age=200, workflow="b")
+    assert shared.gc(dry_run=True, max_size=sum(shared.files().values()) - 1).runs == ["b-bad"]
+    cleaned = shared.gc()
+    assert cleaned.runs == ["b-bad"] and "stays until a later run" in cleaned.notes[0]
+    shared.add_run("a-ddddd", age=100, succeeded=True)
+    assert shared.gc().runs == ["a-bbbbb", "a-ccccc"]
+
+
 def test_a_run_belongs_to_the_workflow_that_it_recorded_or_else_to_that_in_its_name(shared):
     workflows = {"a-bbbbb": "\udcff", "a-ccccc": "test", "b-1": "\udcff", "test-ddddd": None, "c-ddddd": None}
     for age, (run, workflow) in enumerate(workflows.items(), 1):

@@ -1,7 +1,6 @@
 """Which runs gc keeps."""
 
 import pytest
-from support.in_process import command
 
 from trimtab.workflow.store.gc import retention
 from trimtab.workflow.store.gc.retention import Candidate, Policy
@@ -65,21 +64,3 @@ def test_other_runs_stay_while_they_are_within_every_limit_and_shared_files_coun
 def test_a_run_of_only_some_tasks_is_not_known_to_be_a_success():
     outcomes = [retention.success(state, only) for state in ("succeeded", "failed") for only in ([], ["t"])]
     assert outcomes == [True, None, False, False]
-
-
-def test_a_run_with_no_mark_stays_in_a_store_until_a_later_one_succeeds(project, tmp_path):
-    def run(n):
-        return command(project, "run", "--json", f"-pn={n}", *store, code=int(n == 2)).json["run"]
-
-    store = ["--store", f"file://{tmp_path}/store"]
-    project.workflow("params: {n: 1}\ntasks: {t: {run: 'echo $n > m; [ $n != 2 ]', outputs: [m]}}")
-    good, _ = run(1), run(2)
-    # As 0.1.0 left them.
-    for claim in tmp_path.glob("store/gc.claims/local/*/*"):
-        if claim.suffix != ".json":
-            claim.unlink()
-    command(project, "gc", *store, "--keep=1")
-    command(project, "outputs", good, "--to", "../good")
-    assert project.read("../good/m") == "1\n"
-    run(3)
-    assert good in command(project, "gc", *store, "--keep=1").out

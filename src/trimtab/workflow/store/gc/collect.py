@@ -28,7 +28,8 @@ def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
     collector.list_contents(policy)
     runs = [collector.candidate(run, pinned=not _is_local(run)) for run in collector.newest_first()]
     kept, notes = retention.choose(runs, policy, collector.sizes), []
-    if spared := collector.possible_last_successes() - kept:
+    if (spared := collector.possible_last_successes()) - kept:
+        kept = retention.choose(runs, policy, collector.sizes, spared)
         notes.append(
             "The store does not say how the runs of release 0.1.0 ended, so each stays until a later run of "
             "its workflow succeeds. To give one up sooner, delete its folder in "
@@ -36,7 +37,7 @@ def collect_local_runs(store: Store, policy: Policy, dry_run: bool) -> Cleaned:
         )
     if not all(_is_local(run.run) for run in runs):
         notes.append("What a cluster's runs and schedules use stays. For that, add --cluster.")
-    return collector.sweep(kept | spared, dry_run)._replace(notes=tuple(notes))
+    return collector.sweep(kept, dry_run)._replace(notes=tuple(notes))
 
 
 def _is_local(run: str) -> bool:

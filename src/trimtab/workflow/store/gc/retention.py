@@ -37,12 +37,18 @@ class Cleaned(NamedTuple):
 
 
 def choose(
-    newest_first: Iterable[Candidate], policy: Policy, needs: Callable[[str], Mapping[str, int]]
+    newest_first: Iterable[Candidate],
+    policy: Policy,
+    needs: Callable[[str], Mapping[str, int]],
+    spared: Collection[str] = (),
 ) -> set[str]:
-    """`needs` gives the size of each object that a run needs. A shared object counts once."""
+    """`needs` gives the size of each object that a run needs. A shared object counts once.
+
+    The `spared` runs stay whatever the policy says, and count towards its limits.
+    """
     optional, seen = [], Counter[str]()
     newest_first = list(newest_first)
-    kept = _newest_successes(newest_first)
+    kept = _newest_successes(newest_first).union(spared)
     for candidate in newest_first:
         # Pinned runs do not count towards `keep`, so a running one cannot displace a finished one.
         seen[candidate.workflow] += not candidate.pinned
