@@ -39,7 +39,7 @@ def runs(
     gc.disable()  # With thousands of runs it would take a quarter of the time, and free nothing.
     click.get_current_context().call_on_close(gc.enable)
     engine = options.engine(folder, target, store)
-    summaries = run_search.find(engine, where, sort)[:limit]
+    summaries = list(map(engine.completed, run_search.find(engine, where, sort)[:limit]))
     if engine.lacks_store():
         click.echo(text.safe(f"warning: there is no store at {without_secrets(store or '')} yet."), err=True)
     if as_json:

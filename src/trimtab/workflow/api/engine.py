@@ -279,18 +279,24 @@ class Engine(ABC):
 
         outputs.copy(StateFolder(self.folder), run.summary, run.states.named(task), to, observer.notice)
 
+    def completed(self, summary: Summary) -> Summary:
+        """Reads the run if its summary lacks the types of its results, or the paths into them."""
+        texts = summary.results or {}
+        if summary.is_complete or not (texts or summary.more_results):
+            return summary
+        states = self.read(summary.run, partial=True).states
+        # A map that the summary holds as one text gives way to the paths into it.
+        paths = dict(states.results())
+        maps = {name for name in texts.keys() - paths if any(p.startswith(f"{name}.") for p in paths)}
+        texts = {name: text for name, text in texts.items() if name not in maps} | states.brief_results()
+        return msgspec.structs.replace(summary, results=texts, non_strings=states.non_strings(texts))
+
     def typed_results(self, summary: Summary) -> Results:
         """The summary's results, as the JSON that their tasks wrote."""
-        texts, names = summary.results or {}, summary.non_strings
-        if names is None and (texts or summary.more_results):
-            states = self.read(summary.run, partial=True).states
-            # A map that the summary holds as one text gives way to the paths into it.
-            paths = dict(states.results())
-            maps = {name for name in texts.keys() - paths if any(p.startswith(f"{name}.") for p in paths)}
-            texts = {name: text for name, text in texts.items() if name not in maps} | states.brief_results()
-            names = states.non_strings(texts)
+        summary = self.completed(summary)
+        texts = summary.results or {}
         results = {name: Raw(msgspec.json.encode(text)) for name, text in texts.items()}
-        for name in names or ():
+        for name in summary.non_strings or ():
             with contextlib.suppress(KeyError, msgspec.DecodeError):
                 results[name] = msgspec.json.decode(texts[name], type=Raw)
         return results
