@@ -97,6 +97,43 @@ def test_nested_results_are_listed_and_found_by_their_paths(project, old, cluste
     for flags in ([], ["--where", "fit.macro.f1 > 0.5"]):
         found = project.trimtab("runs", "--json", *there, *flags).json["runs"]
         assert [run["results"] for run in found] == expected
+    assert project.trimtab("runs", *there).out.splitlines()[0].split()[-2:] == list(expected[0])
+
+
+SETTINGS_WORKFLOW = """
+tasks:
+  fit:
+    matrix: {size: [small, large]}
+    run: |
+      cat base.toml "conf/$size.yaml"
+      echo "$size" >> "$TRIMTAB_CHECKPOINT/seen"
+      echo seen=$(cat "$TRIMTAB_CHECKPOINT/seen") >> "$TRIMTAB_RESULTS"
+      test -z "${FAIL:-}"
+"""
+
+
+@pytest.mark.parametrize("place", ["local", "isolated", "cluster"])
+def test_a_checkpoint_of_a_task_that_names_settings_files_comes_back(project, old, cluster, tmp_path, place):
+    project.workflow(SETTINGS_WORKFLOW)
+    for name in ("base.toml", "conf/small.yaml", "conf/large.yaml", *(f"a{n}x.yaml" for n in range(20))):
+        project.write(name, name)
+    project.environment |= {"KUBECONFIG": str(cluster.kubeconfig), "FAIL": "yes"}
+    there = ["--cluster", "-n", cluster.namespace, "--store", f"file://{tmp_path}/store"]
+    flags = {"local": [], "isolated": ["--isolate"], "cluster": there}[place]
+
+    def run(python, *more, code=0):
+        operator = serving(project, cluster) if place == "cluster" else contextlib.nullcontext()
+        with StandIn(cluster, tmp_path / f"pods-{code}", project.environment, python), operator:
+            if place == "cluster":
+                cluster.eventually(lambda: project.trimtab("runs", *there[:3], code=None).code == 0)
+            return project.run(*flags, *more, code=code)
+
+    run(old[0], code=1)
+    project.command = TRIMTAB
+    del project.environment["FAIL"]
+    project.write("conf/large.yaml", "edited")
+    seen = [task["results"]["seen"] for task in run(sys.executable, "--resume").tasks.values()]
+    assert seen == ["small small", "large"]
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from trimtab.workflow.core.records import Summary
 from trimtab.workflow.local import history
 from trimtab.workflow.local.history import RunFolder
 from trimtab.workflow.local.state import StateFolder
+from trimtab.workflow.runner import checkpoint_migration
 from trimtab.workflow.runner.cache.machine import Machine, this_platform
 from trimtab.workflow.runner.cache.side_files import SideFiles
 from trimtab.workflow.runner.context import RunContext
@@ -127,6 +128,7 @@ class RunRequest:
             else None,
             metrics=str(run.logs / "metrics"),
             checkpoints=str(run.checkpoints),
+            old_checkpoints=checkpoint_migration.without_metadata(str(run.checkpoints)),
             platform=this_platform(),
             environment={name: value for name, value in os.environ.items() if name not in hidden},
             secrets=dict(secrets),

@@ -21,7 +21,7 @@ from trimtab.workflow.metrics import chunks
 from trimtab.workflow.pod import credentials, environment, image, task_spec, termination_message
 from trimtab.workflow.pod.console import Console
 from trimtab.workflow.pod.metrics_uploads import MetricsUploads
-from trimtab.workflow.runner import commands, sandbox
+from trimtab.workflow.runner import checkpoint_migration, commands, sandbox
 from trimtab.workflow.runner.attempt import AttemptRunner
 from trimtab.workflow.runner.cache import inputs
 from trimtab.workflow.runner.cache.machine import Machine
@@ -237,6 +237,7 @@ class _Pod:
             except Damaged as error:
                 disk.remove(self._context.checkpoints)
                 self._console.notice(f"warning: it starts afresh: {error}")
+            context.old_checkpoints = checkpoint_migration.without_metadata(context.checkpoints)
         if given.store:
             self._load_last_key()
         return attempt.run(context, context)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from trimtab.workflow.runner import checkpoint_migration
 from trimtab.workflow.runner.cache import dependencies
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
@@ -75,6 +76,7 @@ class Checkpoint:
 
     def begin(self) -> None:
         """Restores the checkpoint if the task may resume from it. Otherwise clears its outputs."""
+        self._migrate()
         self._explain_empty_start()
         for path in self.outputs:
             if mark := self._mark_in_place(path):
@@ -95,6 +97,17 @@ class Checkpoint:
                 os.rename(self._spare, self.folder)
             except OSError:
                 os.makedirs(self.folder, exist_ok=True)
+
+    def _migrate(self) -> None:
+        names, part = self._context.old_checkpoints, self._part
+        # A pod that was lost spends no attempt.
+        has_run = part.attempt > 1 or self._context.machine.is_pod
+        if not (names and has_run) or os.path.exists(self.folder):
+            return
+        if name := checkpoint_migration.old_name(names, self._key, part, self._workspace.scanner):
+            # An earlier attempt may have taken it already.
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(f"{self._context.checkpoints}/{name}", self.folder)
 
     def _mark_as_own(self, path: str) -> None:
         """Marks the output now, so that a resume finds it even if trimtab is killed."""

@@ -22,6 +22,8 @@ class RunContext(CacheContext, kw_only=True):
     # Where a user's file is moved if it lies at an output's path.
     replaced: str
     checkpoints: str
+    # The names of those that had no metadata before any task started.
+    old_checkpoints: frozenset[str] = frozenset()
     # Where the chunks of the tasks' metrics go. None for a pod with no store.
     metrics: str | None = None
     # The image as written, or the operating system and architecture.

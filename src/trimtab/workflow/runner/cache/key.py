@@ -34,8 +34,8 @@ class Key:
         self.uncached = why_uncached(part)
         self._files, self.declared = self._read_inputs(strict=True)
         # A task may resume from its checkpoint after a change of code, but not of values or data.
-        data = {label: content for label, content in self._files.items() if not label.endswith(CODE_SUFFIXES)}
-        self._checkpoint = [part.name, part.values, data, *([part.nodes] if task.nodes else [])]
+        self._data = {label: text for label, text in self._files.items() if not label.endswith(CODE_SUFFIXES)}
+        self._checkpoint = [part.name, part.values, self._data, *([part.nodes] if task.nodes else [])]
         self.checkpoint = _digest(self._checkpoint)[:32]
         needs = task.needs if self.uncached else task.follows
         parts: dict[str, object] = {
@@ -65,6 +65,12 @@ class Key:
     @property
     def checkpoint_secret(self) -> bytes:
         return bytes.fromhex(_digest(["secret", self._checkpoint]))
+
+    def checkpoint_with(self, files: Tree) -> str:
+        """The name that the checkpoint would have if these files were inputs too."""
+        name, given, _, *nodes = self._checkpoint
+        more = {path: _content(entry) for path, entry in files.items()}
+        return _digest([name, given, self._data | more, *nodes])[:32]
 
     def _read_inputs(self, strict: bool) -> tuple[dict[str, str], set[str]]:
         files: dict[str, str] = {}
