@@ -86,6 +86,16 @@ def test_gc_goes_by_each_run_s_workflow_age_size_and_outcome(state, add_run):
         assert collect(state, policy, dry_run=True).runs == removed, policy
 
 
+def test_a_resumed_run_has_the_age_of_its_last_end(state, add_run):
+    add_run("a-resumed", age=5000, outcome="succeeded")
+    add_run("a-other", age=4000, outcome="succeeded")
+    summary = (folder := RunFolder(state.runs / "a-resumed")).summary()
+    summary.timed_from, summary.seconds = time.time() - 4500, 4400
+    folder.save(summary)
+    for policy in (Policy(keep=1), Policy(older_than=1000)):
+        assert collect(state, policy, dry_run=True).runs == ["a-other"]
+
+
 def test_a_damaged_run_keeps_its_other_outputs_unless_a_limit_is_given(state, add_run):
     add_run("a-1", age=0, more_outputs={"lost": Artifact("0" * 64, 1)})
     (state.runs / "a-1/run.json").write_text("{")

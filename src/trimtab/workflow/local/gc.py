@@ -108,11 +108,11 @@ def _choose(
             Candidate(
                 s.run,
                 s.file,
-                max(0.0, now - s.started),
+                max(0.0, now - _last_active(s)),
                 s.state == "running" or s.run in tagged,
                 success(s.state, s.only),
             )
-            for s in summaries
+            for s in sorted(summaries, key=_last_active, reverse=True)
         ]
         return choose(candidates, policy, needs) | tagged
 
@@ -124,6 +124,11 @@ def _choose(
             tagged |= {s.run for s in summaries if s.store == url}
             notes.append(f"The runs that used {url} stay, since its tags cannot be read: {error}")
     return keep() & set(history.names(state))
+
+
+def _last_active(summary: Summary) -> float:
+    """Its last end, since a resumed run may have started long before."""
+    return (summary.timed_from or summary.started) + (summary.seconds or 0)
 
 
 def _remove(run: RunFolder, *, keep_logs: bool) -> None:
