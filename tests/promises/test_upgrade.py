@@ -115,7 +115,7 @@ tasks:
 @pytest.mark.parametrize("place", ["local", "isolated", "cluster"])
 def test_a_checkpoint_of_a_task_that_names_settings_files_comes_back(project, old, cluster, tmp_path, place):
     project.workflow(SETTINGS_WORKFLOW)
-    for name in ("base.toml", "conf/small.yaml", "conf/large.yaml", *(f"a{n}x.yaml" for n in range(20))):
+    for name in ("base.toml", "conf/small.yaml", "conf/large.yaml"):
         project.write(name, name)
     project.environment |= {"KUBECONFIG": str(cluster.kubeconfig), "FAIL": "yes"}
     there = ["--cluster", "-n", cluster.namespace, "--store", f"file://{tmp_path}/store"]
@@ -134,6 +134,32 @@ def test_a_checkpoint_of_a_task_that_names_settings_files_comes_back(project, ol
     project.write("conf/large.yaml", "edited")
     seen = [task["results"]["seen"] for task in run(sys.executable, "--resume").tasks.values()]
     assert seen == ["small small", "large"]
+
+
+@pytest.mark.parametrize(
+    ("passes", "seen"),
+    [
+        (["cat a.yaml", "cat b.yaml"], "2"),
+        (["cat a.yaml b.yaml", "cat a.yaml"], "2"),
+        (["cat a.yaml", "cat a.yaml b.yaml", "cat a.yaml b.yaml"], "2 3"),
+        (["true", "cat a.yaml", "cat a.yaml"], "2 3"),
+        (["cat .conf/*.yaml"] * 2, "1 2"),
+        (["bash jobs/go.sh"] * 2, "1 2"),
+        (["cd .conf; echo --config=1.yaml; cd .."] * 2, "1 2"),
+    ],
+)
+def test_a_resume_picks_the_checkpoint_that_the_release_would(project, old, passes, seen):
+    for name in ("a.yaml", "b.yaml", "environment.yml", *(f".conf/{n}.yaml" for n in range(20))):
+        project.write(name, name)
+    project.write("jobs/go.sh", "NAME=b; cat $NAME.yaml")
+    save = 'cd "$TRIMTAB_CHECKPOINT"; echo $TRIMTAB_ATTEMPT >> n; echo n=$(cat n) >> "$TRIMTAB_RESULTS"'
+    for number, script in enumerate(passes, 1):
+        is_last = number == len(passes)
+        project.command = TRIMTAB if is_last else old
+        task = {"run": f"{script}; {save}; [ $TRIMTAB_ATTEMPT = {len(passes)} ]", "inputs": []}
+        project.workflow(json.dumps({"tasks": {"fit": task}}))
+        result = project.run(*["--resume"] * (number > 1), code=int(not is_last))
+    assert result.tasks["fit"]["results"] == {"n": seen}
 
 
 @contextlib.contextmanager

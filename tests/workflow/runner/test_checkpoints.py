@@ -75,6 +75,28 @@ def test_after_a_change_of_code_it_goes_on_and_is_never_cached(trainer, flags, p
     assert trainer.run(prefix=prefix).states == {"t": "succeeded"} and steps(trainer) == ["new a"]
 
 
+@pytest.mark.parametrize("flags", [(), ("--isolate",)], ids=["plain", "isolated"])
+@pytest.mark.parametrize(
+    ("before", "after", "count"),
+    [
+        ("a.yaml", "b.yaml", 1),
+        ("a.yaml", "a.yaml --with=b.yaml", 1),
+        ("*.yaml", "a.yaml", 1),
+        ("a.yaml", "a.yaml --quiet", 2),
+        ("$(cp a.yaml made.toml)", "$(cp a.yaml made.toml) --quiet", 2),
+    ],
+)
+def test_it_starts_empty_if_its_script_names_other_settings(trainer, flags, before, after, count):
+    trainer.write("a.yaml", "a")
+    trainer.write("b.yaml", "b")
+    text = trainer.read("workflow.yaml")
+    trainer.workflow(text.replace("train.sh", f"train.sh {before}"))
+    trainer.run(*flags, code=1)
+    trainer.workflow(text.replace("train.sh", f"train.sh {after}"))
+    assert ("its use of" in finish(trainer).err) == (count == 1)
+    assert len(steps(trainer)) == count
+
+
 @pytest.mark.parametrize(("setting", "found"), [("a", ["old a"] * 2), ("b", ["old b"])])
 def test_the_same_holds_after_trimtab_was_killed(trainer, setting, found):
     hang = trainer.write("../hang", "")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from trimtab.workflow.runner import checkpoint_migration
-from trimtab.workflow.runner.cache import dependencies
+from trimtab.workflow.runner import checkpoint_migration, named_settings
+from trimtab.workflow.runner.cache import dependencies, variables
 from trimtab.workflow.runner.cache.dependencies import Dependency
 from trimtab.workflow.runner.cache.key import Key, listed
 from trimtab.workflow.runner.cache.record import UsageRecord
@@ -34,6 +34,8 @@ class CheckpointMetadata(msgspec.Struct):
     image: str | None = None
     # Why a result that resumes from this checkpoint may not be cached.
     mixed: str | None = None
+    # The settings files that the task's scripts named.
+    settings: list[str] | None = None
 
     def is_data(self, dep: Dependency) -> bool:
         # With no trace, a new file beside the workflow is more likely a module or a note than data.
@@ -76,7 +78,6 @@ class Checkpoint:
 
     def begin(self) -> None:
         """Restores the checkpoint if the task may resume from it. Otherwise clears its outputs."""
-        self._migrate()
         self._explain_empty_start()
         for path in self.outputs:
             if mark := self._mark_in_place(path):
@@ -88,6 +89,7 @@ class Checkpoint:
                 if os.path.lexists(saved := f"{self.saved_outputs}/{path}"):
                     disk.merge(saved, self._workspace.full_path(path))
                     self._mark_as_own(path)
+        self._migrate()
         if self.exists():
             self._check()
         for path in self.outputs:
@@ -99,15 +101,28 @@ class Checkpoint:
                 os.makedirs(self.folder, exist_ok=True)
 
     def _migrate(self) -> None:
-        names, part = self._context.old_checkpoints, self._part
+        names, context = self._context.old_checkpoints, self._context
         # A pod that was lost spends no attempt.
-        has_run = part.attempt > 1 or self._context.machine.is_pod
-        if not (names and has_run) or os.path.exists(self.folder):
+        if not names or not (self._part.attempt > 1 or context.machine.is_pod):
             return
-        if name := checkpoint_migration.old_name(names, self._key, part, self._workspace.scanner):
-            # An earlier attempt may have taken it already.
-            with contextlib.suppress(FileNotFoundError):
-                os.rename(f"{self._context.checkpoints}/{name}", self.folder)
+        name = checkpoint_migration.old_name(self._key, self._named_settings(), self._workspace.scanner)
+        if name != self._key.checkpoint and name in names and os.path.isdir(f"{context.checkpoints}/{name}"):
+            if self.exists():
+                # It was made with other settings, or else it would have taken the old one's place.
+                self._move_aside()
+            os.rename(f"{context.checkpoints}/{name}", self.folder)
+
+    def _named_settings(self) -> set[str]:
+        given = variables.given_to(self._part, dict.fromkeys(values.PER_ATTEMPT[1:], ""))
+        known = {**self._context.environment, **given}
+        return named_settings.find(self._context.root, self._part.task.scripts, known, self._state.unread)
+
+    def _switched_settings(self, metadata: CheckpointMetadata) -> list[str]:
+        """The files that the task has begun or ceased to name. One that it makes may be missing as yet."""
+        if metadata.settings is None:
+            return []
+        changed = self._named_settings().symmetric_difference(metadata.settings)
+        return sorted(path for path in changed if os.path.exists(self._workspace.full_path(path)))
 
     def _mark_as_own(self, path: str) -> None:
         """Marks the output now, so that a resume finds it even if trimtab is killed."""
@@ -151,9 +166,11 @@ class Checkpoint:
         data = [text for change in changes if metadata.is_data(change.dep) for text in change.describe()]
         if data := data + [label for label in parts if label.startswith("volume ")]:
             return self.set_aside(f"{listed(data)} changed since its checkpoint was saved")
+        other = [*parts, *(text for change in changes for text in change.describe())]
+        if other and (switched := self._switched_settings(metadata)):
+            return self.set_aside(f"its use of {listed(switched)} changed since its checkpoint was saved")
         self._programs = metadata.programs
         self._inherited = [Dependency.parse(label) for label in metadata.reads.digests]
-        other = [*parts, *(text for change in changes for text in change.describe())]
         other += ["its image"] if metadata.image and not self._context.image_matches(metadata.image) else []
         if why := f"{listed(other)} changed since its checkpoint was saved" if other else metadata.mixed:
             self._resume_uncached(why)
@@ -164,6 +181,10 @@ class Checkpoint:
         self._notify(f"{why}. It goes on from the checkpoint, and the result will not be cached")
 
     def set_aside(self, why: str) -> None:
+        where = f". The checkpoint is kept in {os.path.relpath(self._move_aside())}"
+        self._notify(f"{why}, so it starts afresh{'' if self._context.machine.is_pod else where}")
+
+    def _move_aside(self) -> str:
         target = free_name(self.unfinished, self._key.checkpoint)
         disk.move(self.folder, target) if os.path.exists(self.folder) else os.makedirs(target)
         if self._context.is_sandbox:
@@ -175,8 +196,7 @@ class Checkpoint:
             if os.path.lexists(f"{self.saved_outputs}/{path}"):
                 disk.merge(f"{self.saved_outputs}/{path}", free_name(target, path))
         disk.remove(self.metadata_file)
-        where = f". The checkpoint is kept in {os.path.relpath(target)}"
-        self._notify(f"{why}, so it starts afresh{'' if self._context.machine.is_pod else where}")
+        return target
 
     def complete(self, usage: Usage) -> None:
         """Adds what earlier attempts read, because this attempt resumed from their work."""
@@ -193,7 +213,8 @@ class Checkpoint:
         programs = sorted({*self._programs, *filter(None, ran)})
         mixed = self.mixed or (why and f"when its checkpoint was saved, {why}")
         image = self._context.image(wait=False)
-        metadata = CheckpointMetadata(self._key.summary(), reads, programs, image, mixed)
+        settings = sorted(self._named_settings())
+        metadata = CheckpointMetadata(self._key.summary(), reads, programs, image, mixed, settings)
         disk.write_whole(self.metadata_file, [json.dumps(metadata, default=msgspec.structs.asdict).encode()])
         self._context.keys.set(self._ledger_name, [self._part.run, self._key.checkpoint])
 
