@@ -32,15 +32,15 @@ def find(
     root: str, scripts: Iterable[str], variables: Mapping[str, str], skip: Callable[[str], bool]
 ) -> set[str]:
     """The paths below `root` of those that exist."""
-    search = _Search(root, variables, skip)
+    reader = _ScriptReader(root, variables, skip)
     for script in scripts:
-        search.read_script(script)
-    while search.unread:
-        search.read_file(search.unread.pop())
-    return {path for path in search.files if path.endswith(_SETTINGS)}
+        reader.read_script(script)
+    while reader.unread:
+        reader.read_file(reader.unread.pop())
+    return {path for path in reader.files if path.endswith(_SETTINGS)}
 
 
-class _Search:
+class _ScriptReader:
     def __init__(self, root: str, variables: Mapping[str, str], skip: Callable[[str], bool]) -> None:
         self._root, self._variables, self._skip = root, dict(variables), skip
         # Every folder that a script may be in.
