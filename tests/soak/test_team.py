@@ -110,7 +110,11 @@ def test_runs_beside_gc_give_what_no_cache_gives(
     assert len(set(succeeded(reader, store)).difference(tagged)) <= 2
     for each in (project, other_project):
         each.run(*store)
-        assert not [*each.root.glob(".trimtab/tmp/*"), *each.root.rglob(".trimtab-partial-*")]
+        assert not list(each.root.glob(".trimtab/tmp/*"))
+        # What a killed run was writing to its history is for gc to remove.
+        assert not [path for path in each.root.rglob(".trimtab-partial-*") if ".trimtab" not in path.parts]
+        each.trimtab("gc")
+        assert not list(each.root.rglob(".trimtab-partial-*"))
     eventually(lambda: not processes_in(tmp_path))
     assert counts["cached"] and counts["succeeded"] and counts["gc"]
     print(f"\nA team on a {kind} store: {dict(counts)}; {time.monotonic() - began:.0f} s")

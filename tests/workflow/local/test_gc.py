@@ -96,6 +96,19 @@ def test_a_resumed_run_has_the_age_of_its_last_end(state, add_run):
         assert collect(state, policy, dry_run=True).runs == ["a-other"]
 
 
+def test_gc_removes_what_a_killed_run_had_half_written(state, add_run):
+    add_run("a-killed", age=0)
+    add_run("a-queued", age=0)
+    (state.runs / "a-queued/.trimtab-partial-1").write_text("{")
+    needed = files(state)
+    (state.runs / "a-unborn").mkdir()
+    for folder in ("runs/a-killed", "runs/a-unborn", "store/blobs"):
+        (state.path / folder / ".trimtab-partial-1").write_text("{")
+    with RunFolder(state.runs / "a-queued").live():
+        cleaned = collect(state, EVERY_RUN, dry_run=False)
+    assert (cleaned.runs, cleaned.size) == ([], 3) and files(state) == needed
+
+
 def test_a_damaged_run_keeps_its_other_outputs_unless_a_limit_is_given(state, add_run):
     add_run("a-1", age=0, more_outputs={"lost": Artifact("0" * 64, 1)})
     (state.runs / "a-1/run.json").write_text("{")

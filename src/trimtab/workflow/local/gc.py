@@ -64,6 +64,7 @@ def collect(state: StateFolder, policy: Policy, dry_run: bool) -> Cleaned:
             if not (folder := RunFolder(state.runs / run)).is_live()
         ]
         needed = {name: size for run in kept for name, size in needs(run).items()}
+        held |= {name: needed.pop(name) for name in _half_written(state, needed)}
         unneeded = [name for name in held if name not in needed]
         size = sum(map(held.__getitem__, unneeded))
         size += sum(n for run in removed for name, n in files(run.path).items() if name not in needed)
@@ -124,6 +125,16 @@ def _choose(
             tagged |= {s.run for s in summaries if s.store == url}
             notes.append(f"The runs that used {url} stay, since its tags cannot be read: {error}")
     return keep() & set(history.names(state))
+
+
+def _half_written(state: StateFolder, names: Iterable[str]) -> list[str]:
+    """The temporary files that killed runs left in their own folders."""
+    found = (Path(name) for name in names if f"/{disk.PARTIAL}" in name and name.startswith(f"{state.runs}/"))
+    return [
+        str(path)
+        for path in found
+        if not RunFolder(state.runs / path.relative_to(state.runs).parts[0]).is_live()
+    ]
 
 
 def _last_active(summary: Summary) -> float:
