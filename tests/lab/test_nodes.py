@@ -37,7 +37,8 @@ for step in range(first, 5):
     shard.write_text(f"{step + 1} {total}")
     if step == 2 and not first:
         print(f"rank {rank} is halfway")
-    time.sleep(900 if step == 2 and not first else 3)
+    # The emulated nodes' clocks can be 2 s apart, and must agree within half of the pause before a save.
+    time.sleep({1: 15, 2: 900}.get(step, 3) if not first else 3)
 os.mkdir("sums")
 pathlib.Path(f"sums/{rank}").write_text(f"{total} from step {first}")
 """
